@@ -1,0 +1,1 @@
+"""The Python front: a thin layer of immutable values over the compiler."""

@@ -1,0 +1,423 @@
+"""`Model`, and the two ways to make one."""
+
+from __future__ import annotations
+
+import contextlib
+import numbers
+import os
+import re
+import textwrap
+import warnings
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ppl.api.results import Mode, Posterior, Values, time_index
+from ppl.api.state import State, Text, normal, select_columns
+from ppl.data.tables import Table, as_table
+from ppl.elaborate.imports import inline_imports
+from ppl.elaborate.outline import question_name
+from ppl.errors import (
+    DataError,
+    ModelError,
+    ModelWarning,
+    Source,
+    TooLarge,
+    Unsupported,
+    did_you_mean,
+    listing,
+)
+from ppl.formats.bif import read_bif
+from ppl.formats.saving import with_data
+from ppl.formats.unrolled import unrolled
+from ppl.infer import measures, posteriors, queries
+from ppl.infer.explanation import Plan, describe
+from ppl.infer.marginals import as_labels
+from ppl.infer.planner import DEFAULT_MEMORY, plan
+from ppl.infer.queries import Setting
+from ppl.lower.factors import Goal
+from ppl.resources import extension, read_source, write_text
+from ppl.syntax import printer
+from ppl.syntax import tree as t
+from ppl.syntax.parser import parse, parse_questions
+
+_METHODS = ("auto", "exact")
+_NOT_YET = ("bp", "nuts", "gibbs", "importance", "rejection", "particle")
+
+
+def model(text: str) -> Model:
+    """The model that a text describes. Its imports are found from the current folder.
+
+    >>> coin = model("heads[i] ~ Bernoulli(bias / 4); bias ~ DiscreteUniform(1..3)")
+    >>> round(float(coin.given(heads=[1, 1, 0]).infer("bias")["bias"].prob(3)), 2)
+    0.45
+    """
+    if not isinstance(text, str) or re.fullmatch(r"[^\s~=#]+\.(ppl|bif)(\.gz)?", text):
+        raise ModelError("`ppl.model` takes the text of a model", hint="to read a file, use `ppl.load(path)`")
+    return _parsed(Source("<model>", text), Path(), ())
+
+
+def load(path: str | os.PathLike[str]) -> Model:
+    """The model in a `.ppl` or `.bif` file, which may be gzipped."""
+    path = Path(path)
+    if extension(path) not in (".ppl", ".bif"):
+        raise DataError(
+            f"cannot tell the format of {path}",
+            hint="a model's file ends in .ppl or .bif, or in those and .gz",
+        )
+    source = read_source(path)
+    if extension(path) == ".ppl":
+        return _parsed(source, path.parent, (path.resolve(),))
+    return Model(State(Text(read_bif(source), source, False), {}, {}).settled())
+
+
+def _parsed(source: Source, folder: Path, trail: tuple[Path, ...]) -> Model:
+    own = parse(source)
+    verbatim = not any(isinstance(line, t.Import) for line in own)
+    return _warned(
+        Model(State(Text(inline_imports(own, folder, trail), source, verbatim), {}, {}).settled()), None
+    )
+
+
+def _warned(new: Model, old: Model | None) -> Model:
+    """Issue the warnings that a model has and the one before it had not."""
+    program, before = new._state.program, old and old._state.program
+    if program is not None and program is not before:
+        _warn(message for message in program.warnings if not before or message not in before.warnings)
+    return new
+
+
+def _warn(messages: Iterable[str]) -> None:
+    for message in messages:
+        warnings.warn(message, ModelWarning, stacklevel=3)
+
+
+class Model:
+    """A model with its data. It never changes: every method returns a new value."""
+
+    __slots__ = ("_state",)
+
+    def __init__(self, state: State) -> None:
+        self._state = state
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _restore, (self._state._replace(program=None, evidence=None),)
+
+    def __str__(self) -> str:
+        text = self._state.text
+        return (
+            textwrap.dedent(text.source.text).strip("\n") + "\n"
+            if text.verbatim
+            else printer.write(text.statements)
+        )
+
+    def __repr__(self) -> str:
+        state = self._state
+        given = [key for key, value in state.values.items() if value is not None]
+        names = listing(name for name in state.text.outline.lines if "`" not in name)
+        return f"<Model of {names or 'nothing'}{f', given {listing(given)}' * bool(given)}>"
+
+    def given(self, table: Any = None, /, **values: Any) -> Model:
+        """The model with inputs, sizes or evidence bound, or parameters pinned. None unbinds."""
+        state = self._state
+        if type(table) is dict and not state.text.outline.data:
+            table, values = None, {**{str(key): x for key, x in table.items()}, **values}
+        if table is None and not state.text.outline.data:
+            return _warned(Model(state.given(values)), self)
+        return _warned(
+            Model(
+                state.given(*select_columns(state, Table({}) if table is None else as_table(table), values))
+            ),
+            self,
+        )
+
+    def _given_all(self, tables: Sequence[Table], values: Mapping[str, Any]) -> Model:
+        """Several tables at once, so that a column of one is not taken for a misspelling of another's."""
+        state, columns, notes = self._state, {}, ()
+        pending = state._replace(
+            values=dict.fromkeys([*values, *[normal(key) for x in tables for key in x.columns]])
+        )
+        for table in (*tables, Table(values)):
+            found, more = select_columns(pending, table, {})
+            if table.title and (twice := sorted(found.keys() & columns.keys())):
+                raise DataError(
+                    f"`{twice[0]}` is in {table.title}, and in a file before it", hint="remove it from one"
+                )
+            columns, notes = columns | found, notes + more  # type: ignore[assignment]
+        return _warned(Model(state.given(columns, notes)), self) if columns else self
+
+    def _validate(self, memory: Any) -> None:
+        """Compute every table, or failing that a few draws, to bring out invalid values and impossible evidence."""
+        try:
+            self.infer(method="exact", memory=memory)
+        except (TooLarge, Unsupported):
+            with contextlib.suppress(TooLarge, Unsupported):
+                self.sample(seed=0, memory=memory)
+
+    def cases(self, table: Any, shared: Sequence[str] = ()) -> Model:
+        """Each row of a table as a case of the whole model. All cases share the parameters and the named variables."""
+        columns, notes = select_columns(self._state, as_table(table), {})
+        result = _warned(Model(self._state.in_cases(columns, _names(shared), notes)), self)
+        if result._state.program is not None and result._state.evidence is not None:
+            graph, observed = result._state.program.graph, result._state.evidence.values
+            for node in (graph.nodes[name] for name in graph.visible if name not in observed):
+                if (
+                    node.role == "random"
+                    and not node.discrete
+                    and graph.case in node.axes
+                    and graph.is_constant(node.expr)
+                ):
+                    _warn(
+                        [
+                            f'each case has its own `{node.name}`, which is never observed; to have one for all, pass `shared=["{node.name}"]`'
+                        ]
+                    )
+        return result
+
+    def do(self, table: Mapping[str, Any] | None = None, /, **values: Any) -> Model:
+        """The model after an intervention, which sets variables or cells and cuts them off from their parents."""
+        return _warned(Model(self._state.intervened({**(table or {}), **values})), self)
+
+    def _ask(self, names: Sequence[Any], memory: Any) -> tuple[Setting, dict[str, str]]:
+        """The setting in which each of some names, cells or expressions is a node, and those nodes."""
+        program, evidence = self._state.require()
+        asked = {name: normal(name) for name in _names(names)} if names else {}
+        if odd := {
+            name: parse_questions(text) for name, text in asked.items() if text not in program.graph.nodes
+        }:
+            for found in odd.values():
+                if len(found) != 1 or isinstance(found[0], t.Measure):
+                    hint = (
+                        "give each name as an argument of its own, and ask `P(...)` and `E(...)` with `query`"
+                    )
+                    raise ModelError("this is not one name, cell or expression", found[0].span, hint)
+            program, evidence = self._state.asking([found[0] for found in odd.values()])
+            asked |= {name: question_name(found[0]) for name, found in odd.items()}
+        return Setting(program.graph, evidence, DEFAULT_MEMORY if memory is None else _bytes(memory)), asked
+
+    def _goal(
+        self, setting: Setting, asked: Mapping[str, str], filter: str | None, order: Sequence[str]
+    ) -> Goal:
+        graph = setting.graph
+        names = tuple(dict.fromkeys(asked.values())) if asked else graph.visible
+        return posteriors.goal_for(
+            setting, names, time_index(graph, filter) if filter else None, _order(setting, order)
+        )
+
+    def infer(
+        self,
+        *names: str,
+        method: str = "auto",
+        seed: int | None = None,
+        draws: int = 4000,
+        filter: str | None = None,
+        order: Sequence[str] = (),
+        memory: float | str | None = None,
+    ) -> Posterior:
+        """The posterior of some names, cells or expressions, and by default of all unknowns.
+
+        It is exact if all that they and the evidence depend on is finite. With `method="auto"`, continuous
+        unknowns that have no evidence below them are estimated from `draws` independent draws instead.
+        `filter="t"` conditions each step of that plate on the past only. `order` lists names or cells to
+        eliminate first. Work past `memory`, in bytes, raises `TooLarge`.
+        """
+        _check_method(method)
+        setting, asked = self._ask(names, memory)
+        try:
+            goal = self._goal(setting, asked, filter, order)
+            return Posterior(
+                self._state, setting, asked or None, posteriors.exact_marginals(setting, goal), goal.filter
+            )
+        except Unsupported as why:
+            if method == "exact" or filter:
+                raise
+            reason = why
+        answer = posteriors.sampled_marginals(
+            setting, [*asked.values()] or setting.graph.visible, _count(draws, 2), _seed(seed), reason
+        )
+        return Posterior(self._state, setting, asked or None, answer, None)
+
+    def explain(
+        self,
+        *names: str,
+        filter: str | None = None,
+        order: Sequence[str] = (),
+        memory: float | str | None = None,
+    ) -> Plan:
+        """The plan that `infer` would run, without running it."""
+        setting, asked = self._ask(names, memory)
+        try:
+            return describe(
+                plan(*setting[:2], self._goal(setting, asked, filter, order), setting.memory), setting.memory
+            )
+        except Unsupported as why:
+            if filter:
+                raise
+            found = describe(plan(*setting[:2], Goal(sample=True), setting.memory), setting.memory)
+            reason = f"{why.message}; no evidence lies below it, so it is estimated from independent draws"
+            return Plan(posteriors.SAMPLED, reason, found.cliques, found.width, found.cells, found.bytes)
+
+    def query(
+        self, text: str, *, method: str = "auto", seed: int | None = None, memory: float | str | None = None
+    ) -> Any:
+        """The value of `P(a = 1, b > 2 | c = 0)` or `E(expr | ...)`. After `cases`, one for each row."""
+        value, _, messages = self._measure(text, method, seed, memory)
+        _warn(messages)
+        return value
+
+    def _measure(self, text: str, method: str, seed: int | None, memory: Any) -> tuple[Any, bool, list[str]]:
+        _check_method(method)
+        found = parse_questions(text)
+        if len(found) != 1 or not isinstance(found[0], t.Measure):
+            raise ModelError(
+                "a query is one `P(...)` or `E(...)`", found[0].span, "for a distribution, use `infer`"
+            )
+        program, evidence = self._state.asking(found)
+        (question,) = program.questions.values()
+        setting = Setting(program.graph, evidence, DEFAULT_MEMORY if memory is None else _bytes(memory))
+        value, exact, messages = measures.measure(setting, question, method == "exact", _seed(seed))
+        return (
+            value,
+            exact,
+            [*(x for x in program.warnings if x not in self._state.require()[0].warnings), *messages],
+        )
+
+    def log_evidence(self, *, memory: float | str | None = None) -> Any:
+        """The log probability, or density, of what is observed. After `cases` that share no unknown, one for each row."""
+        solution = queries.solve(self._ask((), memory)[0], Goal())
+        _warn(queries.impossible_rows(solution))
+        return solution.log_total
+
+    def map(self, *names: str, order: Sequence[str] = (), memory: float | str | None = None) -> Mode:
+        """The most probable joint value of some names, with the rest summed out, and by default of all unknowns."""
+        setting, asked = self._ask(names, memory)
+        values, solution = queries.most_probable(
+            setting, list(dict.fromkeys(asked.values())), _order(setting, order)
+        )
+        nodes = {
+            key: setting.graph.nodes[name] for key, name in (asked or {name: name for name in values}).items()
+        }
+        labels = {key: as_labels(node, values[node.name]) for key, node in nodes.items()}
+        mode = Mode(
+            {key: x if x.shape else x.item() for key, x in labels.items()},
+            {key: node.axes for key, node in nodes.items()},
+        )
+        mode.log_prob = solution.log_total
+        _warn(queries.impossible_rows(solution))
+        return mode
+
+    def sample(
+        self,
+        n: int = 1,
+        seed: int | None = None,
+        *,
+        names: Sequence[str] = (),
+        memory: float | str | None = None,
+    ) -> Values:
+        """Exact, independent draws given the evidence: of every variable or of `names`, with the draws first."""
+        setting, asked = self._ask(_names(names), memory)
+        nodes = {
+            key: setting.graph.nodes[name]
+            for key, name in (asked or {x: x for x in setting.graph.visible}).items()
+        }
+        values, solution = queries.sample(
+            setting, _count(n, 1), _seed(seed), [node.name for node in nodes.values()]
+        )
+        _warn(queries.impossible_rows(solution) if solution else ())
+        return Values(
+            {key: as_labels(node, values[node.name]) for key, node in nodes.items()},
+            {key: x.axes for key, x in nodes.items()},
+        )
+
+    def unroll(self) -> Model:
+        """The same model with no plates: a variable such as `y[3]` for each cell, and its parameters still tied."""
+        program, evidence = self._state.require()
+        if not any(program.graph.nodes[name].axes for name in program.graph.variables):
+            return self
+        text = printer.write(unrolled(program.graph, evidence, self._state.text.span))
+        return _parsed(Source("<unrolled>", text), Path(), ())
+
+    def save(self, path: str | os.PathLike[str], *, data: bool = True) -> None:
+        """Write a `.ppl` file that loads to the same model. With `data=False`, leave out what was given."""
+        path, state = Path(path), self._state
+        if extension(path) != ".ppl":
+            raise DataError(f"cannot write the format of {path}", hint="a model is saved as .ppl or .ppl.gz")
+        names = (
+            {key if key in state.text.outline.inputs else key.partition("[")[0] for key in state.values}
+            | state.values.keys()
+            if data
+            else set()
+        )
+        if not names and not state.interventions:
+            return write_text(path, str(self))
+        if data and (
+            state.cases
+            or any(
+                getattr(x, "present", None) is not None and x.present.ndim > 1 for x in state.values.values()
+            )
+        ):
+            raise Unsupported(
+                "a model's text cannot hold a table of cases or sequences",
+                hint="keep it in its own file, and pass `data=False`",
+            )
+        program, evidence = (
+            state._replace(cases=None, values={}).settled() if state.cases else state
+        ).require()
+        old = state.text.statements
+        new = with_data(old, program.graph, evidence, names, program.interventions, state.text.span)
+        added = tuple(new[: len(old)]) == old
+        return write_text(path, str(self) + printer.write(new[len(old) :]) if added else printer.write(new))
+
+
+def _restore(state: State) -> Model:
+    return Model(state.settled())
+
+
+def _names(names: Any) -> tuple[str, ...]:
+    """Names given one by one, or as one list."""
+    names = [names] if isinstance(names, str) else list(names)
+    flat = tuple(names[0]) if len(names) == 1 and isinstance(names[0], list | tuple) else tuple(names)
+    if odd := [name for name in flat if not isinstance(name, str)]:
+        raise ModelError(f"a name is a string, and {odd[0]!r} is not", hint="give evidence with `given`")
+    return flat
+
+
+def _order(setting: Setting, order: Sequence[str]) -> tuple[str, ...]:
+    for name in (names := _names(order) if order else ()):
+        if name not in setting.graph.nodes and name.partition("[")[0] not in setting.graph.nodes:
+            raise ModelError(
+                f"`order` names `{name}`, which the model lacks",
+                hint=did_you_mean(name, setting.graph.visible),
+            )
+    return names
+
+
+def _check_method(method: str) -> None:
+    if method in _NOT_YET:
+        raise Unsupported(f'the method "{method}" is not available yet', hint='use "auto" or "exact"')
+    if method not in _METHODS:
+        raise ModelError(f'there is no method "{method}"', hint='use "auto" or "exact"')
+
+
+def _count(n: Any, least: int) -> int:
+    if not isinstance(n, numbers.Real) or not (n >= least and n % 1 == 0):  # type: ignore[operator]
+        raise ModelError(f"the number of draws must be a whole number, at least {least}, but it is {n!r}")
+    return int(n)  # type: ignore[call-overload]
+
+
+def _seed(seed: Any) -> int | None:
+    if isinstance(seed, np.random.Generator):
+        return int(seed.integers(2**63))
+    if seed is not None and not (isinstance(seed, numbers.Integral) and int(seed) >= 0):
+        raise ModelError(f"a seed is a whole number, zero or more, but this is {seed!r}")
+    return seed and int(seed)
+
+
+def _bytes(memory: Any) -> float:
+    if (
+        found := re.fullmatch(r"\s*(\d+\.?\d*(?:e\+?\d+)?|inf)\s*([kmgt]?)b?\s*", str(memory).lower())
+    ) is None:
+        raise ModelError(f'`memory` is a number of bytes, or a size such as "8GB", but this is {memory!r}')
+    return float(found[1]) * 1000 ** " kmgt".index(found[2] or " ")

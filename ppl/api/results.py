@@ -1,0 +1,166 @@
+"""What queries return."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from ppl.api.state import State, normal
+from ppl.errors import Error, ModelError, Source, Span, did_you_mean
+from ppl.infer import posteriors
+from ppl.infer.marginals import Joint, Marginal, coords_of
+from ppl.infer.posteriors import EXACT, Answer
+from ppl.infer.queries import Setting, is_unknown, unknowns
+from ppl.ir.expr import Index
+from ppl.ir.graph import Graph
+from ppl.render.text import show_marginals, show_values
+from ppl.syntax import tree as t
+from ppl.syntax.parser import parse_questions
+
+
+class UnknownName(ModelError, KeyError):
+    """A result is asked for a name that it lacks."""
+
+    __str__ = Error.__str__
+
+
+class Posterior(Mapping[str, Marginal]):
+    """Each asked name's `Marginal`, and how they were reached."""
+
+    __slots__ = ("_answer", "_names", "_setting", "_state", "_time")
+
+    def __init__(
+        self,
+        state: State,
+        setting: Setting,
+        names: Mapping[str, str] | None,
+        answer: Answer,
+        time: Index | None,
+    ) -> None:
+        """`names` gives the node for each name as it was asked, or is None for all unknowns."""
+        self._state, self._setting, self._names, self._answer, self._time = (
+            state,
+            setting,
+            names,
+            answer,
+            time,
+        )
+
+    @property
+    def method(self) -> str:
+        return self._answer.method
+
+    @property
+    def exact(self) -> bool:
+        return self._answer.method == EXACT
+
+    @property
+    def log_evidence(self) -> Any:
+        return self._answer.log_evidence
+
+    @property
+    def warnings(self) -> list[str]:
+        return [*self._state.require()[0].warnings, *self._answer.warnings]
+
+    @property
+    def notes(self) -> list[str]:
+        """What was done with the data: columns that were left out, and counts of missing cells."""
+        return [*self._state.notes, *self._state.require()[0].notes]
+
+    def __getitem__(self, name: str) -> Marginal:
+        names, nodes = self._names, self._setting.graph.nodes
+        if names is None and name in nodes:
+            return self._answer.marginal(name)
+        if names is not None and name in names:
+            return self._answer.marginal(names[name])
+        if name in nodes and not is_unknown(self._setting, name):
+            return self._answer.marginal(name)
+        if isinstance(name, str) and normal(name) != name:
+            return self[normal(name)]
+        hint = "name it in `infer`" if str(name).partition("[")[0] in nodes else did_you_mean(str(name), self)
+        raise UnknownName(f"this posterior has no `{name}`", hint=hint)
+
+    def __contains__(self, name: object) -> bool:
+        return name in list(self)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(unknowns(self._setting) if self._names is None else self._names)
+
+    def __len__(self) -> int:
+        return len(list(iter(self)))
+
+    def joint(self, *names: str) -> Joint:
+        """The exact joint table of some names or cells. With an index, as in "z[t-1]", "z[t]", one for each step."""
+        subjects = parse_questions(
+            ", ".join(f"`{name}`" if name in self._setting.graph.nodes else name for name in names)
+        )
+        program, evidence = self._state.asking(
+            [t.Measure(subjects[0].span.to(subjects[-1].span), "joint", subjects, ())]
+        )
+        (question,) = program.questions.values()
+        cells = [
+            node.show_cell(cell) if node else subject.span.text
+            for subject in subjects
+            for node in [program.graph.nodes.get(subject.id) if isinstance(subject, t.Name) else None]
+            for cell in (_cells(node, program.graph) if node else [()])
+        ]
+        cells = (
+            cells
+            if len(cells) == len(question.domains)
+            else [f"cell {n}" for n in range(len(question.domains))]
+        )
+        time = self._time and time_index(program.graph, self._time.name)
+        return posteriors.joint(Setting(program.graph, evidence, self._setting.memory), question, cells, time)
+
+    def summary(self) -> str:
+        """The marginals as readable tables."""
+        return show_marginals(self, self.method, self.exact, self.log_evidence)
+
+    __repr__ = summary
+
+
+def _cells(node: Any, graph: Graph) -> Iterator[tuple[int, ...]]:
+    import numpy as np
+
+    return np.ndindex(*[1 if index is graph.case else index.size for index in node.axes])
+
+
+def time_index(graph: Graph, name: str) -> Index:
+    indexes = {index.name: index for variable in graph.variables for index in graph.nodes[variable].axes}
+    indexes = {key.partition("`")[0]: index for key, index in indexes.items()} | indexes
+    if name not in indexes:
+        span = Span(Source("<query>", name), 0, len(name))
+        raise ModelError(
+            f"no variable runs along a plate `{name}`",
+            span,
+            did_you_mean(name, indexes) or "name the index of the time plate",
+        )
+    return indexes[name]
+
+
+class Values(dict[str, Any]):
+    """Names to labels or numbers, as arrays over each variable's axes."""
+
+    def __init__(self, values: Mapping[str, Any], axes: Mapping[str, tuple[Index, ...]]) -> None:
+        super().__init__(values)
+        self._axes = axes
+
+    @property
+    def coords(self) -> dict[str, dict[str, list[Any]]]:
+        """For each name, the labels along its axes."""
+        return {name: coords_of(self._axes[name]) for name in self}
+
+    def __missing__(self, name: str) -> Any:
+        raise UnknownName(f"this result has no `{name}`", hint=did_you_mean(str(name), self))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return dict, (dict(self),)
+
+
+class Mode(Values):
+    """The most probable values. `log_prob` is the log of their joint probability with the evidence."""
+
+    log_prob: Any
+
+    def summary(self) -> str:
+        return show_values(self, self.coords, self.log_prob)

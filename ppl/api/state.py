@@ -1,0 +1,344 @@
+"""What a `Model` holds: statements, data and interventions, and what they elaborate to.
+
+New observations of a variable usually leave the graph as it is. They are then only encoded, and the
+graph keeps its cached plans.
+"""
+
+from __future__ import annotations
+
+import unicodedata
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ppl.data.arrays import Data, as_data
+from ppl.data.tables import Table, pivot
+from ppl.elaborate.binding import encode
+from ppl.elaborate.given import Given, split_key
+from ppl.elaborate.outline import Outline, outline
+from ppl.elaborate.program import Program, elaborate
+from ppl.errors import DataError, Error, Incomplete, Source, Span, did_you_mean, listing, nearest, plural
+from ppl.infer.planner import remember
+from ppl.ir.graph import Evidence, Graph
+from ppl.syntax import tree as t
+
+
+class Text:
+    """A model's statements, with imports in place, and the source that they came from."""
+
+    def __init__(self, statements: Sequence[t.Statement], source: Source, verbatim: bool) -> None:
+        """`verbatim` says whether the source alone is those statements, comments and all."""
+        self.statements, self.source, self.verbatim = tuple(statements), source, verbatim
+        self.span = Span(source, 0, 0)
+
+    @cached_property
+    def outline(self) -> Outline:
+        return outline(self.statements)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Text, (self.statements, self.source, self.verbatim)
+
+
+class Cases(NamedTuple):
+    rows: int
+    #: The keys whose data has a first axis over the rows.
+    columns: frozenset[str]
+    shared: tuple[str, ...]
+
+
+class State(NamedTuple):
+    text: Text
+    #: By name or cell: `Data`, a plain label, or None for what has been withdrawn.
+    values: Mapping[str, Any]
+    interventions: Mapping[str, Data]
+    overridden: frozenset[str] = frozenset()
+    cases: Cases | None = None
+    notes: tuple[str, ...] = ()
+    #: Both are None while the model lacks data.
+    program: Program | None = None
+    evidence: Evidence | None = None
+
+    def elaborate(self, text: Text | None = None, **more: Any) -> Program:
+        names = (text or self.text).outline
+        values = {
+            key: None if x is None else as_data(key, x) for key, x in {**names.written, **self.values}.items()
+        }
+        interventions = dict(self.interventions)
+        if (cases := self.cases) is not None:
+            owners = {key: _owner(names, key) for key in (*values, *interventions)}
+            per_case = names.per_case([owners[key] for key in cases.columns], cases.shared)
+            for key, data in values.items():
+                if data is not None and owners[key] in per_case and key not in cases.columns:
+                    values[key] = _in_each_row(data, cases.rows)
+            interventions |= {
+                key: _in_each_row(x, cases.rows)
+                for key, x in interventions.items()
+                if x.shape and owners[key] in per_case
+            }
+            names = names.in_cases(per_case, cases.rows, self.text.span)
+        return elaborate(names, Given(values, interventions, self.overridden, **more))
+
+    def settled(self) -> State:
+        """The state elaborated afresh. Lack of data is an error only once something is asked."""
+        try:
+            program = self.elaborate()
+        except Incomplete:
+            return self._replace(program=None, evidence=None)
+        return self._replace(program=program, evidence=program.evidence)
+
+    def require(self) -> tuple[Program, Evidence]:
+        program = self.program or self.elaborate()
+        return program, self.evidence or program.evidence
+
+    def asking(self, questions: Sequence[t.Expr]) -> tuple[Program, Evidence]:
+        """The model with these in place of its file's `query` lines."""
+        program, evidence = self.require()
+        key = (
+            "asking",
+            tuple(question.span.text for question in questions),
+            getattr(questions[0], "kind", ""),
+        )
+        if (asked := program.graph.cache.get(key)) is None:
+            lines = [line for line in self.text.statements if not isinstance(line, t.Query)]
+            asked = self.elaborate(
+                Text([*lines, t.Query(questions[0].span, tuple(questions))], self.text.source, False)
+            )
+            remember(program.graph, key, asked)
+        return asked, Evidence(
+            {name: x for name, x in evidence.values.items()}, evidence.bounds, asked.evidence.events
+        )
+
+    def given(self, new: Mapping[str, Any], notes: tuple[str, ...] = ()) -> State:
+        cases = self.cases and self.cases._replace(columns=self.cases.columns.difference(new))
+        if self.program is not None and self.evidence is not None and cases is None:
+            if (evidence := _observed(self.program, self.evidence, new)) is not None:
+                values = {
+                    **self.values,
+                    **{key: x if type(x) in _PLAIN else as_data(key, x) for key, x in new.items()},
+                }
+                return State(
+                    self.text,
+                    values,
+                    self.interventions,
+                    self.overridden,
+                    None,
+                    self.notes + notes,
+                    self.program,
+                    evidence,
+                )
+        new = {
+            key: None if x is None else as_data(key, x)
+            for key, x in checked_keys(self.text.outline, new).items()
+        }
+        names = self.text.outline
+        values = {key: x for key, x in self.values.items() if _owner(names, key) not in new} | new
+        for key in [key for key, x in new.items() if x is None and key not in names.lines]:
+            values[key] = (
+                as_data(key, np.nan) if key not in names.inputs and key not in names.params else None
+            )
+            if values[key] is None:
+                del values[key]
+        overridden = self.overridden.difference(_owner(names, key) for key in new)
+        return self._replace(
+            values=values, overridden=overridden, cases=cases, notes=self.notes + notes
+        ).settled()
+
+    def intervened(self, new: Mapping[str, Any]) -> State:
+        names, new = self.text.outline, checked_keys(self.text.outline, new)
+        state = self._replace(
+            values={
+                **self.values,
+                **{
+                    key: as_data(key, x)
+                    for key, x in new.items()
+                    if key in names.inputs or key in names.params
+                },
+            }
+        )
+        changes = {key: x for key, x in new.items() if _owner(names, key) in names.lines}
+        kept = {
+            key: x
+            for key, x in self.interventions.items()
+            if key not in changes and _owner(names, key) not in changes
+        }
+        return state._replace(
+            interventions=kept | {key: as_data(key, x) for key, x in changes.items() if x is not None},
+            overridden=self.overridden.union(_owner(names, key) for key in changes),
+        ).settled()
+
+    def in_cases(self, new: Mapping[str, Any], shared: tuple[str, ...], notes: tuple[str, ...]) -> State:
+        if self.cases is not None:
+            raise DataError(
+                "this model has its cases already", hint="call `cases` on the model that had none"
+            )
+        columns = {key: as_data(key, x) for key, x in checked_keys(self.text.outline, new).items()}
+        lengths = {key: data.shape[0] if data.shape else 0 for key, data in columns.items()}
+        if len(set(lengths.values())) != 1 or 0 in lengths.values():
+            found = listing(f"`{key}` has {rows:,}" for key, rows in lengths.items()) or "there is no column"
+            raise DataError(
+                f"each column of the cases needs one value for each row, but {found}",
+                hint="give a value for all rows with `given`",
+            )
+        columns = {
+            key: replace(data, axes=(None, *data.axes[1:]) if data.axes else ())
+            for key, data in columns.items()
+        }
+        cases = Cases(max(lengths.values()), frozenset(columns), shared)
+        state = self._replace(values={**self.values, **columns}, cases=cases, notes=self.notes + notes)
+        bare = self.program is not None and self.evidence is not None and not self.evidence.values
+        if bare and self.program and self.program.replaceable.issuperset(columns):
+            if (empty := self.program.graph.cache.get(key := ("cases", cases.rows, shared))) is None:
+                empty = self._replace(cases=cases._replace(columns=frozenset())).elaborate()
+                remember(self.program.graph, key, empty)
+            if (evidence := _observed(empty, empty.evidence, columns)) is not None:
+                return state._replace(program=empty, evidence=evidence)
+        return state.settled()
+
+
+_PLAIN = {str, int, float, bool, type(None)}
+
+
+def _observed(program: Program, evidence: Evidence, new: Mapping[str, Any]) -> Evidence | None:
+    """The evidence with new observations, or None if those might change the graph."""
+    values, graph = dict(evidence.values), program.graph
+    codes = _label_codes(graph, program)
+    for name, given in new.items():
+        if type(given) in _PLAIN and (value := codes.get((name, given))) is not None:
+            values[name] = value
+            continue
+        if name not in program.replaceable or given is None:
+            return None
+        node, data = graph.nodes[name], as_data(name, given)
+        renames = data.categorical and (node.domain is None or node.domain.numeric)
+        if data.shape != node.shape or any(data.axes) or renames or data.raw:
+            return None
+        try:
+            values[name] = encode(node, data, node.domain)[()]
+        except Error:
+            return None
+        if np.isnan(np.fmin.reduce(values[name], axis=None)):
+            del values[name]
+    return Evidence(values, evidence.bounds, evidence.events)
+
+
+def _label_codes(graph: Graph, program: Program) -> Mapping[tuple[str, Any], np.float64]:
+    if "codes" not in graph.probes:
+        domains = {name: graph.nodes[name].domain for name in graph.marked & program.replaceable}
+        graph.probes["codes"] = {
+            (name, label): np.float64(value)
+            for name, domain in domains.items()
+            for label, value in zip(domain.labels[:1000], domain.values, strict=False)  # type: ignore[union-attr]
+        }
+    return graph.probes["codes"]
+
+
+def _owner(names: Outline, key: str) -> str:
+    return (split_key(names, key) or (key,))[0]
+
+
+def _in_each_row(data: Data, rows: int) -> Data:
+    if data.present is not None:
+        raise DataError(
+            "data with `by` keys cannot be repeated in each case",
+            hint="make the sequences a plate, with a key of their own",
+        )
+    return replace(
+        data,
+        values=np.broadcast_to(data.values, (rows, *data.shape)),
+        axes=(None, *data.axes) if data.axes else (),
+    )
+
+
+def normal(key: str) -> str:
+    return unicodedata.normalize("NFKC", key).strip()
+
+
+def checked_keys(names: Outline, values: Mapping[str, Any]) -> dict[str, Any]:
+    result = {normal(key): value for key, value in values.items()}
+    for key in result:
+        if split_key(names, key) is None:
+            raise _no_such_name(names, key)
+    return result
+
+
+def _no_such_name(names: Outline, key: str) -> DataError:
+    if key in names.indexes:
+        hint = f"its size comes from the data, or from a line such as `plate {key} in N`"
+        return DataError(f"`{key}` is an index, which takes no value from data", names.indexes[key], hint)
+    for name, span in names.inputs.items():
+        if key in name.split(".") and any(part in names.defined for part in name.split(".")):
+            hint = f"a dot product needs a space on each side: `{name.replace('.', ' . ')}`"
+            return DataError(f"the model has no `{key}`, but reads one name `{name}`", span, hint)
+    known = [name for name in (*names.lines, *names.params, *names.inputs) if "`" not in name]
+    match = nearest(key.partition("[")[0], known)
+    hint = (
+        did_you_mean(key.partition("[")[0], known)
+        or f"it has {listing(f'`{name}`' for name in known) or 'none'}"
+    )
+    return DataError(
+        f"the model has no variable or input `{key}`",
+        names.defined.get(match) or names.inputs.get(match),
+        hint,
+    )
+
+
+def select_columns(
+    state: State, table: Table, also: Mapping[str, Any]
+) -> tuple[dict[str, Any], tuple[str, ...]]:
+    """What a table and some keywords give the model, with keyed columns as arrays; and a note of the rest."""
+    names = state.text.outline
+    columns = {normal(key): column for key, column in {**table.columns, **also}.items()}
+    keyed = {
+        name: line.keys for name, line in names.data.items() if line.keys and columns.get(name) is not None
+    }
+    keys = {key for own in keyed.values() for key in own}
+    wanted = {key: column for key, column in columns.items() if split_key(names, key) is not None}
+    plain = wanted.keys() - keyed.keys() - keys
+    for name, own in keyed.items():
+        if absent := [key for key in own if key not in columns]:
+            if len(absent) == len(own) and (table.title is None or name in also):
+                continue  # it is given as an array already
+            hint = did_you_mean(absent[0], columns) or f"its columns are {listing(columns)}"
+            raise DataError(
+                f"{table.title or 'the data'} has `{name}`, but not its key `{absent[0]}`",
+                names.data[name].span,
+                hint,
+            )
+        data = pivot(
+            name,
+            as_data(name, columns[name]),
+            {key: as_data(key, columns[key]) for key in own},
+            name not in names.lines,
+        )
+        if (
+            not plain
+            and data.present is not None
+            and data.present.sum() == len(as_data(name, columns[name]).values)
+        ):
+            wanted = {
+                key: column for key, column in wanted.items() if key not in own
+            }  # a table to look things up in
+        wanted[name] = data
+    spare = [key for key in columns if key not in wanted and key not in keys]
+    unbound = [
+        x
+        for x in (*names.lines, *names.params, *names.inputs)
+        if x not in wanted and x not in state.values and "`" not in x
+    ]
+    for key in spare:
+        if table.title is None or key in also:
+            raise _no_such_name(names, key)
+        if key not in names.indexes and (match := nearest(key, unbound, 0.75)) is not None:
+            hint = f"rename it if it is `{match}`, and otherwise remove it"
+            message = f"{table.title} has a column `{key}`, which the model lacks, and none for its `{match}`"
+            raise DataError(message, names.defined.get(match) or names.inputs.get(match), hint)
+    if spare and not wanted:
+        raise DataError(
+            f"no column of {table.title} is a name in the model",
+            hint=f"it has {listing(spare)}; the model takes {listing(unbound)}",
+        )
+    note = f"{plural(len(spare), 'column')} of {table.title} left out: {listing(spare)}"
+    return wanted, (note,) * bool(spare)

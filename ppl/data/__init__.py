@@ -1,0 +1,1 @@
+"""Tables, arrays and files to labelled columns. Nothing here knows about models."""

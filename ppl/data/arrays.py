@@ -1,0 +1,203 @@
+"""One form for whatever array a user gives: numbers or coded labels, and labels along its axes."""
+
+from __future__ import annotations
+
+import datetime
+import math
+import numbers
+import re
+import sys
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from ppl.errors import DataError, Span
+
+MISSING_WORDS = ("", "NA", "?", "NaN", "nan")
+TRUTH_WORDS = {"true": True, "false": False}
+_NUMBER = re.compile(r"[-+]?((\d+\.?\d*|\.\d+)([eE][-+]?\d+)?|[iI]nf(inity)?)", re.ASCII)
+
+
+@dataclass(frozen=True, eq=False)
+class Data:
+    #: Floats, with NaN where missing. With `labels`: positions in those, with -1 where missing.
+    values: np.ndarray
+    labels: tuple[Any, ...] | None = None
+    #: For each axis its labels, or None. Empty if no axis has any.
+    axes: tuple[tuple[Any, ...] | None, ...] = ()
+    #: Whether `labels` is a categorical type: all the labels that there are, in their order.
+    categorical: bool = False
+    #: Whether `labels` are cells of a text file, which may yet stand for numbers or be missing.
+    raw: bool = False
+    #: For an array pivoted from a long table: which cells had a row.
+    present: np.ndarray | None = None
+    #: And for each key, whether its column was categorical, which gives its labels an order.
+    ordered_keys: tuple[bool, ...] = ()
+    #: Where a model's text has it, if it is written there.
+    span: Span | None = None
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.values.shape
+
+    def axis(self, n: int) -> tuple[Any, ...] | None:
+        return self.axes[n] if self.axes else None
+
+    @cached_property
+    def meanings(self) -> tuple[Any, ...]:
+        """What each of `labels` stands for where no domain says otherwise. None is missing."""
+        if not self.raw or self.labels is None:
+            return self.labels or ()
+        words = [None if word in MISSING_WORDS else word for word in self.labels]
+        parsed = [word and parse_word(word) for word in words]
+        return tuple(words if any(isinstance(value, str) for value in parsed) else parsed)
+
+    @property
+    def is_text(self) -> bool:
+        return any(isinstance(label, str) for label in self.meanings)
+
+    def decode(self, values: Sequence[float]) -> np.ndarray:
+        """The array that has `values[n]` wherever this one has label n."""
+        return np.append(np.asarray(values, dtype=float), np.nan)[self.values]
+
+    def distinct(self) -> list[Any]:
+        if self.labels is None:
+            found = np.unique(self.values)
+            return found[~np.isnan(found)].tolist()
+        return [label for n in np.unique(self.values) if n >= 0 and (label := self.meanings[n]) is not None]
+
+
+def parse_word(word: str) -> Any:
+    """The number or truth value that a word spells, or else the word."""
+    if _NUMBER.fullmatch(word):
+        return int(word) if word.lstrip("+-").isdigit() and len(word) < 40 else float(word)
+    return TRUTH_WORDS.get(word.lower(), word)
+
+
+def as_data(name: str, value: Any) -> Data:
+    """A copy of a number, label, list, dict, NumPy array or pandas object."""
+    if isinstance(value, Data):
+        return value
+    if (pandas := sys.modules.get("pandas")) is not None:
+        if isinstance(value, pandas.DataFrame):
+            axes = (_index_labels(name, value.index), _index_labels(name, value.columns))
+            return replace(as_data(name, value.to_numpy()), axes=axes)
+        if isinstance(value, pandas.Series):
+            return replace(_from_series(name, value), axes=(_index_labels(name, value.index),))
+        if isinstance(value, pandas.Categorical | pandas.Index):
+            return _from_series(name, pandas.Series(value))
+    if isinstance(value, Mapping):
+        return _from_mapping(name, value)
+    if isinstance(value, np.ma.MaskedArray):
+        data = as_data(name, value.data)
+        return replace(data, values=np.where(value.mask, np.nan if data.labels is None else -1, data.values))
+    try:
+        array = np.asarray(value)
+    except ValueError:
+        hint = "pad the short ones with None, or give one long table and a `data ... by` line"
+        raise DataError(f"the rows of `{name}` differ in length", hint=hint) from None
+    if array.dtype.kind == "b":
+        return Data(array.astype(np.int8), (False, True))
+    if array.dtype.kind == "f" or array.dtype.kind in "iu" and np.abs(array).max(initial=0) <= 2**53:
+        return Data(array.astype(float))
+    if array.dtype.kind == "M":
+        array = array.astype("datetime64[us]").astype(object)
+    elif array.dtype.kind == "U" and not isinstance(value, np.ndarray):
+        array = np.asarray(value, dtype=object)  # a list may hold NaN among its text
+    distinct, codes = _factorise(name, array.ravel().tolist())
+    return _coded(name, distinct, codes.reshape(array.shape))
+
+
+def from_words(words: Sequence[str], shape: tuple[int, ...]) -> Data:
+    """Cells as they were typed in a file or on the command line."""
+    distinct, codes = _factorise("", [word.strip() for word in words])
+    return Data(codes.reshape(shape), tuple(distinct), raw=True)
+
+
+def _factorise(name: str, items: Iterable[Any]) -> tuple[list[Any], np.ndarray]:
+    seen: dict[Any, int] = {}
+    try:
+        codes = np.array([seen.setdefault(item, len(seen)) for item in items], dtype=np.intp)
+    except TypeError:
+        raise DataError(
+            f"`{name}` must be an array of numbers or of labels, with rows of one length"
+        ) from None
+    return list(seen), codes
+
+
+def _coded(name: str, distinct: Sequence[Any], codes: np.ndarray, categorical: bool = False) -> Data:
+    labels = [_label(name, item) for item in distinct]
+    kept = [label for label in labels if label is not None]
+    if not categorical and all(type(x) is float or type(x) is int and abs(x) <= 2**53 for x in kept):
+        return Data(np.array([np.nan if label is None else label for label in [*labels, None]], float)[codes])
+    if len(kept) < len(labels):
+        present = np.array([label is not None for label in [*labels, None]])
+        codes = np.where(present, np.cumsum(present) - 1, -1)[codes]
+    return Data(np.asarray(codes), tuple(kept), categorical=categorical)
+
+
+def _label(name: str, item: Any) -> Any:
+    """A number, a truth value or a text, or None if missing. A date is its ISO text, which sorts in time."""
+    if isinstance(item, np.generic):
+        item = item.astype("datetime64[us]").item() if isinstance(item, np.datetime64) else item.item()
+    if item is None or isinstance(item, str | int):
+        return item
+    if type(item).__name__ in ("NAType", "NaTType"):
+        return None
+    if isinstance(item, numbers.Number) and not isinstance(item, complex):
+        return None if math.isnan(number := float(item)) else number  # type: ignore[arg-type]
+    if isinstance(item, datetime.date):
+        return item.isoformat().removesuffix("T00:00:00")
+    if type(item).__name__ in ("Interval", "Period"):
+        return str(item)
+    raise DataError(f"`{name}` holds a {type(item).__name__}, which is neither a number nor a label")
+
+
+def _from_series(name: str, series: Any) -> Data:
+    if series.dtype == "category":
+        return _coded(
+            name, list(series.cat.categories), series.cat.codes.to_numpy(copy=True), categorical=True
+        )
+    if isinstance(series.dtype, np.dtype) and series.dtype.kind in "biuf":
+        return as_data(name, series.to_numpy())
+    try:
+        codes, distinct = series.array.factorize()
+    except TypeError:
+        return as_data(name, series.tolist())
+    return _coded(name, list(distinct), codes)
+
+
+def _index_labels(name: str, index: Any) -> tuple[Any, ...] | None:
+    """pandas's default row numbers are no labels, nor are they once stacking tables has repeated them."""
+    if index.dtype.kind == "i" and (np.array_equal(index, np.arange(len(index))) or not index.is_unique):
+        return None
+    return _axis_labels(name, index.tolist())
+
+
+def _axis_labels(name: str, keys: Iterable[Any]) -> tuple[Any, ...]:
+    labels = tuple(_label(name, key) for key in keys)
+    if None in labels:
+        raise DataError(f"an axis of `{name}` has a missing label")
+    if len(set(labels)) < len(labels):
+        seen: set[Any] = set()
+        twice = next(label for label in labels if label in seen or seen.add(label))  # type: ignore[func-returns-value]
+        raise DataError(
+            f"an axis of `{name}` has the label {twice!r} twice", hint="drop the index, or mend it"
+        )
+    return labels
+
+
+def _from_mapping(name: str, mapping: Mapping[Any, Any]) -> Data:
+    """Each level of nested dicts is a labelled axis."""
+    axes, rows = [], [mapping]
+    while rows and all(isinstance(row, Mapping) for row in rows):
+        keys = list(dict.fromkeys(key for row in rows for key in row))
+        axes.append(_axis_labels(name, keys))
+        inner = any(isinstance(item, Mapping) for row in rows for item in row.values())
+        rows = [row.get(key, {} if inner else None) for row in rows for key in keys]
+    flat = as_data(name, rows)
+    values = flat.values.reshape(*map(len, axes), *flat.shape[1:])
+    return replace(flat, values=values, axes=(*axes, *[None] * (values.ndim - len(axes))))

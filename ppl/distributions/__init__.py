@@ -1,0 +1,1 @@
+"""One definition for each distribution, written as IR expressions so that every back end shares it."""

@@ -1,0 +1,135 @@
+"""Distributions over one whole number."""
+
+from __future__ import annotations
+
+from functools import partial
+
+from ppl.distributions.continuous import beta_tails, gamma_tails, hazard_tails
+from ppl.distributions.family import (
+    ANY,
+    ANY_VECTOR,
+    COUNT,
+    NON_NEGATIVE,
+    POSITIVE,
+    PROBABILITY,
+    SIMPLEX,
+    WHOLE,
+    Constraint,
+    Family,
+    Parameter,
+    Spelling,
+    exp,
+    lgamma,
+    log,
+    log_complement,
+    times,
+    total,
+)
+from ppl.ir import expr as ir
+from ppl.ir.expr import INF, ONE, ZERO, Expr, Noise, apply, select
+
+_P = Parameter("p", PROBABILITY, (Spelling("logit", ANY, partial(apply, "sigmoid")),))
+
+
+def _counts(*args: Expr) -> tuple[Expr, Expr]:
+    return ZERO, INF
+
+
+def softmax(scores: ir.Array) -> ir.Array:
+    normaliser = ir.reduce("logaddexp", scores.domain, scores.__getitem__)
+    return ir.Array(scores.binds, exp(scores.args[0] - normaliser), normalised=True)
+
+
+def _categorical_tails(x: Expr, p: ir.Array) -> tuple[Expr, Expr]:
+    return log(total(p, lambda k: p[k] * (k <= x)) / total(p)), log(
+        total(p, lambda k: p[k] * (k > x)) / total(p)
+    )
+
+
+BERNOULLI = Family(
+    "Bernoulli",
+    (_P,),
+    lambda x, p: select(ir.equal(x, 1), log(p), log_complement(p)),
+    draw=lambda p: Noise("random") < p,
+    support=lambda p: (ZERO, ONE),
+    discrete=True,
+    log_tails=lambda x, p: (log_complement(p), log(p)),
+    moments=lambda p: (p, p * (1 - p)),
+)
+
+CATEGORICAL = Family(
+    "Categorical",
+    (Parameter("p", SIMPLEX, (Spelling("logits", ANY_VECTOR, softmax),)),),
+    lambda x, p: log(p[x]) if p.normalised else log(p[x]) - log(total(p)),
+    draw=lambda p: Noise("categorical", p),
+    support=lambda p: (ZERO, ir.Const(p.domain.size - 1)),
+    discrete=True,
+    log_tails=_categorical_tails,
+)
+
+BINOMIAL = Family(
+    "Binomial",
+    (Parameter("n", COUNT), _P),
+    lambda x, n, p: (
+        lgamma(n + 1) - lgamma(x + 1) - lgamma(n - x + 1) + times(x, log(p)) + times(n - x, log_complement(p))
+    ),
+    draw=lambda n, p: Noise("binomial", n, p),
+    support=lambda n, p: (ZERO, n),
+    discrete=True,
+    log_tails=lambda x, n, p: beta_tails(p, x + 1, n - x)[::-1],
+    moments=lambda n, p: (n * p, n * p * (1 - p)),
+)
+
+POISSON = Family(
+    "Poisson",
+    (Parameter("rate", NON_NEGATIVE, (Spelling("log_rate", ANY, exp),)),),
+    lambda x, rate: times(x, log(rate)) - rate - lgamma(x + 1),
+    draw=lambda rate: Noise("poisson", rate),
+    support=_counts,
+    discrete=True,
+    log_tails=lambda x, rate: gamma_tails(x + 1, rate)[::-1],
+    moments=lambda rate: (rate, rate),
+)
+
+GEOMETRIC = Family(
+    "Geometric",
+    (Parameter("p", Constraint("above 0 and at most 1", lambda p: (p > 0) & (p <= 1), 0, ("sigmoid",))),),
+    lambda x, p: log(p) + times(x, log_complement(p)),
+    draw=lambda p: apply("floor", Noise("standard_exponential") / -log_complement(p)),
+    support=_counts,
+    discrete=True,
+    log_tails=lambda x, p: hazard_tails(-(x + 1) * log_complement(p)),
+    moments=lambda p: ((1 - p) / p, (1 - p) / p**2),
+)
+
+NEGATIVE_BINOMIAL = Family(
+    "NegativeBinomial",
+    (Parameter("mean", NON_NEGATIVE), Parameter("dispersion", POSITIVE)),
+    lambda x, mean, r: (
+        lgamma(x + r)
+        - lgamma(r)
+        - lgamma(x + 1)
+        - r * apply("log1p", mean / r)
+        + times(x, log(mean / (mean + r)))
+    ),
+    draw=lambda mean, r: Noise("poisson", Noise("standard_gamma", r) * mean / r),
+    support=_counts,
+    discrete=True,
+    log_tails=lambda x, mean, r: beta_tails(r / (mean + r), r, x + 1),
+    moments=lambda mean, r: (mean, mean + mean**2 / r),
+)
+
+# Over `lo..hi`. A fixed domain is the run of its positions.
+DISCRETE_UNIFORM = Family(
+    "DiscreteUniform",
+    (Parameter("lo", WHOLE), Parameter("hi", WHOLE)),
+    lambda x, lo, hi: -log(hi - lo + 1),
+    draw=lambda lo, hi: lo + apply("floor", (hi - lo + 1) * Noise("random")),
+    support=lambda lo, hi: (lo, hi),
+    discrete=True,
+    log_tails=lambda x, lo, hi: (log((x - lo + 1) / (hi - lo + 1)), log((hi - x) / (hi - lo + 1))),
+    moments=lambda lo, hi: ((lo + hi) / 2, ((hi - lo + 1) ** 2 - 1) / 12),
+    requires=("a range that is not empty", lambda lo, hi: lo <= hi),
+)
+
+FAMILIES = (BERNOULLI, CATEGORICAL, BINOMIAL, POISSON, GEOMETRIC, NEGATIVE_BINOMIAL, DISCRETE_UNIFORM)

@@ -1,0 +1,162 @@
+"""What it takes to define a distribution, and the few functions that the definitions are written in."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, NamedTuple
+
+from ppl.ir import expr as ir
+from ppl.ir.expr import Expr, apply
+
+
+class Constraint(NamedTuple):
+    """What an argument must be, in words and as a test."""
+
+    words: str
+    holds: Callable[[Any], Expr]
+    rank: int = 0
+    #: The operations whose result always satisfies it, so that no test is needed.
+    assured_by: tuple[str, ...] = ()
+
+
+class Spelling(NamedTuple):
+    """Another way to give an argument, such as a normal's `variance=`."""
+
+    name: str
+    constraint: Constraint
+    convert: Callable[[Any], Expr]
+
+
+class Parameter(NamedTuple):
+    name: str
+    constraint: Constraint
+    spellings: tuple[Spelling, ...] = ()
+
+
+def _everywhere(*args: Expr) -> tuple[Expr, Expr]:
+    return ir.NEVER, ir.INF
+
+
+@dataclass(frozen=True, eq=False)
+class Family:
+    """Each formula takes the family's arguments, after the value `x` where it needs one."""
+
+    name: str
+    parameters: tuple[Parameter, ...]
+    #: Needs to be right only inside the support.
+    log_density: Callable[..., Expr]
+    #: A scalar family gives an expression over `Noise`. The others take a generator, a shape and arrays.
+    draw: Callable[..., Any] | None
+    #: The least and the greatest value.
+    support: Callable[..., tuple[Expr, Expr]] = _everywhere
+    discrete: bool = False
+    #: log P(X <= x) and log P(X > x), inside the support.
+    log_tails: Callable[..., tuple[Expr, Expr]] | None = None
+    #: The mean and the variance.
+    moments: Callable[..., tuple[Expr, Expr]] | None = None
+    #: A condition between the arguments, in words and as a test.
+    requires: tuple[str, Callable[..., Expr]] | None = None
+    #: 1 for a distribution over vectors and 2 over matrices, and the type of those values.
+    event_rank: int = 0
+    event_type: str = "real"
+    #: The family and arguments of one element of a vector, given its position and then the arguments.
+    element: Callable[..., tuple[Family, tuple[Expr, ...]]] | None = None
+
+
+exp, expm1, log1p, sqrt = (partial(apply, op) for op in ("exp", "expm1", "log1p", "sqrt"))
+lgamma, softplus, absolute = (partial(apply, op) for op in ("lgamma", "softplus", "abs"))
+
+
+def log(x: Expr) -> Expr:
+    """The logarithm, which undoes `exp` and `sigmoid` by algebra since they round to 0 or 1."""
+
+    def of(value: Expr) -> Expr:
+        if isinstance(value, ir.Apply) and value.op in ("exp", "sigmoid", "normal_cdf"):
+            inner = value.args[0]
+            return {"exp": inner, "sigmoid": -softplus(-inner)}.get(value.op) or apply(
+                "log_normal_cdf", inner
+            )
+        if isinstance(value, ir.Check):
+            return value.with_args([log(value.args[0]), *value.args[1:]])
+        return apply("log", value)
+
+    return ir.map_branches(x, of)
+
+
+def log_complement(p: Expr) -> Expr:
+    """log(1 - p)"""
+
+    def of(value: Expr) -> Expr:
+        if isinstance(value, ir.Apply) and value.op in ("sigmoid", "normal_cdf"):
+            return log(apply(value.op, -value.args[0]))
+        return log1p(-value)
+
+    return ir.map_branches(p, of)
+
+
+def log_complement_exp(x: Expr) -> Expr:
+    """log(1 - exp(x)), accurate at both ends."""
+    return ir.select(x > -0.693, apply("log", -expm1(x)), log1p(-exp(x)))
+
+
+def times(count: Expr, log_value: Expr) -> Expr:
+    """count * log_value, where 0 * log(0) is 0."""
+    return ir.select(ir.equal(count, 0), 0.0, count * log_value)
+
+
+def is_whole(x: Expr) -> Expr:
+    return ir.equal(x, apply("floor", x))
+
+
+def total(vector: ir.Array, term: Callable[[ir.Index], Expr] | None = None) -> Expr:
+    """The sum along a vector, of its elements or of some other term."""
+    return ir.reduce("add", vector.domain, term or vector.__getitem__)
+
+
+def every(array: ir.Array, holds: Callable[..., Expr]) -> Expr:
+    """Whether a condition holds at each position of an array."""
+    test = ir.array([index.domain for index in array.binds], holds)
+    body = test.args[0]
+    for index in test.binds:
+        body = ir.Reduce("and", index, ir.TRUE, body)
+    return body
+
+
+def cholesky(matrix: ir.Array) -> ir.Array:
+    return ir.array([matrix.domain] * 2, lambda i, j: ir.Call("cholesky", [matrix, i, j]))
+
+
+def is_covariance(matrix: ir.Array) -> Expr:
+    def symmetric(i: Expr, j: Expr) -> Expr:
+        return absolute(matrix[i, j] - matrix[j, i]) <= 1e-8 * absolute(matrix[i, i] + matrix[j, j])
+
+    return every(matrix, symmetric) & ~apply("missing", cholesky(matrix)[0, 0])
+
+
+def is_simplex(vector: ir.Array) -> Expr:
+    """Probabilities may miss a sum of 1 by 0.001, as those copied from a page do."""
+    return every(vector, lambda k: vector[k] >= 0) & (absolute(total(vector) - 1) <= 0.001 + 1e-12)
+
+
+def increases(vector: ir.Array) -> Expr:
+    return every(vector, lambda k: ir.equal(k, 0) | (vector[apply("max", k - 1, 0)] < vector[k]))
+
+
+def _elementwise(words: str, scalar: Constraint) -> Constraint:
+    return Constraint(words, lambda vector: every(vector, lambda k: scalar.holds(vector[k])), 1)
+
+
+ANY = Constraint("a number", lambda x: ir.TRUE)
+REAL = Constraint("a finite number", lambda x: absolute(x) < ir.INF)
+POSITIVE = Constraint("positive", lambda x: (x > 0) & (x < ir.INF), 0, ("exp", "sigmoid"))
+NON_NEGATIVE = Constraint("zero or more", lambda x: (x >= 0) & (x < ir.INF), 0, ("exp", "sigmoid"))
+PROBABILITY = Constraint("between 0 and 1", lambda p: (p >= 0) & (p <= 1), 0, ("sigmoid", "normal_cdf"))
+COUNT = Constraint("a whole number, zero or more", lambda n: (n >= 0) & (n < ir.INF) & is_whole(n))
+WHOLE = Constraint("a whole number", lambda n: REAL.holds(n) & is_whole(n))
+ANY_VECTOR = Constraint("a vector", lambda x: ir.TRUE, 1)
+REAL_VECTOR = _elementwise("a vector of finite numbers", REAL)
+POSITIVE_VECTOR = _elementwise("a vector of positive numbers", POSITIVE)
+SIMPLEX = Constraint("probabilities that sum to 1", is_simplex, 1)
+COVARIANCE = Constraint("symmetric and positive definite", is_covariance, 2)

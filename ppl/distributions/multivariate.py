@@ -1,0 +1,212 @@
+"""Distributions over vectors and matrices. Every axis of the value and the arguments has one domain."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from ppl.distributions.continuous import BETA, LOG_ROOT_2PI, NORMAL
+from ppl.distributions.discrete import BINOMIAL
+from ppl.distributions.family import (
+    COUNT,
+    COVARIANCE,
+    POSITIVE,
+    POSITIVE_VECTOR,
+    REAL_VECTOR,
+    SIMPLEX,
+    Constraint,
+    Family,
+    Parameter,
+    Spelling,
+    absolute,
+    every,
+    is_covariance,
+    lgamma,
+    log,
+    sqrt,
+    times,
+    total,
+)
+from ppl.ir import expr as ir
+from ppl.ir.domain import Domain
+from ppl.ir.expr import Array, Expr
+
+Generator, Shape = np.random.Generator, tuple[int, ...]
+
+
+def _on(condition: Expr, log_density: Expr) -> Expr:
+    return ir.select(condition, log_density, ir.NEVER)
+
+
+def _inverse(matrix: Array) -> Array:
+    return ir.array([matrix.domain] * 2, lambda i, j: ir.Call("inverse", [matrix, i, j]))
+
+
+def _gram(factor: Array) -> Array:
+    return ir.array([factor.domain] * 2, lambda i, j: total(factor, lambda k: factor[i, k] * factor[j, k]))
+
+
+def _logdet(matrix: Array) -> Expr:
+    return ir.Call("logdet", [matrix])
+
+
+def _is_cholesky_factor(factor: Array) -> Expr:
+    return every(
+        factor, lambda i, j: ir.select(i < j, ir.equal(factor[i, j], 0), i > j, True, factor[i, j] > 0)
+    )
+
+
+def _mv_normal(x: Array, mean: Array, cov: Array) -> Expr:
+    precision = _inverse(cov)
+    distance = total(x, lambda i: (x[i] - mean[i]) * total(x, lambda j: precision[i, j] * (x[j] - mean[j])))
+    return -(distance + _logdet(cov)) / 2 - x.domain.size * LOG_ROOT_2PI
+
+
+def _draw_mv_normal(rng: Generator, shape: Shape, mean: np.ndarray, cov: np.ndarray) -> np.ndarray:
+    return mean + np.einsum("...ij,...j->...i", np.linalg.cholesky(cov), rng.standard_normal(shape))
+
+
+MV_NORMAL = Family(
+    "MvNormal",
+    (
+        Parameter("mean", REAL_VECTOR),
+        Parameter(
+            "cov",
+            COVARIANCE,
+            (
+                Spelling("precision", COVARIANCE, _inverse),
+                Spelling(
+                    "cholesky",
+                    Constraint("lower triangular with a positive diagonal", _is_cholesky_factor, 2),
+                    _gram,
+                ),
+            ),
+        ),
+    ),
+    _mv_normal,
+    draw=_draw_mv_normal,
+    event_rank=1,
+    event_type="vector",
+    element=lambda k, mean, cov: (NORMAL, (mean[k], sqrt(cov[k, k]))),
+)
+
+
+def _dirichlet(x: Array, alpha: Array) -> Expr:
+    on_simplex = SIMPLEX.holds(x)
+    terms = total(x, lambda k: times(alpha[k] - 1, log(x[k] / total(x))) - lgamma(alpha[k]))
+    return _on(on_simplex, lgamma(total(alpha)) + terms)
+
+
+def _draw_dirichlet(rng: Generator, shape: Shape, alpha: np.ndarray) -> np.ndarray:
+    # Gamma(a) is Gamma(a + 1) * U^(1/a). Its logarithm stays finite where a small `a` would round it to 0.
+    logs = np.log(rng.standard_gamma(alpha + 1, shape)) - rng.standard_exponential(shape) / alpha
+    weights = np.exp(logs - logs.max(axis=-1, keepdims=True))
+    return weights / weights.sum(axis=-1, keepdims=True)
+
+
+DIRICHLET = Family(
+    "Dirichlet",
+    (Parameter("alpha", POSITIVE_VECTOR),),
+    _dirichlet,
+    draw=_draw_dirichlet,
+    event_rank=1,
+    event_type="simplex",
+    element=lambda k, alpha: (BETA, (alpha[k], total(alpha) - alpha[k])),
+)
+
+
+def _multinomial(x: Array, n: Expr, p: Array) -> Expr:
+    terms = total(x, lambda k: times(x[k], log(p[k]) - log(total(p))) - lgamma(x[k] + 1))
+    return _on(every(x, lambda k: COUNT.holds(x[k])) & ir.equal(total(x), n), lgamma(n + 1) + terms)
+
+
+MULTINOMIAL = Family(
+    "Multinomial",
+    (Parameter("n", COUNT), Parameter("p", SIMPLEX)),
+    _multinomial,
+    draw=lambda rng, shape, n, p: rng.multinomial(n.astype(int), p / p.sum(-1, keepdims=True), shape[:-1]),
+    discrete=True,
+    event_rank=1,
+    event_type="vector",
+    element=lambda k, n, p: (BINOMIAL, (n, p[k] / total(p))),
+)
+
+
+def _log_multigamma(a: Expr, domain: Domain) -> Expr:
+    d = domain.size
+    return ir.reduce("add", domain, lambda j: lgamma(a - j / 2)) + d * (d - 1) / 4 * math.log(math.pi)
+
+
+def _wishart_terms(df: Expr, over: Array, under: Array) -> Expr:
+    """What both Wishart densities share, in which `over` and `under` swap places."""
+    inverse = _inverse(under)
+    trace = total(over, lambda i: total(over, lambda j: inverse[i, j] * over[j, i]))
+    normaliser = df * over.domain.size / 2 * math.log(2) + _log_multigamma(df / 2, over.domain)
+    return df / 2 * (_logdet(over) - _logdet(under)) - trace / 2 - normaliser
+
+
+def _wishart(x: Array, df: Expr, scale: Array) -> Expr:
+    return _on(is_covariance(x), _wishart_terms(df, x, scale) - (x.domain.size + 1) / 2 * _logdet(x))
+
+
+def _inverse_wishart(x: Array, df: Expr, scale: Array) -> Expr:
+    return _on(is_covariance(x), _wishart_terms(df, scale, x) - (x.domain.size + 1) / 2 * _logdet(x))
+
+
+def _draw_wishart(rng: Generator, shape: Shape, df: np.ndarray, scale: np.ndarray) -> np.ndarray:
+    """Bartlett's decomposition."""
+    diagonal = np.arange(shape[-1])
+    triangle = np.tril(rng.standard_normal(shape), -1)
+    triangle[..., diagonal, diagonal] = np.sqrt(rng.chisquare(df[..., None] - diagonal, shape[:-1]))
+    factor = np.linalg.cholesky(scale) @ triangle
+    return factor @ factor.swapaxes(-1, -2)
+
+
+def _draw_inverse_wishart(rng: Generator, shape: Shape, df: np.ndarray, scale: np.ndarray) -> np.ndarray:
+    draws = np.linalg.inv(_draw_wishart(rng, shape, df, np.linalg.inv(scale)))
+    return (draws + draws.swapaxes(-1, -2)) / 2
+
+
+WISHART, INVERSE_WISHART = (
+    Family(
+        name,
+        (Parameter("df", POSITIVE), Parameter("scale", COVARIANCE)),
+        log_density,
+        draw,
+        requires=("`df` above the matrix's size minus 1", lambda df, scale: df > scale.domain.size - 1),
+        event_rank=2,
+        event_type="covariance",
+    )
+    for name, log_density, draw in (
+        ("Wishart", _wishart, _draw_wishart),
+        ("InverseWishart", _inverse_wishart, _draw_inverse_wishart),
+    )
+)
+
+
+def is_correlation(x: Array) -> Expr:
+    return is_covariance(x) & ir.reduce("and", x.domain, lambda k: absolute(x[k, k] - 1) <= 1e-8)
+
+
+def _lkj(x: Array, eta: Expr) -> Expr:
+    """Built up one row at a time, row m + 1 adds the volume of a weighted m-dimensional ball."""
+    d = x.domain.size
+
+    def volume(m: Expr) -> Expr:
+        return m / 2 * math.log(math.pi) + lgamma(eta + (d - 1 - m) / 2) - lgamma(eta + (d - 1) / 2)
+
+    return _on(is_correlation(x), (eta - 1) * _logdet(x) - ir.reduce("add", x.domain, volume))
+
+
+def _draw_lkj(rng: Generator, shape: Shape, eta: np.ndarray) -> np.ndarray:
+    """The correlations of a Wishart draw with an identity scale and 2 eta + d - 1 degrees of freedom."""
+    d = shape[-1]
+    draws = _draw_wishart(rng, shape, 2 * eta + d - 1, np.eye(d))
+    scales = np.sqrt(np.einsum("...ii->...i", draws))
+    return np.where(np.eye(d, dtype=bool), 1.0, draws / (scales[..., None] * scales[..., None, :]))
+
+
+LKJ = Family("LKJ", (Parameter("eta", POSITIVE),), _lkj, _draw_lkj, event_rank=2, event_type="correlation")
+
+FAMILIES = (MV_NORMAL, DIRICHLET, MULTINOMIAL, WISHART, INVERSE_WISHART, LKJ)

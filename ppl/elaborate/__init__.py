@@ -1,0 +1,1 @@
+"""Syntax tree and data to IR: names, definitions, domains and checks."""

@@ -1,0 +1,278 @@
+"""Infer domains by unification.
+
+An `Axis` stands for a domain that is not known yet: a plate's range, an array's axis or a variable's
+values. Uses merge axes, and declarations and data leave clues on them. The strongest clue gives the
+labels, and every other clue must agree with it.
+"""
+
+from __future__ import annotations
+
+import datetime
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from enum import IntEnum
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ppl.data.arrays import TRUTH_WORDS, parse_word
+from ppl.data.tables import sort_labels
+from ppl.errors import DataError, Error, Incomplete, ModelError, Span, TooLarge, plural
+from ppl.ir.domain import Domain, Label, tidy
+from ppl.syntax.printer import show_label
+
+LARGEST_DOMAIN = 1 << 31
+_BOOL_WORDS = TRUTH_WORDS | {"yes": True, "no": False}
+
+
+class Kind(IntEnum):
+    """Clues, from the strongest to the weakest, and what `find` gives for each."""
+
+    DECLARED = 0  # a Domain, or None while it rests on a size that is read off the data
+    KEYS = 1  # labels; those of all key columns count
+    LABELLED = 2  # labels
+    LENGTH = 3  # a number
+    VALUES = 4  # labels that occur in data
+    WRITTEN = 5  # labels that occur in the text
+
+
+class Clue(NamedTuple):
+    kind: Kind
+    find: Callable[[], Any]
+    what: str  # who says so, such as "`plate i`"
+    span: Span | None
+    data: str | None = None  # the name whose data it comes from
+
+
+@dataclass(eq=False)
+class Axis:
+    clues: list[Clue] = field(default_factory=list)
+    span: Span | None = None
+    names: list[str] = field(default_factory=list)  # of the indexes that run over it
+    #: Axes whose labels are all labels of this one, as the branches of an `if` are of its result.
+    parts: list[Axis] = field(default_factory=list)
+    #: Whether something needs its labels. The values of a plain column of numbers have none.
+    needed: bool = True
+    #: Whether it is subscripted with an offset, or with `first` or `last`.
+    lagged: bool = False
+    _parent: Axis | None = None
+    _domain: Domain | None = None
+    _solving: bool = False
+    #: The clue that gave the labels.
+    source: Clue | None = None
+    #: Whether some value that it stands for is a plain number, of no domain.
+    open: bool = False
+
+    @property
+    def root(self) -> Axis:
+        root = self
+        while root._parent is not None:
+            root = root._parent
+        return root
+
+    def unify(self, other: Axis) -> None:
+        a, b = self.root, other.root
+        a.needed = True
+        if a is not b:
+            if len(a.clues) + len(a.names) < len(b.clues) + len(b.names):
+                a, b = b, a  # keeps the trees shallow
+            b._parent, a.needed, a.lagged, a.open = a, True, a.lagged or b.lagged, a.open or b.open
+            a.clues += b.clues
+            a.names += b.names
+            a.parts += b.parts
+            a.span = a.span or b.span
+
+    def add(self, *clue: Any) -> Axis:
+        self.root.clues.append(Clue(*clue))
+        return self
+
+    def has(self, *kinds: Kind) -> bool:
+        return any(clue.kind in kinds for clue in self.root.clues)
+
+    @property
+    def finite(self) -> bool:
+        root = self.root
+        if root.needed or root._solving:
+            return True
+        root._solving = True
+        try:
+            return bool(root.parts) and not root.open and all(part.finite for part in root.parts)
+        finally:
+            root._solving = False
+
+    @property
+    def name(self) -> str | None:
+        names = sorted(self.root.names, key=lambda name: "`" in name)
+        return names[0].partition("`")[0] or None if names else None
+
+    @property
+    def title(self) -> str:
+        return f"the plate `{self.name}`" if self.name else "an axis"
+
+    @property
+    def domain(self) -> Domain:
+        root = self.root
+        if root._domain is None:
+            if root._solving:
+                raise root._undetermined()
+            root._solving = True
+            try:
+                root._domain = root._solve()
+            finally:
+                root._solving = False
+        return root._domain
+
+    def from_data(self, *kinds: Kind) -> tuple[Domain, Clue] | None:
+        """The domain that the strongest clues among `kinds` give."""
+        for kind in kinds:
+            found = [(clue.find(), clue) for clue in self.root.clues if clue.kind == kind]
+            if kind == Kind.LABELLED:
+                found = [pair for pair in found if not self._picks_cells(*pair)]
+            if kind >= Kind.VALUES:
+                found = [pair for pair in found if pair[0]]
+            if not found:
+                continue
+            if kind == Kind.LENGTH:
+                return Domain(range(found[0][0])), found[0][1]
+            if kind == Kind.LABELLED:
+                labels, clue = max(found, key=lambda pair: len(pair[0]))
+            else:
+                labels, clue = [label for labels, _ in found for label in labels], found[0][1]
+                alone = kind == Kind.WRITTEN or (kind == Kind.KEYS and len(found) == 1)
+                labels = list(dict.fromkeys(labels)) if alone else sort_labels(labels)
+            return self._in_time_order(labels, clue) if self.root.lagged else Domain(labels), clue
+        return None
+
+    def _picks_cells(self, labels: Sequence[Label], clue: Clue) -> bool:
+        """Whether labelled data such as `{3: 1}` names some positions of a bare array."""
+        length = next((other.find() for other in self.root.clues if other.kind == Kind.LENGTH), 0)
+        return clue.data is not None and len(labels) < length and all(x in range(length) for x in labels)
+
+    def _solve(self) -> Domain:
+        declared = [(clue.find(), clue) for clue in self.clues if clue.kind == Kind.DECLARED]
+        found = next((pair for pair in declared if pair[0] is not None), None)
+        found = found or self.from_data(Kind.KEYS, Kind.LABELLED)
+        if found is None:
+            found = self.from_data(Kind.LENGTH)
+            parts = self._from_parts(found)
+            found = parts or found or self.from_data(Kind.VALUES, Kind.WRITTEN)
+        if found is None:
+            raise self._undetermined()
+        domain, self.source = found
+        if not 0 < domain.size <= LARGEST_DOMAIN:
+            if not domain.size:
+                raise DataError(f"{self.source.what} leaves {self.title} with no labels", self.source.span)
+            raise TooLarge(
+                f"{self.title} has more labels than the limit of {LARGEST_DOMAIN:,}", self.source.span
+            )
+        for other, clue in declared:
+            if other is not None and other != domain:
+                raise self._disagreement(domain, clue, f"has the labels {other}")
+        for clue in self.clues:
+            if clue.kind == Kind.LENGTH and (length := clue.find()) != domain.size:
+                raise self._disagreement(domain, clue, f"has {plural(length, 'entry', 'entries')}")
+        return domain
+
+    def _from_parts(self, by_length: tuple[Domain, Clue] | None) -> tuple[Domain, Clue] | None:
+        parts = [part.root for part in self.parts if not part.root._solving]
+        if not parts or any(axis.open for axis in (self, *parts)):
+            return None
+        labels = [label for part in parts for label in part._known_labels()]
+        labels += [label for clue in self.clues if clue.kind == Kind.WRITTEN for label in clue.find()]
+        domain = Domain(dict.fromkeys(labels))
+        domain = Domain(sorted(domain.labels)) if domain.numeric and domain != parts[0]._domain else domain
+        if not labels or by_length and (by_length[0].size != domain.size or not parts[0].has(Kind.DECLARED)):
+            return None
+        return domain, Clue(Kind.WRITTEN, lambda: labels, "this expression", self.span)
+
+    def _known_labels(self) -> Sequence[Label]:
+        """The labels, or none for an axis that only repeats those of the one that is asking."""
+        try:
+            return self.domain.labels
+        except Incomplete:
+            if self.clues or not self.parts:
+                raise
+            return ()
+
+    def _in_time_order(self, labels: Sequence[Label], clue: Clue) -> Domain:
+        """Integers with their gaps filled, or dates in order."""
+        labels = [tidy(label) for label in labels]
+        if all(isinstance(label, int) for label in labels):
+            return Domain(range(min(labels), max(labels) + 1))
+        if clue.kind == Kind.WRITTEN or clue.data is None or clue.what.startswith("the categories"):
+            return Domain(labels)
+        if odd := [label for label in labels if isinstance(label, str) and as_time(label) is None]:
+            hint = f"write dates as 2024-01-31, or declare the order: `plate {self.name or 't'} in {{...}}`"
+            message = (
+                f"{self.title} is stepped through in order, but the label {show_label(odd[0])} gives none"
+            )
+            raise DataError(message, clue.span, hint)
+        return Domain(sort_labels(labels))
+
+    def _undetermined(self) -> Incomplete:
+        if self.name and any("`" not in name for name in self.names):
+            hint = f"add a line such as `plate {self.name} in 10`, or give data that has this axis"
+            return Incomplete(f"nothing determines {self.title}", self.span, hint)
+        hint = 'give it a type such as `{"low", "high"}` or `vector[3]`, or give data for it'
+        return Incomplete("nothing determines the labels of this", self.span, hint)
+
+    def _disagreement(self, domain: Domain, clue: Clue, has: str) -> Error:
+        source = self.source
+        assert source is not None
+        along = f" along {self.title}" * bool(self.name)
+        size = plural(domain.size, *(("entry", "entries") if source.kind == Kind.LENGTH else ("label",)))
+        labels = f", {domain}" * (source.kind != Kind.LENGTH)
+        shape = f", which needs shape ({domain.size},)" * (clue.what.endswith(",))") and source.data is None)
+        error = DataError if clue.data or source.data else ModelError
+        hint = "these are used as one domain: make them agree"
+        hint += "; the plate counts the gaps between its labels too" * (
+            self.lagged and source.data is not None
+        )
+        also = [(f"but {source.what} has {size}{labels}{shape}", source.span)]
+        return error(f"{clue.what} {has}{along}", clue.span, hint, also)
+
+
+def as_time(label: str) -> datetime.datetime | None:
+    for text in (label, label + "-01"):
+        try:
+            return datetime.datetime.fromisoformat(text) if text[4:5] == "-" else None
+        except ValueError:
+            continue
+    return None
+
+
+def uneven(domain: Domain) -> tuple[Label, Label] | None:
+    """Two neighbouring labels that lie further apart than the closest ones do, if there are such."""
+    times: list[Any] = [as_time(label) if isinstance(label, str) else label for label in domain.labels]
+    if None in times or len(times) < 3:
+        return None
+    scales = (
+        [times]
+        if domain.numeric
+        else [[x.replace(tzinfo=x.tzinfo or datetime.UTC).timestamp() for x in times]]
+    )
+    if not domain.numeric and (len({x.day for x in times}) == 1 or min(x.day for x in times) >= 28):
+        scales.append([12 * x.year + x.month for x in times])
+    steps = [np.abs(np.diff(scale)) for scale in scales]
+    if any(np.allclose(step, step[0]) for step in steps):
+        return None
+    widest = int(np.argmax(steps[-1]))
+    return domain.labels[widest], domain.labels[widest + 1]
+
+
+def match_label(domain: Domain, label: Label) -> int | None:
+    """The position of a label, which data may spell otherwise: "1" for 1, True for "TRUE" or "yes"."""
+    if (position := domain.position(label)) is not None:
+        return position
+    if isinstance(label, str) and label.startswith(
+        "'"
+    ):  # as spreadsheets mark text, and as `ppl sample` does
+        return domain.position(label[1:])
+    if isinstance(label, str):
+        meaning = _BOOL_WORDS.get(label.lower(), parse_word(label))
+        usable = not isinstance(meaning, str) and (not isinstance(meaning, bool) or domain.labels == range(2))
+        return domain.position(meaning) if usable else None
+    if isinstance(label, bool) and not domain.numeric:
+        matches = [n for n, word in enumerate(domain.labels) if _BOOL_WORDS.get(str(word).lower()) is label]
+        return matches[0] if len(matches) == 1 else None
+    return domain.position(str(tidy(label))) if np.isfinite(label) else None

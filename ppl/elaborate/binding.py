@@ -1,0 +1,163 @@
+"""Fit data to a symbol: leave clues on its axes, and later lay the data out along their domains."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from ppl.data.arrays import MISSING_WORDS, Data, parse_word
+from ppl.elaborate.axes import Axis, Kind, match_label
+from ppl.elaborate.context import Context, Symbol
+from ppl.errors import DataError, Incomplete, Span, listing, plural
+from ppl.ir.domain import Domain, tidy
+from ppl.ir.faults import first_cell
+from ppl.ir.graph import CASE, Node
+from ppl.syntax.printer import show_label
+
+
+def attach(context: Context, symbol: Symbol, data: Data, axes: Sequence[Axis]) -> None:
+    """Leave the clues that some data gives about `axes`, and about the symbol's labels."""
+    name, span = symbol.name, data.span or symbol.span
+    if len(data.shape) == len(axes):
+        keys = 0 if data.present is None else data.present.ndim
+        for n, axis in enumerate(axes):
+            what = f"the data for `{name}` (of shape {data.shape})"
+            if (labels := data.axis(n)) is None:
+                axis.add(Kind.LENGTH, lambda n=n: data.shape[n], what, span, name)
+            else:
+                keyed = n < keys
+                what = f"the categories of the keys of `{name}`" if keyed and data.ordered_keys[n] else what
+                axis.add(
+                    Kind.KEYS if keyed else Kind.LABELLED, lambda labels=labels: labels, what, span, name
+                )
+    if symbol.labels is not None and data.categorical:
+        symbol.labels.add(Kind.LABELLED, lambda: data.labels, f"the categories of `{name}`", span, name)
+    elif symbol.labels is not None and (data.shape or data.is_text or symbol.origin != "input"):
+        symbol.labels.add(Kind.VALUES, data.distinct, f"the data for `{name}`", span, name)
+
+
+def wrong_rank(symbol: Symbol, data: Data, axes: Sequence[Axis]) -> DataError:
+    names = [f"`{axis.name}`" for axis in axes if axis.name]
+    try:
+        needs = f"shape {tuple(axis.domain.size for axis in axes)}"
+    except Incomplete:
+        needs = plural(len(axes), "axis", "axes")
+    over = f"runs over the plate{'s' * (len(names) > 1)} {listing(names)}, so it " * bool(names)
+    hint = "give one value for each cell, with its axes in the order of the subscripts"
+    if not axes:
+        needs, hint = (
+            "a single value",
+            "for one row of data after another use `cases` (`--cases`), or add a subscript",
+        )
+    elif len(data.shape) == 1 < len(axes):
+        hint += f"; a column of a long table needs its keys: `data {symbol.name}[s, t] by id, time`"
+    has = f"shape {data.shape}" if data.shape else "a single value"
+    return DataError(
+        f"`{symbol.name}` {over}needs {needs}, but its data has {has}", data.span or symbol.span, hint
+    )
+
+
+def lay_out(
+    name: str, data: Data, domains: Sequence[Domain], values: np.ndarray, span: Span | None
+) -> np.ndarray:
+    """Put each labelled axis of `values` in its domain's order, with missing cells for the labels that it lacks."""
+    for n, domain in enumerate(domains[: values.ndim]):
+        labels = data.axis(n)
+        if labels is None or len(labels) == domain.size and labels == tuple(domain.labels):
+            continue
+        places = [match_label(domain, label) for label in labels]
+        if None in places:
+            label = labels[places.index(None)]
+            message = (
+                f"an axis of the data for `{name}` has the label {show_label(label)}, which its domain lacks"
+            )
+            hint = domain.suggest(label) + "; data with no labels, such as a list, aligns by position"
+            raise DataError(message, span, hint)
+        if len(set(places)) < len(places):
+            raise DataError(f"an axis of the data for `{name}` spells one label in two ways", span)
+        spread = np.full((*values.shape[:n], domain.size, *values.shape[n + 1 :]), np.nan)
+        spread[(slice(None),) * n + (places,)] = values
+        values = spread
+    return values
+
+
+def encode(node: Node, data: Data, domain: Domain | None, notes: list[str] | None = None) -> np.ndarray:
+    """Each cell of the data as a value of `domain` or, with none, as a number. NaN is missing."""
+    if data.labels is None and domain is not None and not domain.numeric:
+        distinct, codes = np.unique(data.values, return_inverse=True)
+        labels = tuple(tidy(x) for x in distinct.tolist() if x == x)
+        data = Data(np.where(np.isnan(data.values), -1, codes.reshape(data.shape)), labels, data.axes)
+    if data.labels is None:
+        values = data.values
+        wrong = False if domain is None else (domain.find(values) < 0) & ~np.isnan(values)
+    else:
+        found = [_value(label, domain, data.raw) for label in data.labels]
+        values = data.decode([np.nan if value is None else value for value in found])
+        wrong = None in found and data.decode([value is None for value in found]) == 1
+    if np.any(wrong):
+        raise _wrong_value(node, data, first_cell(wrong, data.shape), domain)
+    if data.raw and notes is not None and (count := _blank_cells(data, values)):
+        notes.append(f"`{node.name}` has {plural(count, 'missing cell')}")
+    return values
+
+
+def _blank_cells(data: Data, values: np.ndarray) -> int:
+    return int(np.sum(np.isnan(values) & (data.values >= 0)))
+
+
+def _value(label: Any, domain: Domain | None, raw: bool) -> float | None:
+    if domain is not None and (position := match_label(domain, label)) is not None:
+        return domain.value_at(position)
+    if raw and label in MISSING_WORDS:
+        return np.nan
+    meaning = parse_word(label) if isinstance(label, str) else label
+    return None if domain is not None or isinstance(meaning, str) else float(meaning)
+
+
+def _wrong_value(node: Node, data: Data, cell: tuple[Any, ...], domain: Domain | None) -> DataError:
+    label = tidy(data.values[cell]) if data.labels is None else data.labels[data.values[cell]]
+    label = parse_word(label) if data.raw and (domain is None or domain.numeric) else label
+    places = []
+    for n, (index, position) in enumerate(zip(node.axes[: len(cell)], cell, strict=False)):
+        own = data.axis(n) or (index.domain.labels if index.size == data.shape[n] else range(data.shape[n]))
+        places.append(f"row {position}" if index.name == CASE else show_label(own[position]))
+    name = node.name + f"[{', '.join(places)}]" * bool(places)
+    if domain is None:
+        hint = "write a decimal point, and leave a missing cell empty (None in Python)"
+        return DataError(
+            f"the data gives `{name}` the value {show_label(label)}, which is not a number",
+            data.span or node.span,
+            hint,
+        )
+    hint = domain.suggest(label)
+    if isinstance(label, str) and domain.numeric:
+        hint += f'; to name them, give it a type: `{node.name}: {{"no", "yes"}}`'
+    return DataError(
+        f"the data gives `{name}` the value {show_label(label)}, which is not one of its labels",
+        data.span or node.span,
+        hint,
+    )
+
+
+def note_extents(context: Context, data: Data, axes: Sequence[Axis]) -> None:
+    """Sequences from one long table each run from their own first row to their own last."""
+    if data.present is None or data.present.ndim < 2:
+        return
+    keys = axes[: data.present.ndim]
+    times = [n for n, axis in enumerate(keys) if axis.root.lagged]
+    if len(times) != 1:
+        return
+    rows = np.where(data.present, 1.0, np.nan)
+    present = np.moveaxis(lay_out("", data, [axis.domain for axis in keys], rows, None) == 1, times[0], -1)
+    length, time = present.shape[-1], keys[times[0]]
+    first = np.where(present.any(axis=-1), present.argmax(axis=-1), length)
+    last = np.where(present.any(axis=-1), length - 1 - present[..., ::-1].argmax(axis=-1), -1)
+    sequence = tuple(axis for axis in keys if axis is not time)
+    for others, other_time, other_first, other_last in context.extents:
+        if other_time.root is time.root and [a.root for a in others] == [a.root for a in sequence]:
+            np.minimum(other_first, first, out=other_first)
+            np.maximum(other_last, last, out=other_last)
+            return
+    context.extents.append((sequence, time, first, last))

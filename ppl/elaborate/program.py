@@ -1,0 +1,219 @@
+"""Elaborate a whole model: read every line, solve the domains, build the nodes, order them, and bind the evidence."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, TypeVar
+
+import numpy as np
+
+from ppl.elaborate import expressions, questions
+from ppl.elaborate.axes import Kind, uneven
+from ppl.elaborate.binding import note_extents
+from ppl.elaborate.context import Context
+from ppl.elaborate.definitions import Definitions, Misspelt, unknown_name
+from ppl.elaborate.functions import declare_plates
+from ppl.elaborate.given import Given, Settings, intervene, sure_cells
+from ppl.elaborate.outline import Outline, question_name
+from ppl.errors import Incomplete, TooLarge
+from ppl.ir import expr as ir
+from ppl.ir.evidence import NO_EVIDENCE, absorb
+from ppl.ir.graph import CASE, Evidence, Graph, Question, Step
+from ppl.ir.order import components, order_cells
+from ppl.ir.support import Supports
+from ppl.ir.validate import check_reads
+from ppl.syntax import tree as t
+from ppl.syntax.printer import show_label
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True, eq=False)
+class Program:
+    graph: Graph
+    evidence: Evidence
+    #: What the file's `query` lines ask: nodes by name, and questions by their text.
+    asked: tuple[str, ...]
+    questions: Mapping[str, Question]
+    warnings: tuple[str, ...]
+    notes: tuple[str, ...]
+    #: The variables whose data can be replaced by other unlabelled data with no change to the graph.
+    replaceable: frozenset[str]
+    #: The values that interventions impose, with NaN in the other cells.
+    interventions: Mapping[str, np.ndarray]
+
+
+def elaborate(outline: Outline, given: Given) -> Program:
+    try:
+        return _elaborate(outline, given)
+    except RecursionError:
+        hint = "break it up into several lines, or write it with a plate"
+        raise TooLarge("an expression or a chain of definitions is nested too deeply", hint=hint) from None
+
+
+def _each(tasks: Iterable[Callable[[], T]]) -> list[T]:
+    """Run every task. Lack of data is reported last, so that it hides no fault in the text."""
+    results, lacks = [], []
+    for task in tasks:
+        try:
+            results.append(task())
+        except Incomplete as error:
+            lacks.append(error)
+    if lacks:
+        raise next((error for error in lacks if isinstance(error, Misspelt)), lacks[0])
+    return results
+
+
+def _elaborate(outline: Outline, given: Given) -> Program:
+    context = Context(outline, {key: data for key, data in given.values.items() if data is not None})
+    definitions = Definitions(context)
+    context.term = expressions.reader(context, definitions.symbol)
+    names = [name for group in components(outline.parents) for name in group]
+    asked = [question for line in outline.of_kind(t.Query) for question in line.questions]
+    measures = [question for question in asked if isinstance(question, t.Measure)]
+    observes = outline.of_kind(t.Observe)
+
+    def read(name: str) -> None:
+        if name in outline.lines:
+            definitions.define(name)
+        else:
+            definitions.symbol(t.Name(outline.inputs.get(name) or outline.defined[name], name))
+
+    readers: list[Callable[[], Any]] = [
+        *[partial(declare_plates, context, line.binders) for line in outline.of_kind(t.Plates)],
+        *[partial(read, name) for name in names],
+        *[partial(_check_asked, context, question) for question in asked if isinstance(question, t.Name)],
+        *[partial(questions.observation, context, line) for line in observes],
+        *[partial(questions.question, context, measure) for measure in measures],
+    ]
+    builders = [builder for builder in _each(readers) if builder is not None]
+    observed, imposed = Settings(context, given.values), Settings(context, given.interventions)
+    for merge in context.deferred:
+        merge()
+    for name, data in context.bindings.items():
+        if name in context.symbols and len(data.shape) == len(context.symbols[name].axes):
+            note_extents(context, data, context.symbols[name].axes)
+    observed.check_ranks()
+    _each(partial(context.node, name) for name in [*names, *context.symbols] if name in context.symbols)
+    changes = imposed.arrays(fill=True)
+    for name, values in changes.items():
+        context.nodes[name] = intervene(context.nodes[name], values)
+        context.constants.pop(name, None)
+    built = [build() for build in builders]
+    context.settle(list(context.nodes))
+    values = observed.arrays()
+    for name in given.overridden & values.keys() & changes.keys():
+        values[name] = np.where(np.isnan(changes[name]), values[name], np.nan)
+    graph = _graph(context, values)
+    check_reads(graph)
+    written = absorb(graph, NO_EVIDENCE, [event for events in built[: len(observes)] for event in events])
+    _warn_of_uneven_steps(context)
+    return Program(
+        graph,
+        _evidence(graph, written, observed.checked(graph, values), changes, given),
+        tuple(
+            dict.fromkeys(
+                question_name(question) for question in asked if not isinstance(question, t.Measure)
+            )
+        ),
+        dict(
+            zip(
+                [" ".join(measure.span.text.split()) for measure in measures],
+                built[len(observes) :],
+                strict=True,
+            )
+        ),
+        tuple(dict.fromkeys(context.warnings)),
+        tuple(context.notes),
+        _replaceable(context, graph, {*written.values, *changes, *observed.by_cell}),
+        changes,
+    )
+
+
+def _check_asked(context: Context, name: t.Name) -> None:
+    if (
+        name.id in context.outline.inputs
+        and name.id not in context.bindings
+        and name.id not in context.outline.data
+    ):
+        raise unknown_name(context, name)
+    context.term(name)
+
+
+def _graph(context: Context, observed: Mapping[str, np.ndarray]) -> Graph:
+    """Order the nodes that are not constant, and find which of them take finitely many values."""
+    nodes, constants = context.nodes, context.constants
+    known = dict(constants)
+    supports = Supports(nodes.__getitem__, known)
+    steps: list[Step] = []
+    for names in components(
+        {name: nodes[name].parents for name in _in_text_order(context) if name not in constants}
+    ):
+        steps.append(order_cells([nodes[name] for name in names], constants))
+        whole = frozenset(names)
+        while failed := {
+            name for name in whole if not (nodes[name].domain or supports.discrete(nodes[name].expr, whole))
+        }:
+            whole -= failed
+        nodes.update({name: replace(nodes[name], discrete=True) for name in whole})
+        if unlisted := [nodes[name] for name in names if name in whole and nodes[name].domain is None]:
+            for node, domain in zip(unlisted, supports.domains(unlisted), strict=True):
+                nodes[node.name] = replace(node, domain=domain)
+                if domain is None and node.name in observed and not np.isnan(observed[node.name]).any():
+                    known[node.name] = observed[node.name]  # an observed count bounds what is drawn from it
+    case = context.index(CASE) if CASE in context.outline.indexes else None
+    return Graph({name: nodes[name] for name in _in_text_order(context)}, constants, tuple(steps), case)
+
+
+def _in_text_order(context: Context) -> list[str]:
+    return [
+        name for name in dict.fromkeys([*context.outline.defined, *context.nodes]) if name in context.nodes
+    ]
+
+
+def _evidence(
+    graph: Graph, written: Evidence, data: Mapping[str, Any], changes: Mapping[str, Any], given: Given
+) -> Evidence:
+    """Data takes the place of the file's `observe` lines, and so does an intervention."""
+    values = {name: x for name, x in written.values.items() if given.values.get(name, 0) is not None}
+    for name in values.keys() & changes.keys():
+        values[name] = np.where(np.isnan(changes[name]), values[name], np.nan)
+    for name, new in data.items():
+        values[name] = np.where(np.isnan(new), values[name], new) if name in values else new
+    for name in graph.variables:
+        if (sure := sure_cells(graph, graph.nodes[name])) is not None:
+            values[name] = np.where(np.isnan(values[name]), sure, values[name]) if name in values else sure
+    return written._replace(
+        values={name: x[()] for name, x in values.items() if not np.isnan(np.fmin.reduce(x, axis=None))}
+    )
+
+
+def _warn_of_uneven_steps(context: Context) -> None:
+    roots = {
+        axis.root: None for symbol in context.symbols.values() for axis in symbol.axes if axis.root.lagged
+    }
+    for axis in roots:
+        if (
+            axis.source
+            and axis.source.data
+            and not isinstance(axis.domain.labels, range)
+            and (gap := uneven(axis.domain))
+        ):
+            context.warnings.append(
+                f"the labels of {axis.title} are unevenly spaced, and each counts as one step, even that from "
+                f"{show_label(gap[0])} to {show_label(gap[1])}; to model a gap, add its rows with missing values"
+            )
+
+
+def _replaceable(context: Context, graph: Graph, entangled: set[str]) -> frozenset[str]:
+    def settled(name: str) -> bool:
+        node, symbol = graph.nodes[name], context.symbols[name]
+        sources = [axis.root.source for axis in (*symbol.axes, symbol.labels) if axis is not None]
+        labelled = any(clue and clue.data == name and clue.kind != Kind.LENGTH for clue in sources)
+        keyed = name in context.bindings and context.bindings[name].present is not None
+        mixed = node.domain is None and not all(isinstance(x, ir.Dist) for x in ir.branches(node.expr))
+        return not (labelled or keyed or mixed) and (node.domain is not None or not node.discrete)
+
+    return frozenset(name for name in graph.variables if name not in entangled and settled(name))

@@ -1,0 +1,97 @@
+"""`observe` lines and `P(...)`, `E(...)` and joint queries."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Callable, Sequence
+
+from ppl.elaborate.context import Context
+from ppl.elaborate.definitions import guard_of, require_bound
+from ppl.elaborate.outline import mentions
+from ppl.elaborate.terms import Term
+from ppl.errors import ModelError, TooLarge, Unsupported
+from ppl.ir import expr as ir
+from ppl.ir.graph import CASE, Event, Question
+from ppl.syntax import tree as t
+
+MOST_JOINT_AXES = 30
+
+
+def observation(context: Context, line: t.Observe) -> Callable[[], list[Event]]:
+    context.scope = _free_indexes(context, line)
+    terms = [context.term(event) for event in line.events]
+    where = line.where and context.term(line.where).expect(0, "a `where`")
+
+    def build() -> list[Event]:
+        guard = guard_of(context, where, None, line)
+        return [_event(context, term, guard, line.soft) for term in terms]
+
+    for event, term in zip(line.events, terms, strict=True):
+        if term.axes and isinstance(event, t.Chain) and event.operators in (("=",), ("==",)):
+            context.term(event.operands[1]).expect(len(term.axes), "the value for a whole array")
+    return build
+
+
+def _free_indexes(context: Context, node: t.Node) -> tuple[str, ...]:
+    return tuple(name for name in context.outline.indexes if name in mentions(node))
+
+
+def _plates(context: Context, *exprs: ir.Expr) -> tuple[ir.Index, ...]:
+    free = {index for expr in exprs for index in expr.free if index.name in context.outline.indexes}
+    return tuple(
+        sorted(
+            free,
+            key=lambda index: (index.name != CASE, context.outline.indexes[index.name].start, index.name),
+        )
+    )
+
+
+def _event(context: Context, term: Term, guard: ir.Expr, soft: bool = False) -> Event:
+    own = [ir.Index("_", axis.domain) for axis in term.axes]
+    expr = term.number(*own) if soft else term.truth(*own)
+    plates = _plates(context, expr, guard)
+    guard = context.within_sequences([index.name for index in plates]) & guard
+    return Event(expr, (*plates, *own), guard, term.span, soft)
+
+
+def question(context: Context, node: t.Measure) -> Callable[[], Question]:
+    context.scope = _free_indexes(context, node)
+    subjects = [context.term(subject) for subject in node.subjects]
+    conditions = [context.term(condition) for condition in node.conditions]
+    if node.kind == "E" and len(subjects) != 1:
+        raise ModelError("`E(...)` takes one expression", node.span, "ask for each in turn")
+    for subject in subjects if node.kind != "joint" else ():
+        subject.expect(0, f"what `{node.kind}(...)` asks about")
+
+    def build() -> Question:
+        if node.kind == "joint":
+            return _joint(context, subjects, node)
+        given = tuple(_event(context, condition, ir.TRUE) for condition in conditions)
+        exprs = tuple(subject.number() if node.kind == "E" else subject.truth() for subject in subjects)
+        rows = [context.index(CASE)] if CASE in context.outline.indexes else []
+        for expr in exprs:
+            require_bound(expr, rows, node, None)
+        return Question(node.kind, exprs, given, node.span, plates=tuple(rows))
+
+    return build
+
+
+def _joint(context: Context, subjects: Sequence[Term], node: t.Measure) -> Question:
+    exprs, domains = [], []
+    for subject in subjects:
+        sizes = [axis.domain.size for axis in subject.axes]
+        if len(exprs) + math.prod(sizes) > MOST_JOINT_AXES:
+            hint = "for a joint in each cell of a plate, write its index: `z[t-1]`, `z[t]`"
+            raise TooLarge(f"a joint has at most {MOST_JOINT_AXES} cells", subject.span, hint)
+        for cell in itertools.product(*map(range, sizes)):
+            exprs.append(expr := subject.at(*map(ir.Const, cell)))
+            domain = subject.domain or context.supports(expr.names).domain(expr)
+            if domain is None:
+                raise Unsupported(
+                    "a joint table needs variables with finitely many values",
+                    subject.span,
+                    "draw from it with `sample`",
+                )
+            domains.append(domain)
+    return Question("joint", tuple(exprs), (), node.span, tuple(domains), _plates(context, *exprs))

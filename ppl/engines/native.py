@@ -1,0 +1,52 @@
+"""Compile kernels with Numba on first use, and keep the machine code on disk."""
+
+from __future__ import annotations
+
+import sys
+import threading
+from collections.abc import Callable
+from typing import Any
+
+import numba
+from numba.core import event
+
+_lock = threading.Lock()
+_OPTIONS = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
+
+
+class _Notice(event.Listener):
+    """Says once why there is a wait. Numba calls it only when its cache has no code."""
+
+    given = False
+
+    def on_start(self, _: Any) -> None:
+        if not _Notice.given:
+            _Notice.given = True
+            print(
+                "ppl: compiling native kernels, which takes a few seconds the first time only",
+                file=sys.stderr,
+            )
+
+    def on_end(self, _: Any) -> None:
+        pass
+
+
+class Kernel:
+    """A function compiled for one signature. Numba notices changes to its own file only, so its helpers live there."""
+
+    def __init__(self, function: Callable[..., Any], signature: str) -> None:
+        self._function, self._signature = function, signature
+        self.call: Callable[..., Any] = self._first_call
+
+    def _first_call(self, *args: Any) -> Any:
+        with _lock, event.install_listener("numba:compile", _Notice()):
+            if self.call == self._first_call:
+                try:
+                    self.call = numba.njit(self._signature, cache=True, **_OPTIONS)(self._function)
+                except RuntimeError:  # there is nowhere to write a cache
+                    self.call = numba.njit(self._signature, **_OPTIONS)(self._function)
+        return self.call(*args)
+
+
+def kernel(signature: str) -> Callable[[Callable[..., Any]], Kernel]:
+    return lambda function: Kernel(function, signature)

@@ -1,0 +1,29 @@
+"""Share independent pieces of work between the machine's cores."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar
+
+A, B = TypeVar("A"), TypeVar("B")
+
+
+def thread_count() -> int:
+    """`PPL_THREADS` if it is set, and otherwise the cores that this process may use."""
+    if (setting := os.environ.get("PPL_THREADS", "")).isdigit():
+        return max(1, int(setting))
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def in_parallel(function: Callable[[A], B], pieces: Sequence[A]) -> Iterator[B]:
+    """The results in order. How the work is cut up must not depend on the number of threads, or results would."""
+    if len(pieces) < 2 or (count := thread_count()) == 1:
+        yield from map(function, pieces)
+        return
+    pool = ThreadPoolExecutor(min(count, len(pieces)))
+    try:
+        yield from pool.map(function, pieces)
+    finally:
+        pool.shutdown(cancel_futures=True)

@@ -1,0 +1,141 @@
+"""Source positions, and the errors and warnings that users see."""
+
+from __future__ import annotations
+
+import difflib
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+_WIDEST_EXCERPT = 100
+
+
+class Source(NamedTuple):
+    """A text that the user wrote, and the name to call it by."""
+
+    name: str
+    text: str
+
+
+class Span(NamedTuple):
+    """The characters `start:end` of a source."""
+
+    source: Source
+    start: int
+    end: int
+
+    @property
+    def line(self) -> int:
+        return self.source.text.count("\n", 0, self.start) + 1
+
+    @property
+    def column(self) -> int:
+        return self.start - self.source.text.rfind("\n", 0, self.start)
+
+    @property
+    def text(self) -> str:
+        return self.source.text[self.start : self.end]
+
+    def to(self, other: Span) -> Span:
+        return Span(self.source, self.start, other.end)
+
+    def __str__(self) -> str:
+        return f"{self.source.name}:{self.line}:{self.column}"
+
+    def excerpt(self) -> str:
+        """The span's first line, with carets under the span."""
+        before = self.source.text[self.start - self.column + 1 : self.start].lstrip()
+        after = self.source.text[self.start :].partition("\n")[0].rstrip()
+        if len(before) > _WIDEST_EXCERPT:
+            before = "..." + before[-_WIDEST_EXCERPT // 2 :]
+        if len(after) > _WIDEST_EXCERPT:
+            after = after[:_WIDEST_EXCERPT] + "..."
+        carets = "^" * max(1, min(self.end - self.start, len(after)))
+        return f"    {before}{after}\n    {' ' * len(before)}{carets}".replace("\t", " ")
+
+
+class Error(Exception):
+    """A fault in a model, its data or a query.
+
+    `file`, `line` and `column` say where it is, and are None for a fault that has no place in a text.
+    """
+
+    def __init__(
+        self,
+        message: str,
+        span: Span | None = None,
+        hint: str | None = None,
+        also: Iterable[tuple[str, Span | None]] = (),
+    ) -> None:
+        self.message, self.span, self.hint, self.also = message, span, hint, tuple(also)
+        super().__init__(message, span, hint, self.also)
+
+    @property
+    def file(self) -> str | None:
+        return self.span.source.name if self.span else None
+
+    @property
+    def line(self) -> int | None:
+        return self.span.line if self.span else None
+
+    @property
+    def column(self) -> int | None:
+        return self.span.column if self.span else None
+
+    def __str__(self) -> str:
+        parts = [
+            f"{span}: {message}\n{span.excerpt()}" if span else message
+            for message, span in ((self.message, self.span), *self.also)
+        ]
+        return "\n".join(parts + [f"hint: {self.hint}"] * bool(self.hint))
+
+
+class ModelError(Error):
+    """The text of a model or a query is wrong."""
+
+
+class Incomplete(ModelError):
+    """The model lacks something that more data could still supply."""
+
+
+class DataError(Error):
+    """Data does not fit the model, or cannot be read."""
+
+
+class ImpossibleEvidence(Error):
+    """The evidence has probability zero."""
+
+
+class TooLarge(Error):
+    """The work would pass the memory budget or another stated limit."""
+
+
+class Unsupported(Error):
+    """The request has a meaning, but no method that ppl has can answer it."""
+
+
+class ModelWarning(UserWarning):
+    """An answer is approximate, or the model may not say what its author meant."""
+
+
+def nearest(word: Any, candidates: Iterable[Any], cutoff: float = 0.7) -> Any:
+    """The candidate that `word` is most probably a misspelling of, or None."""
+    spelled = {str(candidate).casefold(): candidate for candidate in candidates if candidate != word}
+    matches = difflib.get_close_matches(str(word).casefold(), spelled, 1, cutoff)
+    return spelled[matches[0]] if matches else None
+
+
+def did_you_mean(word: str, candidates: Iterable[str]) -> str | None:
+    match = nearest(word, candidates)
+    return None if match is None else f"did you mean `{match}`?"
+
+
+def listing(items: Iterable[str], most: int = 8, joiner: str = "and") -> str:
+    """Items as a phrase: "a, b and c"."""
+    words = list(items)
+    if len(words) > most:
+        words = [*words[: most - 1], f"{len(words) - most + 1:,} more"]
+    return f" {joiner} ".join(filter(None, [", ".join(words[:-1]), *words[-1:]]))
+
+
+def plural(count: int, noun: str, nouns: str = "") -> str:
+    return f"{count:,} {noun if count == 1 else nouns or noun + 's'}"

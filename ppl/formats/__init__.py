@@ -1,0 +1,1 @@
+"""Other tools' files to syntax trees, and models back to text."""

@@ -1,0 +1,186 @@
+"""Read a Bayesian network in the Interchange Format (BIF 0.15), as the statements of a model.
+
+Tables go straight into arrays. Labels stay text, whatever they look like.
+"""
+
+from __future__ import annotations
+
+import math
+import re
+import unicodedata
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from ppl.elaborate.laws import LARGEST_TABLE
+from ppl.errors import ModelError, Source, Span, TooLarge, did_you_mean, plural
+from ppl.syntax import tree as t
+
+_QUOTED = r'"[^"\n]*+"'
+_IGNORED = re.compile(
+    rf"({_QUOTED})|(?<![^\s;{{}}])(?://[^\n]*|property\s(?:{_QUOTED}|[^;\"])*+;)|/\*.*?\*/", re.S
+)
+_INSIDE = rf'(?:[^{{}}"]++|{_QUOTED})'
+_BLOCK = re.compile(
+    rf"\s*(network|variable|probability)\b({_INSIDE}*+)\{{((?:{_INSIDE}|\{{{_INSIDE}*+\}})*+)\}}\s*;?"
+)
+_TYPE = re.compile(r"\s*type\s+discrete\s*\[\s*([0-9]{1,9})\s*\]\s*\{(.*)\}\s*;?\s*", re.S)
+_ROW = re.compile(rf'\s*(?:\(((?:[^()"]++|{_QUOTED})*+)\)|(table|default)\b)([^;()]*+);')
+_WORD = re.compile(rf'{_QUOTED}|[^\s,|"]+')
+
+
+class _Block(NamedTuple):
+    head: Span
+    body: Span
+
+
+def read_bif(source: Source) -> tuple[t.Statement, ...]:
+    text = source.text
+    if "/" in text or "property" in text:  # blanked rather than cut, so that positions stay
+        text = _IGNORED.sub(lambda found: found[1] or " " * len(found[0]), text)
+    labels: dict[str, tuple[Span, tuple[str, ...]]] = {}
+    tables: dict[str, tuple[list[str], _Block]] = {}
+    for word, block in _blocks(source, text):
+        names = [
+            unicodedata.normalize("NFKC", name)
+            for name in _words(text[block.head.start : block.head.end].strip("()"))
+        ]
+        seen = labels if word == "variable" else tables
+        if not names or word == "variable" and len(names) > 1 or "`" in names[0]:
+            raise ModelError(
+                f"this `{word}` block needs one name", block.head, "put a name with spaces in double quotes"
+            )
+        if names[0] in seen:
+            raise ModelError(f"`{names[0]}` has a second `{word}` block", block.head, "remove one")
+        if word == "variable":
+            labels[names[0]] = block.head, _labels(text, block, names[0])
+        else:
+            tables[names[0]] = names[1:], block
+    for name, (parents, block) in tables.items():
+        for other in (name, *parents):
+            if other not in labels:
+                raise ModelError(
+                    f"`{other}` has no `variable` block", block.head, did_you_mean(other, labels) or "add one"
+                )
+    if not labels:
+        raise ModelError("this network has no variables", Span(source, 0, 1))
+
+    statements = []
+    for name, (span, own) in labels.items():
+        if name not in tables:
+            raise ModelError(f"`{name}` has no `probability` block", span, "add one")
+        parents, block = tables[name]
+        axes = tuple(labels[parent][1] for parent in parents)
+        rows = t.Numbers(block.head, _table(text, block, axes, len(own)))
+        table = t.DenseTable(block.head, tuple(t.Name(block.head, parent) for parent in parents), axes, rows)
+        type = t.Labels(span, tuple(t.Text(span, label) for label in own))
+        statements.append(t.Definition(span, t.Target(span, name, (), type), True, table))
+    return tuple(statements)
+
+
+def _blocks(source: Source, text: str) -> Iterator[tuple[str, _Block]]:
+    position, end = 0, len(text.rstrip())
+    while position < end:
+        if (found := _BLOCK.match(text, position)) is None:
+            hint = "a BIF file is `network`, `variable` and `probability` blocks, each closed by `}`"
+            raise ModelError("this is not a whole block", _stripped(source, text, position, end), hint)
+        position = found.end()
+        if found[1] != "network":
+            yield found[1], _Block(_stripped(source, text, *found.span(2)), Span(source, *found.span(3)))
+
+
+def _stripped(source: Source, text: str, start: int, end: int) -> Span:
+    part = text[start:end]
+    return Span(source, end - len(part.lstrip()), start + len(part.rstrip()))
+
+
+def _words(text: str) -> list[str]:
+    """Commas separate words if there are any, and otherwise spaces do."""
+    if '"' in text or "," not in text or "|" in text:
+        return [word.strip('"') for word in _WORD.findall(text)]
+    return [word.strip() for word in text.split(",")]
+
+
+def _labels(text: str, block: _Block, name: str) -> tuple[str, ...]:
+    if (found := _TYPE.fullmatch(text, block.body.start, block.body.end)) is None:
+        raise ModelError(
+            f"`{name}` is not a discrete variable", block.head, "write `type discrete [ 2 ] { yes, no };`"
+        )
+    labels = tuple(_words(found[2])) if found[1] != "1" or '"' in found[2] else (found[2].strip(),)
+    if not labels or len(labels) != int(found[1]) or len(set(labels)) < len(labels):
+        message = f"`{name}` is said to have {found[1]} labels, but lists {len(set(labels))} different ones"
+        raise ModelError(message, block.head, "make the two agree")
+    return labels
+
+
+def _table(text: str, block: _Block, axes: tuple[tuple[str, ...], ...], size: int) -> np.ndarray:
+    source, position = block.body.source, block.body.start
+    shape = tuple(map(len, axes))
+    if math.prod(shape) * size > LARGEST_TABLE or len(shape) > 30:
+        raise TooLarge(f"this table has more entries than the limit of {LARGEST_TABLE:,}", block.head)
+    rows: list[re.Match[str]] = []
+    while found := _ROW.match(text, position, block.body.end):
+        rows.append(found)
+        position = found.end()
+    if text[position : block.body.end].strip():
+        hint = "write `(yes, no) 0.1, 0.9;` or `table 0.1, 0.9;`"
+        raise ModelError(
+            "this is not a row of a table", _stripped(source, text, position, block.body.end), hint
+        )
+
+    def fault(row: re.Match[str], message: str, hint: str | None = None) -> ModelError:
+        return ModelError(message, _stripped(source, text, *row.span()), hint)
+
+    def numbers(row: re.Match[str], count: int) -> list[float]:
+        try:
+            values = list(map(float, row[3].replace(",", " ").split()))
+        except ValueError:
+            raise fault(row, "this row holds something that is not a number") from None
+        if len(values) != count:
+            raise fault(row, f"this row has {plural(len(values), 'number')}, where {count} are needed")
+        return values
+
+    places = [{label: n for n, label in enumerate(labels)} for labels in axes]
+    count = math.prod(shape)
+    table: list[list[float] | None] = [None] * count
+    written, default = [rows[0] if rows else None] * count, None
+    for row in rows:
+        if row[2] == "default":
+            default = row
+            continue
+        if row[2] == "table":  # the variable's own labels vary slowest, and the last parent's fastest
+            cells = list(enumerate(np.reshape(numbers(row, size * count), (size, count)).T.tolist()))
+        else:
+            cell, words = (
+                0,
+                _words(row[1]) if len(axes) > 1 or '"' in row[1] else [row[1].strip()][: len(axes)],
+            )
+            if len(words) != len(axes):
+                raise fault(
+                    row, f"this row has {plural(len(words), 'label')} for {plural(len(axes), 'parent')}"
+                )
+            for word, known in zip(words, places, strict=True):
+                if word not in known:
+                    raise fault(row, f"`{word}` is not a label of its parent", did_you_mean(word, known))
+                cell = cell * len(known) + known[word]
+            cells = [(cell, numbers(row, size))]
+        for cell, values in cells:
+            if table[cell] is not None:
+                raise fault(row, "this row is given twice", "remove one")
+            table[cell], written[cell] = values, row
+    for cell in [n for n, values in enumerate(table) if values is None]:
+        if default is None:
+            gap = ", ".join(
+                labels[n] for labels, n in zip(axes, np.unravel_index(cell, shape or (1,)), strict=False)
+            )
+            raise ModelError(f"this table has no row for ({gap})", block.head, "add it, or a `default` row")
+        table[cell], written[cell] = numbers(default, size), default
+    array = np.array(table)
+    if not (valid := (array.min(axis=1) >= 0) & (abs(array.sum(axis=1) - 1) <= 0.001)).all():
+        cell = int(np.argmin(valid))
+        raise fault(
+            written[cell],
+            f"probabilities must be zero or more and sum to 1, but these sum to {array[cell].sum():.6g}",
+        )  # type: ignore[arg-type]
+    return array.reshape(*shape, size)

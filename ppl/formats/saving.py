@@ -1,0 +1,111 @@
+"""Write a model's data and interventions into its statements, so that the text alone means the same."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from ppl.elaborate.literals import array_literal, assigned, domain_literal
+from ppl.errors import Span, Unsupported
+from ppl.ir.graph import Evidence, Graph, Node
+from ppl.syntax import tree as t
+
+
+def with_data(
+    statements: Sequence[t.Statement],
+    graph: Graph,
+    evidence: Evidence,
+    names: Collection[str],
+    interventions: Mapping[str, np.ndarray],
+    span: Span,
+) -> list[t.Statement]:
+    """`names` are those that were given a value, or had theirs withdrawn."""
+    result = [
+        changed
+        for line in statements
+        for changed in _changed(line, graph, {*names, *interventions}, interventions)
+    ]
+    declared = {line.target.name for line in statements if isinstance(line, t.Declaration)}
+    defined = {line.target.name for line in statements if isinstance(line, t.Definition)}
+    if inner := sorted(interventions.keys() - defined):
+        raise Unsupported(
+            f"an intervention on `{inner[0]}`, which a def defines, cannot be written",
+            hint="save `unroll()` of it",
+        )
+    for name, node in graph.nodes.items():
+        if name in names and name in evidence.values and name not in interventions:
+            event = t.Chain(span, (t.Name(span, name), _literal(node, evidence.values[name], span)), ("=",))
+            result.append(t.Observe(span, (event,)))
+        elif name in names and node.role == "input" and name not in declared:
+            axes = tuple(t.Name(span, f"{name}.{n}") for n in range(len(node.axes))) if node.domain else ()
+            target = t.Target(span, name, axes, node.domain and domain_literal(node.domain, span))
+            result.append(t.Declaration(span, "data", target, _literal(node, graph.constants[name], span)))
+        elif name in names and name in evidence.values:
+            rest = np.where(np.isnan(interventions[name]), evidence.values[name], np.nan)
+            event = t.Chain(span, (t.Name(span, name), _literal(node, rest, span)), ("=",))
+            result += [t.Observe(span, (event,))] * (not np.isnan(rest).all())
+    return result
+
+
+def _literal(node: Node, values: Any, span: Span) -> t.Expr:
+    return array_literal(values, [index.domain for index in node.axes], node.domain, span)
+
+
+def _changed(
+    line: t.Statement, graph: Graph, names: set[str], interventions: Mapping[str, np.ndarray]
+) -> list[t.Statement]:
+    span = line.span
+    if isinstance(line, t.Observe) and not line.soft:
+        events = tuple(
+            event
+            for event in line.events
+            if _observed_name(event) not in names or _observed_name(event) in graph.constants
+        )
+        return [replace(line, events=events)] * bool(events)
+    if (
+        not isinstance(line, t.Declaration | t.Definition)
+        or line.target.name not in names
+        or line.target.name not in graph.nodes
+    ):
+        return [line]
+    node, target = graph.nodes[line.target.name], line.target
+    if node.domain is not None and not node.domain.numeric and not isinstance(target.type, t.Subscript):
+        target = replace(
+            target, type=domain_literal(node.domain, span)
+        )  # the labels may have come from the data
+    if isinstance(line, t.Declaration):
+        value = _literal(node, graph.constants[node.name], span) if node.role in ("input", "param") else None
+        return [replace(line, target=target, value=value, keys=())]
+    if node.name not in interventions:
+        return [replace(line, target=target)]
+    values = interventions[node.name]
+    if not node.axes:
+        type = node.domain and domain_literal(node.domain, span)
+        return [t.Definition(span, replace(target, type=type), False, _literal(node, values, span))]
+
+    def cell(array: t.Expr) -> t.Expr:
+        return t.Subscript(span, array, target.subscripts) if target.subscripts else array
+
+    plates = [index.domain for index in node.axes[: len(target.subscripts)]]
+    imposed = ~np.isnan(values).reshape(*values.shape[: len(plates)], -1).any(axis=-1)
+    if np.isnan(values).sum() != (~imposed).sum() * values[(0,) * len(plates)].size:
+        raise Unsupported(
+            f"an intervention on part of a cell of `{node.name}` cannot be written",
+            hint="save `unroll()` of it",
+        )
+    value = t.If(
+        span, cell(array_literal(imposed, plates, None, span)), cell(_literal(node, values, span)), line.value
+    )
+    return [replace(line, target=target, value=value)]
+
+
+def _observed_name(event: t.Expr) -> str:
+    if isinstance(event, t.Chain) and isinstance(event.operands[0], t.Subscript) and len(event.operands) == 2:
+        event = replace(event, operands=(event.operands[0].base, event.operands[1]))
+    plain = isinstance(event, t.Chain) and not any(
+        isinstance(x, t.Name) and x.id != "missing" for x in t.walk(event.operands[1])
+    )
+    return assigned(event) if plain else ""

@@ -1,0 +1,1 @@
+"""Plan a query, run it, and return plain records."""

@@ -1,0 +1,266 @@
+"""The posterior of one variable, cell by cell: as a table, a mixture of known distributions, or draws."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ppl.distributions.family import Family
+from ppl.distributions.laws import log_probability
+from ppl.elaborate.axes import match_label
+from ppl.errors import ModelError, Unsupported
+from ppl.ir import expr as ir
+from ppl.ir.domain import Domain
+from ppl.ir.evaluate import Scope
+from ppl.ir.graph import Node
+from ppl.lower.ancestral import least_where
+from ppl.syntax.printer import show_label
+
+
+def coords_of(axes: Sequence[ir.Index]) -> dict[str, list[Any]]:
+    """Each axis's labels, under the name of its index."""
+    coords: dict[str, list[Any]] = {}
+    for index in axes:
+        name = index.name.strip("`").partition("`")[0]
+        name = f"axis{len(coords)}" if name == "_" or index.name.endswith("`axis") else name
+        while name in coords:
+            name += "'"
+        coords[name] = list(index.domain.labels)
+    return coords
+
+
+def label_place(domain: Domain, label: Any, name: str) -> int:
+    if (position := match_label(domain, label.item() if isinstance(label, np.generic) else label)) is None:
+        raise ModelError(f"{show_label(label)} is not a label of `{name}`", hint=domain.suggest(label))
+    return position
+
+
+def as_labels(node: Node, values: Any) -> np.ndarray:
+    """Values as users see them. Cells with no value are NaN, or None among text."""
+    values = np.asarray(values)
+    absent = values.dtype == float and np.isnan(values)
+    if node.domain is not None and not node.domain.numeric:
+        if np.any(absent):
+            return np.array([*node.domain.labels, None], dtype=object)[
+                np.where(absent, -1, values).astype(np.intp)
+            ]
+        uniform = all(isinstance(label, str) for label in node.domain.labels)
+        return np.array(node.domain.labels, dtype=str if uniform else object).take(
+            values.astype(np.intp, copy=False)
+        )
+    whole = node.discrete and (node.domain is None or node.domain.values.dtype != float)
+    return values.astype(
+        np.int64 if whole and not np.any(absent) and np.abs(values).max(initial=0) < 2**63 else float
+    )
+
+
+class Marginal:
+    """What is known of one variable. Arrays run over its axes, and observed cells hold their value."""
+
+    __slots__ = ("_node", "_probs")
+    #: When sampled: the draws, with the axes (chain, draw) and then the variable's.
+    draws: np.ndarray | None = None
+
+    def __init__(self, node: Node, probs: np.ndarray | None = None) -> None:
+        self._node, self._probs = node, probs
+
+    @property
+    def name(self) -> str:
+        return self._node.name.removeprefix("`")
+
+    @property
+    def coords(self) -> dict[str, list[Any]]:
+        """The labels along each axis."""
+        return coords_of(self._node.axes)
+
+    @property
+    def finite(self) -> bool:
+        """Whether it has `labels` and `probs`."""
+        return self._node.domain is not None
+
+    def _domain(self) -> Domain:
+        if self._node.domain is None:
+            hint = f'use `.mean`, `.sd` and `.quantile`, or ask `query("P({self.name} > 0)")`'
+            raise Unsupported(f"`{self.name}` does not have finitely many labels", hint=hint)
+        return self._node.domain
+
+    @property
+    def labels(self) -> list[Any]:
+        return list(self._domain().labels)
+
+    @property
+    def probs(self) -> np.ndarray:
+        """The probability of each label, which is the last axis."""
+        if self._probs is None:
+            self._probs = self._tabulate(self._domain())
+        return self._probs
+
+    def prob(self, label: Any) -> Any:
+        return self.probs[..., label_place(self._domain(), label, self.name)][()]
+
+    def _tabulate(self, domain: Domain) -> np.ndarray:
+        raise NotImplementedError
+
+    def _numbers(self) -> np.ndarray:
+        if not self._domain().numeric:
+            raise Unsupported(
+                f"the labels of `{self.name}` are not numbers", hint="use `.probs` or `.prob(label)`"
+            )
+        return self._domain().values
+
+    def _moments(self) -> tuple[Any, Any]:
+        mean = self.probs @ self._numbers()
+        return mean, (self.probs * (self._numbers() - mean[..., None]) ** 2).sum(axis=-1)
+
+    @property
+    def mean(self) -> Any:
+        return np.asarray(self._moments()[0])[()]
+
+    @property
+    def sd(self) -> Any:
+        return np.sqrt(self._moments()[1])[()]
+
+    @property
+    def cov(self) -> Any:
+        """Between every two cells: the variable's axes, twice over."""
+        if self._node.axes:
+            hint = "take two cells' joint with `.joint`, or estimate it from `sample`"
+            raise Unsupported(
+                f"exact inference gives `{self.name}` one cell at a time, with no covariance", hint=hint
+            )
+        return self.sd**2
+
+    def quantile(self, q: Any) -> Any:
+        """The least value at or below which lies a share `q` of the probability. Several `q` add a first axis."""
+        levels = np.asarray(q, dtype=float)
+        if not np.all((levels >= 0) & (levels <= 1)):
+            raise ModelError("a quantile is between 0 and 1", hint="for the 95th percentile, write 0.95")
+        found = [self._quantile(level) for level in levels.ravel()]
+        return np.reshape(found, levels.shape + self._node.shape)[()]
+
+    def _quantile(self, level: float) -> np.ndarray:
+        order = np.argsort(self._numbers())
+        reached = np.cumsum(self.probs[..., order], axis=-1) >= max(level - 1e-12, 1e-300)
+        return np.where(reached.any(axis=-1), self._numbers()[order][reached.argmax(axis=-1)], np.nan)
+
+    def __repr__(self) -> str:
+        with np.printoptions(precision=4, suppress=True, threshold=40):
+            if self.finite:
+                return f"<{self.name}: labels {self._node.domain}, probs {self.probs}>"
+            return f"<{self.name}: mean {np.asarray(self.mean)}, sd {np.asarray(self.sd)}>"
+
+
+def one_hot(values: Any, domain: Domain) -> np.ndarray:
+    values = np.asarray(values, dtype=float)[..., None]
+    return np.where(np.isnan(values), np.nan, values == domain.values)
+
+
+class Component(NamedTuple):
+    """Weighted distributions of one family, or with no family sure values. Arrays end in an axis over them."""
+
+    weights: np.ndarray
+    family: Family | None
+    args: Sequence[np.ndarray]
+
+    def evaluate(self, formula: Callable[..., ir.Expr], *more: Any) -> np.ndarray:
+        """A formula of the arguments, and of some more values that are the same for each distribution."""
+        values = [*self.args, *[np.asarray(x)[..., None] for x in more]]
+        holes = [ir.Index("_", Domain(range(1))) for _ in values]
+        found = Scope({}, dict(zip(holes, values, strict=True)), self.weights.shape).full(formula(*holes))
+        return np.where(self.weights > 0, found, 0.0)
+
+    def moment(self, n: int) -> np.ndarray:
+        moments = self.family and self.family.moments
+        return self.evaluate(lambda *args: moments(*args)[n] if moments else (args[0], ir.ZERO)[n])
+
+    def below(self, x: np.ndarray) -> np.ndarray:
+        def formula(*args: ir.Expr) -> ir.Expr:
+            spans: Any = [None] * len(args)
+            law = ir.Dist(self.family, [*args[:-1], ir.NEVER, ir.INF], spans) if self.family else args[0]
+            return ir.apply("exp", log_probability(law, ir.NEVER, args[-1]))
+
+        return (self.weights * self.evaluate(formula, x)).sum(axis=-1)
+
+
+class Mixture(Marginal):
+    def __init__(self, node: Node, components: Sequence[Component]) -> None:
+        super().__init__(node)
+        self._components = components
+
+    def _moments(self) -> tuple[Any, Any]:
+        parts = [(part.weights, part.moment(0), part.moment(1)) for part in self._components]
+        with np.errstate(invalid="ignore"):
+            total = sum(weights.sum(axis=-1) for weights, _, _ in parts)
+            mean: Any = sum((weights * means).sum(axis=-1) for weights, means, _ in parts) / total
+            spread = sum(
+                (weights * (variances + (means - mean[..., None]) ** 2)).sum(axis=-1)
+                for weights, means, variances in parts
+            )
+            return mean, np.where(np.isinf(mean), np.inf, spread / total)
+
+    def _quantile(self, level: float) -> np.ndarray:
+        total: Any = sum(part.weights.sum(axis=-1) for part in self._components)
+        wanted = total * max(level * (1 - 1e-14), 1e-300)
+        edge = np.full(self._node.shape, np.inf)
+        found = least_where(lambda x: sum(part.below(x) for part in self._components) >= wanted, -edge, edge)
+        return np.where(total > 0, found, np.nan)
+
+
+class Sampled(Marginal):
+    def __init__(self, node: Node, values: np.ndarray) -> None:
+        super().__init__(node)
+        self._values = np.asarray(values, dtype=float)
+        self.draws = as_labels(node, values)[None]
+
+    def _tabulate(self, domain: Domain) -> np.ndarray:
+        shares = np.stack([(self._values == value).mean(axis=0) for value in domain.values], axis=-1)
+        return np.where(np.isnan(self._values[0])[..., None], np.nan, shares)
+
+    def _moments(self) -> tuple[Any, Any]:
+        return (
+            super()._moments()
+            if self.finite
+            else (self._values.mean(axis=0), self._values.var(axis=0, ddof=1))
+        )
+
+    def _quantile(self, level: float) -> np.ndarray:
+        return (
+            super()._quantile(level)
+            if self.finite
+            else np.quantile(self._values, level, axis=0, method="inverted_cdf")
+        )
+
+    @property
+    def cov(self) -> Any:
+        centred = (self._values - self.mean).reshape(len(self._values), -1)
+        return (centred.T @ centred / (len(centred) - 1)).reshape(self._node.shape * 2)[()]
+
+
+class Joint:
+    """The joint distribution of some cells: `probs` has the axes of `coords`, and then one for each cell."""
+
+    def __init__(
+        self, names: Sequence[str], domains: Sequence[Domain], plates: Sequence[ir.Index], probs: np.ndarray
+    ) -> None:
+        self.names, self.coords, self.probs = list(names), coords_of(plates), probs
+        self._domains = domains
+
+    @property
+    def labels(self) -> list[list[Any]]:
+        return [list(domain.labels) for domain in self._domains]
+
+    def prob(self, *labels: Any) -> Any:
+        if len(labels) != len(self._domains):
+            raise ModelError(
+                f"this joint needs {len(self._domains)} labels, one for each of {', '.join(self.names)}"
+            )
+        return self.probs[(..., *map(label_place, self._domains, labels, self.names))][()]
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        return np.array(self.probs, dtype=dtype, copy=copy)
+
+    def __repr__(self) -> str:
+        with np.printoptions(precision=4, suppress=True, threshold=100):
+            return f"<joint of {', '.join(self.names)}: labels {', '.join(map(str, self._domains))}, probs\n{self.probs}>"

@@ -1,0 +1,169 @@
+"""`P(...)` and `E(...)`.
+
+A probability is a ratio of two evidences, which keeps its relative accuracy however small it is. An
+expectation is split by linearity into terms that each read few variables.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from ppl.distributions.laws import arguments
+from ppl.errors import ImpossibleEvidence, ModelError, Unsupported
+from ppl.infer.queries import Setting, attempt, blank_rows, impossible_rows, is_unknown, sample, solve
+from ppl.ir import expr as ir
+from ppl.ir.domain import Domain
+from ppl.ir.evaluate import Scope
+from ppl.ir.evidence import absorb
+from ppl.ir.expr import Expr, Index
+from ppl.ir.faults import checked
+from ppl.ir.graph import Event, Node, Question
+from ppl.lower.factors import Goal, Probe
+
+_MOST_DRAWS, _MOST_DRAWN_CELLS = 100_000, 20_000_000
+
+
+def measure(setting: Setting, question: Question, exact: bool, seed: Any) -> tuple[Any, bool, list[str]]:
+    """The value, whether it is exact, and warnings."""
+    graph = setting.graph
+    given = setting._replace(evidence=absorb(graph, setting.evidence, question.conditions))
+    subject = ir.apply("and", *question.subjects) if question.kind == "P" else question.subjects[0]
+    for part in ir.conjuncts(subject) if question.kind == "P" else ():
+        reads = (
+            [x for x in part.args if isinstance(x, ir.Read)]
+            if isinstance(part, ir.Apply) and part.op == "eq"
+            else []
+        )
+        if continuous := [
+            x
+            for x in reads
+            if x.name in graph.variables
+            and graph.nodes[x.name].role == "random"
+            and not graph.nodes[x.name].discrete
+        ]:
+            hint = "ask for a range, such as `P(1 < x < 2)`"
+            raise ModelError(
+                f"`{continuous[0].name}` is continuous, so any one value has probability zero",
+                continuous[0].span,
+                hint,
+            )
+    shares = graph.case is not None and any(
+        graph.case not in graph.nodes[name].axes for name in graph.variables
+    )
+    try:
+        value, warnings = (
+            _ratio(given, subject, question)
+            if question.kind == "P" and not shares
+            else _expectation(given, subject, question)
+        )
+    except Unsupported as why:
+        if exact:
+            raise
+        return _estimate(given, subject, question, seed, why)
+    return value if np.ndim(value) else float(value), True, warnings
+
+
+def _ratio(setting: Setting, event: Expr, question: Question) -> tuple[Any, list[str]]:
+    without = solve(setting, Goal())
+    try:
+        evidence = absorb(
+            setting.graph, setting.evidence, [Event(event, question.plates, ir.TRUE, question.span)]
+        )
+        both = attempt(setting._replace(evidence=evidence), Goal()).log_total
+    except ImpossibleEvidence:  # it names a value that the variable cannot have
+        both = -np.inf
+    with np.errstate(invalid="ignore"):
+        return np.minimum(np.exp(both - without.log_total), 1.0), impossible_rows(without)
+
+
+def _expectation(setting: Setting, subject: Expr, question: Question) -> tuple[Any, list[str]]:
+    rows = question.plates
+    probes = tuple(
+        Probe((term,), (*rows, *plates), question.span)
+        for term, plates in _terms(setting, subject, (), frozenset())
+    )
+    solution = solve(setting, Goal(probes=probes))
+    total = np.zeros([index.size for index in rows])
+    for n in range(len(probes)):
+        weights, (values,) = solution.probe(n)
+        total = total + (weights * values).reshape(*total.shape, -1).sum(axis=-1)
+    return blank_rows(total, Node("", "random", rows, None), solution), impossible_rows(solution)
+
+
+def _terms(
+    setting: Setting, expr: Expr, plates: tuple[Index, ...], open_names: frozenset[str]
+) -> Iterator[tuple[Expr, tuple[Index, ...]]]:
+    """Terms, each summed over some plates, whose expectations add up to that of `expr`."""
+    graph = setting.graph
+
+    def through(n: int) -> Iterator[tuple[Expr, tuple[Index, ...]]]:
+        """For an operation that is linear in its argument `n`."""
+        for term, over in _terms(setting, expr.args[n], plates, open_names):
+            yield expr.with_args([*expr.args[:n], term, *expr.args[n + 1 :]]), over
+
+    varying = [n for n, arg in enumerate(expr.args) if not graph.is_constant(arg)]
+    if isinstance(expr, ir.Apply) and expr.op in ("add", "sub") and varying:
+        for n, arg in enumerate(expr.args):
+            yield from _terms(setting, -arg if expr.op == "sub" and n else arg, plates, open_names)
+    elif isinstance(expr, ir.Apply) and (
+        expr.op in ("mul", "neg") and len(varying) == 1 or expr.op == "div" and varying == [0]
+    ):
+        yield from through(varying[0])
+    elif isinstance(expr, ir.Reduce) and expr.op == "add" and varying == [1] and expr.index not in plates:
+        for term, over in _terms(setting, expr.args[1], (*plates, expr.index), open_names):
+            yield ir.select(expr.args[0], term, 0), over
+    elif (
+        isinstance(expr, ir.Read)
+        and not varying
+        and expr.name not in open_names
+        and (mean := _conditional_mean(setting, expr))
+    ):
+        yield from _terms(setting, mean, plates, open_names | {expr.name})
+    else:
+        yield expr, plates
+
+
+def _conditional_mean(setting: Setting, read: ir.Read) -> Expr | None:
+    """A cell's mean given its parents, which has the same expectation so long as no evidence lies below it."""
+    node, evidence = setting.graph.nodes[read.name], setting.evidence
+    if (
+        not is_unknown(setting, node.name)
+        or node.name in evidence.bounds
+        or node.role == "random"
+        and node.domain
+    ):
+        return None
+    laws = [x for x in ir.branches(node.expr) if isinstance(x, ir.Dist | ir.Array)]
+    if node.ordered or any(
+        isinstance(x, ir.Array) or x.truncated or x.outcomes or not x.family.moments for x in laws
+    ):
+        return None
+    mean = ir.map_branches(
+        node.expr, lambda x: x.family.moments(*arguments(x))[0] if isinstance(x, ir.Dist) else x
+    )
+    if node.name in evidence.values:
+        mean = ir.select(ir.apply("missing", node.cell), mean, node.cell)
+    return ir.substitute(mean, dict(zip(node.axes, read.args, strict=True)))
+
+
+def _estimate(
+    setting: Setting, subject: Expr, question: Question, seed: Any, why: Unsupported
+) -> tuple[Any, bool, list[str]]:
+    graph = setting.graph
+    cells = sum(math.prod(graph.nodes[name].shape) for name in graph.ancestors(subject.names))
+    count = max(1000, min(_MOST_DRAWS, _MOST_DRAWN_CELLS // max(1, cells)))
+    draws, _ = sample(setting, count, seed, sorted(subject.names))
+    index = Index("_", Domain(range(count)))
+    in_draw = ir.replace_reads(
+        subject, draws, lambda read: ir.Read(read.name, [index, *read.args], read.span)
+    )
+    scope = Scope(draws).over([index, *question.plates])
+    values = np.broadcast_to(checked(in_draw, scope, graph.nodes, question.span), scope.shape).astype(float)
+    error = max(np.max(values.std(axis=0, ddof=1)) / math.sqrt(count), (question.kind == "P") / count)
+    warning = f"`{question.span.text}` is estimated from {count:,} draws, with a standard error of {error:.2g}: {why.message}"
+    mean = values.mean(axis=0)
+    return mean if np.ndim(mean) else float(mean), False, [warning]

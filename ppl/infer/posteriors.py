@@ -1,0 +1,210 @@
+"""Marginals and joints.
+
+A finite variable's marginal comes straight from the eliminator. Any other quantity that depends on
+finite unknowns alone is a finite mixture, whose weights a probe supplies.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ppl.distributions.family import Family
+from ppl.distributions.laws import arguments
+from ppl.errors import TooLarge, Unsupported
+from ppl.infer.exact import Solution
+from ppl.infer.marginals import Component, Joint, Marginal, Mixture, Sampled, one_hot
+from ppl.infer.planner import show_bytes
+from ppl.infer.queries import Setting, blank_rows, defined_cells, impossible_rows, is_unknown, sample, solve
+from ppl.ir import expr as ir
+from ppl.ir.domain import BOOL, Domain
+from ppl.ir.evaluate import Scope
+from ppl.ir.graph import Graph, Node, Question
+from ppl.lower.factors import Goal, Probe
+
+EXACT, SAMPLED = "junction tree", "ancestral sampling"
+
+
+class Answer(NamedTuple):
+    method: str
+    log_evidence: Any
+    warnings: list[str]
+    marginal: Callable[[str], Marginal]
+
+
+def goal_for(setting: Setting, names: tuple[str, ...], time: ir.Index | None, order: tuple[str, ...]) -> Goal:
+    graph = setting.graph
+    if names is graph.visible and len(graph.marked) == len(names):
+        return Goal(names, filter=time, order=order)
+    open_names = [name for name in names if name in graph.marked or is_unknown(setting, name)]
+    probed = [name for name in open_names if graph.nodes[name].domain is None]
+    probes = tuple(_probe(setting, name)[0] for name in probed)
+    return Goal(tuple(name for name in open_names if name not in probed), probes, filter=time, order=order)
+
+
+def exact_marginals(setting: Setting, goal: Goal) -> Answer:
+    solution = solve(setting, goal)
+    graph, observed = setting.graph, setting.evidence.values
+
+    def marginal(name: str) -> Marginal:
+        node = graph.nodes[name]
+        if not node.axes and name in solution.plan.model.variables:
+            return Marginal(node, solution.marginal(name))
+        known = graph.constants[name] if name in graph.constants else observed.get(name)
+        if node.domain is None:
+            return _mixture(setting, solution, node, known)
+        probs: Any = np.nan
+        if name in solution.plan.model.variables and name in goal.marginals:
+            probs = solution.marginal(name)
+            probs = (
+                probs
+                if node.defined is ir.TRUE
+                else np.where(defined_cells(graph, node)[..., None], probs, np.nan)
+            )
+        if known is not None:
+            probs = np.where(np.isnan(known)[..., None], probs, one_hot(known, node.domain))
+        return Marginal(
+            node, blank_rows(np.broadcast_to(probs, (*node.shape, node.domain.size)), node, solution)
+        )
+
+    return Answer(EXACT, solution.log_total, impossible_rows(solution), marginal)
+
+
+def _probe(setting: Setting, name: str) -> tuple[Probe, list[Family | None]]:
+    """Which branch each missing cell takes, and that branch's arguments; and the branches' families."""
+    graph, node = setting.graph, setting.graph.nodes[name]
+    key = (name, name in setting.evidence.values)
+    leaves = ir.branches(node.body or ir.FAULT) if node.role == "random" else [node.cell]
+    if node.ordered or name in setting.evidence.bounds or not all(map(_has_closed_form, leaves)):
+        raise Unsupported(
+            f"the distribution of `{name}` has no closed form that ppl knows",
+            node.span,
+            "draw from it with `sample`",
+        )
+    if key not in graph.probes:
+        numbers = iter(range(len(leaves)))
+        choice = (
+            ir.map_branches(node.body or ir.FAULT, lambda _: ir.Const(next(numbers)))
+            if len(leaves) > 1
+            else ir.ZERO
+        )
+        blank = ir.apply("missing", node.cell) if key[1] and node.role == "random" else ir.TRUE
+        values, families = [choice := ir.select(node.defined & blank, choice, -1)], []
+        for n, leaf in enumerate(leaves):
+            family, args = _element(leaf, node)
+            values += [ir.select(ir.equal(choice, n), arg, 0) for arg in args]
+            families.append(family)
+        graph.probes[key] = Probe(tuple(values), node.axes, node.span), families
+    return graph.probes[key]
+
+
+def _has_closed_form(leaf: ir.Expr) -> bool:
+    if not isinstance(leaf, ir.Dist):
+        return True
+    return (
+        not leaf.truncated
+        and leaf.outcomes in (None, BOOL)
+        and bool(leaf.family.moments or leaf.family.element)
+    )
+
+
+def _element(leaf: ir.Expr, node: Node) -> tuple[Family | None, Sequence[ir.Expr]]:
+    if not isinstance(leaf, ir.Dist):
+        return None, [leaf[node.axes[len(node.plates) :]] if isinstance(leaf, ir.Array) else leaf]
+    return (
+        leaf.family.element(node.axes[-1], *arguments(leaf))
+        if leaf.family.element
+        else (leaf.family, arguments(leaf))
+    )
+
+
+def _mixture(setting: Setting, solution: Solution, node: Node, known: Any) -> Mixture:
+    components = []
+    if known is not None:
+        known = np.asarray(known, dtype=float)[..., None]
+        components.append(Component(1.0 - np.isnan(known), None, [known]))
+    if is_unknown(setting, node.name):
+        probe, families = _probe(setting, node.name)
+        weights, (choice, *values) = solution.probe(solution.plan.goal.probes.index(probe))
+        weights = weights if known is None else weights * np.isnan(known)
+        for n, family in enumerate(families):
+            count = len(family.parameters) if family else 1
+            components.append(Component(weights * (choice == n), family, values[:count]))
+            values = values[count:]
+    return Mixture(
+        node, [part._replace(weights=blank_rows(part.weights, node, solution)) for part in components]
+    )
+
+
+def sampled_marginals(
+    setting: Setting, names: Sequence[str], draws: int, seed: Any, why: Unsupported
+) -> Answer:
+    values, solution = sample(setting, draws, seed, names)
+    warning = f"these are estimates from {draws:,} independent draws, and not exact: {why.message}"
+
+    def marginal(name: str) -> Marginal:
+        node = setting.graph.nodes[name]
+        if name in values:
+            return Sampled(node, values[name])
+        known = setting.graph.constants.get(name, setting.evidence.values.get(name))
+        return Sampled(node, np.broadcast_to(known, (2, *node.shape)))
+
+    return Answer(
+        SAMPLED,
+        solution.log_total if solution else 0.0,
+        [warning, *(impossible_rows(solution) if solution else ())],
+        marginal,
+    )
+
+
+def joint(setting: Setting, question: Question, names: Sequence[str], time: ir.Index | None) -> Joint:
+    graph, plates, domains = setting.graph, question.plates, question.domains
+    shape = (*[index.size for index in plates], math.prod(domain.size for domain in domains))
+    if (size := 8.0 * (3 + len(domains)) * math.prod(shape)) > setting.memory:
+        message = (
+            f"this joint needs about {show_bytes(size)}, past the budget of {show_bytes(setting.memory)}"
+        )
+        raise TooLarge(message, question.span, "ask about fewer cells, or raise `memory`")
+    exists = _exists(graph, question)
+    cell: ir.Expr = ir.ZERO
+    for subject, domain in zip(question.subjects, domains, strict=True):
+        cell = cell * domain.size + ir.position_of(domain, subject)
+    solution = solve(
+        setting, Goal(probes=(Probe((ir.select(exists, cell, 0),), plates, question.span),), filter=time)
+    )
+    weights, (cells,) = solution.probe(0)
+    rows = np.arange(math.prod(shape[:-1])).reshape(*shape[:-1], 1) * shape[-1]
+    probs = np.bincount((rows + cells.astype(np.intp)).ravel(), weights.ravel(), math.prod(shape)).reshape(
+        shape
+    )
+
+    present = Scope(graph.constants).over(plates).full(exists) == 1
+    probs = blank_rows(
+        np.where(present[..., None], probs, np.nan), Node("", "random", plates, None), solution
+    )
+    kept = [
+        np.flatnonzero(present.any(axis=tuple(m for m in range(len(plates)) if m != n)))
+        for n in range(len(plates))
+    ]
+    axes = [
+        ir.Index(x.name, Domain(x.domain.labels[run[0] : run[-1] + 1])) if run.size else x
+        for x, run in zip(plates, kept, strict=True)
+    ]
+    probs = probs[tuple(slice(run[0], run[-1] + 1) if run.size else slice(None) for run in kept)]
+    return Joint(names, domains, axes, probs.reshape(*probs.shape[:-1], *[domain.size for domain in domains]))
+
+
+def _exists(graph: Graph, question: Question) -> ir.Expr:
+    """Where along its plates a joint is about cells that there are: `z[t-1]` has none at the first step."""
+    conditions = []
+    for read in (
+        part for subject in question.subjects for part in ir.walk(subject) if isinstance(part, ir.Read)
+    ):
+        node = graph.nodes[read.name]
+        if read.free and read.free <= {*question.plates} and all(map(graph.is_constant, read.args)):
+            conditions += [~ir.apply("missing", x) for x in read.args if isinstance(x, ir.Within)]
+            conditions.append(ir.substitute(node.defined, dict(zip(node.axes, read.args, strict=True))))
+    return ir.apply("and", *conditions)

@@ -1,0 +1,152 @@
+"""Evidence, most probable values and samples: the queries that every other one is built on."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ppl.errors import TooLarge, Unsupported, listing, plural
+from ppl.infer.conflict import explain_conflict
+from ppl.infer.exact import Solution
+from ppl.infer.planner import DEFAULT_MEMORY, plan, require_fit, show_bytes
+from ppl.ir import expr as ir
+from ppl.ir.evaluate import Scope
+from ppl.ir.faults import not_finite
+from ppl.ir.graph import Evidence, Graph, Node
+from ppl.lower.ancestral import draw
+from ppl.lower.factors import Goal
+
+
+class Setting(NamedTuple):
+    """A model with its evidence, and the memory that a query about it may use."""
+
+    graph: Graph
+    evidence: Evidence
+    memory: float = DEFAULT_MEMORY
+
+
+def attempt(setting: Setting, goal: Goal, *trace: Any) -> Solution:
+    """The solution, in which the evidence may turn out to be impossible."""
+    chosen = plan(*setting[:2], goal, setting.memory)
+    require_fit(chosen, setting.memory)
+    return Solution(chosen, setting.evidence, *trace)
+
+
+def solve(setting: Setting, goal: Goal, *trace: Any) -> Solution:
+    solution = attempt(setting, goal, *trace)
+    if solution.contradicted:
+        cost = solution.plan.work + 1e6 * len(solution.plan.model.factors)
+        raise explain_conflict(
+            setting.graph,
+            setting.evidence,
+            lambda part: attempt(setting._replace(evidence=part), Goal()).contradicted,
+            tries=int(min(200, 1e10 / cost)),
+        )
+    return solution
+
+
+def impossible_rows(solution: Solution) -> list[str]:
+    """A warning about the cases whose evidence is impossible, if there are any."""
+    if solution.impossible is None or not solution.impossible.any():
+        return []
+    rows = np.flatnonzero(solution.impossible)
+    where = f"{plural(len(rows), 'case')} (counting from 0: {listing(map(str, rows), 6)})"
+    return [f"the evidence is impossible in {where}, whose results are left empty"]
+
+
+def defined_cells(graph: Graph, node: Node) -> Any:
+    return True if node.defined is ir.TRUE else Scope(graph.constants).over(node.axes).full(node.defined) == 1
+
+
+def is_unknown(setting: Setting, name: str) -> bool:
+    if name not in setting.evidence.values:
+        return name not in setting.graph.constants
+    return bool(
+        np.any(
+            np.isnan(setting.evidence.values[name]) & defined_cells(setting.graph, setting.graph.nodes[name])
+        )
+    )
+
+
+def unknowns(setting: Setting) -> list[str]:
+    return [name for name in setting.graph.visible if is_unknown(setting, name)]
+
+
+def blank_rows(values: np.ndarray, node: Node, solution: Solution | None, lead: int = 0) -> np.ndarray:
+    """NaN in the impossible cases. The node's axes start at axis `lead`."""
+    rows = solution and solution.impossible
+    if solution is None or rows is None or not rows.any() or solution.plan.model.graph.case not in node.axes:
+        return values
+    return np.where(rows.reshape(-1, *[1] * (values.ndim - lead - 1)), np.nan, values)
+
+
+def _fixed(setting: Setting, solution: Solution) -> dict[str, Any]:
+    """The evidence, and the values that the trace back chose."""
+    graph, fixed = setting.graph, dict(setting.evidence.values)
+    for name, variable in solution.plan.model.variables.items():
+        if name in graph.nodes and (variable.maximised or solution.plan.goal.sample):
+            node, chosen = graph.nodes[name], solution.values(name)
+            chosen = (
+                chosen if node.defined is ir.TRUE else np.where(defined_cells(graph, node), chosen, np.nan)
+            )
+            fixed[name] = np.where(np.isnan(fixed[name]), chosen, fixed[name]) if name in fixed else chosen
+    return fixed
+
+
+def most_probable(
+    setting: Setting, names: Sequence[str], order: tuple[str, ...] = ()
+) -> tuple[dict[str, np.ndarray], Solution]:
+    """With no names: all the random unknowns together, and what they determine."""
+    graph = setting.graph
+    wanted = list(names) or unknowns(setting)
+    free = [
+        name for name in wanted if is_unknown(setting, name) and (names or graph.nodes[name].role == "random")
+    ]
+    for name in free:
+        if graph.nodes[name].domain is None:
+            error = not_finite(graph.nodes[name], name, None)
+            finite = [f'"{other}"' for other in free if graph.nodes[other].domain]
+            raise Unsupported(
+                error.message,
+                error.span,
+                f"name the ones to decode: `map({finite[0]})`" if finite else error.hint,
+            )
+    solution = solve(setting, Goal(maximise=tuple(free), order=order))
+    values = dict(graph.constants) | _fixed(setting, solution)
+    if implied := [name for name in wanted if name not in free and is_unknown(setting, name)]:
+        values |= draw(
+            graph, 1, np.random.default_rng(0), graph.ancestors(implied), _fixed(setting, solution), {}
+        )
+    nodes = [graph.nodes[name] for name in wanted]
+    return {
+        x.name: blank_rows(np.broadcast_to(values[x.name], (1, *x.shape))[0], x, solution) for x in nodes
+    }, solution
+
+
+def sample(
+    setting: Setting, count: int, seed: Any, names: Sequence[str]
+) -> tuple[dict[str, np.ndarray], Solution | None]:
+    """Exact draws: what the evidence bears on by tracing back through the eliminator, and then the rest forwards."""
+    graph, evidence = setting.graph, setting.evidence
+    needed = graph.ancestors(names)
+    size = 16.0 * count * sum(math.prod(graph.nodes[name].shape) for name in needed)
+    if size > setting.memory:
+        message = (
+            f"{count:,} draws need about {show_bytes(size)}, past the budget of {show_bytes(setting.memory)}"
+        )
+        raise TooLarge(message, hint="draw fewer at a time, or raise `memory`")
+    backwards, forwards = np.random.SeedSequence(seed).spawn(2)
+    solution, fixed = None, {}
+    if any(evidence):
+        solution = solve(setting, Goal(sample=True), count, backwards)
+        fixed = _fixed(setting, solution)
+    rng = np.random.Generator(np.random.SFC64(forwards))
+    values = draw(graph, count, rng, needed, fixed, evidence.bounds)
+    values |= {
+        name: np.broadcast_to(graph.constants[name], (count, *graph.nodes[name].shape))
+        for name in {*names} - needed
+    }
+    return {name: blank_rows(values[name], graph.nodes[name], solution, 1) for name in names}, solution

@@ -1,0 +1,1 @@
+"""The plated DAG: domains, scalar expressions over indexes, nodes, and passes over them."""

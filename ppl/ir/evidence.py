@@ -1,0 +1,99 @@
+"""Turn events into the plainest evidence that says the same: a cell's value, or bounds on it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from ppl.errors import ImpossibleEvidence, ModelError
+from ppl.ir import expr as ir
+from ppl.ir.domain import Domain
+from ppl.ir.evaluate import Scope, as_positions
+from ppl.ir.faults import checked
+from ppl.ir.graph import Event, Evidence, Graph, Node
+
+NO_EVIDENCE = Evidence({}, {}, ())
+
+
+def absorb(graph: Graph, evidence: Evidence, events: Iterable[Event]) -> Evidence:
+    """The evidence with some more events. An event that contradicts it stays an event, and so has probability zero."""
+    values, bounds, rest = dict(evidence.values), dict(evidence.bounds), list(evidence.events)
+    for whole in events:
+        for part in (whole.expr,) if whole.soft else ir.conjuncts(whole.expr):
+            event = whole._replace(expr=part)
+            if (found := None if event.soft else _about_one_cell(graph, part)) is None:
+                rest.append(event)
+                continue
+            op, read, known, on_left = found
+            node = graph.nodes[read.name]
+            if op == "eq" and node.role == "deterministic" and not node.discrete:
+                raise not_observable(node, event.span)
+            if op == "eq" and (node.role == "random" or node.domain):
+                cells, given = _cells(graph, event, read, known)
+                if (merged := _assign(node, values.get(node.name), cells, given)) is not None:
+                    values[node.name] = merged
+                    continue
+            elif op != "eq" and node.role == "random" and node.domain is None and not node.event_rank:
+                cells, limit = _cells(graph, event, read, known)
+                if node.discrete and op == "lt":
+                    limit = np.ceil(limit) - 1 if on_left else np.floor(limit) + 1
+                low, high = (np.array(x) for x in bounds.get(node.name, _unbounded(node)))
+                (np.fmin if on_left else np.fmax).at((high if on_left else low).reshape(-1), cells, limit)
+                bounds[node.name] = low, high
+                continue
+            rest.append(event)
+    return Evidence(values, bounds, tuple(rest))
+
+
+def not_observable(node: Node, span: Any) -> ModelError:
+    hint = f"observe it through noise, as in `y ~ Normal({node.name}, 0.1)`, or observe an inequality"
+    return ModelError(f"`{node.name}` is continuous and defined by `=`, so it cannot be observed", span, hint)
+
+
+def _unbounded(node: Node) -> tuple[np.ndarray, np.ndarray]:
+    return np.full(node.shape, -np.inf), np.full(node.shape, np.inf)
+
+
+def _about_one_cell(graph: Graph, expr: ir.Expr) -> tuple[str, ir.Read, ir.Expr, bool] | None:
+    """For `x[i] = c`, `x[i] < c` or `c < x[i]`: the comparison, the read, the constant, and whether x is on the left."""
+
+    if isinstance(expr, ir.Apply) and expr.op in ("eq", "lt", "le"):
+        for on_left, (read, known) in ((True, expr.args), (False, expr.args[::-1])):
+            if (
+                isinstance(read, ir.Read)
+                and not graph.is_constant(read)
+                and all(map(graph.is_constant, (known, *read.args)))
+            ):
+                return expr.op, read, known, on_left
+    return None
+
+
+def _cells(graph: Graph, event: Event, read: ir.Read, known: ir.Expr) -> tuple[np.ndarray, np.ndarray]:
+    """The cells that an event is about, counted in C order, and the constant for each. `missing` is NaN."""
+    scope = Scope(graph.constants).over(event.plates or [_ONCE])
+    scope = scope.where(
+        np.nonzero(np.broadcast_to(checked(event.guard, scope, graph.nodes, event.span), scope.shape))
+    )
+    cells = np.zeros(scope.shape, dtype=np.intp)
+    for subscript, size in zip(read.args, graph.nodes[read.name].shape, strict=True):
+        cells = cells * size + as_positions(checked(subscript, scope, graph.nodes, event.span))
+    given = checked(known, scope, graph.nodes, event.span) if known.names else scope.evaluate(known)
+    return cells, np.broadcast_to(np.asarray(given, dtype=float), scope.shape)
+
+
+def _assign(node: Node, before: Any, cells: np.ndarray, given: np.ndarray) -> np.ndarray | None:
+    cells, given = cells[~np.isnan(given)], given[~np.isnan(given)]
+    if node.domain is not None and (outside := node.domain.find(given) < 0).any():
+        name = node.show_cell(np.unravel_index(cells[outside][0], node.shape))
+        raise ImpossibleEvidence(
+            f"`{name}` cannot be {given[outside][0]:g}", node.span, f"its values are {node.domain}"
+        )
+    values = np.full(node.shape, np.nan) if before is None else np.array(before, dtype=float)
+    flat = values.reshape(-1)
+    flat[cells] = np.where(np.isnan(flat[cells]), given, flat[cells])
+    return values if np.array_equal(flat[cells], given) else None
+
+
+_ONCE = ir.Index("_", Domain(range(1)))

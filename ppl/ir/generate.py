@@ -1,0 +1,72 @@
+"""Fill in nodes' cells in an order that `order.py` found, as many at a time as that order allows."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping, MutableMapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from ppl.ir import expr as ir
+from ppl.ir.evaluate import Scope
+from ppl.ir.faults import checked
+from ppl.ir.graph import Loop, Node, Step, Waves, names_in
+
+Producer = Callable[[Node, Scope], Any]
+
+
+def generate(
+    step: Step,
+    nodes: Mapping[str, Node],
+    arrays: MutableMapping[str, Any],
+    produce: Producer,
+    outer: Scope,
+) -> None:
+    """Put the step's nodes in `arrays`. Their first axes are those of `outer`, such as a sample's draws."""
+    lead = tuple(outer.indexes)
+    if isinstance(step, str):
+        node = nodes[step]
+        scope = Scope(arrays, noise=outer.noise).over([*lead, *node.plates])
+        arrays[step] = np.broadcast_to(produce(node, scope), outer.shape + node.shape)
+        return
+    for name in names_in(step):
+        arrays[name] = np.full(outer.shape + nodes[name].shape, np.nan)
+    for node, scope in _batches(step, nodes, Scope(arrays, noise=outer.noise), lead):
+        cells = tuple(scope.indexes[index] for index in (*lead, *node.plates))
+        arrays[node.name][cells] = produce(node, scope)
+
+
+def _batches(
+    step: Step, nodes: Mapping[str, Node], scope: Scope, lead: Sequence[ir.Index]
+) -> Iterator[tuple[Node, Scope]]:
+    if isinstance(step, Loop):
+        for position in range(step.index.size)[:: -1 if step.backwards else 1]:
+            for inner in step.steps:
+                yield from _batches(inner, nodes, scope.at({step.index: position}), lead)
+    elif isinstance(step, Waves):
+        batches = []
+        for name, numbers in step.numbers.items():
+            node = nodes[name]
+            flat = numbers[(...,) + (0,) * node.event_rank].ravel()
+            order = np.argsort(flat, kind="stable")
+            waves, starts = np.unique(flat[order], return_index=True)
+            batches += [(n, node, cells) for n, cells in zip(waves, np.split(order, starts[1:]), strict=True)]
+        for _, node, cells in sorted(batches, key=lambda batch: batch[0]):
+            if node.plates:
+                positions = np.unravel_index(cells, node.shape[: len(node.plates)])
+                yield node, scope.at(dict(zip(node.plates, positions, strict=True)), cells.shape).over(lead)
+            else:
+                yield node, scope.over(lead)
+    else:
+        node = nodes[step]
+        yield node, scope.over([*lead, *(index for index in node.plates if index not in scope.indexes)])
+
+
+def compute(step: Step, nodes: Mapping[str, Node], arrays: MutableMapping[str, Any]) -> None:
+    """Put in `arrays` the values of deterministic nodes whose parents are all there."""
+
+    def produce(node: Node, scope: Scope) -> Any:
+        values = checked(ir.select(node.defined, node.expr, 0), scope, nodes, node.span)
+        return values if node.defined is ir.TRUE else np.where(scope.evaluate(node.defined), values, np.nan)
+
+    generate(step, nodes, arrays, produce, Scope(arrays))

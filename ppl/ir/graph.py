@@ -1,0 +1,165 @@
+"""The plated DAG. A node is a whole array of cells, defined by one expression over its axes."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+
+from ppl.errors import Span
+from ppl.ir import expr as ir
+from ppl.ir.domain import Domain
+from ppl.ir.expr import Expr, Index
+from ppl.syntax.printer import show_label
+
+Role = Literal["input", "param", "deterministic", "random"]
+CASE = "`case"  # the name of the plate that `cases` adds
+
+
+@dataclass(frozen=True, eq=False)
+class Node:
+    name: str
+    role: Role
+    axes: tuple[Index, ...]
+    span: Span | None
+    #: A value, a `Dist`, or a `Select` between those. None where the values come as data.
+    body: Expr | None = None
+    #: The cells that the body defines. Of an observed variable, the others are inputs.
+    defined: Expr = ir.TRUE
+    #: Its possible values, where they are known to be finitely many.
+    domain: Domain | None = None
+    discrete: bool = False
+    #: How many trailing axes are drawn together, as those of an `MvNormal` are.
+    event_rank: int = 0
+    #: Whether the cells are restricted to increase along the last axis.
+    ordered: bool = False
+    #: For a parameter: the name of its type, which says what values it may take.
+    type: str = "real"
+
+    @cached_property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(index.size for index in self.axes)
+
+    @property
+    def plates(self) -> tuple[Index, ...]:
+        return self.axes[: len(self.axes) - self.event_rank]
+
+    @cached_property
+    def expr(self) -> Expr:
+        """The body where the node is defined, and a fault elsewhere."""
+        return ir.FAULT if self.body is None else ir.select(self.defined, self.body, ir.FAULT)
+
+    @cached_property
+    def parents(self) -> frozenset[str]:
+        return self.expr.names
+
+    @property
+    def cell(self) -> ir.Read:
+        return ir.Read(self.name, self.axes)
+
+    def show_cell(self, positions: Sequence[Any]) -> str:
+        pairs = list(zip(self.axes, map(int, positions), strict=True))
+        labels = [show_label(index.domain.labels[n]) for index, n in pairs if index.name != CASE]
+        return self.name + f"[{', '.join(labels)}]" * bool(labels)
+
+    def show_value(self, value: float) -> str:
+        return show_label(self.domain.label_of(value) if self.domain else float(value))
+
+
+class Event(NamedTuple):
+    """Evidence on an expression: a condition or, if soft, a log-likelihood, in each cell of some plates."""
+
+    expr: Expr
+    plates: tuple[Index, ...]
+    guard: Expr
+    span: Span
+    soft: bool = False
+
+
+class Evidence(NamedTuple):
+    #: For each observed node, its values, with NaN in the missing cells.
+    values: Mapping[str, Any]
+    #: For each censored node, the least and the greatest value that each cell may have.
+    bounds: Mapping[str, tuple[np.ndarray, np.ndarray]]
+    events: tuple[Event, ...]
+
+
+class Question(NamedTuple):
+    """`P(subjects | conditions)`, `E(subject | conditions)`, or the "joint" distribution of the subjects."""
+
+    kind: str
+    subjects: tuple[Expr, ...]
+    conditions: tuple[Event, ...]
+    span: Span
+    #: For a joint: the domain of each subject, and the plates along which the question repeats.
+    domains: tuple[Domain, ...] = ()
+    plates: tuple[Index, ...] = ()
+
+
+class Loop(NamedTuple):
+    """Steps that are taken once for each position along a plate, in order."""
+
+    index: Index
+    backwards: bool
+    steps: tuple[Step, ...]
+
+
+class Waves(NamedTuple):
+    """For each of some nodes, the wave in which each cell is made. A cell reads earlier waves only."""
+
+    numbers: Mapping[str, np.ndarray]
+
+
+Step = str | Loop | Waves  # a name alone stands for all of that node's cells at once
+
+
+def names_in(step: Step) -> list[str]:
+    if isinstance(step, Loop):
+        return [name for inner in step.steps for name in names_in(inner)]
+    return list(step.numbers) if isinstance(step, Waves) else [step]
+
+
+@dataclass(frozen=True, eq=False)
+class Graph:
+    nodes: Mapping[str, Node]  # in the order in which the text has them
+    #: The values of the inputs, the parameters, and the nodes that depend on those alone.
+    constants: Mapping[str, Any]
+    #: An order in which to make the other nodes' cells, each after those that it reads.
+    steps: tuple[Step, ...] = ()
+    case: Index | None = None
+    #: Plans, and other things that were derived from the graph and are worth keeping.
+    cache: dict[Any, Any] = field(default_factory=dict)
+    probes: dict[Any, Any] = field(default_factory=dict)
+
+    @cached_property
+    def variables(self) -> tuple[str, ...]:
+        return tuple(name for name in self.nodes if name not in self.constants)
+
+    @cached_property
+    def visible(self) -> tuple[str, ...]:
+        """The variables that the user has named."""
+        return tuple(name for name in self.variables if "`" not in name)
+
+    @cached_property
+    def marked(self) -> frozenset[str]:
+        """The variables that are one finite cell. Observing those or not makes no difference to a plan."""
+        return frozenset(
+            name for name in self.variables if self.nodes[name].domain and not self.nodes[name].axes
+        )
+
+    def is_constant(self, expr: Expr) -> bool:
+        return all(name in self.constants for name in expr.names)
+
+    def ancestors(self, names: Iterable[str]) -> set[str]:
+        """The variables among `names`, and all that they depend on."""
+        found: set[str] = set()
+        stack = list(names)
+        while stack:
+            name = stack.pop()
+            if name not in found and name not in self.constants:
+                found.add(name)
+                stack.extend(self.nodes[name].parents)
+        return found

@@ -1,0 +1,259 @@
+"""Ancestral sampling: draw each node after those that it reads, for all draws and plates at once."""
+
+from __future__ import annotations
+
+from collections import ChainMap
+from collections.abc import Collection, Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from ppl.distributions.laws import arguments, log_normaliser, log_probability
+from ppl.engines.draw import draw_rows
+from ppl.errors import Unsupported
+from ppl.ir import expr as ir
+from ppl.ir.domain import Domain
+from ppl.ir.evaluate import Scope, as_positions
+from ppl.ir.expr import Dist, Expr, Index
+from ppl.ir.faults import blame
+from ppl.ir.generate import generate
+from ppl.ir.graph import Graph, Node, names_in
+from ppl.ir.ops import faults, poison
+
+_REJECTIONS = 8  # rounds, after which a truncated draw is found by inverting its distribution function
+_ORDERING_ROUNDS = 2000
+
+
+def draw(
+    graph: Graph,
+    count: int,
+    rng: np.random.Generator,
+    names: Collection[str],
+    fixed: Mapping[str, Any],
+    bounds: Mapping[str, tuple[np.ndarray, np.ndarray]],
+) -> dict[str, np.ndarray]:
+    """Draw `names`, which include their ancestors. Cells that are not NaN in `fixed` are kept, in each draw or in all."""
+    sampler = _Sampler(graph, count, rng, names, fixed, bounds)
+    outer = Scope(sampler.arrays, noise=sampler.noise).over([sampler.index])
+    for step in graph.steps:
+        if (group := names_in(step))[0] not in names:
+            continue
+        if all(name in fixed and faults(fixed[name]) is None for name in group):
+            sampler.arrays.update({name: sampler.arrays[name + "`fixed"] for name in group})
+        else:
+            generate(step, sampler.nodes(group), sampler.arrays, sampler.produce, outer)
+    return {name: sampler.arrays[name] for name in graph.variables if name in names}
+
+
+class _Sampler:
+    def __init__(
+        self,
+        graph: Graph,
+        count: int,
+        rng: np.random.Generator,
+        names: Collection[str],
+        fixed: Mapping[str, Any],
+        bounds: Mapping[str, Any],
+    ) -> None:
+        self.graph, self.rng, self._names, self._fixed, self._bounds = graph, rng, names, fixed, bounds
+        self.index = Index("_", Domain(range(count)))
+        self.arrays = ChainMap({}, graph.constants)  # type: ignore[arg-type]
+        for name, values in fixed.items():
+            self.arrays[name + "`fixed"] = np.broadcast_to(values, (count, *graph.nodes[name].shape))
+        for name, (low, high) in bounds.items():
+            self.arrays[name + "`low"], self.arrays[name + "`high"] = low, high
+        self._formulas: dict[str, Expr] = {}
+
+    def nodes(self, names: Collection[str]) -> dict[str, Node]:
+        """The nodes, reading each other's cells of the same draw."""
+
+        def in_draw(read: ir.Read) -> Expr:
+            return ir.Read(read.name, [self.index, *read.args], read.span)
+
+        nodes = [self.graph.nodes[name] for name in names]
+        return {
+            x.name: replace(x, body=ir.replace_reads(x.body or ir.FAULT, self._names, in_draw)) for x in nodes
+        }
+
+    def formula(self, node: Node) -> Expr:
+        """The value of one cell, as an expression over noise."""
+        if node.name not in self._formulas:
+            limits = (
+                [ir.Read(node.name + end, node.axes) for end in ("`low", "`high")]
+                if node.name in self._bounds
+                else []
+            )
+            value = ir.map_branches(node.body or ir.FAULT, lambda branch: _drawn(branch, limits, node))
+            self._formulas[node.name] = value
+        return self._formulas[node.name]
+
+    def produce(self, node: Node, scope: Scope) -> Any:
+        if node.event_rank:
+            return self._vectors(node, scope)
+        values = self._increasing(node, scope) if node.ordered else scope.evaluate(self.formula(node))
+        wanted = scope.evaluate(node.defined)
+        values = values if node.defined is ir.TRUE else np.where(wanted, values, np.nan)
+        if node.name in self._fixed:
+            kept = scope.evaluate(ir.Read(node.name + "`fixed", [self.index, *node.axes]))
+            values = np.where(np.isnan(kept), values, kept)
+        if (mask := faults(values)) is not None and (mask := mask & (wanted != 0)).any():
+            raise self._blame(self.formula(node), scope, mask, node)
+        return values
+
+    def _blame(self, expr: Expr, scope: Scope, mask: Any, node: Node) -> Exception:
+        return blame(expr, scope, mask, self.graph.nodes, node.span)
+
+    def noise(self, expr: ir.Noise, scope: Scope) -> Any:
+        if isinstance(expr, _Truncated):
+            return self._truncated(expr, scope)
+        if expr.kind == "categorical":
+            return self._categorical(expr.args[0], scope)  # type: ignore[arg-type]
+        args = [scope.evaluate(arg) for arg in expr.args]
+        usable = [arg if faults(arg) is None else np.nan_to_num(arg, nan=1) for arg in args]
+        if expr.kind == "binomial":
+            usable[0] = np.asarray(usable[0]).astype(np.int64)
+        if expr.kind == "poisson":  # NumPy refuses a rate whose draw would not fit in 64 bits
+            args.append(np.where(usable[0] > 1e18, np.nan, 0.0))
+            usable[0] = np.minimum(usable[0], 1e18)
+        return poison(getattr(self.rng, expr.kind)(*usable, size=scope.shape), *args)
+
+    def _categorical(self, p: ir.Array, scope: Scope) -> Any:
+        """Where the probabilities are a row of a stored table, only that row's number is computed for each cell."""
+        read, faulty = p.args[0], []
+        stored = p.normalised and isinstance(read, ir.Read) and read.name in self.graph.constants
+        if stored and read.args[-1] is p.binds[0] and not any(p.binds[0] in x.free for x in read.args[:-1]):
+            table = self.arrays[read.name]  # type: ignore[attr-defined]
+            faulty = [scope.evaluate(subscript) for subscript in read.args[:-1]]
+            rows: Any = 0
+            for n, (position, size) in enumerate(zip(faulty, table.shape, strict=False)):
+                rows = rows * size + as_positions(position) if n else as_positions(position)
+        else:
+            table = scope.stack(p)
+            faulty, rows = [table.sum(axis=-1)], np.arange(table[..., 0].size).reshape(table.shape[:-1])
+        rows = np.broadcast_to(rows, scope.shape).reshape(-1)
+        with np.errstate(all="ignore"):
+            drawn = draw_rows(table.reshape(-1, table.shape[-1]), rows, self.rng.random(len(rows)))
+        return poison(drawn.reshape(scope.shape), *faulty)
+
+    def _truncated(self, expr: _Truncated, scope: Scope) -> np.ndarray:
+        plain, kept, low, high = expr.args[:4]
+        if not scope.shape:
+            return self._truncated(expr, scope.over([Index("_", Domain(range(1)))]))[0]
+        values = np.full(scope.shape, np.nan)
+        waiting = ~np.isnan(scope.full(kept))
+        for _ in range(_REJECTIONS):
+            part = scope.where(cells := np.nonzero(waiting))
+            drawn = part.full(plain)
+            inside = (drawn >= part.evaluate(low)) & (drawn <= part.evaluate(high))
+            values[cells], waiting[cells] = np.where(inside, drawn, np.nan), ~inside
+            if not waiting.any():
+                return values
+        part = scope.where(cells := np.nonzero(waiting))
+        x = Index("_", Domain(range(1)))  # stands for a value here, and not a position
+        below = log_probability(expr.dist, low, x)
+        target = part.full(kept) - self.rng.standard_exponential(part.shape)
+        values[cells] = least_where(
+            lambda at: part.at({x: at}).evaluate(below) >= target, part.full(low), part.full(high)
+        )
+        return np.round(values) if expr.dist.family.discrete else values
+
+    def _increasing(self, node: Node, scope: Scope) -> np.ndarray:
+        """Like draws are sorted. Unlike ones are drawn again until they happen to be in order."""
+        if node.name in self._fixed or node.axes[-1] not in scope.runs or scope.runs[node.axes[-1]][1]:
+            raise Unsupported(f"the ordered vector `{node.name}` can only be drawn whole", node.span)
+        values = np.array(scope.full(self.formula(node)), dtype=float)
+        if node.axes[-1] not in self.formula(node).free:
+            return np.sort(values)
+        for _ in range(_ORDERING_ROUNDS):
+            if not (wrong := (np.diff(values) <= 0).any(axis=-1)).any():
+                return values
+            cells = np.nonzero(np.broadcast_to(wrong[..., None], scope.shape))
+            values[cells] = scope.where(cells).full(self.formula(node))
+        hint = "let the elements' distributions increase as they do"
+        raise Unsupported(f"`{node.name}` falls in increasing order too rarely to be drawn", node.span, hint)
+
+    def _vectors(self, node: Node, scope: Scope) -> np.ndarray:
+        """Each branch draws for the cells that take it."""
+        leaves, event = ir.branches(node.body or ir.FAULT), node.shape[len(node.plates) :]
+        numbers = iter(range(len(leaves)))
+        choice = ir.select(
+            node.defined, ir.map_branches(node.body or ir.FAULT, lambda _: ir.Const(next(numbers))), -1
+        )
+        taken, values = scope.full(choice), np.full(scope.shape + event, np.nan)
+        if node.name in self._fixed:
+            values[:] = scope.stack(
+                ir.Array(
+                    node.axes[len(node.plates) :], ir.Read(node.name + "`fixed", [self.index, *node.axes])
+                )
+            )
+            taken = np.where(np.isnan(values).reshape(*scope.shape, -1).any(axis=-1), taken, -1)
+        if (mask := faults(taken)) is not None:
+            raise self._blame(choice, scope, mask, node)
+        for n, leaf in enumerate(leaves):
+            if not (chosen := taken == n).any():
+                continue
+            cells: Any = ... if chosen.all() else np.nonzero(chosen)
+            part = scope if cells is ... else scope.where(cells)
+            args = [
+                self._argument(arg, part, node)
+                for arg in (arguments(leaf) if isinstance(leaf, Dist) else [leaf])
+            ]
+            values[cells] = (
+                leaf.family.draw(self.rng, part.shape + event, *args) if isinstance(leaf, Dist) else args[0]
+            )
+        return values
+
+    def _argument(self, arg: Expr, scope: Scope, node: Node) -> np.ndarray:
+        inner, body = (scope.over(arg.binds), arg.args[0]) if isinstance(arg, ir.Array) else (scope, arg)
+        values = (
+            scope.stack(arg) if isinstance(arg, ir.Array) else np.asarray(scope.evaluate(arg), dtype=float)
+        )
+        if faults(values) is not None:
+            raise self._blame(body, inner, faults(inner.evaluate(body)), node)
+        return values
+
+
+class _Truncated(ir.Noise):
+    """A draw between two bounds: `args` is a plain draw, the log probability between them, and the bounds."""
+
+    def __init__(self, dist: Dist, low: Expr, high: Expr) -> None:
+        self.dist = dist.with_args([*dist.args[:-2], ir.NEVER, ir.INF])
+        kept = log_normaliser(dist.with_args([*dist.args[:-2], low, high]))  # type: ignore[arg-type]
+        super().__init__("truncated", dist.family.draw(*arguments(dist)), kept, low, high)
+
+
+def _drawn(branch: Expr, limits: list[ir.Read], node: Node) -> Expr:
+    if not isinstance(branch, Dist):
+        return branch
+    if branch.family.draw is None:
+        raise Unsupported(
+            f"`{node.name}` has an improper prior, which cannot be drawn from",
+            branch.span,
+            "give it a proper one",
+        )
+    if limits and branch.outcomes is not None:
+        raise Unsupported(f"`{node.name}` cannot be drawn between bounds", branch.span)
+    if limits or branch.truncated:
+        return _Truncated(
+            branch,
+            ir.apply("max", branch.args[-2], *limits[:1]),
+            ir.apply("min", branch.args[-1], *limits[1:]),
+        )
+    value = branch.family.draw(*arguments(branch))
+    return value if branch.outcomes is None else ir.value_at(branch.outcomes, value)
+
+
+def least_where(holds: Any, low: np.ndarray, high: np.ndarray) -> np.ndarray:
+    """The least float between two bounds at which a rising test holds, by bisecting the floats' own order."""
+
+    def flip(bits: np.ndarray) -> np.ndarray:
+        return np.where(bits < 0, np.iinfo(np.int64).min - bits, bits)
+
+    below, above = (flip(np.array(bound, dtype=float).view(np.int64)) for bound in (low, high))
+    below = below - 1
+    for _ in range(64):
+        middle = (below >> 1) + (above >> 1) + ((below | above) & 1)
+        found = holds(flip(middle).view(float))
+        below, above = np.where(found, below, middle), np.where(found, middle, above)
+    return flip(above).view(float)

@@ -1,0 +1,133 @@
+"""Split a wide reduction over unknowns into a chain of running results.
+
+`any(fired)` over 200 causes would be one table of 2^200 cells. With a variable for "any so far" it is
+200 tables of 8. The same goes for `all`, `xor`, `min`, `max` and sums of whole numbers, and for `x[z]`,
+which picks one of many unknowns.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+from ppl.ir import expr as ir
+from ppl.ir.domain import Domain
+from ppl.ir.expr import Expr, Index, select
+from ppl.ir.graph import Node
+from ppl.ir.ops import OPS
+from ppl.ir.support import Supports
+from ppl.lower.factors import Factor, FactorGraph, Variable, map_factor
+
+WIDEST_UNSPLIT = 256  # cells
+_CHAINABLE = ("or", "and", "xor", "min", "max", "add", "mul")
+
+
+def split_reductions(model: FactorGraph) -> bool:
+    """Change the factor graph in place, and say whether anything was split."""
+    count = len(model.variables)
+    splitter = _Splitter(model)
+    originals, model.factors = model.factors, []
+    for factor in originals:
+        model.factors.append(splitter.split(factor))
+    return len(model.variables) > count
+
+
+class _Splitter:
+    def __init__(self, model: FactorGraph) -> None:
+        self.model = model
+        self.supports = Supports(self._node, model.graph.constants)
+        self._done: dict[tuple[Expr, tuple[Expr, ...]], Expr] = {}
+
+    def _node(self, name: str) -> Node:
+        if name in self.model.variables:
+            return Node(name, "random", (), None, domain=self.model.variables[name].domain, discrete=True)
+        return self.model.graph.nodes.get(name) or Node(name, "random", (), None)
+
+    def split(self, factor: Factor) -> Factor:
+        if self._width(factor.expr, factor.plates) <= WIDEST_UNSPLIT:
+            return factor
+        self._factor, self._done = factor, {}
+        return map_factor(factor, lambda expr: self._visit(expr, ()))
+
+    def _unknown(self, expr: Expr) -> bool:
+        return any(name in self.model.variables for name in expr.names)
+
+    def _width(self, expr: Expr, outer: Sequence[Index] | frozenset[Index]) -> float:
+        """About how many cells a table over the variables that the expression reads would have."""
+        bits: dict[tuple, float] = {}
+        for read in ir.walk(expr):
+            if isinstance(read, ir.Read) and (variable := self.model.variables.get(read.name)):
+                cells = math.prod(index.size for index in read.free.difference(outer))
+                cells *= math.prod(
+                    axis.size for axis, x in zip(variable.axes, read.args, strict=True) if self._unknown(x)
+                )
+                key = (read.name, *[x.value if isinstance(x, ir.Const) else x for x in read.args])
+                bits[key] = cells * math.log2(variable.domain.size)
+        return 2.0 ** min(sum(bits.values()), 1000)
+
+    def _visit(self, expr: Expr, conditions: tuple[Expr, ...]) -> Expr:
+        """`conditions` are known to hold here. Elsewhere the expression may be a fault, so no chain may compute it."""
+        if not self._unknown(expr):
+            return expr
+        if (expr, conditions) not in self._done:
+            args, held = [], conditions
+            for n, arg in enumerate(expr.args):
+                if not isinstance(expr, ir.Select | ir.Reduce) or n % 2 == 0:
+                    args.append(self._visit(arg, held))
+                    continue
+                known = [part for part in ir.conjuncts(args[-1]) if not self._unknown(part)]
+                args.append(self._visit(arg, (*held, *known)))
+                held += (~args[-1],) * (not self._unknown(args[-1]))
+            same = all(new is old for new, old in zip(args, expr.args, strict=True))
+            result = expr if same else expr.with_args(args)
+            if self._width(result, result.free) > WIDEST_UNSPLIT and (
+                reduction := self._as_reduction(result)
+            ):
+                result = self._chain(reduction, conditions) or result
+            self._done[expr, conditions] = result
+        return self._done[expr, conditions]
+
+    def _as_reduction(self, expr: Expr) -> ir.Reduce | None:
+        if isinstance(expr, ir.Reduce) and expr.op in _CHAINABLE:
+            return expr
+        if isinstance(expr, ir.Apply) and expr.op in _CHAINABLE and sum(map(self._unknown, expr.args)) > 2:
+            k = Index("_", Domain(range(len(expr.args))))
+            cases = [part for n, arg in enumerate(expr.args) for part in (ir.equal(k, n), arg)]
+            return ir.Reduce(expr.op, k, ir.TRUE, select(*cases[:-2], cases[-1]))
+        if isinstance(expr, ir.Read) and (variable := self.model.variables.get(expr.name)):
+            for n, subscript in enumerate(expr.args):
+                if self._unknown(subscript):
+                    k = Index("_", variable.axes[n].domain)
+                    read = expr.with_args([*expr.args[:n], k, *expr.args[n + 1 :]])
+                    return ir.Reduce("max", k, ir.equal(subscript, k), read)
+        return None
+
+    def _chain(self, reduction: ir.Reduce, conditions: Sequence[Expr]) -> Expr | None:
+        op, k, (guard, term) = reduction.op, reduction.index, reduction.args
+        values = (
+            self.supports.values(reduction) if OPS[op].result == "bool" else self.supports.running(reduction)
+        )
+        if values is None or not values.size or (values % 1 != 0).any():
+            return None
+        domain = Domain(values.tolist())
+        start = {"min": values.max(), "max": values.min()}.get(op, OPS[op].identity)
+        used = reduction.free.union(*[condition.free for condition in conditions])
+        plates = (
+            *[index for index in self._factor.plates if index in used],
+            *sorted(used.difference(self._factor.plates), key=self._place),
+        )
+        name = f"{self._factor.owner or ''}`{op}{len(self.model.variables)}"
+
+        before = ir.Read(name, [*plates, ir.Within(k - 1, k.domain, name, self._factor.span)])  # type: ignore[arg-type]
+        step = ir.apply(
+            op, select(k > 0, before, start), select(ir.apply("and", *conditions, guard), term, start)
+        )
+        inputs = [self.model.variables[read] for read in reduction.names if read in self.model.variables]
+        self.model.variables[name] = Variable(name, (*plates, k), domain, all(x.maximised for x in inputs))
+        table = ir.log_indicator(ir.equal(ir.Read(name, [*plates, k]), step))
+        self.model.factors.append(Factor((*plates, k), table, self._factor.span, owner=name))
+        return ir.Read(name, [*plates, ir.Const(k.size - 1)])
+
+    def _place(self, index: Index) -> int:
+        """Where an index of a reduction is bound in the factor, which orders those the same way on every run."""
+        return next(n for n, part in enumerate(ir.walk(self._factor.expr)) if index in part.binds)

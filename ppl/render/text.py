@@ -1,0 +1,121 @@
+"""Results as aligned tables."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from ppl.infer.marginals import Marginal
+
+MOST_ROWS = 200  # of one variable
+_MOST_COLUMNS = 12
+
+
+def number(value: Any) -> str:
+    """Four decimals, or four significant digits where those would hide a value's size."""
+    if math.isnan(value):
+        return "-"
+    if value in (0, 1) or 1e-3 <= abs(value) < 1e6 and not 0 < 1 - value < 5e-5:
+        return f"{value:.4f}".rstrip("0").rstrip(".") if value % 1 == 0 else f"{value:.4f}"
+    return f"1 - {1 - value:.1e}" if 1e-14 < 1 - value < 5e-5 else f"{value:.4g}"
+
+
+def plain(label: Any) -> str:
+    """A label or a name, with nothing in it that a terminal would act on."""
+    text = (
+        "-" if label is None or label != label else number(label) if isinstance(label, float) else str(label)
+    )
+    return text if text.isprintable() else repr(text)[1:-1]
+
+
+def table(rows: Sequence[Sequence[str]], left: int = 1) -> str:
+    """The first `left` columns are flush left, and the rest flush right."""
+    widths = [max(map(len, column)) for column in itertools.zip_longest(*rows, fillvalue="")]
+    lines = (
+        "  ".join(
+            cell.ljust(width) if n < left else cell.rjust(width)
+            for n, (cell, width) in enumerate(zip(row, widths, strict=False))
+        )
+        for row in rows
+    )
+    return "\n".join(line.rstrip() for line in lines)
+
+
+def cells(name: str, coords: Mapping[str, Sequence[Any]]) -> Iterator[tuple[str, tuple[int, ...]]]:
+    """Each cell's name and position."""
+    for cell in itertools.product(*[range(len(labels)) for labels in coords.values()]):
+        labels = [plain(axis[n]) for axis, n in zip(coords.values(), cell, strict=True)]
+        yield plain(name) + f"[{', '.join(labels)}]" * bool(labels), cell
+
+
+def _shown(name: str, coords: Mapping[str, Sequence[Any]]) -> tuple[list[tuple[str, tuple[int, ...]]], str]:
+    rest = math.prod(map(len, coords.values())) - MOST_ROWS
+    return list(
+        itertools.islice(cells(name, coords), MOST_ROWS)
+    ), f"\n... and {rest:,} more; --json gives them all" * (rest > 0)
+
+
+def _marginal(name: str, marginal: Marginal) -> str:
+    shown, more = _shown(name, marginal.coords)
+    if not marginal.finite:
+        columns = [np.asarray(marginal.mean), np.asarray(marginal.sd)]
+        return (
+            table(
+                [["", "mean", "sd"], *([title, *[number(x[cell]) for x in columns]] for title, cell in shown)]
+            )
+            + more
+        )
+    labels, probs = list(map(plain, marginal.labels)), marginal.probs
+    if probs.ndim > 1 and len(labels) <= _MOST_COLUMNS:
+        return table([["", *labels], *([title, *map(number, probs[cell])] for title, cell in shown)]) + more
+    rows = [
+        [title * (n == 0), label, number(p)]
+        for title, cell in shown
+        for n, (label, p) in enumerate(
+            (x, p) for x, p in zip(labels, probs[cell], strict=True) if p or len(labels) <= _MOST_COLUMNS
+        )
+    ]
+    return table(rows, left=2) + more
+
+
+def footer(method: str, exact: bool, log_evidence: Any) -> str:
+    total = float(np.sum(log_evidence))
+    evidence = f"; log evidence {number(total)}{' over all cases' * bool(np.ndim(log_evidence))}" * (
+        abs(total) > 1e-12
+    )
+    return f"{method}, {'exact' if exact else 'approximate'}{evidence}"
+
+
+def show_marginals(
+    marginals: Mapping[str, Marginal],
+    method: str,
+    exact: bool,
+    log_evidence: Any,
+    measures: Mapping[str, Any] | None = None,
+) -> str:
+    parts = [_marginal(name, marginal) for name, marginal in marginals.items()]
+    lines = [
+        f"{title} = {number(np.asarray(value)[cell])}"
+        for text, value in (measures or {}).items()
+        for title, cell in cells(text, {"case": range(len(value))} if np.ndim(value) else {})
+    ]
+    return "\n\n".join([*parts, *["\n".join(lines)] * bool(lines), footer(method, exact, log_evidence)])
+
+
+def show_values(
+    values: Mapping[str, Any], coords: Mapping[str, Mapping[str, Sequence[Any]]], log_prob: Any
+) -> str:
+    parts = []
+    for name, value in values.items():
+        shown, more = _shown(name, coords[name])
+        parts.append(
+            "\n".join(f"{title} = {plain(np.asarray(value, dtype=object)[cell])}" for title, cell in shown)
+            + more
+        )
+    return "\n".join(
+        [*parts, "", f"exact; log probability with the evidence {number(float(np.sum(log_prob)))}"]
+    ).lstrip("\n")

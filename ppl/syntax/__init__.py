@@ -1,0 +1,1 @@
+"""Text to syntax tree and back. Nothing here knows what a model means."""
