@@ -107,7 +107,7 @@ class RandomModel:
         def value(w, at):
             chosen = [pick(w, at) for pick in picks]
             options = itertools.product(*[np.unique(x).astype(int).tolist() for x in chosen])
-            return sum(w[(variable.name, *cell)] * np.all([w.spread(1), *[w.spread(x == n) for x, n in zip(chosen, cell, strict=True)]], axis=0) for cell in options)
+            return w.spread(0) + sum(w[(variable.name, *cell)] * np.all([w.spread(1), *[w.spread(x == n) for x, n in zip(chosen, cell, strict=True)]], axis=0) for cell in options)
 
         return variable.name + f"[{', '.join(texts)}]" * bool(texts), value, variable
 
@@ -134,7 +134,7 @@ class RandomModel:
                 )
         text, value, variable = self.read(plates)
         n, (sign, op) = rng.randrange(len(variable.labels)), rng.choice([("==", np.equal), ("!=", np.not_equal), (">=", np.greater_equal)])
-        return f"({text} {sign} {quote(variable.labels[n])})", lambda w, at: op(value(w, at), values_of(variable.labels)[n])
+        return f"({text} {sign} {quote(variable.labels[n])})", lambda w, at: op(w.spread(value(w, at)), values_of(variable.labels)[n])
 
     def number(self, plates):
         rng = self.rng

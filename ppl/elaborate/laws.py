@@ -228,6 +228,8 @@ def _family(context: Context, node: t.Call, family: Family, outcome: Outcome) ->
         value = term.number(*positions[: len(term.axes)]) if not way.constraint.rank else None
         if value is None:
             value = term.array() if term.axes else ir.array([outcome.axes[0].domain], lambda k: term.number())
+        if way.constraint is SIMPLEX and _is_valid_row(context, value):
+            return ir.Array(value.binds, value.args[0], normalised=True)
         if isinstance(way, Spelling):
             return way.convert(constrained(value, way.constraint, f"{family.name}'s `{way.name}`", term.span))
         return value
@@ -243,6 +245,17 @@ def _family(context: Context, node: t.Call, family: Family, outcome: Outcome) ->
         return _restricted(context, _checked_early(context, dist), outcome)
 
     return build
+
+
+def _is_valid_row(context: Context, p: Expr) -> bool:
+    """Whether `p` is a row of a constant table all of whose rows sum to 1, so that no cell need check it."""
+    read = p.args[0]
+    if type(read) is not ir.Read or read.name in context.varying or read.args[-1:] != p.binds:
+        return False
+    context.settle([read.name])
+    table = context.constants[read.name]
+    own = any(p.binds[0] in subscript.free for subscript in read.args[:-1])
+    return not own and bool(table.min() >= 0 and np.abs(table.sum(axis=-1) - 1).max() < 1e-14)
 
 
 def _offer(outcome: Outcome, labels: Axis) -> None:

@@ -9,56 +9,12 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Collection, Sequence
-from dataclasses import dataclass, field
-from typing import NamedTuple
+from collections.abc import Sequence
 
+from ppl.engines.axes import order_axes
 from ppl.engines.ordering import elimination_order
-
-Scope = tuple[int, ...]
-UNIT = 0  # the table with no variables that holds 1
-
-
-@dataclass(frozen=True, eq=False)
-class Problem:
-    """A product of tables, to be summed or maximised over all variables but those that are kept."""
-
-    sizes: Sequence[int]
-    #: The scopes of the given tables, in blocks. Those of a block lie side by side in memory.
-    blocks: Sequence[Sequence[Scope]]
-    #: The variables that the result is a table over.
-    kept: Scope = ()
-    #: For a slice that repeats along a chain: each variable that comes in from the slice before, with the
-    #: variable that takes its place in the next.
-    carried: Sequence[tuple[int, int]] = ()
-    chained: bool = False
-    maximised: Collection[int] = ()
-
-
-class Merge(NamedTuple):
-    """Table `out` is the product of `a` and `b`, with the variables that it lacks summed or maximised out."""
-
-    a: int
-    b: int
-    out: int
-    maximise: bool
-
-
-@dataclass(eq=False)
-class Tree:
-    problem: Problem
-    #: Of each table: the unit, the leaves, what comes in along a chain if there is one, and then the products.
-    scopes: list[Scope]
-    merges: list[Merge] = field(default_factory=list)
-    cliques: list[Scope] = field(default_factory=list)
-    incoming: int | None = None
-    root: int = UNIT
-    #: The last table before the leaves over kept variables are multiplied in. All else flows through it.
-    watched: int = UNIT
-    work: float = 0
-
-    def cells(self, scope: Collection[int]) -> int:
-        return math.prod(map(self.problem.sizes.__getitem__, scope))
+from ppl.engines.rotation import rotate
+from ppl.engines.tree import UNIT, Merge, Problem, Tree
 
 
 def contract(problem: Problem, repeats: int = 1, limit: float = math.inf, first: Sequence[int] = ()) -> Tree:
@@ -114,6 +70,8 @@ def contract(problem: Problem, repeats: int = 1, limit: float = math.inf, first:
                 b, a = bucket.pop(b), bucket.pop(a)
                 bucket.append(merge(a, b, variable in maximised))
 
+    if not first:
+        rotate(tree, repeats)
     for late in (False, True):
         tables = [table for table in sorted(live) if (table < leaves) == late and table != tree.root]
         for table in sorted(tables, key=lambda table: tree.cells(tree.scopes[table])):
@@ -123,7 +81,13 @@ def contract(problem: Problem, repeats: int = 1, limit: float = math.inf, first:
                 else merge(tree.root, table, False)
             )
         tree.watched = tree.watched if late and problem.chained else tree.root
-    _lay_out(tree, result)
+    if tree.root == UNIT or set(tree.scopes[tree.root]) != set(result):
+        tree.merges.append(Merge(tree.root, UNIT, len(tree.scopes), False))
+        tree.root = len(tree.scopes)
+        tree.scopes.append(result)
+    tree.scopes[tree.root] = result
+    _renumber(tree)
+    order_axes(tree)
     return tree
 
 
@@ -137,19 +101,15 @@ def _cheapest_pair(tree: Tree, bucket: list[int]) -> tuple[int, int]:
     )
 
 
-def _lay_out(tree: Tree, result: Scope) -> None:
-    """Order each product's axes as its consumer's are, behind the ones that it sums, so that loops run contiguously."""
-    if tree.root == UNIT or set(tree.scopes[tree.root]) != set(result):
-        tree.merges.append(Merge(tree.root, UNIT, len(tree.scopes), False))
-        tree.root = len(tree.scopes)
-        tree.scopes.append(result)
-    tree.scopes[tree.root] = result
-    for a, b, out, _ in reversed(tree.merges):
-        for table in (a, b):
-            if table >= tree.merges[0].out:
-                own = set(tree.scopes[table])
-                summed = sorted(own.difference(tree.scopes[out]))
-                tree.scopes[table] = (
-                    *summed,
-                    *(variable for variable in tree.scopes[out] if variable in own),
-                )
+def _renumber(tree: Tree) -> None:
+    """Put the merges in depth-first order, in which a product is used while it is still in the cache."""
+    making = {merge.out: merge for merge in tree.merges}
+    order, stack = [], [tree.root]
+    while stack:
+        order.append(merge := making[stack.pop()])
+        stack += [table for table in merge[:2] if table in making]
+    first = len(tree.scopes) - len(order)
+    new = dict(enumerate(range(first))) | {merge.out: n for n, merge in enumerate(reversed(order), first)}
+    tree.merges = [Merge(new[a], new[b], new[out], maximise) for a, b, out, maximise in reversed(order)]
+    tree.scopes[first:] = [tree.scopes[merge.out] for merge in reversed(order)]
+    tree.root, tree.watched = new[tree.root], new[tree.watched]

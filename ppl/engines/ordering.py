@@ -7,20 +7,18 @@ with random noise, for as long as a better order could repay the search.
 
 from __future__ import annotations
 
-import heapq
 import math
-import random
 from collections.abc import Collection, Iterable, Sequence
+
+import numpy as np
+
+from ppl.engines.native import kernel
 
 Neighbours = dict[int, set[int]]
 
-_WIDEST = (
-    64  # neighbours: no table over more variables than this can be stored, so its fill is not worth counting
-)
-_CELLS_PER_STEP = (
-    1500  # a variable's elimination is planned in about the time that this many cells take, ten times over
-)
-_MOST_STEPS = 60_000
+_WIDEST = 64  # neighbours: no table over more variables than this can be stored
+_CELLS_PER_STEP = 1000  # the search takes about as long as the arithmetic that it hopes to save
+_MOST_STEPS = 300_000
 
 
 def elimination_order(
@@ -41,12 +39,15 @@ def elimination_order(
     for variable, neighbours in graph.items():
         neighbours.discard(variable)
     order: list[int] = []
-    for stage in stages:
+    for n, stage in enumerate(stages):
         order += _simplicial(graph, stage)
-        rest = [variable for variable in stage if variable in graph]
-        if rest:
-            best, graph = _search(graph, sizes, rest, repeats, limit)
+        if rest := sorted(variable for variable in stage if variable in graph):
+            best, cost = _search(graph, sizes, rest, repeats, limit)
             order += best
+            if cost > limit:
+                return order + [variable for later in stages[n + 1 :] for variable in later]
+            for variable in best if any(stages[n + 1 :]) else ():
+                _eliminate(graph, variable)
     return order
 
 
@@ -55,90 +56,111 @@ def _simplicial(graph: Neighbours, stage: Collection[int]) -> list[int]:
     while stack:
         variable = stack.pop()
         neighbours = graph.get(variable)
-        if (
-            neighbours is not None
-            and len(neighbours) <= _WIDEST
-            and all(len(neighbours - graph[n]) == 1 for n in neighbours)
-        ):
+        if neighbours is None or len(neighbours) > _WIDEST:
+            continue
+        if all(len(neighbours - graph[other]) == 1 for other in neighbours):
             _eliminate(graph, variable)
             order.append(variable)
-            stack += sorted(n for n in neighbours if n in stage)
+            stack += sorted(other for other in neighbours if other in stage)
     return order
 
 
-def _eliminate(graph: Neighbours, variable: int) -> set[int]:
-    """Join a variable's neighbours and remove it. Gives the variables whose fill may have changed."""
+def _eliminate(graph: Neighbours, variable: int) -> None:
+    """Join a variable's neighbours and remove it."""
     neighbours = graph.pop(variable)
-    touched = set(neighbours)
-    for a in neighbours:
-        graph[a].discard(variable)
-    for a in neighbours:
-        for b in neighbours - graph[a]:
-            if a < b:
-                touched |= graph[a] & graph[b]
-    for a in neighbours:
-        graph[a] |= neighbours
-        graph[a].discard(a)
-    return touched
+    for other in neighbours:
+        graph[other] |= neighbours
+        graph[other] -= {other, variable}
 
 
 def _search(
     graph: Neighbours, sizes: Sequence[int], variables: list[int], repeats: int, limit: float
-) -> tuple[list[int], Neighbours]:
-    noise = random.Random(0)
-    best_cost, best = math.inf, (variables, graph)
-    attempt = steps = 0
-    while steps < _MOST_STEPS and (attempt == 0 or steps * _CELLS_PER_STEP < best_cost * repeats):
-        trial = {variable: set(neighbours) for variable, neighbours in graph.items()}
-        order, cost = _greedy(trial, sizes, variables, attempt, noise, min(best_cost, limit * 1e4))
-        if cost < best_cost or attempt == 0:
-            best_cost, best = cost, (order + [v for v in variables if v in trial], trial)
-        attempt, steps = attempt + 1, steps + max(len(order), len(variables) // 2)
-        if attempt >= 3 and best_cost > limit * 1e3:
-            break
-    return best
-
-
-def _greedy(
-    graph: Neighbours,
-    sizes: Sequence[int],
-    variables: list[int],
-    attempt: int,
-    noise: random.Random,
-    bound: float,
 ) -> tuple[list[int], float]:
-    """One greedy order and its cliques' cells, given up once those pass `bound`. Attempts vary the score."""
-    size_of = sizes.__getitem__
-    spread = 0.0 if attempt < 3 else noise.choice((0.1, 0.3, 0.6, 1.0))
+    """The best of many greedy orders, and its cliques' cells."""
+    nodes = variables + sorted(graph.keys() - set(variables))
+    place = {variable: n for n, variable in enumerate(nodes)}
+    pairs = [(place[a], place[b]) for a in nodes for b in sorted(graph[a]) if a < b]
+    edges = np.array(pairs, dtype=np.int64).reshape(-1, 2)
+    cells = np.array([sizes[variable] for variable in nodes], dtype=float)
+    rng = np.random.default_rng(0)
+    best, best_cost, attempt = np.arange(len(variables)), math.inf, 0
+    steps = len(variables) + 20
+    while attempt == 0 or attempt * steps < min(_MOST_STEPS, best_cost * repeats / _CELLS_PER_STEP):
+        weights = cells ** (1, 0, 0.5)[attempt % 3]
+        noise = np.exp(rng.normal(size=len(nodes)) * (attempt >= 3) * rng.choice((0.05, 0.15, 0.3)))
+        order = np.full(len(variables), -1)
+        cost = _greedy.call(edges, cells, weights, noise / cells ** (attempt % 2), min(best_cost, limit), order)
+        if cost < best_cost:
+            best, best_cost = order, cost
+        attempt += 1
+        if attempt >= 6 and best_cost > min(limit, 1e12):
+            break
+    found = [nodes[n] for n in best.tolist() if n >= 0]
+    return found + sorted(set(variables).difference(found)), best_cost
 
-    def score(variable: int) -> tuple[float, float]:
-        neighbours = graph[variable]
-        if len(neighbours) > _WIDEST:
-            return math.inf, len(neighbours)
-        cells = math.prod(map(size_of, neighbours))
-        if attempt % 3 == 0:
-            fill = float(
-                sum(sizes[a] * (sum(map(size_of, neighbours - graph[a])) - sizes[a]) for a in neighbours)
-            )
-        else:
-            fill = sum(len(neighbours - graph[a]) - 1 for a in neighbours)
-            fill = fill if attempt % 3 == 1 else fill / sizes[variable] / (1 + len(neighbours))
-        return fill * (1 + spread * noise.random()), cells
 
-    scores = {variable: score(variable) for variable in variables}
-    heap = [(value, variable) for variable, value in scores.items()]
-    heapq.heapify(heap)
-    order, cost = [], 0.0
-    while heap and cost < bound:
-        value, variable = heapq.heappop(heap)
-        if scores.get(variable) != value:
-            continue
-        cost += min(sizes[variable] * math.prod(map(size_of, graph[variable])), 1e300)
-        if cost < bound:
-            del scores[variable]
-            order.append(variable)
-            for other in sorted(_eliminate(graph, variable)):
-                if other in scores:
-                    scores[other] = score(other)
-                    heapq.heappush(heap, (scores[other], other))
-    return order, cost
+@kernel("f8(i8[:, ::1], f8[::1], f8[::1], f8[::1], f8, i8[::1])")
+def _greedy(
+    edges: np.ndarray, cells: np.ndarray, weights: np.ndarray, bias: np.ndarray, bound: float, order: np.ndarray
+) -> float:
+    """Order the first nodes by least fill times `bias`. Gives the cliques' cells, and stops at `bound`.
+
+    A missing edge counts as the product of its ends' `weights`. Each node's fill is kept up to date as
+    edges come and go, and a tournament tree holds the least, so the cost is nearly linear in the edges.
+    """
+    count = len(cells)
+    fill, around, clique = np.zeros(count), np.zeros(count), np.log(cells)
+    degree, head, gone = np.zeros(count, np.int64), np.full(count, -1), np.zeros(count, np.bool_)
+    joined, targets, links = {-1}, [0], [0]  # each node's neighbours are a linked list
+    scores, winners = np.full(count + 1, np.inf), np.full(2 * count, count)
+    changed = list(range(count))
+
+    def join(a: int, b: int) -> None:
+        common, link = 0.0, head[a if degree[a] < degree[b] else b]
+        while link >= 0:
+            c, link = targets[link], links[link]
+            if not gone[c] and (b if degree[a] < degree[b] else a) * count + c in joined:
+                common += weights[c]
+                fill[c] -= weights[a] * weights[b]
+                changed.append(c)
+        for x, y in ((a, b), (b, a)):
+            fill[x] += weights[y] * (around[x] - common)
+            around[x], clique[x], degree[x] = around[x] + weights[y], clique[x] + np.log(cells[y]), degree[x] + 1
+            joined.add(x * count + y)
+            targets.append(y)
+            links.append(head[x])
+            head[x] = len(links) - 1
+
+    cost, node, neighbours = 0.0, 0, [0] * 0
+    waiting = [(edges[n, 0], edges[n, 1]) for n in range(len(edges))]
+    for step in range(len(order)):
+        while waiting:
+            a, b = waiting.pop()
+            join(a, b)
+        for a in neighbours:  # they are a clique now, so the node before can go
+            fill[a] -= weights[node] * (around[a] - weights[node] - around[node] + weights[a])
+            around[a], clique[a] = around[a] - weights[node], clique[a] - np.log(cells[node])
+            changed.append(a)
+        gone[node] = step > 0
+        while changed:
+            a = changed.pop()
+            score = np.inf if gone[a] or a >= len(order) else (fill[a] + 1e-3 * clique[a]) * bias[a]
+            if score != scores[a]:
+                scores[a], winners[count + a], match = score, a, (count + a) >> 1
+                while match:
+                    left, right = winners[2 * match], winners[2 * match + 1]
+                    winners[match], match = left if scores[left] <= scores[right] else right, match >> 1
+        node = winners[1]
+        cost += math.exp(min(clique[node], 600))
+        order[step], link, neighbours = node, head[node], [0] * 0
+        if cost >= bound:
+            break
+        changed.append(node)
+        while link >= 0:
+            a, link = targets[link], links[link]
+            if not gone[a]:
+                for b in neighbours:
+                    if a * count + b not in joined:
+                        waiting.append((a, b))
+                neighbours.append(a)
+    return cost

@@ -11,7 +11,7 @@ from functools import cached_property
 import numpy as np
 
 from ppl.engines import steps as s
-from ppl.engines.contraction import UNIT
+from ppl.engines.tree import UNIT
 from ppl.engines.kernel import KERNELS
 from ppl.engines.schedule import Schedule
 from ppl.engines.steps import Semiring
@@ -75,6 +75,13 @@ class Layout:
         self.both = self._calls(0, len(steps))
         self.spares: list[Workspace] = []
 
+    def spare(self) -> Workspace | None:
+        """The workspace of an earlier run, which still holds the tables that do not change."""
+        try:
+            return self.spares.pop()
+        except IndexError:  # testing first would leave another thread time to take it
+            return None
+
     def _calls(self, start: int, stop: int) -> list[np.ndarray]:
         if self.iterations > 1 or start == stop:
             return [self.steps[start:stop]]
@@ -135,7 +142,7 @@ class Workspace:
 
     def release(self) -> None:
         """Offer the memory, and the tables that it holds, to the layout's next run."""
-        if self.layout.size <= _LARGEST_KEPT and len(self.layout.spares) < 4:
+        if self.layout.size * (1 + len(self.layout.spares)) <= _LARGEST_KEPT:
             self.layout.spares.append(self)
 
     def run(self, calls: Sequence[np.ndarray], backwards: bool = False) -> int:

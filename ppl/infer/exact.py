@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,8 @@ from ppl.ir.expr import Index
 from ppl.ir.faults import blame
 from ppl.ir.graph import Evidence
 from ppl.lower.stages import Stage
+
+_SURE = np.ones((1, 1))  # the posterior of no variables
 
 
 class Solution:
@@ -42,15 +45,12 @@ class Solution:
             if not np.allclose(without, self.log_total, rtol=1e-13, atol=1e-10):
                 raise error
             self.log_total, self._outcomes, self._faults.stand_in = without, outcomes, -np.inf
-        if not self.contradicted:
+        #: Whether the evidence is impossible, other than in single cases.
+        self.contradicted = self._outcomes[plan.root].message.item() == -math.inf
+        if plan.root.children and not self.contradicted:
             self._down(plan.root)
             if plan.goal.filter is not None:
                 self._filter(plan.root)
-
-    @property
-    def contradicted(self) -> bool:
-        """Whether the evidence is impossible, other than in single cases."""
-        return self._outcomes[self.plan.root].message[0, 0] == -np.inf
 
     def _sweep(self, stage: Stage, **more: Any) -> Outcome:
         plan = self.plan
@@ -70,7 +70,7 @@ class Solution:
     def _up_all(self, stand_in: float) -> None:
         self._faults, self._per_case = Faults(self.plan.model.graph, stand_in), 0.0
         self._up(self.plan.root)
-        self.log_total = float(self._outcomes[self.plan.root].message[0, 0]) + self._per_case
+        self.log_total = self._outcomes[self.plan.root].message.item() + self._per_case
 
     def _up(self, stage: Stage) -> None:
         """A stage that keeps no variable needs nothing from its parent, so it goes both ways at once."""
@@ -79,9 +79,8 @@ class Solution:
         if stage.problem.kept or stage.problem.chained and self.plan.goal.filter:
             outcome = self._sweep(stage)
         else:
-            outcome = self._finish(
-                stage, np.ones((stage.rows, 1)), np.zeros((self._draws, stage.rows, 0), dtype=np.int32)
-            )
+            given = np.zeros((self._draws, stage.rows, 0), dtype=np.int32) if self._traced else None
+            outcome = self._finish(stage, np.ones((stage.rows, 1)) if stage.region.batch else _SURE, given)
         if self._is_cases(stage):
             message = outcome.message
             self.impossible = (message == -np.inf).all(axis=1)
@@ -142,20 +141,16 @@ class Solution:
                     )
                 self._outcomes[child] = self._sweep(child, weights=prior, filtering=True)
 
-    def _stage_of(self, name: str) -> Stage:
-        if (stages := self.plan.reusable.get("stages")) is None:
-            stages = self.plan.reusable["stages"] = {
-                own: stage for stage in self.plan.root.all() for own in stage.cells
-            }
-        return stages[name]
+    def singles(self) -> tuple[np.ndarray, Mapping[str, slice]]:
+        """The marginals of the variables that are one cell, end to end, and where each lies."""
+        found = self._outcomes[self.plan.root].marginals
+        return _SURE if found is None else found[0, 0], self.plan.singles
 
     def marginal(self, name: str) -> np.ndarray:
         """Over the variable's axes and then its labels. Cells that were sliced out or pruned are NaN."""
-        stage, variable = self._stage_of(name), self.plan.model.variables[name]
+        stage, variable = self.plan.stages[name], self.plan.model.variables[name]
         columns, start, size = self._outcomes[stage].marginals, stage.columns[name], variable.domain.size
         assert columns is not None
-        if not variable.axes:
-            return columns[0, 0, start : start + size]
         present = stage.cells[name][0]
         found = columns[:, :, start : start + len(present) * size].reshape(
             stage.rows, stage.steps, len(present), size
@@ -164,7 +159,7 @@ class Solution:
 
     def values(self, name: str) -> np.ndarray:
         """Those that the trace back chose, with the draws first. Cells that were sliced out or pruned are NaN."""
-        stage, variable = self._stage_of(name), self.plan.model.variables[name]
+        stage, variable = self.plan.stages[name], self.plan.model.variables[name]
         (present, variables), states = stage.cells[name], self._outcomes[stage].states
         assert states is not None
         chosen = variable.domain.value_at(states[..., variables].astype(np.int64))

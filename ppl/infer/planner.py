@@ -54,6 +54,21 @@ class Elimination:
     reusable: dict[Any, Any] = field(default_factory=dict)
 
     @cached_property
+    def stages(self) -> dict[str, Stage]:
+        """The one that eliminates each variable."""
+        return {name: stage for stage in self.root.all() for name in stage.cells}
+
+    @cached_property
+    def singles(self) -> dict[str, slice]:
+        """Among the root's marginals, those of each variable that is one cell."""
+        starts = self.root.columns
+        return {
+            name: slice(starts[name], starts[name] + variable.domain.size)
+            for name, variable in self.model.variables.items()
+            if name in starts and not variable.axes
+        }
+
+    @cached_property
     def work(self) -> float:
         return sum(stage.work for stage in self.root.all())
 

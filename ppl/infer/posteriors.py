@@ -48,11 +48,12 @@ def goal_for(setting: Setting, names: tuple[str, ...], time: ir.Index | None, or
 def exact_marginals(setting: Setting, goal: Goal) -> Answer:
     solution = solve(setting, goal)
     graph, observed = setting.graph, setting.evidence.values
+    columns, singles = solution.singles()
 
     def marginal(name: str) -> Marginal:
         node = graph.nodes[name]
-        if not node.axes and name in solution.plan.model.variables:
-            return Marginal(node, solution.marginal(name))
+        if name in singles:
+            return Marginal(node, columns[singles[name]])
         known = graph.constants[name] if name in graph.constants else observed.get(name)
         if node.domain is None:
             return _mixture(setting, solution, node, known)

@@ -72,7 +72,8 @@ def is_unknown(setting: Setting, name: str) -> bool:
 
 
 def unknowns(setting: Setting) -> list[str]:
-    return [name for name in setting.graph.visible if is_unknown(setting, name)]
+    graph, observed = setting.graph, setting.evidence.values
+    return [x for x in graph.visible if x not in observed or x not in graph.marked and is_unknown(setting, x)]
 
 
 def blank_rows(values: np.ndarray, node: Node, solution: Solution | None, lead: int = 0) -> np.ndarray:

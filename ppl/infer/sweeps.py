@@ -20,6 +20,7 @@ from ppl.engines.workspace import Layout, Workspace
 from ppl.infer.tables import Faults, Tables, block_tables, depth, from_logs
 from ppl.ir import expr as ir
 from ppl.ir.evaluate import Scope
+from ppl.lower.factors import Arrays
 from ppl.lower.stages import Stage
 
 TILE = 1 << 18  # numbers that go into and come out of one tile
@@ -30,7 +31,7 @@ _END_STEPS = 4  # initial and final lines apply in these, so the steps between c
 class Request(NamedTuple):
     """One sweep's inputs. Arrays have an axis for the stage's rows, first or after the draws."""
 
-    arrays: Mapping[str, Any]
+    arrays: Arrays
     faults: Faults
     #: Each child's result, as logarithms.
     messages: Sequence[np.ndarray]
@@ -91,12 +92,15 @@ class Sweeper:
             1,
             int(min(TILE // moving, 16 * TILE // max(1, sum(sizes)), 1e8 // max(1, tree.work))) // self.lanes,
         )
+        self._marks_only = self.semiring == Semiring.LINEAR and not (region.folded or stage.children)
         self._schedules: dict[tuple, Schedule] = {}
         self._layouts: dict[tuple, Layout] = {}
         self._constant: dict[bool, tuple[list[Tables | None], float]] = {}
 
     def sweep(self, request: Request) -> Outcome:
         stage = self.stage
+        if self._marks_only and request.given is None and (outcome := self._rerun(request)):
+            return outcome
         marginals = None if request.weights is None else np.empty((self.rows, self.steps, stage.width))
         states = None
         if request.given is not None:
@@ -127,6 +131,21 @@ class Sweeper:
         for parents, message in in_parallel(tile, range(0, self.rows, span)):
             result.message[parents] += message
         return result
+
+    def _rerun(self, request: Request) -> Outcome | None:
+        """Where only the marks change, a workspace of an earlier run needs nothing else, so skip the tiling."""
+        layout = self._layouts.get((Semiring.LINEAR, request.weights is not None, False, False, 1, ()))
+        if layout is None or self.fresh or (workspace := layout.spare()) is None:
+            return None
+        self._mark(workspace, request.arrays)
+        workspace.weights[0, 0, 0] = 1
+        outcome = None
+        if not workspace.run(layout.both):
+            message = np.array(math.log(workspace.scales.item()) + self._constant[True][1], ndmin=2)
+            marginals = None if request.weights is None else workspace.marginals.reshape(1, 1, -1).copy()
+            outcome = Outcome(message, marginals, None)
+        workspace.release()
+        return outcome
 
     def _scope(self, arrays: Mapping[str, Any], rows: range) -> Scope:
         batch = self.stage.region.batch
@@ -171,9 +190,7 @@ class Sweeper:
                 self._schedules[key[:3]], iterations, flags, chained and not request.filtering
             )
         layout = self._layouts[key]
-        try:
-            workspace = layout.spares.pop()
-        except IndexError:
+        if (workspace := layout.spare()) is None:
             workspace = Workspace(layout)
             for n, tables in enumerate(constant):
                 if tables is not None:
@@ -201,14 +218,14 @@ class Sweeper:
             )
         return self._constant[linear]
 
-    def _mark(self, workspace: Workspace, values: Mapping[str, Any]) -> None:
+    def _mark(self, workspace: Workspace, arrays: Arrays) -> None:
         marks, one = workspace.block(len(self.laned) - 1).reshape(-1), workspace.one
-        marks[:] = one
-        for name, value in values.maps[0].items():  # type: ignore[attr-defined]
+        marks.fill(one)
+        for name, value in arrays.observed.items():
             if (found := self.marks.get(name)) is not None:
                 start, stop, domain = found
                 marks[start:stop] = 0.0 if one else -np.inf
-                marks[start + (domain.position(value) if domain.numeric else int(value))] = one
+                marks[start + (int(value) if domain.origin == 0 else domain.position(value))] = one
 
     def _rows(self, request: Request, rows: range, semiring: Semiring, result: Outcome) -> np.ndarray | None:
         """Independent rows: each iteration is a group of lanes. Gives their messages, or None on underflow."""
@@ -236,9 +253,8 @@ class Sweeper:
             padded = np.resize(np.arange(rows.start, rows.stop), (layout.iterations, self.lanes))
             states[:, :-1, self.stage.problem.kept] = request.given[:, padded].swapaxes(2, 3)
             workspace.trace(states, _generator(request, rows))
-            result.states[:, part, 0] = (
-                states[:, :-1].swapaxes(2, 3).reshape(len(states), -1, states.shape[2])[:, : len(rows)]
-            )
+            by_row = states[:, :-1].swapaxes(2, 3).reshape(len(states), padded.size, states.shape[2])
+            result.states[:, part, 0] = by_row[:, : len(rows)]
         workspace.release()
         return message
 

@@ -24,6 +24,8 @@ from ppl.ir.generate import compute
 from ppl.ir.graph import Evidence, Graph, Node, Step
 from ppl.ir.order import components, order_cells
 
+_SEEN = "`seen"
+
 
 class Probe(NamedTuple):
     """A request for the posterior of some expressions, in each cell of some plates."""
@@ -85,11 +87,9 @@ class FactorGraph:
     steps: list[Step] = field(default_factory=list)
     nodes: dict[str, Node] = field(default_factory=dict)
 
-    def arrays(self, evidence: Evidence) -> Mapping[str, Any]:
+    def arrays(self, evidence: Evidence) -> Arrays:
         """All that the factors read, besides variables."""
-        arrays = ChainMap(dict(evidence.values), self.graph.constants, _Blank(self.graph))  # type: ignore[arg-type]
-        for name in self.observed:
-            arrays[seen(name)] = arrays[name]
+        arrays = Arrays(self.graph, evidence.values)
         for name, (low, high) in evidence.bounds.items():
             arrays[name + "`low"], arrays[name + "`high"] = low, high
         for step in self.steps:
@@ -97,19 +97,30 @@ class FactorGraph:
         return arrays
 
 
-class _Blank(dict):
-    """The values of the nodes that have no observed cell."""
+class Arrays(dict[str, Any]):
+    """The constants, the observations, and NaN for the nodes that have no observed cell."""
 
-    def __init__(self, graph: Graph) -> None:
-        self._graph = graph
+    __slots__ = ("_graph", "observed")
 
-    def __missing__(self, name: str) -> np.ndarray:
+    def __init__(self, graph: Graph, observed: Mapping[str, Any]) -> None:
+        self._graph, self.observed = graph, observed
+
+    def __contains__(self, name: Any) -> bool:
+        known = name in self.observed or name in self._graph.constants or name.endswith(_SEEN)
+        return known or super().__contains__(name)
+
+    def __missing__(self, name: str) -> Any:
+        name = name.removesuffix(_SEEN)
+        if name in self.observed:
+            return self.observed[name]
+        if name in self._graph.constants:
+            return self._graph.constants[name]
         return np.broadcast_to(np.nan, self._graph.nodes[name].shape)
 
 
 def seen(name: str) -> str:
     """The name under which factors read a variable's observations."""
-    return name + "`seen"
+    return name + _SEEN
 
 
 def is_single(graph: Graph, node: Node) -> bool:

@@ -75,17 +75,22 @@ class _Splitter:
                 if not isinstance(expr, ir.Select | ir.Reduce) or n % 2 == 0:
                     args.append(self._visit(arg, held))
                     continue
-                known = [part for part in ir.conjuncts(args[-1]) if not self._unknown(part)]
+                condition = args[-1]
+                known = [part for part in ir.conjuncts(condition) if not self._unknown(part)]
                 args.append(self._visit(arg, (*held, *known)))
-                held += (~args[-1],) * (not self._unknown(args[-1]))
+                held += (~condition,) * (not self._unknown(condition))
             same = all(new is old for new, old in zip(args, expr.args, strict=True))
             result = expr if same else expr.with_args(args)
-            if self._width(result, result.free) > WIDEST_UNSPLIT and (
-                reduction := self._as_reduction(result)
-            ):
+            if (reduction := self._as_reduction(result)) and self._repays(reduction):
                 result = self._chain(reduction, conditions) or result
             self._done[expr, conditions] = result
         return self._done[expr, conditions]
+
+    def _repays(self, reduction: ir.Reduce) -> bool:
+        """Not if it is narrow, nor if every term reads the same unknowns, as those of `sum(A[z])` do."""
+        reads = [x for x in ir.walk(reduction) if isinstance(x, ir.Read) and x.name in self.model.variables]
+        differ = isinstance(reduction.args[1], ir.Select) or any(reduction.index in x.free for x in reads)
+        return differ and self._width(reduction, reduction.free) > WIDEST_UNSPLIT
 
     def _as_reduction(self, expr: Expr) -> ir.Reduce | None:
         if isinstance(expr, ir.Reduce) and expr.op in _CHAINABLE:

@@ -9,7 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from ppl.engines.contraction import Problem, Scope, Tree, contract
+from ppl.engines.contraction import contract
+from ppl.engines.tree import Problem, Scope, Tree
 from ppl.ir import expr as ir
 from ppl.lower.factors import Factor, FactorGraph, Goal, Variable, seen
 from ppl.lower.regions import Region

@@ -1,0 +1,141 @@
+"""Bayesian networks beside pyAgrum: all marginals, cases, forward sampling and loading."""
+
+from __future__ import annotations
+
+import gzip
+import math
+import tempfile
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas
+import pyagrum
+
+import ppl
+from benchmarks.timing import Row, best_of, capped, require_close, timed
+from ppl.formats.bif import read_bif
+from ppl.resources import read_source
+
+ENGINES = ("LazyPropagation", "ShaferShenoyInference")
+Evidence = dict[str, str]
+
+
+def peer_network(path: Path) -> Any:
+    """pyAgrum's own reader rounds to float32 and refuses child.bif, so it is handed the tables."""
+    lines: Any = read_bif(read_source(path))
+    net = pyagrum.BayesNet()
+    for line in lines:
+        net.add(pyagrum.LabelizedVariable(line.target.name, "", [x.value for x in line.target.type.items]))
+    for line in lines:
+        for parent in reversed(line.value.parents):
+            net.addArc(parent.id, line.target.name)
+        rows = line.value.rows.values
+        net.cpt(line.target.name).fillWith((rows / rows.sum(axis=-1, keepdims=True)).ravel().tolist())
+    return net
+
+
+def draw_evidence(path: Path, count: int) -> list[Evidence]:
+    """Each time another tenth of the variables, at the values of a forward sample."""
+    draws, rng = ppl.load(path).sample(count, seed=0), np.random.default_rng(0)
+    chosen = [rng.choice(list(draws), math.ceil(len(draws) / 10), replace=False) for _ in range(count)]
+    return [{str(name): str(draws[name][n]) for name in names} for n, names in enumerate(chosen)]
+
+
+def our_marginals(path: Path, evidence: Sequence[Evidence]) -> tuple[float, list[Any]]:
+    net = ppl.load(path)
+
+    def answer(observed: Evidence) -> dict[str, np.ndarray]:
+        post = net.given(observed).infer()
+        return {name: post[name].probs for name in post}
+
+    return timed(answer, evidence)
+
+
+def peer_marginals(path: Path, evidence: Sequence[Evidence], engine: str, threads: int) -> tuple[float, Any]:
+    net = peer_network(path)
+    inference, names = getattr(pyagrum, engine)(net), sorted(net.names())
+    inference.setNumberOfThreads(threads)
+
+    def answer(observed: Evidence) -> dict[str, Any]:
+        inference.setEvidence(observed)
+        inference.makeInference()
+        return {name: inference.posterior(name) for name in names if name not in observed}
+
+    seconds, results = timed(answer, evidence)
+    return seconds, [{name: table.toarray() for name, table in result.items()} for result in results]
+
+
+def fastest_peer(path: Path, evidence: Sequence[Evidence], threads: int) -> tuple[Any, Any, str]:
+    """The best of its engines, each with all the threads and with one."""
+    runs = [
+        (*result, f"{engine.removesuffix('Inference')}, {count}")
+        for engine in ENGINES
+        for count in sorted({1, threads})
+        if (result := capped(peer_marginals, path, evidence, engine, count))
+    ]
+    return min(runs, key=lambda run: run[0], default=(None, None, ""))
+
+
+def marginals(data: Path, threads: int, only: Sequence[str]) -> Iterator[Row]:
+    for path in sorted((data / "networks").glob("*.bif.gz")):
+        name = path.name.removesuffix(".bif.gz")
+        if only and name not in only:
+            continue
+        cells = ppl.load(path).explain().cells
+        evidence = draw_evidence(path, 1 + (200 if cells < 10**5 else 20 if cells < 10**6 else 8))
+        ours, answers = capped(our_marginals, path, evidence)
+        theirs, expected, peer = fastest_peer(path, evidence, threads)
+        agreement = ""
+        if expected:
+            pairs = zip(answers, expected, strict=True)
+            difference = max(np.abs(a[key] - b[key]).max() for a, b in pairs for key in b)
+            agreement = require_close(name, difference, 1e-10)
+        yield Row(name, ours, theirs, peer, agreement)
+
+
+def cases(data: Path, threads: int, only: Sequence[str]) -> Iterator[Row]:
+    """Every marginal of every row. All rows observe the same tenth of the variables, as a table does."""
+    path, rows = data / "networks" / "alarm.bif.gz", 10_000
+    net = ppl.load(path)
+    columns = list(draw_evidence(path, 1)[0])
+    frames = [pandas.DataFrame(dict(net.sample(rows, seed, names=columns))) for seed in range(11)]
+
+    def answer(frame: Any) -> dict[str, np.ndarray]:
+        post = net.cases(frame).infer()
+        return {name: post[name].probs for name in post}
+
+    ours, answers = timed(answer, frames)
+    records = frames[-1].to_dict("records")
+    theirs, expected, peer = fastest_peer(path, [records[0], *records], threads)
+    difference = max(np.abs(answers[-1][key] - [row[key] for row in expected]).max() for key in expected[0])
+    yield Row("10,000 cases of alarm", ours, theirs * rows, peer, require_close("cases", difference, 1e-10))
+
+
+def sampling(data: Path, threads: int, only: Sequence[str]) -> Iterator[Row]:
+    """ppl gives arrays of labels. pyAgrum is timed only until it holds the codes, which is less work."""
+    path, rows = data / "networks" / "alarm.bif.gz", 200_000
+    net, theirs_net = ppl.load(path), peer_network(path)
+    pyagrum.setNumberOfThreads(threads)
+    generator = pyagrum.BNDatabaseGenerator(theirs_net)
+    ours, draws = best_of(5, lambda: net.sample(rows, seed=0))
+    theirs, _ = best_of(3, lambda: generator.drawSamples(rows))
+    frame, post, worst = generator.to_pandas(with_labels=True), net.infer(), 0.0
+    for name in draws:
+        for label, p in zip(post[name].labels, post[name].probs, strict=True):
+            gap = (draws[name] == label).mean() - (frame[name] == label).mean()
+            worst = max(worst, abs(gap) / math.sqrt(2 * p * (1 - p) / rows))
+    require_close("sampling", worst, 5)
+    yield Row("200,000 draws of alarm", ours, theirs, "BNDatabaseGenerator", f"{worst:.1f} standard errors")
+
+
+def loading(data: Path, threads: int, only: Sequence[str]) -> Iterator[Row]:
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder) / "munin.bif"
+        path.write_bytes(gzip.decompress((data / "networks" / "munin.bif.gz").read_bytes()))
+        ours, net = best_of(5, lambda: ppl.load(path))
+        theirs, theirs_net = best_of(5, lambda: pyagrum.loadBN(str(path)))
+    name = theirs_net.variable(theirs_net.topologicalOrder()[-1]).name()
+    difference = np.abs(net.infer(name)[name].probs - pyagrum.getPosterior(theirs_net, name).toarray()).max()
+    yield Row("loading munin", ours, theirs, "loadBN", require_close("loading", difference, 1e-5))

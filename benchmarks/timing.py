@@ -1,0 +1,80 @@
+"""Timing, and running a peer where it cannot take the machine down with it."""
+
+from __future__ import annotations
+
+import multiprocessing
+import resource
+import statistics
+import time
+from collections.abc import Callable, Sequence
+from concurrent.futures import BrokenExecutor, ProcessPoolExecutor
+from typing import Any, NamedTuple
+
+MEMORY = 6 * 10**9
+
+
+class Row(NamedTuple):
+    """Seconds for each side. The peer has none where it ran out of memory."""
+
+    work: str
+    ours: float
+    theirs: float | None
+    peer: str
+    #: The greatest difference between the two sides' answers, in words.
+    agreement: str
+
+    @property
+    def ratio(self) -> float | None:
+        return self.theirs and self.theirs / self.ours
+
+
+def timed(function: Callable[[Any], Any], inputs: Sequence[Any]) -> tuple[float, list[Any]]:
+    """The mean time over all inputs but the first, which warms up; and the results for those."""
+    function(inputs[0])
+    start = time.perf_counter()
+    results = [function(x) for x in inputs[1:]]
+    return (time.perf_counter() - start) / len(results), results
+
+
+def best_of(rounds: int, function: Callable[[], Any]) -> tuple[float, Any]:
+    function()
+    times = []
+    for _ in range(rounds):
+        start = time.perf_counter()
+        result = function()
+        times.append(time.perf_counter() - start)
+    return min(times), result
+
+
+def _cap_memory() -> None:
+    resource.setrlimit(resource.RLIMIT_AS, (MEMORY, MEMORY))
+
+
+def capped(function: Callable[..., Any], *args: Any) -> Any:
+    """The result of a call in a fresh process with `MEMORY` bytes, or None if those were too few."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), _cap_memory) as pool:
+        try:
+            return pool.submit(function, *args).result()
+        except (MemoryError, BrokenExecutor):
+            return None
+        except RuntimeError as error:
+            if "bad_alloc" not in str(error):
+                raise
+            return None
+
+
+def require_close(work: str, difference: float, tolerance: float) -> str:
+    if not difference <= tolerance:
+        raise SystemExit(f"{work}: the answers differ by {difference:g}, so the times mean nothing")
+    return f"{difference:.0e}"
+
+
+def show_row(row: Row) -> str:
+    theirs = f"over {MEMORY / 1e9:g} GB" if row.theirs is None else f"{row.theirs * 1e3:,.4g}"
+    ratio = "" if row.ratio is None else f"{row.ratio:,.1f}"
+    return f"| {row.work} | {row.ours * 1e3:,.4g} | {theirs} | {row.peer} | {ratio} | {row.agreement} |"
+
+
+def show_summary(rows: Sequence[Row]) -> str:
+    ratios = [row.ratio for row in rows if row.ratio]
+    return f"Geometric mean {statistics.geometric_mean(ratios):.1f}, least {min(ratios):.1f}."
