@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import gzip
+import itertools
 import math
 import tempfile
 from collections.abc import Iterator, Sequence
@@ -19,6 +20,7 @@ from ppl.formats.bif import read_bif
 from ppl.resources import read_source
 
 ENGINES = ("LazyPropagation", "ShaferShenoyInference")
+_TRIAL = 500  # queries
 Evidence = dict[str, str]
 
 
@@ -59,7 +61,8 @@ def peer_marginals(path: Path, evidence: Sequence[Evidence], engine: str, thread
     inference.setNumberOfThreads(threads)
 
     def answer(observed: Evidence) -> dict[str, Any]:
-        inference.setEvidence(observed)
+        same_names = inference.nbrHardEvidence() == len(observed) and all(map(inference.hasEvidence, observed))
+        (inference.updateEvidence if same_names else inference.setEvidence)(observed)  # that keeps its tree
         inference.makeInference()
         return {name: inference.posterior(name) for name in names if name not in observed}
 
@@ -68,14 +71,17 @@ def peer_marginals(path: Path, evidence: Sequence[Evidence], engine: str, thread
 
 
 def fastest_peer(path: Path, evidence: Sequence[Evidence], threads: int) -> tuple[Any, Any, str]:
-    """The best of its engines, each with all the threads and with one."""
-    runs = [
-        (*result, f"{engine.removesuffix('Inference')}, {count}")
-        for engine in ENGINES
-        for count in sorted({1, threads})
-        if (result := capped(peer_marginals, path, evidence, engine, count))
-    ]
-    return min(runs, key=lambda run: run[0], default=(None, None, ""))
+    """The best of its engines, each with all the threads and with one. Long work goes to the best at its start."""
+    runs = {
+        setting: result
+        for setting in itertools.product(ENGINES, sorted({1, threads}))
+        if (result := capped(peer_marginals, path, evidence[:_TRIAL], *setting))
+    }
+    if not runs:
+        return None, None, ""
+    engine, count = best = min(runs, key=lambda setting: runs[setting][0])
+    seconds, answers = runs[best] if len(evidence) <= _TRIAL else capped(peer_marginals, path, evidence, *best)
+    return seconds, answers, f"{engine.removesuffix('Inference')}, {count}"
 
 
 def marginals(data: Path, threads: int, only: Sequence[str]) -> Iterator[Row]:

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import contextlib
+import gc
 import numbers
 import os
 import re
 import textwrap
 import warnings
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +20,7 @@ from ppl.api.state import State, Text, normal, select_columns
 from ppl.data.tables import Table, as_table
 from ppl.elaborate.imports import inline_imports
 from ppl.elaborate.outline import question_name
+from ppl.engines.threads import in_parallel
 from ppl.errors import (
     DataError,
     ModelError,
@@ -59,6 +61,19 @@ def model(text: str) -> Model:
     return _parsed(Source("<model>", text), Path(), ())
 
 
+@contextlib.contextmanager
+def _without_collecting() -> Iterator[None]:
+    """A large model is many small objects that all stay alive, so looking for garbage would double the time."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()
+
+
+@_without_collecting()
 def load(path: str | os.PathLike[str]) -> Model:
     """The model in a `.ppl` or `.bif` file, which may be gzipped."""
     path = Path(path)
@@ -326,10 +341,8 @@ class Model:
             setting, _count(n, 1), _seed(seed), [node.name for node in nodes.values()]
         )
         _warn(queries.impossible_rows(solution) if solution else ())
-        return Values(
-            {key: as_labels(node, values[node.name]) for key, node in nodes.items()},
-            {key: x.axes for key, x in nodes.items()},
-        )
+        labels = in_parallel(lambda node: as_labels(node, values[node.name]), list(nodes.values()), n < 10_000)
+        return Values(dict(zip(nodes, labels, strict=True)), {key: x.axes for key, x in nodes.items()})
 
     def unroll(self) -> Model:
         """The same model with no plates: a variable such as `y[3]` for each cell, and its parameters still tied."""

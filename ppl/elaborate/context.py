@@ -156,4 +156,4 @@ class Context:
                     if isinstance(first, ir.Const) and not first.value and ir.is_const(last, index.size - 1)
                     else [index >= first, index <= last]
                 )
-        return ir.apply("and", *conditions)
+        return ir.apply("and", *conditions) if conditions else ir.TRUE

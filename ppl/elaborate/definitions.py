@@ -116,6 +116,7 @@ class Definitions:
             values = [body(*axes[len(indexes) : len(axes) - rank]) for body in bodies]
             for value, line in zip(values, lines, strict=True):
                 require_bound(value, axes[: len(axes) - rank], line, name)
+            domain = symbol.labels.domain if symbol.labels is not None and symbol.labels.finite else None
             node = Node(
                 name,
                 "deterministic" if outcome is None else "random",
@@ -123,11 +124,13 @@ class Definitions:
                 symbol.span,
                 ir.select(*[x for case in zip(guards[:-1], values, strict=False) for x in case], values[-1]),
                 inside if any(line.total for line in lines) else inside & self._covered(guards, symbol.span),
-                symbol.labels.domain if symbol.labels is not None and symbol.labels.finite else None,
+                domain,
+                discrete=domain is not None,
                 event_rank=rank,
                 ordered=outcome is not None and type.word == "ordered",
             )
-            self._refuse_overlap(node, lines, [inside & guard for guard in guards])
+            if len(lines) > 1:
+                self._refuse_overlap(node, lines, [inside & guard for guard in guards])
             return node
 
         symbol.build = build
@@ -279,7 +282,8 @@ class Definitions:
 
 def unknown_name(context: Context, use: t.Name) -> Incomplete:
     name, outline = use.id, context.outline
-    words = {x.value for x in t.walk(*outline.statements) if isinstance(x, t.Text)}
+    nodes = [item for x in t.walk(*outline.statements) for item in (x.items if isinstance(x, t.Labels) else [x])]
+    words = {x.value for x in nodes if isinstance(x, t.Text)}
     words |= {x for data in context.bindings.values() for x in data.meanings if isinstance(x, str)}
     known = [other for other in (*outline.defined, *context.bindings, *outline.indexes) if "`" not in other]
     left, _, right = name.partition(".")

@@ -134,7 +134,7 @@ def label_of(node: t.Expr) -> Label:
 def distinct_labels(nodes: tuple[t.Expr, ...]) -> list[Label]:
     labels: dict[Label, None] = {}
     for node in nodes:
-        if (label := tidy(label_of(node))) in labels:
+        if (label := node.value if type(node) is t.Text else tidy(label_of(node))) in labels:
             raise ModelError(f"the label {show_label(label)} is listed twice", node.span, "remove one")
         labels[label] = None
     return list(labels)

@@ -65,6 +65,8 @@ def normalise(statements: Sequence[t.Statement]) -> list[t.Statement]:
 
 
 def _lines(group: list[t.Definition]) -> list[t.Statement]:
+    if len(group) == 1 and not (only := group[0]).target.subscripts:
+        return [Line(only.span, only.target, only.random, only.value, only.where, (0,), only.where is None)]
     indexes = _shared_indexes(group)
     same_plates: list[t.Binder] = []
     lines = [_line(definition, indexes, same_plates) for definition in group]

@@ -6,7 +6,7 @@ indexes. A def's indexes get names that no user can write. An argument is expand
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -40,9 +40,9 @@ class _Place:
     total: bool = True
 
 
-def index_names(statements: Sequence[t.Node]) -> Iterator[t.Name]:
+def index_names(nodes: Iterable[t.Node]) -> Iterator[t.Name]:
     """The names that are indexes by standing on a left side, or after `plate` or `for`."""
-    for node in t.walk(*statements):
+    for node in nodes:
         if isinstance(node, t.Binder):
             yield node.index
         elif isinstance(node, t.Target):
@@ -183,8 +183,8 @@ class _Expander:
         self, definition: t.Def, body: Sequence[t.Statement], arguments: Mapping[str, t.Expr], span: Span
     ) -> dict[str, t.Expr]:
         if self._outer_indexes is None:
-            self._outer_indexes = {name.id for name in index_names(self._outer)}
-        names = dict.fromkeys(name.id for name in index_names([*body, definition.result]))
+            self._outer_indexes = {name.id for name in index_names(t.walk(*self._outer))}
+        names = dict.fromkeys(name.id for name in index_names(t.walk(*body, definition.result)))
         local = {line.target.name for line in body if hasattr(line, "target")} | set(arguments)
         for node in t.walk(*body, definition.result):
             if isinstance(node, t.Name) and node.id in self._outer_indexes and node.id not in local:

@@ -69,8 +69,13 @@ class Outline:
                 self.inputs[node.id] = node.span
 
     @cached_property
+    def _parts(self) -> dict[int, list[t.Node]]:
+        """The nodes of each statement, by its `id`."""
+        return {id(statement): list(t.walk(statement)) for statement in self.statements}
+
+    @cached_property
     def _nodes(self) -> list[t.Node]:
-        return list(t.walk(*self.statements))
+        return [node for nodes in self._parts.values() for node in nodes]
 
     def knows(self, name: str) -> bool:
         return name in self.defined or name in self.indexes or name in self.inputs
@@ -113,12 +118,12 @@ class Outline:
         self.defined[name] = span
 
     def _find_indexes(self) -> dict[str, Span]:
-        found = [node for node in self._nodes if isinstance(node, t.Binder | t.Target)]
-        names = list(index_names([replace(n, type=None) if isinstance(n, t.Target) else n for n in found]))
+        names = list(index_names(self._nodes))
         names += [name for name in _bare_subscripts(self.of_kind(t.Observe)) if self._is_free(name)]
         for line in self.of_kind(Line):  # as the `k` of `mu: ordered[k] ~ Normal(m[k], 1)`
-            axes = [name.id for name in _bare_subscripts([line.target.type]) if self._is_free(name)]
-            names += [name for name in _bare_subscripts([line.value]) if name.id in axes] if axes else []
+            if isinstance(line.target.type, t.Subscript):
+                axes = [name.id for name in _bare_subscripts([line.target.type]) if self._is_free(name)]
+                names += [name for name in _bare_subscripts([line.value]) if name.id in axes]
         for name in names:
             if name.id in EDGES:
                 raise ModelError(f"`{name.id}` cannot be an index", name.span, "give the index another name")
@@ -137,7 +142,7 @@ class Outline:
         """The name nodes that mean a builtin, if the user has no such name. A subscripted one is the user's."""
         subscripted = {id(node.base) for node in self._nodes if isinstance(node, t.Subscript)}
         uses = {id(n) for n in self._nodes if isinstance(n, t.Name) and n.id in CONSTANTS} - subscripted
-        for node in self._nodes:
+        for node in (node for node in self._nodes if isinstance(node, t.Target | t.Call)):
             match node:
                 case (
                     t.Target(type=t.Name() as word)
@@ -154,7 +159,10 @@ class Outline:
         groups: dict[str, Sequence[t.Node]] = {
             name: [line] for name, line in (self.data | self.params).items()
         }
-        return {name: mentions(*group) for name, group in (groups | self.lines).items()}
+        return {
+            name: {node.id for line in group for node in self._parts[id(line)] if isinstance(node, t.Name)}
+            for name, group in (groups | self.lines).items()
+        }
 
     def descendants(self, names: Iterable[str], stop: Collection[str] = ()) -> set[str]:
         children: dict[str, list[str]] = {}

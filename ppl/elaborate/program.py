@@ -152,7 +152,7 @@ def _graph(context: Context, observed: Mapping[str, np.ndarray]) -> Graph:
         {name: nodes[name].parents for name in _in_text_order(context) if name not in constants}
     ):
         steps.append(order_cells([nodes[name] for name in names], constants))
-        whole = frozenset(names)
+        whole = frozenset(name for name in names if not nodes[name].discrete)
         while failed := {
             name for name in whole if not (nodes[name].domain or supports.discrete(nodes[name].expr, whole))
         }:

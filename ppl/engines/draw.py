@@ -12,17 +12,17 @@ def draw_rows(table: np.ndarray, rows: np.ndarray, uniforms: np.ndarray) -> np.n
     thresholds = np.cumsum(table, axis=1, dtype=float)
     thresholds /= thresholds[:, -1:]
     result = np.empty(len(rows), dtype=np.int64)
-    _search.call(np.ascontiguousarray(thresholds), np.require(rows, np.int64, "CW"), uniforms, result)
+    _search.call(np.ascontiguousarray(thresholds), np.ascontiguousarray(rows, np.int64), uniforms, result)
     return result
 
 
-@kernel("void(f8[:, ::1], i8[::1], f8[::1], i8[::1])")
+@kernel("void(f8[:, ::1], Array(i8, 1, 'C', readonly=True), f8[::1], i8[::1])")
 def _search(thresholds: np.ndarray, rows: np.ndarray, uniforms: np.ndarray, result: np.ndarray) -> None:
-    """Bisection with no branches, which the processor could only guess at."""
-    for n in range(len(rows)):
-        row, start, length = np.uint64(rows[n]), 0, thresholds.shape[1]
-        while length > 1:
-            half = length >> 1
-            start += half * (thresholds[row, np.uint64(start + half - 1)] <= uniforms[n])
-            length -= half
-        result[n] = start
+    """Bisection, one halving of all rows at a time, so that there is no branch for the processor to guess."""
+    length = thresholds.shape[1]
+    result[:] = 0
+    while length > 1:
+        half = length >> 1
+        for n in range(len(rows)):
+            result[n] += half * (thresholds[np.uint64(rows[n]), np.uint64(result[n] + half - 1)] <= uniforms[n])
+        length -= half

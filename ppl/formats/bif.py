@@ -5,11 +5,12 @@ Tables go straight into arrays. Labels stay text, whatever they look like.
 
 from __future__ import annotations
 
+import itertools
 import math
 import re
 import unicodedata
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -26,7 +27,7 @@ _BLOCK = re.compile(
     rf"\s*(network|variable|probability)\b({_INSIDE}*+)\{{((?:{_INSIDE}|\{{{_INSIDE}*+\}})*+)\}}\s*;?"
 )
 _TYPE = re.compile(r"\s*type\s+discrete\s*\[\s*([0-9]{1,9})\s*\]\s*\{(.*)\}\s*;?\s*", re.S)
-_ROW = re.compile(rf'\s*(?:\(((?:[^()"]++|{_QUOTED})*+)\)|(table|default)\b)([^;()]*+);')
+_ROW = re.compile(rf'\s*(?:\(((?:[^()"]++|{_QUOTED})*+)\)|(table|default)\b)([^;]*+);')
 _WORD = re.compile(rf'{_QUOTED}|[^\s,|"]+')
 
 
@@ -37,7 +38,7 @@ class _Block(NamedTuple):
 
 def read_bif(source: Source) -> tuple[t.Statement, ...]:
     text = source.text
-    if "/" in text or "property" in text:  # blanked rather than cut, so that positions stay
+    if "//" in text or "/*" in text or "property" in text:  # blanked rather than cut, so that positions stay
         text = _IGNORED.sub(lambda found: found[1] or " " * len(found[0]), text)
     labels: dict[str, tuple[Span, tuple[str, ...]]] = {}
     tables: dict[str, tuple[list[str], _Block]] = {}
@@ -115,72 +116,65 @@ def _labels(text: str, block: _Block, name: str) -> tuple[str, ...]:
 
 
 def _table(text: str, block: _Block, axes: tuple[tuple[str, ...], ...], size: int) -> np.ndarray:
-    source, position = block.body.source, block.body.start
     shape = tuple(map(len, axes))
-    if math.prod(shape) * size > LARGEST_TABLE or len(shape) > 30:
+    if (count := math.prod(shape)) * size > LARGEST_TABLE or len(shape) > 30:
         raise TooLarge(f"this table has more entries than the limit of {LARGEST_TABLE:,}", block.head)
-    rows: list[re.Match[str]] = []
-    while found := _ROW.match(text, position, block.body.end):
-        rows.append(found)
-        position = found.end()
-    if text[position : block.body.end].strip():
-        hint = "write `(yes, no) 0.1, 0.9;` or `table 0.1, 0.9;`"
-        raise ModelError(
-            "this is not a row of a table", _stripped(source, text, position, block.body.end), hint
-        )
+    rows = _rows(text, block.body)
 
     def fault(row: re.Match[str], message: str, hint: str | None = None) -> ModelError:
-        return ModelError(message, _stripped(source, text, *row.span()), hint)
+        return ModelError(message, _stripped(block.body.source, text, *row.span()), hint)
 
-    def numbers(row: re.Match[str], count: int) -> list[float]:
+    def place(row: re.Match[str]) -> int:
+        words = _words(row[1]) if len(axes) > 1 or '"' in row[1] else [row[1].strip()][: len(axes)]
+        if len(words) != len(axes):
+            raise fault(row, f"this row has {plural(len(words), 'label')} for {plural(len(axes), 'parent')}")
+        for word, labels in zip(words, axes, strict=True):
+            if word not in labels:
+                raise fault(row, f"`{word}` is not a label of its parent", did_you_mean(word, labels))
+        return int(np.ravel_multi_index(tuple(map(tuple.index, axes, words)), shape)) if axes else 0
+
+    # Nearly every file spells a row's labels in this one way, which can be looked up whole.
+    usual = {", ".join(words): n for n, words in zip(range(len(rows)), itertools.product(*axes), strict=False)}
+    table: list[Any] = [None] * count
+    written, default = table.copy(), None
+    for row in rows:
+        head, keyword, numbers = row.groups()
         try:
-            values = list(map(float, row[3].replace(",", " ").split()))
+            values = list(map(float, numbers.replace(",", " ").split()))
         except ValueError:
             raise fault(row, "this row holds something that is not a number") from None
-        if len(values) != count:
-            raise fault(row, f"this row has {plural(len(values), 'number')}, where {count} are needed")
-        return values
-
-    places = [{label: n for n, label in enumerate(labels)} for labels in axes]
-    count = math.prod(shape)
-    table: list[list[float] | None] = [None] * count
-    written, default = [rows[0] if rows else None] * count, None
-    for row in rows:
-        if row[2] == "default":
-            default = row
+        if len(values) != (needed := size * count if keyword == "table" else size):
+            raise fault(row, f"this row has {plural(len(values), 'number')}, where {needed} are needed")
+        if keyword == "default":
+            default = values, row
             continue
-        if row[2] == "table":  # the variable's own labels vary slowest, and the last parent's fastest
-            cells = list(enumerate(np.reshape(numbers(row, size * count), (size, count)).T.tolist()))
+        if keyword == "table":  # the variable's own labels vary slowest, and the last parent's fastest
+            twice, table, written = any(table), [values[n::count] for n in range(count)], [row] * count
         else:
-            cell, words = (
-                0,
-                _words(row[1]) if len(axes) > 1 or '"' in row[1] else [row[1].strip()][: len(axes)],
-            )
-            if len(words) != len(axes):
-                raise fault(
-                    row, f"this row has {plural(len(words), 'label')} for {plural(len(axes), 'parent')}"
-                )
-            for word, known in zip(words, places, strict=True):
-                if word not in known:
-                    raise fault(row, f"`{word}` is not a label of its parent", did_you_mean(word, known))
-                cell = cell * len(known) + known[word]
-            cells = [(cell, numbers(row, size))]
-        for cell, values in cells:
-            if table[cell] is not None:
-                raise fault(row, "this row is given twice", "remove one")
-            table[cell], written[cell] = values, row
+            cell = usual[head] if head in usual else place(row)
+            twice, table[cell], written[cell] = table[cell], values, row
+        if twice:
+            raise fault(row, "this row is given twice", "remove one")
     for cell in [n for n, values in enumerate(table) if values is None]:
         if default is None:
-            gap = ", ".join(
-                labels[n] for labels, n in zip(axes, np.unravel_index(cell, shape or (1,)), strict=False)
-            )
-            raise ModelError(f"this table has no row for ({gap})", block.head, "add it, or a `default` row")
-        table[cell], written[cell] = numbers(default, size), default
+            gap = next(itertools.islice(itertools.product(*axes), cell, None))
+            raise ModelError(f"this table has no row for ({', '.join(gap)})", block.head, "add it, or a `default` row")
+        table[cell], written[cell] = default
     array = np.array(table)
-    if not (valid := (array.min(axis=1) >= 0) & (abs(array.sum(axis=1) - 1) <= 0.001)).all():
-        cell = int(np.argmin(valid))
-        raise fault(
-            written[cell],
-            f"probabilities must be zero or more and sum to 1, but these sum to {array[cell].sum():.6g}",
-        )  # type: ignore[arg-type]
+    sums = array.sum(axis=1)
+    if not (array.min() >= 0 and abs(sums - 1).max() <= 0.001):
+        cell = int(np.argmin((array.min(axis=1) >= 0) & (abs(sums - 1) <= 0.001)))
+        message = f"probabilities must be zero or more and sum to 1, but these sum to {sums[cell]:.6g}"
+        raise fault(written[cell], message)
     return array.reshape(*shape, size)
+
+
+def _rows(text: str, body: Span) -> list[re.Match[str]]:
+    rows, position = [], body.start
+    while found := _ROW.match(text, position, body.end):
+        rows.append(found)
+        position = found.end()
+    if text[position : body.end].strip():
+        hint = "write `(yes, no) 0.1, 0.9;` or `table 0.1, 0.9;`"
+        raise ModelError("this is not a row of a table", _stripped(body.source, text, position, body.end), hint)
+    return rows

@@ -48,7 +48,7 @@ def as_labels(node: Node, values: Any) -> np.ndarray:
             ]
         uniform = all(isinstance(label, str) for label in node.domain.labels)
         return np.array(node.domain.labels, dtype=str if uniform else object).take(
-            values.astype(np.intp, copy=False)
+            values.astype(np.intp) if values.dtype == float else values, mode="clip"
         )
     whole = node.discrete and (node.domain is None or node.domain.values.dtype != float)
     return values.astype(

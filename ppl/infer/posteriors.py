@@ -57,7 +57,7 @@ def exact_marginals(setting: Setting, goal: Goal) -> Answer:
         known = graph.constants[name] if name in graph.constants else observed.get(name)
         if node.domain is None:
             return _mixture(setting, solution, node, known)
-        probs: Any = np.nan
+        probs: Any = np.broadcast_to(np.nan, (*node.shape, node.domain.size))
         if name in solution.plan.model.variables and name in goal.marginals:
             probs = solution.marginal(name)
             probs = (
@@ -67,9 +67,7 @@ def exact_marginals(setting: Setting, goal: Goal) -> Answer:
             )
         if known is not None:
             probs = np.where(np.isnan(known)[..., None], probs, one_hot(known, node.domain))
-        return Marginal(
-            node, blank_rows(np.broadcast_to(probs, (*node.shape, node.domain.size)), node, solution)
-        )
+        return Marginal(node, blank_rows(probs, node, solution))
 
     return Answer(EXACT, solution.log_total, impossible_rows(solution), marginal)
 

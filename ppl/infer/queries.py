@@ -119,7 +119,7 @@ def most_probable(
     values = dict(graph.constants) | _fixed(setting, solution)
     if implied := [name for name in wanted if name not in free and is_unknown(setting, name)]:
         values |= draw(
-            graph, 1, np.random.default_rng(0), graph.ancestors(implied), _fixed(setting, solution), {}
+            graph, 1, np.random.SeedSequence(0), graph.ancestors(implied), _fixed(setting, solution), {}
         )
     nodes = [graph.nodes[name] for name in wanted]
     return {
@@ -144,8 +144,7 @@ def sample(
     if any(evidence):
         solution = solve(setting, Goal(sample=True), count, backwards)
         fixed = _fixed(setting, solution)
-    rng = np.random.Generator(np.random.SFC64(forwards))
-    values = draw(graph, count, rng, needed, fixed, evidence.bounds)
+    values = draw(graph, count, forwards, needed, fixed, evidence.bounds)
     values |= {
         name: np.broadcast_to(graph.constants[name], (count, *graph.nodes[name].shape))
         for name in {*names} - needed

@@ -85,7 +85,7 @@ def tidy(label: Label) -> Label:
 
 
 def _compact(labels: tuple[Label, ...]) -> Sequence[Label]:
-    labels = tuple(map(tidy, labels))
+    labels = tuple([x if type(x) is str else tidy(x) for x in labels])
     if (
         labels
         and type(labels[0]) is int

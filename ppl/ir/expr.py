@@ -246,9 +246,9 @@ def apply(op: str, *operands: Expr | float) -> Expr:
         args = [x for arg in args for x in (arg.args if isinstance(arg, Apply) and arg.op == op else [arg])]
     constants = [arg.value for arg in args if isinstance(arg, Const)]
     if len(constants) == len(args):
-        return _fold(op, constants) if args else Const(identity)  # type: ignore[arg-type]
+        return _fold(op, constants) if args else _constant(identity)
     if identity is not None:
-        folded = _fold(op, constants) if constants else Const(identity)
+        folded = _fold(op, constants) if constants else _constant(identity)
         if op in ("and", "or") and folded.value == (not identity):
             return folded
         args = [arg for arg in args if not isinstance(arg, Const)] + [folded] * (folded.value != identity)
@@ -263,7 +263,12 @@ def apply(op: str, *operands: Expr | float) -> Expr:
 
 def _fold(op: str, values: Sequence[float]) -> Const:
     with np.errstate(all="ignore"):
-        return Const(np.asarray(OPS[op].compute(*values)).item())
+        return _constant(np.asarray(OPS[op].compute(*values)).item())
+
+
+def _constant(value: Any) -> Const:
+    """There is one `TRUE`, so that "every cell" can be told by identity."""
+    return TRUE if value is True else FALSE if value is False else Const(value)
 
 
 def equal(a: Expr | float, b: Expr | float) -> Expr:
@@ -308,7 +313,7 @@ def value_at(domain: Domain, position: Expr) -> Expr:
 def position_of(domain: Domain, value: Expr) -> Expr:
     """The position of a value that is known to be in the domain."""
     if domain.origin is not None:
-        return value - domain.origin
+        return value - domain.origin if domain.origin else value
     if isinstance(value, Lookup) and np.array_equal(value.array, domain.values):
         return value.args[0]
     return Const(int(domain.find(value.value))) if isinstance(value, Const) else Find(value, domain)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections import ChainMap
 from collections.abc import Collection, Mapping
 from dataclasses import replace
@@ -11,6 +12,7 @@ import numpy as np
 
 from ppl.distributions.laws import arguments, log_normaliser, log_probability
 from ppl.engines.draw import draw_rows
+from ppl.engines.threads import in_parallel
 from ppl.errors import Unsupported
 from ppl.ir import expr as ir
 from ppl.ir.domain import Domain
@@ -21,6 +23,7 @@ from ppl.ir.generate import generate
 from ppl.ir.graph import Graph, Node, names_in
 from ppl.ir.ops import faults, poison
 
+_BLOCK = 1 << 16  # cells of one node
 _REJECTIONS = 8  # rounds, after which a truncated draw is found by inverting its distribution function
 _ORDERING_ROUNDS = 2000
 
@@ -28,12 +31,39 @@ _ORDERING_ROUNDS = 2000
 def draw(
     graph: Graph,
     count: int,
+    seed: np.random.SeedSequence,
+    names: Collection[str],
+    fixed: Mapping[str, Any],
+    bounds: Mapping[str, tuple[np.ndarray, np.ndarray]],
+) -> dict[str, np.ndarray]:
+    """Draw `names`, which include their ancestors. Cells that are not NaN in `fixed` are kept, in each draw or in all.
+
+    The draws are made in blocks that fit the cache, on all cores, and each block has a generator of its own.
+    """
+    shapes = {name: graph.nodes[name].shape for name in names}
+    length = max(1, _BLOCK // max(map(math.prod, shapes.values()), default=1))
+    if not all(isinstance(step, str) or names_in(step)[0] not in names for step in graph.steps):
+        length = max(length, _BLOCK // 8)  # a recurrence takes one step of each draw at a time
+    starts = range(0, count, length)
+
+    def block(piece: tuple[int, np.random.SeedSequence]) -> dict[str, np.ndarray]:
+        part = slice(piece[0], min(piece[0] + length, count))
+        kept = {name: np.broadcast_to(x, (count, *graph.nodes[name].shape))[part] for name, x in fixed.items()}
+        rng = np.random.Generator(np.random.SFC64(piece[1]))
+        return _draw_block(graph, part.stop - part.start, rng, names, kept, bounds)
+
+    blocks = list(in_parallel(block, list(zip(starts, seed.spawn(len(starts)), strict=True))))
+    return {name: np.concatenate([found.pop(name) for found in blocks]) for name in list(blocks[0])}
+
+
+def _draw_block(
+    graph: Graph,
+    count: int,
     rng: np.random.Generator,
     names: Collection[str],
     fixed: Mapping[str, Any],
     bounds: Mapping[str, tuple[np.ndarray, np.ndarray]],
 ) -> dict[str, np.ndarray]:
-    """Draw `names`, which include their ancestors. Cells that are not NaN in `fixed` are kept, in each draw or in all."""
     sampler = _Sampler(graph, count, rng, names, fixed, bounds)
     outer = Scope(sampler.arrays, noise=sampler.noise).over([sampler.index])
     for step in graph.steps:
@@ -43,7 +73,14 @@ def draw(
             sampler.arrays.update({name: sampler.arrays[name + "`fixed"] for name in group})
         else:
             generate(step, sampler.nodes(group), sampler.arrays, sampler.produce, outer)
-    return {name: sampler.arrays[name] for name in graph.variables if name in names}
+    return {name: _compact(graph.nodes[name], sampler.arrays[name]) for name in graph.variables if name in names}
+
+
+def _compact(node: Node, values: np.ndarray) -> np.ndarray:
+    """Nothing computes with the positions of text labels, so they can be stored in the least room."""
+    if node.domain is None or node.domain.numeric or values.dtype.kind != "i":
+        return values
+    return values.astype(np.min_scalar_type(-node.domain.size))
 
 
 class _Sampler:
@@ -60,7 +97,7 @@ class _Sampler:
         self.index = Index("_", Domain(range(count)))
         self.arrays = ChainMap({}, graph.constants)  # type: ignore[arg-type]
         for name, values in fixed.items():
-            self.arrays[name + "`fixed"] = np.broadcast_to(values, (count, *graph.nodes[name].shape))
+            self.arrays[name + "`fixed"] = values
         for name, (low, high) in bounds.items():
             self.arrays[name + "`low"], self.arrays[name + "`high"] = low, high
         self._formulas: dict[str, Expr] = {}

@@ -255,23 +255,19 @@ class Def(Statement):
 N = TypeVar("N", bound=Node)
 
 
-def children(node: Node) -> Iterator[Node]:
-    for value in vars(node).values():
-        if isinstance(value, Node):
-            yield value
-        elif type(value) is tuple and value and isinstance(value[0], Node):
-            yield from value
-
-
 def walk(*roots: Node | None) -> Iterator[Node]:
-    """Every node under the roots, in reading order. A shared subtree is visited once."""
+    """Every node under the roots, in reading order, but for a domain's labels. A shared subtree is visited once."""
     stack, seen = [root for root in reversed(roots) if root is not None], set()
     while stack:
         node = stack.pop()
         if id(node) not in seen:
             seen.add(id(node))
             yield node
-            stack.extend(reversed(list(children(node))))
+            for value in () if type(node) in (Name, Labels) else reversed(vars(node).values()):
+                if isinstance(value, Node):
+                    stack.append(value)
+                elif type(value) is tuple and value and isinstance(value[0], Node):
+                    stack += reversed(value)
 
 
 def map_children(node: N, change: Callable[[Any], Any]) -> N:
