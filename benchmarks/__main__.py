@@ -6,7 +6,7 @@ import argparse
 import os
 from pathlib import Path
 
-from benchmarks import networks
+from benchmarks import chains, networks
 from benchmarks.timing import show_row, show_summary
 from ppl.engines.threads import thread_count
 
@@ -15,6 +15,7 @@ SUITES = {
     "cases": networks.cases,
     "sampling": networks.sampling,
     "loading": networks.loading,
+    "chains": chains.hidden_markov,
 }
 
 

@@ -15,7 +15,7 @@ import pandas
 import pyagrum
 
 import ppl
-from benchmarks.timing import Row, best_of, capped, require_close, timed
+from benchmarks.timing import Row, capped, require_close, side_by_side, timed
 from ppl.formats.bif import read_bif
 from ppl.resources import read_source
 
@@ -121,27 +121,26 @@ def cases(data: Path, threads: int, only: Sequence[str]) -> Iterator[Row]:
 
 def sampling(data: Path, threads: int, only: Sequence[str]) -> Iterator[Row]:
     """ppl gives arrays of labels. pyAgrum is timed only until it holds the codes, which is less work."""
-    path, rows = data / "networks" / "alarm.bif.gz", 200_000
+    path, rows = data / "networks" / "alarm.bif.gz", 1_000_000
     net, theirs_net = ppl.load(path), peer_network(path)
     pyagrum.setNumberOfThreads(threads)
     generator = pyagrum.BNDatabaseGenerator(theirs_net)
-    ours, draws = best_of(5, lambda: net.sample(rows, seed=0))
-    theirs, _ = best_of(3, lambda: generator.drawSamples(rows))
+    (ours, draws), (theirs, _) = side_by_side(4, lambda: net.sample(rows, 0), lambda: generator.drawSamples(rows))
     frame, post, worst = generator.to_pandas(with_labels=True), net.infer(), 0.0
     for name in draws:
         for label, p in zip(post[name].labels, post[name].probs, strict=True):
             gap = (draws[name] == label).mean() - (frame[name] == label).mean()
             worst = max(worst, abs(gap) / math.sqrt(2 * p * (1 - p) / rows))
     require_close("sampling", worst, 5)
-    yield Row("200,000 draws of alarm", ours, theirs, "BNDatabaseGenerator", f"{worst:.1f} standard errors")
+    yield Row("1,000,000 draws of alarm", ours, theirs, "BNDatabaseGenerator", f"{worst:.1f} standard errors")
 
 
 def loading(data: Path, threads: int, only: Sequence[str]) -> Iterator[Row]:
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder) / "munin.bif"
         path.write_bytes(gzip.decompress((data / "networks" / "munin.bif.gz").read_bytes()))
-        ours, net = best_of(5, lambda: ppl.load(path))
-        theirs, theirs_net = best_of(5, lambda: pyagrum.loadBN(str(path)))
+        sides = side_by_side(10, lambda: ppl.load(path), lambda: pyagrum.loadBN(str(path)))
+    (ours, net), (theirs, theirs_net) = sides
     name = theirs_net.variable(theirs_net.topologicalOrder()[-1]).name()
-    difference = np.abs(net.infer(name)[name].probs - pyagrum.getPosterior(theirs_net, name).toarray()).max()
+    difference = np.abs(net.infer(name)[name].probs - pyagrum.getPosterior(theirs_net, target=name).toarray()).max()
     yield Row("loading munin", ours, theirs, "loadBN", require_close("loading", difference, 1e-5))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import multiprocessing
 import resource
 import statistics
@@ -36,14 +37,16 @@ def timed(function: Callable[[Any], Any], inputs: Sequence[Any]) -> tuple[float,
     return (time.perf_counter() - start) / len(results), results
 
 
-def best_of(rounds: int, function: Callable[[], Any]) -> tuple[float, Any]:
-    function()
-    times = []
+def side_by_side(rounds: int, *sides: Callable[[], Any]) -> list[tuple[float, Any]]:
+    """Each side's best time, and a result. They take turns, so that a slow spell of the machine hits all."""
+    times, results = [math.inf] * len(sides), [side() for side in sides]
     for _ in range(rounds):
-        start = time.perf_counter()
-        result = function()
-        times.append(time.perf_counter() - start)
-    return min(times), result
+        for n, side in enumerate(sides):
+            results[n] = None
+            start = time.perf_counter()
+            results[n] = side()
+            times[n] = min(times[n], time.perf_counter() - start)
+    return list(zip(times, results, strict=True))
 
 
 def _cap_memory() -> None:

@@ -20,7 +20,6 @@ from ppl.api.state import State, Text, normal, select_columns
 from ppl.data.tables import Table, as_table
 from ppl.elaborate.imports import inline_imports
 from ppl.elaborate.outline import question_name
-from ppl.engines.threads import in_parallel
 from ppl.errors import (
     DataError,
     ModelError,
@@ -341,8 +340,7 @@ class Model:
             setting, _count(n, 1), _seed(seed), [node.name for node in nodes.values()]
         )
         _warn(queries.impossible_rows(solution) if solution else ())
-        labels = in_parallel(lambda node: as_labels(node, values[node.name]), list(nodes.values()), n < 10_000)
-        return Values(dict(zip(nodes, labels, strict=True)), {key: x.axes for key, x in nodes.items()})
+        return Values({key: as_labels(node, values[node.name]) for key, node in nodes.items()}, {key: x.axes for key, x in nodes.items()})
 
     def unroll(self) -> Model:
         """The same model with no plates: a variable such as `y[3]` for each cell, and its parameters still tied."""

@@ -17,9 +17,9 @@ def thread_count() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-def in_parallel(function: Callable[[A], B], pieces: Sequence[A], small: bool = False) -> Iterator[B]:
+def in_parallel(function: Callable[[A], B], pieces: Sequence[A]) -> Iterator[B]:
     """The results in order. How the work is cut up must not depend on the number of threads, or results would."""
-    if small or len(pieces) < 2 or (count := thread_count()) == 1:
+    if len(pieces) < 2 or (count := thread_count()) == 1:
         yield from map(function, pieces)
         return
     pool = ThreadPoolExecutor(min(count, len(pieces)))

@@ -42,14 +42,9 @@ def as_labels(node: Node, values: Any) -> np.ndarray:
     values = np.asarray(values)
     absent = values.dtype == float and np.isnan(values)
     if node.domain is not None and not node.domain.numeric:
-        if np.any(absent):
-            return np.array([*node.domain.labels, None], dtype=object)[
-                np.where(absent, -1, values).astype(np.intp)
-            ]
-        uniform = all(isinstance(label, str) for label in node.domain.labels)
-        return np.array(node.domain.labels, dtype=str if uniform else object).take(
-            values.astype(np.intp) if values.dtype == float else values, mode="clip"
-        )
+        positions = np.where(absent, -1, values).astype(np.intp) if values.dtype == float else values
+        labels = np.array([*node.domain.labels, None], dtype=object)
+        return labels.take(positions.reshape(-1), mode="wrap").reshape(values.shape)
     whole = node.discrete and (node.domain is None or node.domain.values.dtype != float)
     return values.astype(
         np.int64 if whole and not np.any(absent) and np.abs(values).max(initial=0) < 2**63 else float

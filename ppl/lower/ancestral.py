@@ -73,14 +73,14 @@ def _draw_block(
             sampler.arrays.update({name: sampler.arrays[name + "`fixed"] for name in group})
         else:
             generate(step, sampler.nodes(group), sampler.arrays, sampler.produce, outer)
-    return {name: _compact(graph.nodes[name], sampler.arrays[name]) for name in graph.variables if name in names}
+    return {name: sampler.arrays[name] for name in graph.variables if name in names}
 
 
-def _compact(node: Node, values: np.ndarray) -> np.ndarray:
+def _compact(node: Node, values: Any) -> Any:
     """Nothing computes with the positions of text labels, so they can be stored in the least room."""
-    if node.domain is None or node.domain.numeric or values.dtype.kind != "i":
+    if node.domain is None or node.domain.numeric or np.asarray(values).dtype.kind != "i":
         return values
-    return values.astype(np.min_scalar_type(-node.domain.size))
+    return np.asarray(values, np.min_scalar_type(-node.domain.size))
 
 
 class _Sampler:
@@ -136,7 +136,7 @@ class _Sampler:
             values = np.where(np.isnan(kept), values, kept)
         if (mask := faults(values)) is not None and (mask := mask & (wanted != 0)).any():
             raise self._blame(self.formula(node), scope, mask, node)
-        return values
+        return _compact(node, values)
 
     def _blame(self, expr: Expr, scope: Scope, mask: Any, node: Node) -> Exception:
         return blame(expr, scope, mask, self.graph.nodes, node.span)
@@ -163,14 +163,15 @@ class _Sampler:
             table = self.arrays[read.name]  # type: ignore[attr-defined]
             faulty = [scope.evaluate(subscript) for subscript in read.args[:-1]]
             rows: Any = 0
-            for n, (position, size) in enumerate(zip(faulty, table.shape, strict=False)):
-                rows = rows * size + as_positions(position) if n else as_positions(position)
+            narrow = np.min_scalar_type(-table.size)
+            for position, size in zip(faulty, table.shape, strict=False):
+                rows = rows * size + np.asarray(as_positions(position), narrow)
         else:
             table = scope.stack(p)
             faulty, rows = [table.sum(axis=-1)], np.arange(table[..., 0].size).reshape(table.shape[:-1])
         rows = np.broadcast_to(rows, scope.shape).reshape(-1)
         with np.errstate(all="ignore"):
-            drawn = draw_rows(table.reshape(-1, table.shape[-1]), rows, self.rng.random(len(rows)))
+            drawn = draw_rows(table.reshape(-1, table.shape[-1]), rows, self.rng)
         return poison(drawn.reshape(scope.shape), *faulty)
 
     def _truncated(self, expr: _Truncated, scope: Scope) -> np.ndarray:
