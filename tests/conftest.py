@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 from ppl.engines import ordering, rotation
-from ppl.infer import planner, sweeps
+from ppl.infer import chains, loading, planner
 from ppl.lower import anchors, split
 
 ROOT = Path(__file__).parent.parent
@@ -25,7 +25,9 @@ def force(monkeypatch, strategy):
     monkeypatch.setattr(ordering, "_MOST_STEPS", 1)
     for name, value in {"_CELLS_PER_MOVE": 0.1, "_FEWEST_MOVES": 0, "_MOST_MOVES": 200}.items():
         monkeypatch.setattr(rotation, name, value)
-    monkeypatch.setattr(sweeps, "TILE", 1 << 8)
+    monkeypatch.setattr(loading, "TILE", 1 << 8)
+    monkeypatch.setattr(chains, "END_STEPS", 1)
+    monkeypatch.setattr(chains, "TILES_KEPT", 1)
 
     def plan(graph, evidence, goal, memory):
         found = planner._attempt(graph, evidence, goal, strategy)

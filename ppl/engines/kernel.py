@@ -12,7 +12,7 @@ import numpy as np
 
 from ppl.engines import steps as s
 from ppl.engines.native import Kernel
-from ppl.engines.simd import accumulate, across, get, get4, plus, put, splat
+from ppl.engines.simd import accumulate, across, at_least, get, get4, masked, plus, put, splat, times
 
 
 def _specialised(semiring: int) -> Callable[..., int]:
@@ -43,17 +43,24 @@ def _specialised(semiring: int) -> Callable[..., int]:
                 if kind >= s.SCALE:
                     other = steps[n, s.OTHER] + iteration * steps[n, s.OTHER_ADVANCE]
                     if not logs:
-                        for k in range(steps[n, s.WATCHED_CELLS]):
-                            x = get(memory, other + k)
-                            if not x * get(memory, s.LEAST_SCALE) >= s.TINY:
-                                seen |= s.SAW_ZERO if x == 0 else s.SAW_TINY
-                    least = 1.0
+                        bound, watched = s.TINY / get(memory, s.LEAST_SCALE), steps[n, s.WATCHED_CELLS]
+                        k = 0
+                        while k + 4 <= watched and at_least(get4(memory, other + k), splat(bound)):
+                            k += 4
+                        while k < watched:
+                            if not get(memory, other + k) >= bound:
+                                seen |= s.SAW_ZERO if get(memory, other + k) == 0 else s.SAW_TINY
+                            k += 1
+                    least, quads = 1.0, reduce & -4 if inner == 1 else 0
                     for row in range(middle):
                         for lane in range(inner):
                             first, place = row * reduce * inner + lane, b + row * inner + lane
                             if kind == s.SCALE:
-                                scale = zero
-                                for k in range(reduce):
+                                t0 = splat(zero)
+                                for k in range(0, quads, 4):
+                                    t0 = plus(t0, get4(memory, a + first + k), logs)
+                                scale = across(t0, logs) if quads else zero
+                                for k in range(quads, reduce):
                                     scale = plus(scale, get(memory, a + first + k * inner), logs)
                                 if exact and scale > zero and not steps[n, s.MAXIMISE]:
                                     total = 0.0
@@ -66,11 +73,14 @@ def _specialised(semiring: int) -> Callable[..., int]:
                                     least = scale if scale else least
                             scale = get(memory, place)
                             by = zero if scale == zero else -scale if logs else 1 / scale
-                            for k in range(reduce):
-                                x = get(memory, a + first + k * inner)
-                                if kind == s.UNSCALE and get(memory, other + first + k * inner) == zero:
-                                    x = zero  # or the adjoint of an impossible state could grow without bound
-                                put(memory, c + first + k * inner, x + by if logs else x * by)
+                            # The adjoint of an impossible state is dropped, or it could grow without bound.
+                            mask = (other if kind == s.UNSCALE else a) + first
+                            for k in range(0, quads, 4):
+                                t0 = times(get4(memory, a + first + k), splat(by), logs)
+                                put(memory, c + first + k, masked(t0, get4(memory, mask + k), splat(zero)))
+                            for k in range(quads, reduce):
+                                x = times(get(memory, a + first + k * inner), by, logs)
+                                put(memory, c + first + k * inner, masked(x, get(memory, mask + k * inner), zero))
                     if steps[n, s.CHAINED]:
                         put(memory, s.LEAST_SCALE, least)
                     continue

@@ -11,7 +11,7 @@ import numba
 from numba.core import event
 
 _lock = threading.Lock()
-_OPTIONS = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
+_OPTIONS = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True, "fastmath": {"contract"}}
 
 
 class _Notice(event.Listener):

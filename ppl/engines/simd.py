@@ -1,6 +1,6 @@
 """Four numbers at a time, for Numba. The kernel's loops are too short for LLVM to vectorise them well by itself.
 
-`accumulate`, `plus` and `across` work in sums of products, or with `tropical` in maxima of sums.
+`times`, `plus`, `accumulate` and `across` work in sums of products, or with `tropical` in maxima of sums.
 """
 
 from __future__ import annotations
@@ -75,16 +75,41 @@ def plus(_: Any, a: Any, b: Any, tropical: Any) -> Any:
     return a(a, a, types.boolean), lambda context, builder, signature, args: _plus(builder, *args)
 
 
+def _times(builder: Any, a: Any, b: Any, tropical: Any) -> Any:
+    return builder.select(tropical, builder.fadd(a, b), builder.fmul(a, b, flags=_FAST))
+
+
+@intrinsic
+def times(_: Any, a: Any, b: Any, tropical: Any) -> Any:
+    return a(a, a, types.boolean), lambda context, builder, signature, args: _times(builder, *args)
+
+
+@intrinsic
+def masked(_: Any, value: Any, mask: Any, zero: Any) -> Any:
+    """`zero` where the mask is that, and elsewhere the value."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.select(builder.fcmp_ordered("==", args[1], args[2]), args[2], args[0])
+
+    return value(value, value, value), emit
+
+
+@intrinsic
+def at_least(_: Any, a: Any, b: Any) -> Any:
+    """Whether that holds for all four."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        bits = builder.bitcast(builder.fcmp_ordered(">=", *args), ir.IntType(4))
+        return builder.icmp_unsigned("==", bits, ir.IntType(4)(15))
+
+    return types.boolean(QUAD, QUAD), emit
+
+
 @intrinsic
 def accumulate(_: Any, total: Any, a: Any, b: Any, tropical: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         total, a, b, tropical = args
-        return _plus(
-            builder,
-            builder.select(tropical, builder.fadd(a, b), builder.fmul(a, b, flags=_FAST)),
-            total,
-            tropical,
-        )
+        return _plus(builder, _times(builder, a, b, tropical), total, tropical)
 
     return total(total, total, total, types.boolean), emit
 

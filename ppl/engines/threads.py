@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import os
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TypeVar
 
 A, B = TypeVar("A"), TypeVar("B")
@@ -27,3 +28,18 @@ def in_parallel(function: Callable[[A], B], pieces: Sequence[A]) -> Iterator[B]:
         yield from pool.map(function, pieces)
     finally:
         pool.shutdown(cancel_futures=True)
+
+
+def ahead(function: Callable[[A], B], pieces: Sequence[A]) -> Iterator[B]:
+    """The results in order. Another core prepares the next few while the caller works on one."""
+    if thread_count() == 1:
+        yield from map(function, pieces)
+        return
+    with ThreadPoolExecutor(1) as pool:
+        pending: deque[Future[B]] = deque()
+        for piece in pieces:
+            pending.append(pool.submit(function, piece))
+            if len(pending) > 3:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()

@@ -63,6 +63,12 @@ def trace_back(
                     last = choices[n, 8] - 1
                     size, a_stride, b_stride = axes[last, 1], axes[last, 2], axes[last, 3]
                     peak, total, chosen = -math.inf, 0.0, 0
+                    if choices[n, 10] and size == choices[n, 9] and last == choices[n, 7]:  # as in Viterbi
+                        for j in range(size):
+                            x = memory[np.uint64(a + j * a_stride)] + memory[np.uint64(b + j * b_stride)]
+                            chosen, peak = j if x > peak else chosen, x if x > peak else peak
+                        states[draw, iteration, axes[last, 0], lane] = chosen
+                        continue
                     # Find the largest term, then add them all up, then stop at a random share of that sum.
                     for sweep in range(0 if logs else 1, 1 if choices[n, 10] else 3):
                         left = total * uniforms[draw, iteration, n, lane] if sweep == 2 else 0.0

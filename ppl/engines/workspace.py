@@ -12,8 +12,10 @@ import numpy as np
 
 from ppl.engines import steps as s
 from ppl.engines.tree import UNIT
+from ppl.engines.jit import Native
 from ppl.engines.kernel import KERNELS
 from ppl.engines.schedule import Schedule
+from ppl.engines.specialise import specialise
 from ppl.engines.steps import Semiring
 from ppl.engines.trace import trace_back, trace_tables
 
@@ -24,8 +26,14 @@ _WORK_PER_CALL = 2e8  # a kernel cannot be interrupted, so it returns about ever
 class Layout:
     """Where each table lies. `varying` says which blocks differ between iterations."""
 
-    def __init__(self, schedule: Schedule, iterations: int, varying: Sequence[bool], linked: bool) -> None:
-        """With `linked`, the backward pass takes each slice's weights from the slice after it."""
+    def __init__(self, schedule: Schedule, iterations: int, varying: Sequence[bool], linked: bool, compiled: bool
+    ) -> None:
+        """With `linked`, the backward pass takes each slice's weights from the slice after it.
+
+        With `compiled`, the steps run as code of their own.
+        """
+        self.compiled = compiled and schedule.semiring != Semiring.LOG
+        self._code: dict[int, Native] = {}
         self.schedule, self.iterations, tree = schedule, iterations, schedule.tree
         groups, first = [], 1
         for block, varies in zip(tree.problem.blocks, varying, strict=True):
@@ -74,6 +82,13 @@ class Layout:
         )
         self.both = self._calls(0, len(steps))
         self.spares: list[Workspace] = []
+
+    def code(self, steps: np.ndarray, backwards: bool) -> Native:
+        """For one of the layout's calls, which always runs in the same direction."""
+        if id(steps) not in self._code:
+            tropical = self.schedule.semiring == Semiring.MAX
+            self._code[id(steps)] = specialise(steps, self.schedule.loops, tropical, backwards)
+        return self._code[id(steps)]
 
     def spare(self) -> Workspace | None:
         """The workspace of an earlier run, which still holds the tables that do not change."""
@@ -150,9 +165,10 @@ class Workspace:
         count, seen = self.layout.iterations, 0
         start, stop = (count - 1, -1) if backwards else (0, count)
         for steps in calls:
-            seen |= self._kernel.call(
-                self.memory, steps, self.layout.schedule.loops, self._counters, start, stop
-            )
+            if self.layout.compiled:
+                seen |= self.layout.code(steps, backwards)([self.memory], start, stop)
+            else:
+                seen |= self._kernel.call(self.memory, steps, self.layout.schedule.loops, self._counters, start, stop)
         return seen
 
     def trace(self, states: np.ndarray, rng: np.random.Generator | None) -> None:

@@ -8,6 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from ppl.infer.chains import ChainSweeper
+from ppl.infer.loading import Inputs
 from ppl.infer.planner import Elimination
 from ppl.infer.sweeps import Outcome, Request, Sweeper
 from ppl.infer.tables import Faults
@@ -52,17 +54,20 @@ class Solution:
             if plan.goal.filter is not None:
                 self._filter(plan.root)
 
-    def _sweep(self, stage: Stage, **more: Any) -> Outcome:
+    def _sweep(self, stage: Stage, messages: Any = None, **more: Any) -> Outcome:
         plan = self.plan
         if (sweeper := plan.reusable.get(stage)) is None:
-            sweeper = plan.reusable[stage] = Sweeper(stage, plan.model.graph.constants, self._is_cases(stage))
-        more.setdefault("messages", [self._outcomes[child].message for child in stage.children])
-        if self._seed is not None:
-            place = list(plan.root.all()).index(stage)
-            more["seed"] = np.random.SeedSequence(
-                self._seed.entropy, spawn_key=(*self._seed.spawn_key, place)
+            constants = plan.model.graph.constants
+            sweeper = plan.reusable[stage] = (
+                ChainSweeper(stage, constants)
+                if stage.problem.chained
+                else Sweeper(stage, constants, self._is_cases(stage))
             )
-        return sweeper.sweep(Request(self._arrays, self._faults, **more))
+        messages = messages or [self._outcomes[child].message for child in stage.children]
+        if self._seed is not None:
+            key = (*self._seed.spawn_key, list(plan.root.all()).index(stage))
+            more["seed"] = np.random.SeedSequence(self._seed.entropy, spawn_key=key)
+        return sweeper.sweep(Request(Inputs(self._arrays, self._faults, messages, {}), **more))
 
     def _is_cases(self, stage: Stage) -> bool:
         return stage.region.batch == (self.plan.model.graph.case,) and stage.region.time is None
@@ -162,7 +167,7 @@ class Solution:
         stage, variable = self.plan.stages[name], self.plan.model.variables[name]
         (present, variables), states = stage.cells[name], self._outcomes[stage].states
         assert states is not None
-        chosen = variable.domain.value_at(states[..., variables].astype(np.int64))
+        chosen = variable.domain.value_at(states.take(variables, axis=-1))
         return np.moveaxis(_in_axes(np.moveaxis(chosen, 0, -1), stage, variable.axes, present), -1, 0)
 
     def probe(self, n: int) -> tuple[np.ndarray, list[np.ndarray]]:

@@ -14,6 +14,7 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 from ppl.errors import TooLarge, Unsupported, listing
+from ppl.infer.loading import TILE
 from ppl.ir.graph import Evidence, Graph
 from ppl.lower.anchors import anchor_cells
 from ppl.lower.factors import FactorGraph, Goal, factor_graph, is_complete, relevant
@@ -84,7 +85,9 @@ class Elimination:
             products = sum(tree.cells(tree.scopes[merge.out]) for merge in tree.merges)
             backward = bool(stage.wanted or self.goal.sample or self.goal.maximise)
             total += 4 * leaves + products * (1.5 if stage.wanted else 1)
-            total += stage.rows * stage.steps * stage.width + backward * (stage.steps - 1) * 1.5 * products
+            carried = tree.cells(tree.scopes[tree.root])
+            tiles = (stage.steps - 1) * min(1, 3 * carried / TILE)  # a chain keeps what is carried into each
+            total += stage.rows * stage.steps * stage.width + backward * (tiles * carried + min(tiles, 8) * products)
         return 8 * total
 
     @cached_property

@@ -44,7 +44,7 @@ class Domain:
     def value_at(self, positions: Any) -> Any:
         if self.origin is None:
             return self.values[positions]
-        return positions + self.origin if self.origin else positions
+        return np.add(positions, self.origin, dtype=np.int64) if self.origin else positions
 
     def find(self, values: Any) -> np.ndarray:
         """The position of each value, or -1 where no label has it."""

@@ -70,8 +70,6 @@ class Factor:
     #: For a probe, whose table is all ones: its number in the goal, and `expr` reads what its values read.
     probe: int | None = None
     values: tuple[Expr, ...] = ()
-    #: Whether `expr` is the table itself, and not its logarithm.
-    linear: bool = False
 
 
 @dataclass(eq=False)

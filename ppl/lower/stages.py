@@ -183,7 +183,7 @@ def lower_region(
 
 def _indicator(variable: Variable) -> Factor:
     cell, observed = ir.Read(variable.name, variable.axes), ir.Read(seen(variable.name), variable.axes)
-    return Factor(variable.axes, ir.Apply("matches", [observed, cell]), None, linear=True)
+    return Factor(variable.axes, ir.log_indicator(ir.Apply("matches", [observed, cell])), None)
 
 
 def _interface(child: Stage, numbering: Numbering) -> np.ndarray:

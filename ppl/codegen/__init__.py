@@ -1,0 +1,1 @@
+"""IR expressions as LLVM functions, for the loops that NumPy cannot run at once."""

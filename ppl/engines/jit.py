@@ -1,0 +1,140 @@
+"""Write a function in LLVM's assembly language, and compile it for this processor.
+
+Every function takes the addresses of some arrays and two integers, and gives an integer. Shapes are
+constants in its text, and equal texts are compiled once.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import struct
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import lru_cache
+
+import llvmlite.binding as llvm
+import numpy as np
+
+Native = Callable[[Sequence[np.ndarray], int, int], int]
+_SIGNATURE = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p, ctypes.c_int64, ctypes.c_int64)
+_lock = threading.Lock()
+
+
+def literal(value: float) -> str:
+    """A double, bit for bit."""
+    return "0x" + struct.pack(">d", value).hex()
+
+
+class Function:
+    """Its integer arguments are `%start` and `%stop`. No two of its arrays may overlap if one is written to."""
+
+    def __init__(self) -> None:
+        self._entry: list[str] = []
+        self._lines: list[str] = []
+        self._declarations: dict[str, None] = {}
+        self._count = self._arrays = 0
+
+    def fresh(self) -> str:
+        self._count += 1
+        return f"%v{self._count}"
+
+    def do(self, instruction: str) -> None:
+        self._lines.append(instruction)
+
+    def let(self, instruction: str) -> str:
+        self.do(f"{(name := self.fresh())} = {instruction}")
+        return name
+
+    def array(self) -> str:
+        """The address of one more of the caller's arrays."""
+        self._arrays += 1
+        return f"%array{self._arrays - 1}"
+
+    def variable(self, type: str, initial: str) -> str:
+        """A place that can be assigned to. LLVM keeps it in a register."""
+        self._entry.append(f"{(place := self.fresh())} = alloca {type}")
+        self.store(type, initial, place)
+        return place
+
+    def element(self, type: str, array: str, offset: str | int) -> str:
+        return self.let(f"getelementptr inbounds {type}, ptr {array}, i64 {offset}")
+
+    def load(self, type: str, place: str) -> str:
+        return self.let(f"load {type}, ptr {place}" + ", align 8" * type.startswith("<"))
+
+    def store(self, type: str, value: str, place: str) -> None:
+        self.do(f"store {type} {value}, ptr {place}" + ", align 8" * type.startswith("<"))
+
+    def offset(self, base: str | int, *terms: tuple[str, int]) -> str:
+        """The base plus each position times its stride."""
+        for position, stride in terms:
+            if stride:
+                base = self.let(f"add nsw i64 {base}, {self.let(f'mul nsw i64 {position}, {stride}')}")
+        return str(base)
+
+    def call(self, result: str, name: str, *args: tuple[str, str], flags: str = "") -> str:
+        self._declarations[f"declare {result} @{name}({', '.join(type for type, _ in args)})"] = None
+        return self.let(f"call {flags} {result} @{name}({', '.join(map(' '.join, args))})")
+
+    @contextmanager
+    def loop(self, stop: str | int, start: str | int = 0, step: int = 1, vectorise: bool = False) -> Iterator[str]:
+        """Gives the counter. The loop runs at least once."""
+        if (start, stop) == (0, 1):
+            yield "0"
+            return
+        counter, body, end = self.variable("i64", str(start)), self.fresh(), self.fresh()
+        self.do(f"br label {body}\n{body[1:]}:")
+        yield (position := self.load("i64", counter))
+        self.store("i64", following := self.let(f"add nsw i64 {position}, {step}"), counter)
+        more = self.let(f"icmp ne i64 {following}, {stop}")
+        self.do(f"br i1 {more}, label {body}, label {end}{', !llvm.loop !0' * vectorise}\n{end[1:]}:")
+
+    @contextmanager
+    def when(self, condition: str) -> Iterator[None]:
+        body, end = self.fresh(), self.fresh()
+        self.do(f"br i1 {condition}, label {body}, label {end}\n{body[1:]}:")
+        yield
+        self.do(f"br label {end}\n{end[1:]}:")
+
+    def compiled(self, result: str = "0") -> Native:
+        numbers = range(self._arrays)
+        arrays = "".join(f"ptr noalias %array{n}, " for n in numbers)
+        lines = [
+            *self._declarations,
+            f"define internal i64 @body({arrays}i64 %start, i64 %stop) {{",
+            *self._entry,
+            *self._lines,
+            f"ret i64 {result}\n}}",
+            "define i64 @run(ptr %arrays, i64 %start, i64 %stop) {",
+            *[f"%place{n} = getelementptr ptr, ptr %arrays, i64 {n}" for n in numbers],
+            *[f"%array{n} = load ptr, ptr %place{n}" for n in numbers],
+            f"%result = call i64 @body({arrays}i64 %start, i64 %stop)\nret i64 %result\n}}",
+            '!0 = distinct !{!0, !{!"llvm.loop.vectorize.width", i32 4}, !{!"llvm.loop.unroll.disable"}}',
+        ]
+        with _lock:
+            return _compile("\n".join(lines))
+
+
+@lru_cache(maxsize=256)
+def _compile(text: str) -> Native:
+    llvm.initialize_native_target()
+    llvm.initialize_native_asmprinter()
+    machine = llvm.Target.from_default_triple().create_target_machine(
+        llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten(), jit=True
+    )
+    context = llvm.create_context()
+    module = llvm.parse_assembly(text, context)
+    module.triple, module.data_layout = machine.triple, str(machine.target_data)
+    module.verify()
+    builder = llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(speed_level=2))
+    builder.getModulePassManager().run(module, builder)
+    engine = llvm.create_mcjit_compiler(module, machine)
+    engine.finalize_object()
+    function = _SIGNATURE(engine.get_function_address("run"))  # ctypes lets other threads run meanwhile
+
+    def call(arrays: Sequence[np.ndarray], start: int, stop: int) -> int:
+        return function((ctypes.c_void_p * len(arrays))(*[array.ctypes.data for array in arrays]), start, stop)
+
+    call.code = engine, context  # type: ignore[attr-defined]  # the machine code lives as long as they do
+    return call

@@ -1,0 +1,166 @@
+"""Run one slice along a time plate: the forward algorithm, and then a pass back for marginals or paths.
+
+Each iteration of the kernel is a step, and sequences lie side by side in its lanes. On the way forwards
+a long chain keeps only what is carried into each tile. The pass back computes the tile again from that,
+so memory does not grow with the length, beyond the results.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ppl.engines.steps import SAW_TINY, SAW_ZERO, Semiring
+from ppl.engines.threads import ahead
+from ppl.engines.transfer import padded
+from ppl.engines.workspace import Workspace
+from ppl.infer.loading import Loader, Mode, Tile
+from ppl.infer.sweeps import Outcome, Request, Sweeper
+from ppl.lower.stages import Stage
+
+END_STEPS = 4  # initial and final lines apply in these, so the steps between can share their tables
+TILES_KEPT = 8
+_SHALLOW = math.log(1e-100)  # tables whose product stays above this cannot underflow to a false zero
+
+
+class _Run(NamedTuple):
+    loader: Loader
+    steps: range
+
+
+class ChainSweeper(Sweeper):
+    def __init__(self, stage: Stage, constants: Mapping[str, Any]) -> None:
+        super().__init__(stage, constants, keeps_rows=True)
+        steps, ends = range(stage.steps), max(END_STEPS, stage.region.lag)
+        self._parts = [_Run(self.loader, steps)]
+        if len(steps) > (1 + END_STEPS) * ends:
+            middle = Loader(stage, constants, steps[ends:-ends])
+            self._parts = [_Run(self.loader, steps[:ends]), _Run(middle, steps[ends:-ends]), _Run(self.loader, steps[-ends:])]
+
+    def _runs(self) -> Iterator[_Run]:
+        for loader, steps in self._parts:
+            yield from (_Run(loader, steps[n : n + loader.length]) for n in range(0, len(steps), loader.length))
+
+    def load(self, request: Request, rows: range, run: _Run, mode: Mode) -> Tile:
+        assert self.stage.region.time is not None
+        scope = self.scope(request.inputs.arrays, rows).over([self.stage.region.time], [run.steps])
+        return run.loader.load(request.inputs, scope, rows, mode)
+
+    def initial(self, semiring: Semiring) -> float:
+        """What is carried into the first step. Nothing reads those cells, so they need only sum, or maximise, to 1."""
+        problem = self.stage.problem
+        cells = self.stage.tree.cells([into for into, _ in problem.carried if into not in problem.maximised])
+        return 1 / cells if semiring == Semiring.LINEAR else -math.log(cells)
+
+    def run(self, request: Request, rows: range, semiring: Semiring, result: Outcome) -> np.ndarray | None:
+        mode, part, runs = request.mode(semiring), slice(rows.start, rows.stop), list(self._runs())
+        returns = mode.traced or mode.backward and not mode.filtering
+        keeps = returns and len(runs) <= TILES_KEPT
+        first_mode = Mode(semiring) if returns and not keeps else mode
+        alone = len(rows) == self.stage.rows and len(runs) > TILES_KEPT  # so another core is free
+        prepared: Callable[..., Iterator[Any]] = ahead if alone else map
+
+        message, kept = np.zeros((len(rows), self.kept_cells)), []
+        carry: Any = self.initial(semiring)
+        least = 1.0
+        tiles = prepared(lambda run: self.load(request, rows, run, first_mode), runs)
+        for run, tile in zip(runs, tiles, strict=True):
+            workspace = tile.workspace
+            workspace.carry_in[:], workspace.least_scale = carry, least
+            seen = workspace.run(workspace.layout.forward)
+            if workspace.one and (seen & SAW_TINY or seen & SAW_ZERO and tile.depth < _SHALLOW):
+                return None
+            kept += [workspace if keeps else carry] * returns
+            carry, least = workspace.carry_out.copy(), workspace.least_scale
+            filtered = None if result.marginals is None else result.marginals[part, run.steps.start : run.steps.stop]
+            message = self.absorb(tile, message, request.weights[part] if mode.filtering else None, filtered)  # type: ignore[index]
+            if not keeps:
+                workspace.release()
+
+        def again(n: int) -> tuple[range, Workspace]:
+            if keeps:
+                return runs[n].steps, kept[n]
+            workspace = self.load(request, rows, runs[n], mode).workspace
+            workspace.carry_in[:] = kept[n]
+            workspace.run(workspace.layout.forward)
+            return runs[n].steps, workspace
+
+        backwards = prepared(again, range(len(kept) - 1, -1, -1))
+        if request.given is not None and result.states is not None:
+            self._trace(backwards, carry, request.given[:, part], request.generator(rows), result.states[:, part])
+        elif returns and request.weights is not None and result.marginals is not None:
+            self._smooth(backwards, request.weights[part], result.marginals[part])
+        return message
+
+    def absorb(self, tile: Tile, message: np.ndarray, prior: np.ndarray | None, filtered: Any) -> np.ndarray:
+        """The message after a tile's forward pass. Given the kept variables' prior, fill in its filtered marginals."""
+        workspace = tile.workspace
+        with np.errstate(divide="ignore"):
+            scales = (np.log(workspace.scales) if workspace.one else workspace.scales)[:, :, : len(message)]
+            if prior is not None:
+                so_far = (np.log(prior) + message).T + np.cumsum(scales, axis=0)
+                self._backward(workspace, _normalised(so_far), filtered)
+        return message + scales.sum(axis=0).T + tile.shift[:, None]
+
+    def _smooth(self, tiles: Iterator[tuple[range, Workspace]], last: np.ndarray, marginals: np.ndarray) -> None:
+        weights = None
+        for steps, workspace in tiles:
+            if weights is not None:
+                workspace.weights[:] = weights
+            self._backward(workspace, last.T[None] if weights is None else None, marginals[:, steps.start : steps.stop])
+            weights = workspace.weights.copy()
+            workspace.release()
+
+    def _backward(self, workspace: Workspace, weights: np.ndarray | None, marginals: np.ndarray) -> None:
+        """`weights` are probabilities of the kept variables, as (iteration, value, row)."""
+        lanes = self.loader.lanes
+        if weights is not None:
+            with np.errstate(divide="ignore"):
+                weights = padded(weights if workspace.one else np.log(weights), lanes)
+            workspace.weights.reshape(len(workspace.weights), self.kept_cells, -1, lanes)[:] = weights[:, :, None]
+        workspace.run(workspace.layout.backward, backwards=True)
+        found = workspace.marginals[:, :, : len(marginals)].transpose(2, 0, 1)
+        marginals[:] = found if workspace.one else np.exp(found)
+
+    def _trace(
+        self,
+        tiles: Iterator[tuple[range, Workspace]],
+        carry: np.ndarray,
+        given: np.ndarray,
+        rng: np.random.Generator | None,
+        paths: np.ndarray,
+    ) -> None:
+        ends = None
+        for steps, workspace in tiles:
+            if ends is None:
+                with np.errstate(divide="ignore"):
+                    ends = self._last_states(np.log(carry) if workspace.one else carry, given, rng)
+            states = np.empty((len(ends), len(steps) + 1, *ends.shape[1:]), dtype=np.int32)
+            states[:, -1] = ends
+            workspace.trace(states, rng)
+            workspace.release()
+            paths[:, :, steps.start : steps.stop] = states[:, :-1, :, : paths.shape[1]].transpose(0, 3, 1, 2)
+            ends = states[:, 0]
+
+    def _last_states(self, logs: np.ndarray, given: np.ndarray, rng: np.random.Generator | None) -> np.ndarray:
+        """Choose what the last step carries out, given the kept variables. The axes are (draw, variable, lane)."""
+        problem, lanes = self.stage.problem, self.loader.lanes
+        kept, row = padded(given.swapaxes(1, 2), lanes), np.zeros((len(given), lanes), dtype=np.intp)
+        for n, variable in enumerate(problem.kept):
+            row = row * problem.sizes[variable] + kept[:, n]
+        scores = logs.reshape(self.kept_cells, -1, lanes)[row, :, np.arange(lanes)]
+        chosen = np.argmax(scores if rng is None else scores + rng.gumbel(size=scores.shape), axis=-1)
+        states = np.zeros((len(given), len(problem.sizes), lanes), dtype=np.int32)
+        states[:, problem.kept] = kept
+        for variable, _ in reversed(problem.carried):
+            chosen, states[:, variable] = np.divmod(chosen, problem.sizes[variable])
+        return states
+
+
+def _normalised(logs: np.ndarray) -> np.ndarray:
+    with np.errstate(invalid="ignore"):
+        weights = np.exp(logs - logs.max(axis=1, keepdims=True))
+        return np.nan_to_num(weights / weights.sum(axis=1, keepdims=True))
