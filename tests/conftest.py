@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 from ppl.engines import ordering, rotation
-from ppl.infer import chains, loading, planner
+from ppl.infer import chains, loading, paths, planner
 from ppl.lower import anchors, split
 
 ROOT = Path(__file__).parent.parent
@@ -18,7 +18,7 @@ def reference():
     return folder
 
 
-def force(monkeypatch, strategy):
+def force(monkeypatch, strategy, compiled=False):
     """Make small models take the paths that large ones do, and one strategy wherever it is affordable."""
     monkeypatch.setattr(split, "WIDEST_UNSPLIT", 2)
     monkeypatch.setattr(anchors, "SHORTEST_ANCHORED", 2)
@@ -26,6 +26,8 @@ def force(monkeypatch, strategy):
     for name, value in {"_CELLS_PER_MOVE": 0.1, "_FEWEST_MOVES": 0, "_MOST_MOVES": 200}.items():
         monkeypatch.setattr(rotation, name, value)
     monkeypatch.setattr(loading, "TILE", 1 << 8)
+    monkeypatch.setattr(loading, "FEWEST_COMPILED", 1 if compiled else 10**9)
+    monkeypatch.setattr(paths, "LOOKAHEAD", 1)
     monkeypatch.setattr(chains, "END_STEPS", 1)
     monkeypatch.setattr(chains, "TILES_KEPT", 1)
 

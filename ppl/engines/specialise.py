@@ -106,16 +106,27 @@ class _Writer(Function):
                     self.put(c, size, self.plus(self.get(c, size), total, size) if adds else total)
 
     def products(self, step: list[int], a: str, b: str, width: int) -> str:
-        total = self.variable(_type(width), self.splat(self.zero, width))
-        with self.loop(step[s.REDUCE]) as k:
+        """Narrow vectors are added up in several interleaved totals, so that no sum waits for the last."""
+
+        def term(k: str, shift: int) -> str:
+            strides, inner = step[s.REDUCE_STRIDES :], step[s.INNER_STRIDES + 1 :]
             x, y = (
-                self.get(self.offset(place, (k, step[s.REDUCE_STRIDES + n])), width, step[s.INNER_STRIDES + 1 + n])
+                self.get(self.offset(place, (k, ways * strides[n]), (str(shift), strides[n])), width, inner[n])
                 for n, place in enumerate((a, b))
             )
-            term = self.times(x, y, width)
-            summed = self.plus(term, self.load(_type(width), total), width) if step[s.REDUCE] > 1 else term
-            self.store(_type(width), summed, total)
-        return self.load(_type(width), total)
+            return self.times(x, y, width)
+
+        ways = min(step[s.REDUCE], 4, _WIDEST // width)
+        rounds, rest = divmod(step[s.REDUCE], ways)
+        totals = [self.variable(_type(width), term("0", n)) for n in range(ways)]
+        if rounds > 1:
+            with self.loop(rounds, 1) as k:
+                for n, total in enumerate(totals):
+                    self.store(_type(width), self.plus(term(k, n), self.load(_type(width), total), width), total)
+        parts = [self.load(_type(width), total) for total in totals] + [term(str(rounds), n) for n in range(rest)]
+        while len(parts) > 1:
+            parts = [*parts[2:], self.plus(parts[0], parts[1], width)]
+        return parts[0]
 
     def scale(self, step: list[int]) -> None:
         """With one lane the vectors run along a row, and otherwise along the lanes."""
@@ -129,12 +140,16 @@ class _Writer(Function):
         with self.loop(step[s.MIDDLE]) as row:
             first, place = self.offset(0, (row, cells * lanes)), self.offset(b, (row, lanes))
             if step[s.KIND] == s.SCALE:
-                total = self.variable(_type(lanes), self.splat(self.zero, lanes))
-                for start, count, width in pieces:
-                    with self.loop(count) as k:
-                        x = self.get(self.offset(a, (first, 1), (k, width), (str(start), 1)), width)
-                        x = self.across(x, width) if lanes == 1 else x
-                        self.store(_type(lanes), self.plus(x, self.load(_type(lanes), total), lanes), total)
+                # Logarithms cannot underflow, so a chain of maxima is scaled only as it leaves a tile.
+                last = self.let(f"icmp eq i64 {self.offset(1, (self.iteration, 1))}, %stop")
+                total = self.variable(_type(lanes), "zeroinitializer")
+                with self.when(last if self.tropical and step[s.CHAINED] else "true"):
+                    self.store(_type(lanes), self.splat(self.zero, lanes), total)
+                    for start, count, width in pieces:
+                        with self.loop(count) as k:
+                            x = self.get(self.offset(a, (first, 1), (k, width), (str(start), 1)), width)
+                            x = self.across(x, width) if lanes == 1 else x
+                            self.store(_type(lanes), self.plus(x, self.load(_type(lanes), total), lanes), total)
                 self.put(place, lanes, self.load(_type(lanes), total))
             scale, zero, one = self.get(place, lanes), self.splat(self.zero, lanes), self.splat(literal(1.0), lanes)
             if watches:

@@ -31,11 +31,11 @@ def in_parallel(function: Callable[[A], B], pieces: Sequence[A]) -> Iterator[B]:
 
 
 def ahead(function: Callable[[A], B], pieces: Sequence[A]) -> Iterator[B]:
-    """The results in order. Another core prepares the next few while the caller works on one."""
-    if thread_count() == 1:
+    """The results in order. The next few are prepared while the caller works on one."""
+    if (count := thread_count()) == 1:
         yield from map(function, pieces)
         return
-    with ThreadPoolExecutor(1) as pool:
+    with ThreadPoolExecutor(min(count, 3)) as pool:
         pending: deque[Future[B]] = deque()
         for piece in pieces:
             pending.append(pool.submit(function, piece))

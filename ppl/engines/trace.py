@@ -47,18 +47,19 @@ def trace_back(
     It comes with the kept variables set: in a chain in that extra iteration, along with what the last
     slice carried out. `uniforms` has the axes (draw, iteration, choice, lane), and is not read at maxima.
     """
-    for draw in range(states.shape[0]):
-        for lane in range(states.shape[3]):
-            for iteration in range(states.shape[1] - 2, -1, -1):
+    flat, (draws, count, variables, lanes) = states.reshape(-1), states.shape
+    for draw in range(draws):
+        for lane in range(lanes):
+            for iteration in range(count - 2, -1, -1):
+                here = (draw * count + iteration) * variables * lanes + lane
                 for n in range(len(links)):
-                    states[draw, iteration, links[n, 1], lane] = states[
-                        draw, iteration + 1, links[n, 0], lane
-                    ]
+                    carried = flat[np.uint64(here + (variables + links[n, 0]) * lanes)]
+                    flat[np.uint64(here + links[n, 1] * lanes)] = carried
                 for n in range(len(choices)):
                     a = choices[n, 0] + iteration * choices[n, 1] + lane * choices[n, 2]
                     b = choices[n, 3] + iteration * choices[n, 4] + lane * choices[n, 5]
-                    for k in range(choices[n, 6], choices[n, 7]):
-                        state = states[draw, iteration, axes[k, 0], lane]
+                    for k in range(np.uint64(choices[n, 6]), np.uint64(choices[n, 7])):
+                        state = flat[np.uint64(here + axes[k, 0] * lanes)]
                         a, b = a + state * axes[k, 2], b + state * axes[k, 3]
                     last = choices[n, 8] - 1
                     size, a_stride, b_stride = axes[last, 1], axes[last, 2], axes[last, 3]
@@ -67,7 +68,7 @@ def trace_back(
                         for j in range(size):
                             x = memory[np.uint64(a + j * a_stride)] + memory[np.uint64(b + j * b_stride)]
                             chosen, peak = j if x > peak else chosen, x if x > peak else peak
-                        states[draw, iteration, axes[last, 0], lane] = chosen
+                        flat[np.uint64(here + axes[last, 0] * lanes)] = chosen
                         continue
                     # Find the largest term, then add them all up, then stop at a random share of that sum.
                     for sweep in range(0 if logs else 1, 1 if choices[n, 10] else 3):
@@ -95,6 +96,6 @@ def trace_back(
                                 elif left >= 0 and term > 0:
                                     chosen, left = row * size + j, left - term
                     for k in range(last, choices[n, 7], -1):
-                        states[draw, iteration, axes[k, 0], lane] = chosen % axes[k, 1]
+                        flat[here + axes[k, 0] * lanes] = chosen % axes[k, 1]
                         chosen //= axes[k, 1]
-                    states[draw, iteration, axes[choices[n, 7], 0], lane] = chosen
+                    flat[here + axes[choices[n, 7], 0] * lanes] = chosen

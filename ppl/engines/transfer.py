@@ -58,9 +58,9 @@ def normalise(tables: np.ndarray, shifts: np.ndarray, linear: bool, scale: bool)
     cell, whose log is added to `shifts`. Gives the least finite log left, or NaN if one is NaN or infinite.
     """
     flat, (iterations, count, cells, lanes) = tables.reshape(-1), tables.shape
-    faulty = False
+    faulty = 0
     for n in range(len(flat)):
-        faulty |= not flat[n] < np.inf
+        faulty += not flat[n] < np.inf
     if faulty or not linear:
         return np.nan if faulty else 0.0
     quads = cells & -4 if lanes == 1 else 0

@@ -116,10 +116,12 @@ class Workspace:
         self.one = 1.0 if schedule.semiring == Semiring.LINEAR else 0.0
         self.memory[UNIT], self.memory[s.LEAST_SCALE] = self.one, 1
         self._kernel, self._counters = KERNELS[schedule.semiring], np.zeros(64, dtype=np.int64)
-        self.scales, self.weights, self._carry = map(
+        self._scales, self._weights, self.carries = map(
             self._view, (schedule.scales, schedule.weights, schedule.carry)
         )
         self._views: dict[int, np.ndarray] = {}
+        #: The iterations in use, which may be fewer than there is room for.
+        self.count = layout.iterations
 
     def _view(self, table: int) -> np.ndarray:
         layout, schedule = self.layout, self.layout.schedule
@@ -133,7 +135,15 @@ class Workspace:
             address, count, size, laned = self.layout.groups[n]
             lanes = self.layout.schedule.lanes if laned else 1
             self._views[n] = self.memory[address : address + count * size].reshape(count, -1, lanes)
-        return self._views[n]
+        return self._views[n][: self.count]
+
+    @property
+    def scales(self) -> np.ndarray:
+        return self._scales[: self.count]
+
+    @property
+    def weights(self) -> np.ndarray:
+        return self._weights[: self.count]
 
     @property
     def marginals(self) -> np.ndarray:
@@ -141,11 +151,11 @@ class Workspace:
 
     @property
     def carry_in(self) -> np.ndarray:
-        return self._carry[0]
+        return self.carries[0]
 
     @property
     def carry_out(self) -> np.ndarray:
-        return self._carry[-1]
+        return self.carries[min(self.count, len(self.carries) - 1)]
 
     @property
     def least_scale(self) -> float:
@@ -162,7 +172,7 @@ class Workspace:
 
     def run(self, calls: Sequence[np.ndarray], backwards: bool = False) -> int:
         """Run some of the layout's calls. Gives the signs of underflow that they saw."""
-        count, seen = self.layout.iterations, 0
+        count, seen = self.count, 0
         start, stop = (count - 1, -1) if backwards else (0, count)
         for steps in calls:
             if self.layout.compiled:
@@ -173,6 +183,6 @@ class Workspace:
 
     def trace(self, states: np.ndarray, rng: np.random.Generator | None) -> None:
         """Fill in `states`, as `trace.trace_back` says. With no generator, only the maximised variables count."""
-        shape = (len(states), self.layout.iterations, len(self.layout.schedule.choices), states.shape[-1])
+        shape = (len(states), states.shape[1] - 1, len(self.layout.schedule.choices), states.shape[-1])
         uniforms = np.zeros(shape) if rng is None else rng.random(shape)
         trace_back.call(self.memory, *self.layout.trace_tables, states, uniforms, self.one == 0)

@@ -18,6 +18,7 @@ from ppl.engines.threads import ahead
 from ppl.engines.transfer import padded
 from ppl.engines.workspace import Workspace
 from ppl.infer.loading import Loader, Mode, Tile
+from ppl.infer.paths import Paths
 from ppl.infer.sweeps import Outcome, Request, Sweeper
 from ppl.lower.stages import Stage
 
@@ -57,9 +58,13 @@ class ChainSweeper(Sweeper):
 
     def run(self, request: Request, rows: range, semiring: Semiring, result: Outcome) -> np.ndarray | None:
         mode, part, runs = request.mode(semiring), slice(rows.start, rows.stop), list(self._runs())
+        paths = None
+        if request.given is not None and result.states is not None:
+            paths = Paths(self.stage, request.given[:, part], request.generator(rows), result.states[:, part])
         returns = mode.traced or mode.backward and not mode.filtering
         keeps = returns and len(runs) <= TILES_KEPT
-        first_mode = Mode(semiring) if returns and not keeps else mode
+        guesses = paths is not None and not keeps and semiring == Semiring.MAX and self.kept_cells == 1
+        first_mode = Mode(semiring) if returns and not (keeps or guesses) else mode
         alone = len(rows) == self.stage.rows and len(runs) > TILES_KEPT  # so another core is free
         prepared: Callable[..., Iterator[Any]] = ahead if alone else map
 
@@ -67,7 +72,7 @@ class ChainSweeper(Sweeper):
         carry: Any = self.initial(semiring)
         least = 1.0
         tiles = prepared(lambda run: self.load(request, rows, run, first_mode), runs)
-        for run, tile in zip(runs, tiles, strict=True):
+        for (_, steps), tile in zip(runs, tiles, strict=True):
             workspace = tile.workspace
             workspace.carry_in[:], workspace.least_scale = carry, least
             seen = workspace.run(workspace.layout.forward)
@@ -75,9 +80,12 @@ class ChainSweeper(Sweeper):
                 return None
             kept += [workspace if keeps else carry] * returns
             carry, least = workspace.carry_out.copy(), workspace.least_scale
-            filtered = None if result.marginals is None else result.marginals[part, run.steps.start : run.steps.stop]
-            message = self.absorb(tile, message, request.weights[part] if mode.filtering else None, filtered)  # type: ignore[index]
-            if not keeps:
+            if mode.filtering and request.weights is not None and result.marginals is not None:
+                self.filter(workspace, message, request.weights[part], result.marginals[part, steps.start : steps.stop])
+            message = message + self.growth(tile)
+            if paths is not None and guesses:
+                paths.guess(steps, workspace)
+            elif not keeps:
                 workspace.release()
 
         def again(n: int) -> tuple[range, Workspace]:
@@ -88,22 +96,25 @@ class ChainSweeper(Sweeper):
             workspace.run(workspace.layout.forward)
             return runs[n].steps, workspace
 
-        backwards = prepared(again, range(len(kept) - 1, -1, -1))
-        if request.given is not None and result.states is not None:
-            self._trace(backwards, carry, request.given[:, part], request.generator(rows), result.states[:, part])
+        backwards = range(len(kept) - 1, -1, -1)
+        if paths is not None:
+            paths.start(carry, semiring == Semiring.LINEAR)
+            wanted = (n for n in backwards if not paths.confirms(runs[n].steps))
+            for steps, workspace in map(again, wanted) if guesses else prepared(again, backwards):
+                paths.extend(steps, workspace)
         elif returns and request.weights is not None and result.marginals is not None:
-            self._smooth(backwards, request.weights[part], result.marginals[part])
+            self._smooth(prepared(again, backwards), request.weights[part], result.marginals[part])
         return message
 
-    def absorb(self, tile: Tile, message: np.ndarray, prior: np.ndarray | None, filtered: Any) -> np.ndarray:
-        """The message after a tile's forward pass. Given the kept variables' prior, fill in its filtered marginals."""
-        workspace = tile.workspace
+    def growth(self, tile: Tile) -> np.ndarray:
+        """What a tile's forward pass adds to the message."""
+        return _log_scales(tile.workspace)[:, :, : len(tile.shift)].sum(axis=0).T + tile.shift[:, None]
+
+    def filter(self, workspace: Workspace, message: np.ndarray, prior: np.ndarray, marginals: np.ndarray) -> None:
+        """Fill in a tile's filtered marginals, given the message before it and the kept variables' prior."""
         with np.errstate(divide="ignore"):
-            scales = (np.log(workspace.scales) if workspace.one else workspace.scales)[:, :, : len(message)]
-            if prior is not None:
-                so_far = (np.log(prior) + message).T + np.cumsum(scales, axis=0)
-                self._backward(workspace, _normalised(so_far), filtered)
-        return message + scales.sum(axis=0).T + tile.shift[:, None]
+            so_far = (np.log(prior) + message).T + np.cumsum(_log_scales(workspace)[:, :, : len(message)], axis=0)
+        self._backward(workspace, _normalised(so_far), marginals)
 
     def _smooth(self, tiles: Iterator[tuple[range, Workspace]], last: np.ndarray, marginals: np.ndarray) -> None:
         weights = None
@@ -125,39 +136,10 @@ class ChainSweeper(Sweeper):
         found = workspace.marginals[:, :, : len(marginals)].transpose(2, 0, 1)
         marginals[:] = found if workspace.one else np.exp(found)
 
-    def _trace(
-        self,
-        tiles: Iterator[tuple[range, Workspace]],
-        carry: np.ndarray,
-        given: np.ndarray,
-        rng: np.random.Generator | None,
-        paths: np.ndarray,
-    ) -> None:
-        ends = None
-        for steps, workspace in tiles:
-            if ends is None:
-                with np.errstate(divide="ignore"):
-                    ends = self._last_states(np.log(carry) if workspace.one else carry, given, rng)
-            states = np.empty((len(ends), len(steps) + 1, *ends.shape[1:]), dtype=np.int32)
-            states[:, -1] = ends
-            workspace.trace(states, rng)
-            workspace.release()
-            paths[:, :, steps.start : steps.stop] = states[:, :-1, :, : paths.shape[1]].transpose(0, 3, 1, 2)
-            ends = states[:, 0]
 
-    def _last_states(self, logs: np.ndarray, given: np.ndarray, rng: np.random.Generator | None) -> np.ndarray:
-        """Choose what the last step carries out, given the kept variables. The axes are (draw, variable, lane)."""
-        problem, lanes = self.stage.problem, self.loader.lanes
-        kept, row = padded(given.swapaxes(1, 2), lanes), np.zeros((len(given), lanes), dtype=np.intp)
-        for n, variable in enumerate(problem.kept):
-            row = row * problem.sizes[variable] + kept[:, n]
-        scores = logs.reshape(self.kept_cells, -1, lanes)[row, :, np.arange(lanes)]
-        chosen = np.argmax(scores if rng is None else scores + rng.gumbel(size=scores.shape), axis=-1)
-        states = np.zeros((len(given), len(problem.sizes), lanes), dtype=np.int32)
-        states[:, problem.kept] = kept
-        for variable, _ in reversed(problem.carried):
-            chosen, states[:, variable] = np.divmod(chosen, problem.sizes[variable])
-        return states
+def _log_scales(workspace: Workspace) -> np.ndarray:
+    with np.errstate(divide="ignore"):
+        return np.log(workspace.scales) if workspace.one else workspace.scales
 
 
 def _normalised(logs: np.ndarray) -> np.ndarray:

@@ -80,8 +80,8 @@ class Loader:
             offset += variable.domain.size
 
         cells = sum(map(tree.cells, tree.scopes))
-        widest = 32 if cells < TILE // 64 else 16 if cells < TILE // 16 else 4
-        self.lanes = 1 if stage.rows < 3 or cells > TILE // 4 else min(-(-stage.rows // 4) * 4, widest)
+        widest = 32 if cells < 1 << 12 else 16 if cells < 1 << 14 else 4
+        self.lanes = 1 if stage.rows < 3 or cells > 1 << 16 else min(-(-stage.rows // 4) * 4, widest)
         sizes = [sum(map(tree.cells, block)) for block in stage.problem.blocks]
         moving = sum(size for size, fixed in zip(sizes, self._static, strict=False) if not fixed)
         moving += sum(sizes[len(exprs) :]) + stage.width + 2 * tree.cells(tree.scopes[tree.root])
@@ -103,12 +103,14 @@ class Loader:
         for n, message in enumerate(inputs.messages, len(self.blocks)):
             logs[n] = message[rows.start : rows.stop].T[None]
         iterations = scope.shape[0] if chained else -(-len(rows) // self.lanes)
-        varying = tuple(n for n, x in logs.items() if iterations > 1 and (callable(x) or x.shape[2] > 1))
-        layout = self._layout(mode, iterations, varying)
+        room = self.length if self._compiles else iterations  # so that a short last tile needs no code of its own
+        varying = tuple(n for n, x in logs.items() if room > 1 and (callable(x) or x.shape[2] > 1))
+        layout = self._layout(mode, room, varying)
         if (workspace := layout.spare()) is None:
             workspace = Workspace(layout)
             for n, tables in constant.items():
                 workspace.block(n)[:] = tables.reshape(1, -1, 1)
+        workspace.count = iterations
         shifts = np.full((iterations, self.lanes), shift)
         for n, source in logs.items():
             view, least = workspace.block(n), math.nan
@@ -164,9 +166,8 @@ class Loader:
                 schedule = Schedule(stage.tree, mode.semiring, self.lanes, self._laned, wanted, mode.traced)
                 self._schedules[mode[:3]] = schedule
             flags = [n in varying for n in range(len(self._laned))]
-            compiled = self._compiles and iterations == self.length  # not a short last tile
             linked = stage.problem.chained and not mode.filtering
-            self._layouts[key] = Layout(self._schedules[mode[:3]], iterations, flags, linked, compiled)
+            self._layouts[key] = Layout(self._schedules[mode[:3]], iterations, flags, linked, self._compiles)
         return self._layouts[key]
 
     def _constants(self, inputs: Inputs, linear: bool) -> tuple[dict[int, np.ndarray], list[int], float, float]:

@@ -46,9 +46,8 @@ def as_labels(node: Node, values: Any) -> np.ndarray:
         labels = np.array([*node.domain.labels, None], dtype=object)
         return labels.take(positions.reshape(-1), mode="wrap").reshape(values.shape)
     whole = node.discrete and (node.domain is None or node.domain.values.dtype != float)
-    return values.astype(
-        np.int64 if whole and not np.any(absent) and np.abs(values).max(initial=0) < 2**63 else float
-    )
+    fits = values.dtype != float or not np.any(absent) and np.abs(values).max(initial=0) < 2**63
+    return values.astype(np.int64 if whole and fits else float)
 
 
 class Marginal:

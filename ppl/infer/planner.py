@@ -136,7 +136,8 @@ def _worth_trying(
         plated = any(variable.axes for variable in first.model.variables.values())
         if not strategy.split and not first.was_split or not strategy.fold and not plated:
             return False
-        if strategy == STRATEGIES[1] and not evidence.values and not first.model.steps:
+        cuts = first.root.region.variables or not first.model.variables.keys().isdisjoint(evidence.values)
+        if strategy == STRATEGIES[1] and not (cuts and (evidence.values or first.model.steps)):
             return False
     cells = len(best.model.variables) if strategy.fold and strategy.split else best.unrolled_cells
     return best.bytes > memory or best.work > _WORK_PER_CELL * cells
