@@ -46,9 +46,13 @@ class Variable:
 
 
 class RandomModel:
-    def __init__(self, seed, steps=None):
-        """With `steps`, most variables run along a time plate of that length and read earlier steps."""
+    def __init__(self, seed, steps=None, causal=False):
+        """With `steps`, most variables run along a time plate of that length and read earlier steps.
+
+        If `causal`, nothing reads that plate in any other way, so the model can be filtered.
+        """
         self.rng = rng = random.Random(seed)
+        self.causal = causal
         self.sizes = {"i": rng.choice([2, 3]), "j": 2, "t": steps or 3}
         self.shapes = [(), (), ("i",), ("i",), ("j",), ("i", "j"), ("j", "i"), ("t",)]
         if steps:
@@ -89,10 +93,10 @@ class RandomModel:
     def read(self, plates, pool=None):
         """A cell of a finite variable, as text and as a function; and that variable."""
         rng = self.rng
-        variable = rng.choice(pool or [x for x in self.variables if x.labels])
+        variable = rng.choice(pool or self.readable(plates))
         texts, picks = [], []
         for plate in variable.plates:
-            if plate in plates and rng.random() < 0.93:
+            if plate in plates and (rng.random() < 0.93 or self.causal and plate == "t"):
                 text, pick = plate, lambda w, at, plate=plate: at[plate]
             elif plate == "j" and "i" in plates and rng.random() < 0.6:
                 text, pick = "g[i]", lambda w, at: self.inputs["g"][at["i"]]
@@ -111,8 +115,11 @@ class RandomModel:
 
         return variable.name + f"[{', '.join(texts)}]" * bool(texts), value, variable
 
+    def readable(self, plates):
+        return [x for x in self.variables if x.labels and ("t" in plates or "t" not in x.plates or not self.causal)]
+
     def condition(self, plates, depth=0):
-        rng, finite = self.rng, [x for x in self.variables if x.labels]
+        rng, finite = self.rng, self.readable(plates)
         if not finite:
             return "true", lambda w, at: w.spread(1) > 0
         kind = rng.random()
@@ -140,7 +147,7 @@ class RandomModel:
         rng = self.rng
         a, b = round(rng.uniform(-2, 2), 2), round(rng.uniform(-1, 1), 2)
         (one, f), kind = self.condition(plates), rng.random()
-        if kind < 0.3 and (spare := [p for x in self.variables if x.labels for p in x.plates if p not in plates]):
+        if kind < 0.3 and (spare := [p for x in self.readable(plates) for p in x.plates if p not in plates]):
             plate = rng.choice(spare)
             text, inner = self.condition((*plates, plate), 1)
             return f"{a} * sum({text} for {plate} where {plate} != 1) + {b}", lambda w, at: a * sum(inner(w, at | x) * 1.0 for x in self.places([plate]) if x[plate] != 1) + b
@@ -161,7 +168,7 @@ class RandomModel:
         plates = rng.choice(self.shapes)
         count = int(np.prod([self.sizes[plate] for plate in plates]))
         kinds = ["bernoulli", "table", "match", "chain", "chain", "flip", "noisy_or", "logic", "count", "binomial", "normal", "normal", "poisson"]
-        kind = rng.choice(kinds) if self.variables else "chain"
+        kind = rng.choice(kinds) if self.readable(plates) else "chain"
         labels = rng.choice(DOMAINS) if kind in ("table", "match", "chain") else [0, 1, 2] if kind == "binomial" else [0, 1]
         cost = {"flip": 4, "noisy_or": 8, "logic": 1, "count": 1, "normal": 1, "poisson": 1}.get(kind, len(labels)) ** count
         if cost > self.room:

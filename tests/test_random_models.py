@@ -117,6 +117,30 @@ def test_each_strategy_agrees_with_brute_force(seed, steps, monkeypatch):
 
 
 @pytest.mark.parametrize("seed", SEEDS)
+def test_filtering_agrees_with_brute_force(seed):
+    case = RandomModel(4 * 10**6 + seed, 5, causal=True)
+    timed = [variable for variable in case.variables if "t" in variable.plates]
+    if not timed or not case.world().weight.any():
+        return test_filtering_agrees_with_brute_force(seed + 10**5)
+    names = [variable.name for variable in timed if variable.labels]
+    stepwise = {"u": np.array(case.inputs["u"])} | {x.name: x.data for x in timed if x.data is not None}
+    stream = ppl.model(case.text).given({k: x for k, x in case.data.items() if k not in stepwise}).online()
+    post = build(case).infer(*names, filter="t")
+    for step in range(5):
+        stream, world = stream.update({k: x[..., step] for k, x in stepwise.items()}), case.world(until=step)
+        close(stream.log_evidence, world.log_evidence())
+        for variable in (variable for variable in case.variables if variable.labels):
+            for at in (at for at in case.places(variable.plates) if at.get("t", step) == step):
+                cell = variable.cell(at)
+                expected = [world.mean(world[cell] == x) for x in values_of(variable.labels)]
+                place = cell[1 : -1 if "t" in at else None]
+                close([np.asarray(stream[cell[0]].prob(x))[place] for x in variable.labels], expected)
+                if "t" in at:
+                    close([post[cell[0]].prob(x)[cell[1:]] for x in variable.labels], expected)
+    return None
+
+
+@pytest.mark.parametrize("seed", SEEDS)
 def test_agrees_with_its_unrolling(seed):
     case = RandomModel(2 * 10**6 + seed, 3 if seed % 3 == 0 else None)
     world = case.world()

@@ -15,6 +15,8 @@ from typing import Any
 
 import numpy as np
 
+from ppl.api.arguments import as_bytes, as_count, as_names, as_order, as_sampling, as_seed, check_method
+from ppl.api.online import Filter, start_filter
 from ppl.api.results import Mode, Posterior, Values, time_index
 from ppl.api.state import State, Text, normal, select_columns
 from ppl.data.tables import Table, as_table
@@ -43,9 +45,6 @@ from ppl.resources import extension, read_source, write_text
 from ppl.syntax import printer
 from ppl.syntax import tree as t
 from ppl.syntax.parser import parse, parse_questions
-
-_METHODS = ("auto", "exact")
-_NOT_YET = ("bp", "nuts", "gibbs", "importance", "rejection", "particle")
 
 
 def model(text: str) -> Model:
@@ -173,7 +172,7 @@ class Model:
     def cases(self, table: Any, shared: Sequence[str] = ()) -> Model:
         """Each row of a table as a case of the whole model. All cases share the parameters and the named variables."""
         columns, notes = select_columns(self._state, as_table(table), {})
-        result = _warned(Model(self._state.in_cases(columns, _names(shared), notes)), self)
+        result = _warned(Model(self._state.in_cases(columns, as_names(shared), notes)), self)
         if result._state.program is not None and result._state.evidence is not None:
             graph, observed = result._state.program.graph, result._state.evidence.values
             for node in (graph.nodes[name] for name in graph.visible if name not in observed):
@@ -197,7 +196,7 @@ class Model:
     def _ask(self, names: Sequence[Any], memory: Any) -> tuple[Setting, dict[str, str]]:
         """The setting in which each of some names, cells or expressions is a node, and those nodes."""
         program, evidence = self._state.require()
-        asked = {name: normal(name) for name in _names(names)} if names else {}
+        asked = {name: normal(name) for name in as_names(names)} if names else {}
         if odd := {
             name: parse_questions(text) for name, text in asked.items() if text not in program.graph.nodes
         }:
@@ -209,7 +208,7 @@ class Model:
                     raise ModelError("this is not one name, cell or expression", found[0].span, hint)
             program, evidence = self._state.asking([found[0] for found in odd.values()])
             asked |= {name: question_name(found[0]) for name, found in odd.items()}
-        return Setting(program.graph, evidence, DEFAULT_MEMORY if memory is None else _bytes(memory)), asked
+        return Setting(program.graph, evidence, as_bytes(memory)), asked
 
     def _goal(
         self, setting: Setting, asked: Mapping[str, str], filter: str | None, order: Sequence[str]
@@ -217,7 +216,7 @@ class Model:
         graph = setting.graph
         names = tuple(dict.fromkeys(asked.values())) if asked else graph.visible
         return posteriors.goal_for(
-            setting, names, time_index(graph, filter) if filter else None, _order(setting, order)
+            setting, names, time_index(graph, filter) if filter else None, as_order(setting, order)
         )
 
     def infer(
@@ -237,21 +236,22 @@ class Model:
         `filter="t"` conditions each step of that plate on the past only. `order` lists names or cells to
         eliminate first. Work past `memory`, in bytes, raises `TooLarge`.
         """
-        _check_method(method)
         setting, asked = self._ask(names, memory)
-        try:
-            goal = self._goal(setting, asked, filter, order)
-            return Posterior(
-                self._state, setting, asked or None, posteriors.exact_marginals(setting, goal), goal.filter
-            )
-        except Unsupported as why:
-            if method == "exact" or filter:
-                raise
-            reason = why
-        answer = posteriors.sampled_marginals(
-            setting, [*asked.values()] or setting.graph.visible, _count(draws, 2), _seed(seed), reason
-        )
-        return Posterior(self._state, setting, asked or None, answer, None)
+        wanted = tuple(dict.fromkeys(asked.values())) if asked else setting.graph.visible
+        time, sampling = time_index(setting.graph, filter) if filter else None, as_sampling(method, draws, seed)
+        answer = posteriors.marginals(setting, wanted, time, as_order(setting, order) if order else (), sampling)
+        return Posterior(self._state, setting, asked or None, answer, time)
+
+    def online(self, plate: str = "t", *, start: int = 0, memory: float | str | None = None) -> Filter:
+        """A filter that takes one step of a time plate at a time. Its steps are labelled from `start`.
+
+        >>> chain = model("z[0] ~ Bernoulli(0.5); z[t] ~ Table(z[t-1]) {0: 0.1; 1: 0.9}; x[t] ~ Normal(z[t], 1)")
+        >>> round(float(chain.online().update(x=0.5).update(x=2.0)["z"].prob(1)), 3)
+        0.818
+        """
+        if not isinstance(start, numbers.Integral):
+            raise ModelError(f"`start` is a whole number, but this is {start!r}")
+        return start_filter(self._state, plate, int(start), as_bytes(memory))
 
     def explain(
         self,
@@ -282,7 +282,7 @@ class Model:
         return value
 
     def _measure(self, text: str, method: str, seed: int | None, memory: Any) -> tuple[Any, bool, list[str]]:
-        _check_method(method)
+        check_method(method)
         found = parse_questions(text)
         if len(found) != 1 or not isinstance(found[0], t.Measure):
             raise ModelError(
@@ -290,8 +290,8 @@ class Model:
             )
         program, evidence = self._state.asking(found)
         (question,) = program.questions.values()
-        setting = Setting(program.graph, evidence, DEFAULT_MEMORY if memory is None else _bytes(memory))
-        value, exact, messages = measures.measure(setting, question, method == "exact", _seed(seed))
+        setting = Setting(program.graph, evidence, as_bytes(memory))
+        value, exact, messages = measures.measure(setting, question, method == "exact", as_seed(seed))
         return (
             value,
             exact,
@@ -308,7 +308,7 @@ class Model:
         """The most probable joint value of some names, with the rest summed out, and by default of all unknowns."""
         setting, asked = self._ask(names, memory)
         values, solution = queries.most_probable(
-            setting, list(dict.fromkeys(asked.values())), _order(setting, order)
+            setting, list(dict.fromkeys(asked.values())), as_order(setting, order)
         )
         nodes = {
             key: setting.graph.nodes[name] for key, name in (asked or {name: name for name in values}).items()
@@ -331,13 +331,13 @@ class Model:
         memory: float | str | None = None,
     ) -> Values:
         """Exact, independent draws given the evidence: of every variable or of `names`, with the draws first."""
-        setting, asked = self._ask(_names(names), memory)
+        setting, asked = self._ask(as_names(names), memory)
         nodes = {
             key: setting.graph.nodes[name]
             for key, name in (asked or {x: x for x in setting.graph.visible}).items()
         }
         values, solution = queries.sample(
-            setting, _count(n, 1), _seed(seed), [node.name for node in nodes.values()]
+            setting, as_count(n, 1), as_seed(seed), [node.name for node in nodes.values()]
         )
         _warn(queries.impossible_rows(solution) if solution else ())
         return Values({key: as_labels(node, values[node.name]) for key, node in nodes.items()}, {key: x.axes for key, x in nodes.items()})
@@ -384,51 +384,3 @@ class Model:
 
 def _restore(state: State) -> Model:
     return Model(state.settled())
-
-
-def _names(names: Any) -> tuple[str, ...]:
-    """Names given one by one, or as one list."""
-    names = [names] if isinstance(names, str) else list(names)
-    flat = tuple(names[0]) if len(names) == 1 and isinstance(names[0], list | tuple) else tuple(names)
-    if odd := [name for name in flat if not isinstance(name, str)]:
-        raise ModelError(f"a name is a string, and {odd[0]!r} is not", hint="give evidence with `given`")
-    return flat
-
-
-def _order(setting: Setting, order: Sequence[str]) -> tuple[str, ...]:
-    for name in (names := _names(order) if order else ()):
-        if name not in setting.graph.nodes and name.partition("[")[0] not in setting.graph.nodes:
-            raise ModelError(
-                f"`order` names `{name}`, which the model lacks",
-                hint=did_you_mean(name, setting.graph.visible),
-            )
-    return names
-
-
-def _check_method(method: str) -> None:
-    if method in _NOT_YET:
-        raise Unsupported(f'the method "{method}" is not available yet', hint='use "auto" or "exact"')
-    if method not in _METHODS:
-        raise ModelError(f'there is no method "{method}"', hint='use "auto" or "exact"')
-
-
-def _count(n: Any, least: int) -> int:
-    if not isinstance(n, numbers.Real) or not (n >= least and n % 1 == 0):  # type: ignore[operator]
-        raise ModelError(f"the number of draws must be a whole number, at least {least}, but it is {n!r}")
-    return int(n)  # type: ignore[call-overload]
-
-
-def _seed(seed: Any) -> int | None:
-    if isinstance(seed, np.random.Generator):
-        return int(seed.integers(2**63))
-    if seed is not None and not (isinstance(seed, numbers.Integral) and int(seed) >= 0):
-        raise ModelError(f"a seed is a whole number, zero or more, but this is {seed!r}")
-    return seed and int(seed)
-
-
-def _bytes(memory: Any) -> float:
-    if (
-        found := re.fullmatch(r"\s*(\d+\.?\d*(?:e\+?\d+)?|inf)\s*([kmgt]?)b?\s*", str(memory).lower())
-    ) is None:
-        raise ModelError(f'`memory` is a number of bytes, or a size such as "8GB", but this is {memory!r}')
-    return float(found[1]) * 1000 ** " kmgt".index(found[2] or " ")

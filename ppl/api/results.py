@@ -5,8 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+import numpy as np
+
+from ppl.api.arguments import as_count, as_names, as_sampling
+from ppl.api.forecast import forecast
 from ppl.api.state import State, normal
-from ppl.errors import Error, ModelError, Source, Span, did_you_mean
+from ppl.errors import Error, ModelError, Source, Span, Unsupported, did_you_mean
 from ppl.infer import posteriors
 from ppl.infer.marginals import Joint, Marginal, coords_of
 from ppl.infer.posteriors import EXACT, Answer
@@ -112,6 +116,29 @@ class Posterior(Mapping[str, Marginal]):
         time = self._time and time_index(program.graph, self._time.name)
         return posteriors.joint(Setting(program.graph, evidence, self._setting.memory), question, cells, time)
 
+    def predict(
+        self,
+        *names: str,
+        steps: int | None = None,
+        along: str | None = None,
+        method: str = "auto",
+        seed: int | None = None,
+        draws: int = 4000,
+        **new: Any,
+    ) -> Posterior:
+        """A forecast of the next `steps` steps of the time plate: of some names, and by default of all along it.
+
+        Keywords give inputs their values at those steps. `along` names the plate if several are read with lags.
+        """
+        if steps is None:
+            raise Unsupported("only forecasts can be predicted so far", hint="pass `steps=`")
+        if self._state.horizon is not None:
+            raise Unsupported("this is a forecast already", hint="ask the first posterior for more steps")
+        wanted, count = [normal(name) for name in as_names(names)], as_count(steps, 1, "steps")
+        sampling = as_sampling(method, draws, seed)
+        state, setting, wanted, answer = forecast(self._state, wanted, along, count, new, self._setting.memory, sampling)
+        return Posterior(state, setting, {name: name for name in wanted}, answer, None)
+
     def summary(self) -> str:
         """The marginals as readable tables."""
         return show_marginals(self, self.method, self.exact, self.log_evidence)
@@ -120,8 +147,6 @@ class Posterior(Mapping[str, Marginal]):
 
 
 def _cells(node: Any, graph: Graph) -> Iterator[tuple[int, ...]]:
-    import numpy as np
-
     return np.ndindex(*[1 if index is graph.case else index.size for index in node.axes])
 
 

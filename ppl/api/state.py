@@ -18,6 +18,7 @@ from ppl.data.arrays import Data, as_data
 from ppl.data.tables import Table, pivot
 from ppl.elaborate.binding import encode
 from ppl.elaborate.given import Given, split_key
+from ppl.elaborate.horizon import Forecast, Window
 from ppl.elaborate.outline import Outline, outline
 from ppl.elaborate.program import Program, elaborate
 from ppl.errors import DataError, Error, Incomplete, Source, Span, did_you_mean, listing, nearest, plural
@@ -60,8 +61,9 @@ class State(NamedTuple):
     #: Both are None while the model lacks data.
     program: Program | None = None
     evidence: Evidence | None = None
+    horizon: Forecast | Window | None = None
 
-    def elaborate(self, text: Text | None = None, **more: Any) -> Program:
+    def elaborate(self, text: Text | None = None) -> Program:
         names = (text or self.text).outline
         values = {
             key: None if x is None else as_data(key, x) for key, x in {**names.written, **self.values}.items()
@@ -79,7 +81,7 @@ class State(NamedTuple):
                 if x.shape and owners[key] in per_case
             }
             names = names.in_cases(per_case, cases.rows, self.text.span)
-        return elaborate(names, Given(values, interventions, self.overridden, **more))
+        return elaborate(names, Given(values, interventions, self.overridden, self.horizon))
 
     def settled(self) -> State:
         """The state elaborated afresh. Lack of data is an error only once something is asked."""
@@ -114,7 +116,7 @@ class State(NamedTuple):
     def given(self, new: Mapping[str, Any], notes: tuple[str, ...] = ()) -> State:
         cases = self.cases and self.cases._replace(columns=self.cases.columns.difference(new))
         if self.program is not None and self.evidence is not None and cases is None:
-            if (evidence := _observed(self.program, self.evidence, new)) is not None:
+            if (evidence := observed(self.program, self.evidence, new)) is not None:
                 values = {
                     **self.values,
                     **{key: x if type(x) in _PLAIN else as_data(key, x) for key, x in new.items()},
@@ -193,7 +195,7 @@ class State(NamedTuple):
             if (empty := self.program.graph.cache.get(key := ("cases", cases.rows, shared))) is None:
                 empty = self._replace(cases=cases._replace(columns=frozenset())).elaborate()
                 remember(self.program.graph, key, empty)
-            if (evidence := _observed(empty, empty.evidence, columns)) is not None:
+            if (evidence := observed(empty, empty.evidence, columns)) is not None:
                 return state._replace(program=empty, evidence=evidence)
         return state.settled()
 
@@ -201,7 +203,7 @@ class State(NamedTuple):
 _PLAIN = {str, int, float, bool, type(None)}
 
 
-def _observed(program: Program, evidence: Evidence, new: Mapping[str, Any]) -> Evidence | None:
+def observed(program: Program, evidence: Evidence, new: Mapping[str, Any]) -> Evidence | None:
     """The evidence with new observations, or None if those might change the graph."""
     values, graph = dict(evidence.values), program.graph
     codes = _label_codes(graph, program)

@@ -63,6 +63,8 @@ class Family:
     event_type: str = "real"
     #: The family and arguments of one element of a vector, given its position and then the arguments.
     element: Callable[..., tuple[Family, tuple[Expr, ...]]] | None = None
+    #: One element of a drawn vector, given its position, a vector of standard normals and then the arguments.
+    from_normals: Callable[..., Expr] | None = None
 
 
 exp, expm1, log1p, sqrt = (partial(apply, op) for op in ("exp", "expm1", "log1p", "sqrt"))

@@ -20,6 +20,7 @@ from ppl.distributions.family import (
     Parameter,
     Spelling,
     absolute,
+    cholesky,
     every,
     is_covariance,
     lgamma,
@@ -89,6 +90,7 @@ MV_NORMAL = Family(
     event_rank=1,
     event_type="vector",
     element=lambda k, mean, cov: (NORMAL, (mean[k], sqrt(cov[k, k]))),
+    from_normals=lambda k, normals, mean, cov: mean[k] + total(normals, lambda j: cholesky(cov)[k, j] * normals[j]),
 )
 
 

@@ -17,7 +17,7 @@ import numpy as np
 
 from ppl.data.arrays import TRUTH_WORDS, parse_word
 from ppl.data.tables import sort_labels
-from ppl.errors import DataError, Error, Incomplete, ModelError, Span, TooLarge, plural
+from ppl.errors import DataError, Error, Incomplete, ModelError, Span, TooLarge, Unsupported, plural
 from ppl.ir.domain import Domain, Label, tidy
 from ppl.syntax.printer import show_label
 
@@ -62,6 +62,8 @@ class Axis:
     source: Clue | None = None
     #: Whether some value that it stands for is a plain number, of no domain.
     open: bool = False
+    #: Once it is stretched: the labels that it had, or None for a window, and the position of its first label.
+    stretched: tuple[Domain | None, int] | None = None
 
     @property
     def root(self) -> Axis:
@@ -121,6 +123,21 @@ class Axis:
             finally:
                 root._solving = False
         return root._domain
+
+    def stretch(self, domain: Domain, past: Domain | None, first: int = 0) -> None:
+        self.root._domain, self.root.stretched = domain, (past, first)
+
+    @property
+    def is_window(self) -> bool:
+        return self.root.stretched is not None and self.root.stretched[0] is None
+
+    @property
+    def past(self) -> Domain:
+        """The labels, without any that a forecast has added."""
+        past = self.domain if self.root.stretched is None else self.root.stretched[0]
+        if past is None:
+            raise Unsupported(f"online, {self.title} has no last label and no size", self.root.span)
+        return past
 
     def from_data(self, *kinds: Kind) -> tuple[Domain, Clue] | None:
         """The domain that the strongest clues among `kinds` give."""

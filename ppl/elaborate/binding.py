@@ -65,6 +65,9 @@ def lay_out(
     """Put each labelled axis of `values` in its domain's order, with missing cells for the labels that it lacks."""
     for n, domain in enumerate(domains[: values.ndim]):
         labels = data.axis(n)
+        if labels is None and values.shape[n] < domain.size:  # a forecast has made the plate longer
+            widths = [(0, (domain.size - values.shape[n]) * (m == n)) for m in range(values.ndim)]
+            values = np.pad(values, widths, constant_values=np.nan)
         if labels is None or len(labels) == domain.size and labels == tuple(domain.labels):
             continue
         places = [match_label(domain, label) for label in labels]

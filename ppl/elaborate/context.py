@@ -16,7 +16,7 @@ from ppl.errors import Incomplete, Span
 from ppl.ir import expr as ir
 from ppl.ir.evaluate import Scope
 from ppl.ir.faults import checked
-from ppl.ir.generate import compute
+from ppl.codegen.generate import compute
 from ppl.ir.graph import Node
 from ppl.ir.order import components, order_cells
 from ppl.ir.support import Supports
@@ -98,11 +98,9 @@ class Context:
                 stack += sorted(parents[name])
         for group in components(parents):
             if group[0] not in self.constants:  # building an input's node stores its data
-                compute(
-                    order_cells([self.nodes[name] for name in group], self.constants),
-                    self.nodes,
-                    self.constants,
-                )
+                step = order_cells([self.nodes[name] for name in group], self.constants)
+                axes = self.symbols[group[0]].axes  # a cell at the edge of a window may never be read
+                compute(step, self.nodes, self.constants, lenient=any(axis.root.stretched for axis in axes))
 
     def evaluate(self, expr: ir.Expr, indexes: Sequence[ir.Index], span: Span) -> np.ndarray:
         """The values of a constant expression over some indexes."""
@@ -139,21 +137,24 @@ class Context:
             known = {other.root: position for other, position in reversed(others)}
             if time.root is axis.root and all(other.root in known for other in sequence):
                 return ir.lookup(ends[word == "last"], *[known[other.root]() for other in sequence])
-        return ir.Const(0 if word == "first" else axis.domain.size - 1)
+        return ir.Const(axis.past.size - 1 if word == "last" else (axis.root.stretched or (0, 0))[1])
 
     def in_scope(self, names: Iterable[str]) -> list[tuple[Axis, Callable[[], ir.Expr]]]:
         return [(self.axis(name), lambda name=name: self.index(name)) for name in names]  # type: ignore[misc]
 
-    def within_sequences(self, names: Sequence[str], among: Sequence[str] | None = None) -> ir.Expr:
-        """Whether each time index (of `among`) lies inside the sequence that the other indexes pick."""
+    def within_sequences(
+        self, names: Sequence[str], among: Sequence[str] | None = None, ahead: bool = False
+    ) -> ir.Expr:
+        """Whether each time index (of `among`) lies inside the sequence that the other indexes pick.
+
+        With `ahead`, the steps that a forecast adds count too.
+        """
         conditions = []
         for name in names if among is None else among:
             axis, index = self.axis(name), self.index(name)
             if any(time.root is axis.root for _, time, *_ in self.extents):
                 first, last = (self.edge(word, axis, self.in_scope(names)) for word in ("first", "last"))
-                conditions += (
-                    []
-                    if isinstance(first, ir.Const) and not first.value and ir.is_const(last, index.size - 1)
-                    else [index >= first, index <= last]
-                )
+                last = last + ahead * (index.size - axis.past.size)
+                whole = ir.is_const(first, 0) and ir.is_const(last, index.size - 1)
+                conditions += [] if whole else [index >= first, index <= last]
         return ir.apply("and", *conditions) if conditions else ir.TRUE

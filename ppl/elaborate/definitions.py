@@ -108,7 +108,7 @@ class Definitions:
         def build() -> Node:
             axes = self._indexes(indexes, event, type)
             rank = outcome.event_rank if outcome else 0
-            inside = context.within_sequences(indexes)
+            inside = context.within_sequences(indexes, ahead=True)
             guards = [
                 guard_of(context, where, axes[: len(indexes)], line)
                 for where, line in zip(wheres, lines, strict=True)

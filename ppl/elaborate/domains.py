@@ -203,6 +203,8 @@ def _declared_size(context: Context, axis: Axis) -> int | None:
 def open_size(context: Context, name: str, required: bool = True) -> Any:
     """The value of a size that is read off the data."""
     for axis, start in context.sizes[name]:
+        if axis.is_window:
+            return axis.past.size
         if (size := _declared_size(context, axis)) is not None:
             return size + (start() - 1 if start else 0)
     for kinds in ((Kind.KEYS, Kind.LABELLED, Kind.LENGTH), (Kind.VALUES,)):

@@ -119,12 +119,24 @@ def _term(context: Context, node: t.Expr) -> Term:
         case Returned():
             return context.term(node.value)
         case At(index=t.Name(id=name)):
-            place = position(context, node.label, context.axis(name), "this", context.in_scope(context.scope))
-            return Term(span, lambda: ir.equal(context.index(name), place.expect(0, "a label").at()))
+            return _at(context, name, node)
         case t.Table():
             raise functions.unknown_function(context, t.Call(span, "Table", ()))
     hint = "a vector is written `[1, 2]`, and a test `x in {1, 2}`"
     raise ModelError(f"`{show(node)}` is a domain, where a value is needed", span, hint)
+
+
+def _at(context: Context, index: str, node: At) -> Term:
+    axis, label = context.axis(index), t.literal(node.label)
+    place = position(context, node.label, axis, "this", context.in_scope(context.scope)).expect(0, "a label")
+
+    def build() -> Expr:
+        if not axis.is_window:
+            return ir.equal(context.index(index), place.at())
+        found = ir.Const(label - axis.domain.labels[0]) if isinstance(label, int | float) else place.at()
+        return ir.equal(context.index(index), found.args[0] if isinstance(found, ir.Within) else found)
+
+    return Term(node.span, build)
 
 
 def _counted(length: int, node: t.Expr) -> Axis:

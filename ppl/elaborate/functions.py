@@ -307,7 +307,7 @@ def _size(context: Context, node: t.Call) -> Term:
     arg = node.args[0]
     named = is_domain(context, arg) or isinstance(arg, t.Name) and arg.id in context.outline.indexes
     axis = _extent(context, arg) if named else _vector(context, node).axes[0]
-    return Term(node.span, lambda: ir.Const(axis.domain.size))
+    return Term(node.span, lambda: ir.Const(axis.past.size))
 
 
 def _log_probability(context: Context, node: t.Call) -> Term:

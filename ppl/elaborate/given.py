@@ -11,6 +11,7 @@ import numpy as np
 from ppl.data.arrays import Data
 from ppl.elaborate.binding import attach, encode, lay_out, wrong_rank
 from ppl.elaborate.context import Context, Symbol
+from ppl.elaborate.horizon import Forecast, Window
 from ppl.elaborate.lines import EDGES
 from ppl.elaborate.outline import Outline
 from ppl.elaborate.subscripts import position
@@ -32,6 +33,7 @@ class Given(NamedTuple):
     interventions: Mapping[str, Data]
     #: The names whose observations came before an intervention on them, which replaces those.
     overridden: frozenset[str]
+    horizon: Forecast | Window | None
 
 
 def split_key(outline: Outline, key: str) -> tuple[str, tuple[t.Expr, ...]] | None:

@@ -350,7 +350,7 @@ def _discrete_uniform(context: Context, node: t.Call, outcome: Outcome) -> Build
     def build(*positions: Expr) -> Expr:
         domain = (outcome.labels or own).domain
         if domain == own.domain:
-            return _uniform(domain, np.ones(domain.size), node.span)
+            return _uniform(domain, 1.0 * (np.arange(domain.size) < own.past.size), node.span)
         inside = np.array(
             [match_label(own.domain, label) is not None for label in domain.labels], dtype=float
         )

@@ -16,6 +16,7 @@ from ppl.elaborate.context import Context
 from ppl.elaborate.definitions import Definitions, Misspelt, unknown_name
 from ppl.elaborate.functions import declare_plates
 from ppl.elaborate.given import Given, Settings, intervene, sure_cells
+from ppl.elaborate.horizon import Forecast, Window, add_future_inputs, future_cells, refuse_whole_plate, set_horizon
 from ppl.elaborate.outline import Outline, question_name
 from ppl.errors import Incomplete, TooLarge
 from ppl.ir import expr as ir
@@ -43,6 +44,10 @@ class Program:
     replaceable: frozenset[str]
     #: The values that interventions impose, with NaN in the other cells.
     interventions: Mapping[str, np.ndarray]
+    #: The indexes whose plates are stepped through in order.
+    lagged: frozenset[str]
+    #: In a forecast, for each name along time: which axis that is, and the positions of the new steps.
+    future: Mapping[str, tuple[int, np.ndarray]]
 
 
 def elaborate(outline: Outline, given: Given) -> Program:
@@ -92,10 +97,15 @@ def _elaborate(outline: Outline, given: Given) -> Program:
     observed, imposed = Settings(context, given.values), Settings(context, given.interventions)
     for merge in context.deferred:
         merge()
+    horizon = given.horizon
+    if horizon is not None:
+        set_horizon(context, horizon)
     for name, data in context.bindings.items():
         if name in context.symbols and len(data.shape) == len(context.symbols[name].axes):
             note_extents(context, data, context.symbols[name].axes)
     observed.check_ranks()
+    if isinstance(horizon, Forecast):
+        add_future_inputs(context, horizon)
     _each(partial(context.node, name) for name in [*names, *context.symbols] if name in context.symbols)
     changes = imposed.arrays(fill=True)
     for name, values in changes.items():
@@ -107,8 +117,13 @@ def _elaborate(outline: Outline, given: Given) -> Program:
     for name in given.overridden & values.keys() & changes.keys():
         values[name] = np.where(np.isnan(changes[name]), values[name], np.nan)
     graph = _graph(context, values)
-    check_reads(graph)
-    written = absorb(graph, NO_EVIDENCE, [event for events in built[: len(observes)] for event in events])
+    events = [event for own in built[: len(observes)] for event in own]
+    if horizon is not None:
+        refuse_whole_plate(graph.nodes, [(x.expr, x.span) for x in events], context.axis(horizon.index))
+    if not isinstance(horizon, Window):
+        check_reads(graph)
+    written = absorb(graph, NO_EVIDENCE, events)
+    future = {x: future_cells(context, x, horizon) for x in graph.nodes} if isinstance(horizon, Forecast) else {}
     _warn_of_uneven_steps(context)
     return Program(
         graph,
@@ -129,6 +144,8 @@ def _elaborate(outline: Outline, given: Given) -> Program:
         tuple(context.notes),
         _replaceable(context, graph, {*written.values, *changes, *observed.by_cell}),
         changes,
+        frozenset(name for name in outline.indexes if context.axis(name).root.lagged),
+        {name: cells for name, cells in future.items() if cells is not None},
     )
 
 

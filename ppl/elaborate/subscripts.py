@@ -66,7 +66,12 @@ def position(context: Context, item: t.Expr, axis: Axis, name: str, others: Othe
         raise ModelError("a subscript cannot be a range", item.span, "write `sum(x[i] for i where i <= 3)`")
     if is_edge(context, item):
         axis.root.lagged = True
-        return Term(item.span, lambda: context.edge(item.id, axis, others))  # type: ignore[attr-defined]
+
+        def end() -> Expr:
+            found = context.edge(item.id, axis, others)  # type: ignore[attr-defined]
+            return ir.Within(found, axis.domain, name, item.span) if axis.is_window else found
+
+        return Term(item.span, end)
     if isinstance(item, t.Chain) and item.operators[0] in "+-":
         signed = list(zip(("+", *item.operators), item.operands, strict=True))
         for n, (sign, operand) in enumerate(signed):

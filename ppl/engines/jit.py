@@ -79,7 +79,7 @@ class Function:
 
     @contextmanager
     def loop(self, stop: str | int, start: str | int = 0, step: int = 1, vectorise: bool = False) -> Iterator[str]:
-        """Gives the counter. The loop runs at least once."""
+        """Gives the counter. The loop runs at least once. One that is unrolled cannot be vectorised."""
         if (start, stop) == (0, 1):
             yield "0"
             return
@@ -110,7 +110,7 @@ class Function:
             *[f"%place{n} = getelementptr ptr, ptr %arrays, i64 {n}" for n in numbers],
             *[f"%array{n} = load ptr, ptr %place{n}" for n in numbers],
             f"%result = call i64 @body({arrays}i64 %start, i64 %stop)\nret i64 %result\n}}",
-            '!0 = distinct !{!0, !{!"llvm.loop.vectorize.width", i32 4}, !{!"llvm.loop.unroll.disable"}}',
+            '!0 = distinct !{!0, !{!"llvm.loop.unroll.disable"}}',
         ]
         with _lock:
             return _compile("\n".join(lines))

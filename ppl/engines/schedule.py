@@ -152,7 +152,7 @@ class Schedule:
         def read_marginals(table: int, adjoint: int) -> None:
             for marginal in sources.get(table, ()):
                 self._contract(marginal, table, adjoint)
-                if not chained:
+                if not chained or self.semiring == Semiring.LOG:
                     self._scale(s.SCALE, marginal, marginal, spare, 0)  # so that a sure value has exactly 1
 
         adjoints = {tree.root: self._table(tree.scopes[tree.root])}

@@ -32,6 +32,13 @@ class _Run(NamedTuple):
     steps: range
 
 
+class Carried(NamedTuple):
+    #: For each group of lanes: the log probabilities of the carried variables, given the kept ones.
+    carries: list[np.ndarray]
+    #: The log evidence of all steps so far, for each row and each value of the kept variables.
+    message: np.ndarray
+
+
 class ChainSweeper(Sweeper):
     def __init__(self, stage: Stage, constants: Mapping[str, Any]) -> None:
         super().__init__(stage, constants, keeps_rows=True)
@@ -105,6 +112,23 @@ class ChainSweeper(Sweeper):
         elif returns and request.weights is not None and result.marginals is not None:
             self._smooth(prepared(again, backwards), request.weights[part], result.marginals[part])
         return message
+
+    def step(self, request: Request, position: int, before: Carried | None) -> tuple[Outcome, Carried]:
+        """Take one step only, for online filtering. It works in logarithms, since it cannot go back after underflow."""
+        stage, lanes, carries = self.stage, self.loader.lanes, []
+        message = np.zeros((stage.rows, self.kept_cells)) if before is None else before.message.copy()
+        marginals = None if request.weights is None else np.full((stage.rows, stage.steps, stage.width), np.nan)
+        for n, start in enumerate(range(0, stage.rows, lanes)):
+            rows, part = range(stage.rows)[start : start + lanes], slice(start, start + lanes)
+            tile = self.load(request, rows, _Run(self.loader, range(position, position + 1)), request.mode(Semiring.LOG))
+            tile.workspace.carry_in[:] = self.initial(Semiring.LOG) if before is None else before.carries[n]
+            tile.workspace.run(tile.workspace.layout.forward)
+            carries.append(tile.workspace.carry_out.copy())
+            if marginals is not None and request.weights is not None:
+                self.filter(tile.workspace, message[part], request.weights[part], marginals[part, position : position + 1])
+            message[part] += self.growth(tile)
+            tile.workspace.release()
+        return Outcome(message, marginals, None), Carried(carries, message)
 
     def growth(self, tile: Tile) -> np.ndarray:
         """What a tile's forward pass adds to the message."""

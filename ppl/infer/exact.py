@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from ppl.errors import Unsupported
 from ppl.infer.chains import ChainSweeper
 from ppl.infer.loading import Inputs
 from ppl.infer.planner import Elimination
@@ -67,7 +68,10 @@ class Solution:
         if self._seed is not None:
             key = (*self._seed.spawn_key, list(plan.root.all()).index(stage))
             more["seed"] = np.random.SeedSequence(self._seed.entropy, spawn_key=key)
-        return sweeper.sweep(Request(Inputs(self._arrays, self._faults, messages, {}), **more))
+        return self._run(stage, sweeper, Request(Inputs(self._arrays, self._faults, messages, {}), **more))
+
+    def _run(self, stage: Stage, sweeper: Any, request: Request) -> Outcome:
+        return sweeper.sweep(request)
 
     def _is_cases(self, stage: Stage) -> bool:
         return stage.region.batch == (self.plan.model.graph.case,) and stage.region.time is None
@@ -136,6 +140,9 @@ class Solution:
                 self._filter(child)
             elif child.wanted:
                 prior = np.ones((child.rows, 1))
+                if parent.problem.kept:
+                    hint = "make the cases a plate of sequences, as in `z[s, t]`"
+                    raise Unsupported("cases that share an unknown cannot be filtered", hint=hint)
                 if child.problem.kept:
                     messages = [self._outcomes[other].message for other in parent.children]
                     messages[n] = np.zeros_like(messages[n])

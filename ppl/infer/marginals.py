@@ -94,6 +94,10 @@ class Marginal:
     def prob(self, label: Any) -> Any:
         return self.probs[..., label_place(self._domain(), label, self.name)][()]
 
+    def _part(self, node: Node, pick: Callable[[np.ndarray], np.ndarray]) -> Marginal:
+        """The marginal of `node`, whose cells `pick` takes from an array over this one's axes and one more."""
+        return Marginal(node, pick(self.probs))
+
     def _tabulate(self, domain: Domain) -> np.ndarray:
         raise NotImplementedError
 
@@ -183,6 +187,9 @@ class Mixture(Marginal):
         super().__init__(node)
         self._components = components
 
+    def _part(self, node: Node, pick: Callable[[np.ndarray], np.ndarray]) -> Marginal:
+        return Mixture(node, [Component(pick(w), family, [*map(pick, args)]) for w, family, args in self._components])
+
     def _moments(self) -> tuple[Any, Any]:
         parts = [(part.weights, part.moment(0), part.moment(1)) for part in self._components]
         with np.errstate(invalid="ignore"):
@@ -207,6 +214,9 @@ class Sampled(Marginal):
         super().__init__(node)
         self._values = np.asarray(values, dtype=float)
         self.draws = as_labels(node, values)[None]
+
+    def _part(self, node: Node, pick: Callable[[np.ndarray], np.ndarray]) -> Marginal:
+        return Sampled(node, np.moveaxis(pick(np.moveaxis(self._values, 0, -1)), -1, 0))
 
     def _tabulate(self, domain: Domain) -> np.ndarray:
         shares = np.stack([(self._values == value).mean(axis=0) for value in domain.values], axis=-1)

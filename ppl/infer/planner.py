@@ -125,6 +125,14 @@ def plan(graph: Graph, evidence: Evidence, goal: Goal, memory: float = DEFAULT_M
     return best
 
 
+def folded_plan(graph: Graph, evidence: Evidence, goal: Goal, memory: float) -> Elimination:
+    """The plan that does not depend on the observed values."""
+    if not isinstance(found := _general(graph, evidence, goal), Elimination):
+        raise type(found)(*found.args)
+    require_fit(found, memory)
+    return found
+
+
 def _cost(plan: Elimination, memory: float) -> tuple[float, float]:
     return max(plan.bytes, memory), plan.work
 

@@ -45,10 +45,32 @@ def goal_for(setting: Setting, names: tuple[str, ...], time: ir.Index | None, or
     return Goal(tuple(name for name in open_names if name not in probed), probes, filter=time, order=order)
 
 
-def exact_marginals(setting: Setting, goal: Goal) -> Answer:
-    solution = solve(setting, goal)
-    graph, observed = setting.graph, setting.evidence.values
+def marginals(
+    setting: Setting,
+    names: tuple[str, ...],
+    time: ir.Index | None,
+    order: tuple[str, ...],
+    sampling: tuple[int, int | None] | None,
+) -> Answer:
+    """Exact ones if possible. Otherwise, given `sampling` as a number of draws and a seed, estimates."""
+    try:
+        return answer_from(setting, solve(setting, goal_for(setting, names, time, order)))
+    except Unsupported as why:
+        if sampling is None or time is not None:
+            raise
+        reason = why
+    return sampled_marginals(setting, names, *sampling, reason)
+
+
+def answer_from(setting: Setting, solution: Solution) -> Answer:
+    graph, observed, goal = setting.graph, setting.evidence.values, solution.plan.goal
     columns, singles = solution.singles()
+    # These are made now, since one may turn out to read a continuous unknown, and so not to be exact.
+    mixtures = {
+        name: _mixture(setting, solution, graph.nodes[name], observed.get(name))
+        for name in (graph.variables if goal.probes else ())
+        if graph.probes.get((name, name in observed), (None,))[0] in goal.probes
+    }
 
     def marginal(name: str) -> Marginal:
         node = graph.nodes[name]
@@ -56,7 +78,7 @@ def exact_marginals(setting: Setting, goal: Goal) -> Answer:
             return Marginal(node, columns[singles[name]])
         known = graph.constants[name] if name in graph.constants else observed.get(name)
         if node.domain is None:
-            return _mixture(setting, solution, node, known)
+            return mixtures.get(name) or _mixture(setting, solution, node, known)
         probs: Any = np.broadcast_to(np.nan, (*node.shape, node.domain.size))
         if name in solution.plan.model.variables and name in goal.marginals:
             probs = solution.marginal(name)

@@ -33,7 +33,7 @@ def absorb(graph: Graph, evidence: Evidence, events: Iterable[Event]) -> Evidenc
             if op == "eq" and (node.role == "random" or node.domain):
                 cells, given = _cells(graph, event, read, known)
                 if (merged := _assign(node, values.get(node.name), cells, given)) is not None:
-                    values[node.name] = merged
+                    values[node.name] = merged[()]
                     continue
             elif op != "eq" and node.role == "random" and node.domain is None and not node.event_rank:
                 cells, limit = _cells(graph, event, read, known)

@@ -39,7 +39,7 @@ def blame(expr: Expr, scope: Scope, mask: Any, nodes: Mapping[str, Node], span: 
     """The error behind the first cell of `mask`, in which `expr` is NaN."""
     point = scope.where(first_cell(mask, scope.shape))
     place = {index: int(n) for index, n in point.indexes.items() if index.name[0] != "_"}
-    while cause := _faulty_part(expr, point):
+    while cause := _faulty_part(expr, point) or _definition(expr, point, nodes):
         span = expr.span or span
         expr, point = cause
     error = _describe(expr, point, nodes, expr.span or span)
@@ -70,6 +70,17 @@ def _faulty_part(expr: Expr, point: Scope) -> tuple[Expr, Scope] | None:
         elif np.isnan(point.evaluate(part)).any():
             return part, point
     return None
+
+
+def _definition(expr: Expr, point: Scope, nodes: Mapping[str, Node]) -> tuple[Expr, Scope] | None:
+    """For a read of a computed cell that is a fault: the expression that it was computed from."""
+    node = nodes.get(expr.name) if type(expr) is ir.Read else None
+    if node is None or node.role != "deterministic" or len(expr.args) != len(node.axes):
+        return None
+    if not all(name in point.arrays for name in node.parents):
+        return None
+    inner = Scope(point.arrays, {index: int(point.evaluate(x)) for index, x in zip(node.axes, expr.args, strict=True)})
+    return (node.expr, inner) if inner.evaluate(node.defined) == 1 and np.isnan(inner.evaluate(node.expr)) else None
 
 
 def _describe(expr: Expr, point: Scope, nodes: Mapping[str, Node], span: Span | None) -> Error:

@@ -6,10 +6,12 @@ import math
 from collections import ChainMap
 from collections.abc import Collection, Mapping
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
+from ppl.codegen.emit import NotNative
 from ppl.distributions.laws import arguments, log_normaliser, log_probability
 from ppl.engines.draw import draw_rows
 from ppl.engines.threads import in_parallel
@@ -19,7 +21,7 @@ from ppl.ir.domain import Domain
 from ppl.ir.evaluate import Scope, as_positions
 from ppl.ir.expr import Dist, Expr, Index
 from ppl.ir.faults import blame
-from ppl.ir.generate import generate
+from ppl.codegen.generate import generate
 from ppl.ir.graph import Graph, Node, names_in
 from ppl.ir.ops import faults, poison
 
@@ -43,7 +45,7 @@ def draw(
     shapes = {name: graph.nodes[name].shape for name in names}
     length = max(1, _BLOCK // max(map(math.prod, shapes.values()), default=1))
     if not all(isinstance(step, str) or names_in(step)[0] not in names for step in graph.steps):
-        length = max(length, _BLOCK // 8)  # a recurrence takes one step of each draw at a time
+        length = max(length, min(_BLOCK // 8, -(-count // 2)))  # a recurrence takes one step of each draw at a time
     starts = range(0, count, length)
 
     def block(piece: tuple[int, np.random.SeedSequence]) -> dict[str, np.ndarray]:
@@ -53,6 +55,8 @@ def draw(
         return _draw_block(graph, part.stop - part.start, rng, names, kept, bounds)
 
     blocks = list(in_parallel(block, list(zip(starts, seed.spawn(len(starts)), strict=True))))
+    if len(blocks) == 1:
+        return blocks[0]
     return {name: np.concatenate([found.pop(name) for found in blocks]) for name in list(blocks[0])}
 
 
@@ -72,7 +76,7 @@ def _draw_block(
         if all(name in fixed and faults(fixed[name]) is None for name in group):
             sampler.arrays.update({name: sampler.arrays[name + "`fixed"] for name in group})
         else:
-            generate(step, sampler.nodes(group), sampler.arrays, sampler.produce, outer)
+            generate(step, sampler.nodes(group), sampler.arrays, sampler.produce, sampler.element, outer, rng)
     return {name: sampler.arrays[name] for name in graph.variables if name in names}
 
 
@@ -124,6 +128,23 @@ class _Sampler:
             value = ir.map_branches(node.body or ir.FAULT, lambda branch: _drawn(branch, limits, node))
             self._formulas[node.name] = value
         return self._formulas[node.name]
+
+    def element(self, node: Node) -> Expr:
+        """The same for a native loop, which takes a vector one element at a time and must skip the fixed cells."""
+        if node.ordered:
+            raise NotNative
+        value = ir.map_branches(node.body or ir.FAULT, partial(self._element, node)) if node.event_rank else self.formula(node)
+        kept = ir.Read(node.name + "`fixed", [self.index, *node.axes])
+        return ir.select(ir.apply("missing", kept), value, kept) if node.name in self._fixed else value
+
+    def _element(self, node: Node, branch: Any) -> Expr:
+        if not isinstance(branch, Dist):
+            return branch[node.axes[len(node.plates) :]]
+        if branch.family.from_normals is None:
+            raise NotNative
+        noise = self.rng.standard_normal((self.index.size, *node.shape))
+        normals = ir.array([node.axes[-1].domain], lambda k: ir.lookup(noise, self.index, *node.plates, k))
+        return branch.family.from_normals(node.axes[-1], normals, *arguments(branch))
 
     def produce(self, node: Node, scope: Scope) -> Any:
         if node.event_rank:

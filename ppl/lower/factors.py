@@ -20,7 +20,7 @@ from ppl.ir import expr as ir
 from ppl.ir.domain import Domain
 from ppl.ir.expr import Expr, Index, select
 from ppl.ir.faults import not_finite
-from ppl.ir.generate import compute
+from ppl.codegen.generate import compute
 from ppl.ir.graph import Evidence, Graph, Node, Step
 from ppl.ir.order import components, order_cells
 

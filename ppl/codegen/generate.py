@@ -1,17 +1,21 @@
-"""Fill in nodes' cells in an order that `order.py` found, as many at a time as that order allows."""
+"""Fill in nodes' cells in an order that `ir/order.py` found, as many at a time as that order allows."""
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Callable, Iterator, Mapping, MutableMapping, Sequence
 from typing import Any
 
 import numpy as np
 
+from ppl.codegen.emit import NotNative
+from ppl.codegen.recurrences import run_natively
 from ppl.ir import expr as ir
 from ppl.ir.evaluate import Scope
 from ppl.ir.faults import checked
 from ppl.ir.graph import Loop, Node, Step, Waves, names_in
 
+SHORTEST_NATIVE = 500  # steps: fewer take less time than compiling them would
 Producer = Callable[[Node, Scope], Any]
 
 
@@ -20,20 +24,30 @@ def generate(
     nodes: Mapping[str, Node],
     arrays: MutableMapping[str, Any],
     produce: Producer,
+    formula: Callable[[Node], ir.Expr],
     outer: Scope,
+    rng: np.random.Generator | None = None,
 ) -> None:
-    """Put the step's nodes in `arrays`. Their first axes are those of `outer`, such as a sample's draws."""
-    lead = tuple(outer.indexes)
+    """Put the step's nodes in `arrays`. Their first axes are those of `outer`, such as a sample's draws.
+
+    `produce` gives many cells of a node at once. A long recurrence is compiled from `formula` instead.
+    """
+    lead, scope = tuple(outer.indexes), Scope(arrays, noise=outer.noise)
     if isinstance(step, str):
         node = nodes[step]
-        scope = Scope(arrays, noise=outer.noise).over([*lead, *node.plates])
-        arrays[step] = np.broadcast_to(produce(node, scope), outer.shape + node.shape)
+        arrays[step] = np.broadcast_to(produce(node, scope.over([*lead, *node.plates])), outer.shape + node.shape)
         return
     for name in names_in(step):
         arrays[name] = np.full(outer.shape + nodes[name].shape, np.nan)
-    for node, scope in _batches(step, nodes, Scope(arrays, noise=outer.noise), lead):
-        cells = tuple(scope.indexes[index] for index in (*lead, *node.plates))
-        arrays[node.name][cells] = produce(node, scope)
+    if isinstance(step, Loop) and step.index.size >= SHORTEST_NATIVE:
+        with contextlib.suppress(NotNative):
+            if (position := run_natively(step, nodes, arrays, formula, lead, rng)) is None:
+                return
+            for inner in step.steps:  # this raises the error that the fault stands for, if it is one
+                for node, cells in _batches(inner, nodes, scope.at({step.index: position}), lead):
+                    produce(node, cells)
+    for node, cells in _batches(step, nodes, scope, lead):
+        arrays[node.name][tuple(cells.indexes[index] for index in (*lead, *node.plates))] = produce(node, cells)
 
 
 def _batches(
@@ -62,11 +76,13 @@ def _batches(
         yield node, scope.over([*lead, *(index for index in node.plates if index not in scope.indexes)])
 
 
-def compute(step: Step, nodes: Mapping[str, Node], arrays: MutableMapping[str, Any]) -> None:
-    """Put in `arrays` the values of deterministic nodes whose parents are all there."""
+def compute(step: Step, nodes: Mapping[str, Node], arrays: MutableMapping[str, Any], lenient: bool = False) -> None:
+    """Put in `arrays` the values of deterministic nodes whose parents are all there. If `lenient`, faults stay NaN."""
 
     def produce(node: Node, scope: Scope) -> Any:
+        if lenient:
+            return scope.evaluate(node.expr)
         values = checked(ir.select(node.defined, node.expr, 0), scope, nodes, node.span)
         return values if node.defined is ir.TRUE else np.where(scope.evaluate(node.defined), values, np.nan)
 
-    generate(step, nodes, arrays, produce, Scope(arrays))
+    generate(step, nodes, arrays, produce, lambda node: node.expr, Scope(arrays))

@@ -1,0 +1,236 @@
+"""Online filtering. The model is laid over a short window of its time plate, which moves on with each step.
+
+The window holds as many observations as the lags reach back to. All that is older lives on in the
+belief that the forward algorithm carries, so a step's cost does not grow with the steps before it.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ppl.api.results import UnknownName
+from ppl.api.state import State, checked_keys, observed
+from ppl.data.arrays import as_data
+from ppl.elaborate.horizon import Window
+from ppl.elaborate.outline import Outline, mentions
+from ppl.elaborate.program import Program
+from ppl.errors import DataError, Error, ImpossibleEvidence, ModelError, Unsupported, did_you_mean, listing
+from ppl.infer.marginals import Marginal
+from ppl.infer.online import Belief, OneStep
+from ppl.infer.posteriors import EXACT, answer_from
+from ppl.infer.queries import Setting
+from ppl.ir import expr as ir
+from ppl.ir.order import components, offsets
+from ppl.ir.ranges import narrowed
+from ppl.ir.reads import guarded_reads
+from ppl.render.text import show_marginals
+from ppl.syntax import tree as t
+
+Slice = Mapping[str, np.ndarray]
+
+
+class _Progress(NamedTuple):
+    taken: int = 0
+    #: How many steps back the model reads, and that many of the latest slices.
+    reach: int = 0
+    recent: tuple[Slice, ...] = ()
+    #: The shape of one slice of each name that has been given.
+    shapes: Mapping[str, tuple[int, ...]] = {}
+    belief: Belief | None = None
+    log_evidence: float = 0.0
+    marginals: Mapping[str, Marginal] = {}
+
+
+class Filter(Mapping[str, Marginal]):
+    """The finite variables at the latest step, given all steps so far. `update` returns the next filter."""
+
+    method, exact = EXACT, True
+
+    def __init__(self, state: State, index: str, start: int, memory: float, progress: _Progress | None = None) -> None:
+        self._state, self._index, self._start, self._memory = state, index, start, memory
+        self._progress = progress or _Progress()
+        #: The window's model, once it is known to be the same at every later step.
+        self._steady: Program | None = None
+        self._axes: dict[str, int] = {}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        state = self._state._replace(program=None, evidence=None)
+        return Filter, (state, self._index, self._start, self._memory, self._progress)
+
+    @property
+    def step(self) -> int | None:
+        """The label of the latest step."""
+        return self._start + self._progress.taken - 1 if self._progress.taken else None
+
+    @property
+    def log_evidence(self) -> float:
+        return self._progress.log_evidence
+
+    def __getitem__(self, name: str) -> Marginal:
+        if name not in self._progress.marginals:
+            hint = did_you_mean(str(name), self) or "it has the finite variables, once `update` has been called"
+            raise UnknownName(f"this filter has no `{name}`", hint=hint)
+        return self._progress.marginals[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._progress.marginals)
+
+    def __len__(self) -> int:
+        return len(self._progress.marginals)
+
+    def __repr__(self) -> str:
+        return show_marginals(self, self.method, self.exact, self.log_evidence)
+
+    def update(self, table: Mapping[str, Any] | None = None, /, **values: Any) -> Filter:
+        """The filter after one more step with these observations and inputs. What is left out is missing."""
+        names, before = self._state.text.outline, self._progress
+        axes = self._axes or time_axes(names, self._index)
+        new = _slice(checked_keys(names, {**({} if table is None else table), **values}), axes, before.shapes)
+        now = before._replace(recent=(*before.recent, new), shapes={**before.shapes, **{k: x.shape for k, x in new.items()}})
+        if not now.taken:
+            now = now._replace(reach=_reach(self._elaborate(now, axes), self._index))
+        program = self._steady
+        evidence = program and observed(program, program.evidence._replace(values=_static(program, axes)), _window(now, axes))
+        if program is None or evidence is None:
+            program = self._elaborate(now, axes)
+            evidence = program.evidence
+        time, position = _time(program, self._index), len(now.recent) - 1
+        setting = Setting(program.graph, evidence, self._memory)
+        try:
+            solution = OneStep(setting, time, position, before.belief)
+        except Error:
+            if program is self._steady:  # its labels are those of an earlier window
+                return Filter(self._state, self._index, self._start, self._memory, before).update(new)
+            raise
+        if solution.contradicted:
+            facts = listing(f"{name} = {x.tolist()!r}" for name, x in new.items()) or "what the model observes"
+            message = f"the evidence is impossible: after the steps before it, {facts} cannot hold at step {self._start + now.taken}"
+            raise ImpossibleEvidence(message, hint="the filter is unchanged, so the step can be given again")
+        answer = answer_from(setting, solution)
+        finite = [name for name in program.graph.visible if program.graph.nodes[name].domain]
+        marginals = {name: _at(answer.marginal(name), program, name, time, position) for name in finite}
+        now = _Progress(now.taken + 1, now.reach, now.recent[len(now.recent) > now.reach :], now.shapes, solution.belief, solution.log_total, marginals)
+        result = Filter(self._state, self._index, self._start, self._memory, now)
+        steady = program is self._steady or position == now.reach and _is_steady(program, time, position)
+        result._axes, result._steady = axes, program if steady else None
+        return result
+
+    def _elaborate(self, now: _Progress, axes: Mapping[str, int]) -> Program:
+        first = self._start + now.taken - len(now.recent) + 1
+        window = Window(self._index, range(first, first + now.reach + 2), self._start)
+        return self._state._replace(values={**self._state.values, **_window(now, axes)}, horizon=window).elaborate()
+
+
+def start_filter(state: State, plate: str, start: int, memory: float) -> Filter:
+    names = state.text.outline
+    shown = {key.partition("`")[0]: key for key in names.indexes} | {key: key for key in names.indexes}
+    if plate not in shown:
+        raise ModelError(f"the model has no plate `{plate}`", hint=did_you_mean(plate, shown) or "name the index of time")
+    if state.cases is not None:
+        raise Unsupported("cases cannot be filtered online", hint="make the sequences a plate, as in `z[s, t]`")
+    given = [key for key, x in {**names.written, **state.values, **state.interventions}.items() if x is not None]
+    if early := [key for key in given if key.partition("[")[0] in time_axes(names, shown[plate])]:
+        raise DataError(f"`{early[0]}` runs along `{plate}`, and is given already", hint="give it step by step, to `update`")
+    return Filter(state, shown[plate], start, memory)
+
+
+def time_axes(names: Outline, index: str) -> dict[str, int]:
+    """For each name that runs along time, which of its subscripts that is."""
+    found = {}
+    for node in t.walk(*names.statements):
+        if isinstance(node, t.Target) or isinstance(node, t.Subscript) and isinstance(node.base, t.Name):
+            name, items = (node.name, node.subscripts) if isinstance(node, t.Target) else (node.base.id, node.items)  # type: ignore[attr-defined]
+            for n, item in enumerate(items):
+                plain = not any(isinstance(part, t.Subscript) for part in t.walk(item))
+                if plain and any(x.partition("`")[0] == index.partition("`")[0] for x in mentions(item)):
+                    found[name] = n
+    return found
+
+
+def _slice(values: Mapping[str, Any], axes: Mapping[str, int], shapes: Mapping[str, tuple[int, ...]]) -> Slice:
+    result = {name: np.array(value, dtype=object) for name, value in values.items() if value is not None}
+    for name, array in result.items():
+        if name not in axes:
+            raise DataError(f"`{name}` does not run along time", hint="give it to the model, with `given`")
+        if any(as_data(name, values[name]).axes):
+            raise DataError(f"one step of `{name}` cannot have labelled axes", hint="give a list or an array")
+        if shapes.get(name, array.shape) != array.shape or array.ndim < axes[name]:
+            raise DataError(f"one step of `{name}` cannot have shape {array.shape}", hint="leave out only the axis of time")
+    return result
+
+
+def _window(now: _Progress, axes: Mapping[str, int]) -> dict[str, np.ndarray]:
+    """It ends with a step that has no data, so that no variable ever counts as wholly observed."""
+    arrays = {name: np.full((now.reach + 2, *shape), None) for name, shape in now.shapes.items()}
+    for position, values in enumerate(now.recent):
+        for name, array in values.items():
+            arrays[name][position] = array[()]
+    return {name: np.moveaxis(array, 0, axes[name]) for name, array in arrays.items()}
+
+
+def _static(program: Program, axes: Mapping[str, int]) -> dict[str, Any]:
+    return {name: x for name, x in program.evidence.values.items() if name not in axes}
+
+
+def _time(program: Program, index: str) -> ir.Index:
+    found = [x for node in program.graph.nodes.values() for x in node.axes if x.name == index]
+    if not found:
+        raise ModelError(f"no variable runs along the plate `{index}`", hint="name the index of time")
+    return found[0]
+
+
+def _along(program: Program, time: ir.Index) -> Iterator[tuple[ir.Expr, ir.Index]]:
+    """The expressions that repeat along time, each with its own index for that."""
+    parts = [(node.expr, node.axes) for node in program.graph.nodes.values()]
+    parts += [(ir.select(event.guard, event.expr, 0), event.plates) for event in program.evidence.events]
+    return ((expr, index) for expr, axes in parts for index in axes if index.domain is time.domain)
+
+
+def _reach(program: Program, index: str) -> int:
+    """Lags add up, since one line may read another that reads further back."""
+    graph, time, total = program.graph, _time(program, index), 0
+    for names in components({name: graph.nodes[name].parents for name in graph.constants if name in graph.nodes}):
+        node = graph.nodes[names[0]]
+        if (len(names) > 1 or node.name in node.parents) and any(x.domain is time.domain for x in node.axes):
+            raise Unsupported(f"`{node.name}` rests on all earlier steps", node.span, "give it to `update` as an input")
+    for expr, own in _along(program, time):
+        lags = [0]
+        for read, conditions in guarded_reads(expr, graph.nodes):
+            for axis, subscript in zip(graph.nodes[read.name].axes, read.args, strict=True):
+                if axis.domain is time.domain:
+                    found = offsets(subscript, own, conditions, graph.constants)
+                    if found is None or (found > 0).any():
+                        hint = "online, a line reads its own step and steps a fixed distance before it"
+                        raise Unsupported(f"this read of `{read.name}` cannot be filtered online", read.span, hint)
+                    lags.append(int(-found.min(initial=0)))
+        total += max(lags)
+    return total
+
+
+def _is_steady(program: Program, time: ir.Index, position: int) -> bool:
+    """Whether, from this step on, time only says which cells of the variables are read."""
+    graph = program.graph
+
+    def timeless(read: ir.Read) -> ir.Expr:
+        pairs = zip(graph.nodes[read.name].axes, read.args, strict=True)
+        return ir.Read(read.name, [subscript for axis, subscript in pairs if axis.domain is not time.domain])
+
+    fixed = [*graph.constants, *(program.evidence.values.keys() - program.replaceable)]
+    if any(index.domain is time.domain for name in fixed for index in graph.nodes[name].axes):
+        return False
+    return not program.evidence.bounds and all(
+        index not in ir.replace_reads(narrowed(expr, index, range(position, 2**52)), graph.variables, timeless).free
+        for expr, index in _along(program, time)
+    )
+
+
+def _at(marginal: Marginal, program: Program, name: str, time: ir.Index, position: int) -> Marginal:
+    node = program.graph.nodes[name]
+    if (place := next((n for n, x in enumerate(node.axes) if x.domain is time.domain), None)) is None:
+        return Marginal(replace(node, body=None, defined=ir.TRUE), marginal.probs)
+    axes = node.axes[:place] + node.axes[place + 1 :]
+    return Marginal(replace(node, axes=axes, body=None, defined=ir.TRUE), marginal.probs.take(position, place))
