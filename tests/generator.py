@@ -83,7 +83,9 @@ class RandomModel:
                 seen = None if until is not None and at.get("t", 0) > until else seen
                 variable.make(world, at, seen)
                 if seen is not None and variable.labels:
-                    world.weigh(world[variable.cell(at)] == values_of(variable.labels)[variable.labels.index(seen)])
+                    world.weigh(
+                        world[variable.cell(at)] == values_of(variable.labels)[variable.labels.index(seen)]
+                    )
         for plates, weight in self.events:
             for at in self.places(plates):
                 if until is None or at.get("t", 0) <= until:
@@ -100,7 +102,9 @@ class RandomModel:
                 text, pick = plate, lambda w, at, plate=plate: at[plate]
             elif plate == "j" and "i" in plates and rng.random() < 0.6:
                 text, pick = "g[i]", lambda w, at: self.inputs["g"][at["i"]]
-            elif plate == "j" and (coins := [x for x in self.variables if x.labels == [0, 1] and not x.plates and x.random]):
+            elif plate == "j" and (
+                coins := [x for x in self.variables if x.labels == [0, 1] and not x.plates and x.random]
+            ):
                 text, pick = coins[0].name, lambda w, at, coin=coins[0]: w[(coin.name,)]
             else:
                 n = rng.randrange(self.sizes[plate])
@@ -111,12 +115,22 @@ class RandomModel:
         def value(w, at):
             chosen = [pick(w, at) for pick in picks]
             options = itertools.product(*[np.unique(x).astype(int).tolist() for x in chosen])
-            return w.spread(0) + sum(w[(variable.name, *cell)] * np.all([w.spread(1), *[w.spread(x == n) for x, n in zip(chosen, cell, strict=True)]], axis=0) for cell in options)
+            return w.spread(0) + sum(
+                w[(variable.name, *cell)]
+                * np.all(
+                    [w.spread(1), *[w.spread(x == n) for x, n in zip(chosen, cell, strict=True)]], axis=0
+                )
+                for cell in options
+            )
 
         return variable.name + f"[{', '.join(texts)}]" * bool(texts), value, variable
 
     def readable(self, plates):
-        return [x for x in self.variables if x.labels and ("t" in plates or "t" not in x.plates or not self.causal)]
+        return [
+            x
+            for x in self.variables
+            if x.labels and ("t" in plates or "t" not in x.plates or not self.causal)
+        ]
 
     def condition(self, plates, depth=0):
         rng, finite = self.rng, self.readable(plates)
@@ -126,22 +140,37 @@ class RandomModel:
         if kind < 0.25 and depth < 2:
             word, op = rng.choice([("and", np.logical_and), ("or", np.logical_or), ("xor", np.logical_xor)])
             parts = [self.condition(plates, depth + 1) for _ in range(rng.choice([2, 3]))]
-            return "(" + f" {word} ".join(text for text, _ in parts) + ")", lambda w, at: op.reduce([f(w, at) for _, f in parts])
+            return "(" + f" {word} ".join(text for text, _ in parts) + ")", lambda w, at: op.reduce(
+                [f(w, at) for _, f in parts]
+            )
         if kind < 0.45 and depth < 2 and (spare := [p for x in finite for p in x.plates if p not in plates]):
             (word, op), plate = rng.choice([("any", np.any), ("all", np.all)]), rng.choice(spare)
             text, inner = self.condition((*plates, plate), depth + 1)
-            return f"{word}({text} for {plate})", lambda w, at: op([inner(w, at | x) for x in self.places([plate])], axis=0)
+            return f"{word}({text} for {plate})", lambda w, at: op(
+                [inner(w, at | x) for x in self.places([plate])], axis=0
+            )
         if kind < 0.7 and "t" in plates and (timed := [x for x in finite if "t" in x.plates]):
             text, value, variable = self.read(plates, timed)
             if text.endswith("t]") and not text.endswith("last]"):
                 lag, n = rng.choice([1, 1, 2]), rng.randrange(len(variable.labels))
                 return (
                     f"(if t >= {lag} then {text[:-1]}-{lag}] == {quote(variable.labels[n])} else false)",
-                    lambda w, at: w.spread(at["t"] >= lag and value(w, at | {"t": at["t"] - lag}) == values_of(variable.labels)[n]) > 0,
+                    lambda w, at: (
+                        w.spread(
+                            at["t"] >= lag
+                            and value(w, at | {"t": at["t"] - lag}) == values_of(variable.labels)[n]
+                        )
+                        > 0
+                    ),
                 )
         text, value, variable = self.read(plates)
-        n, (sign, op) = rng.randrange(len(variable.labels)), rng.choice([("==", np.equal), ("!=", np.not_equal), (">=", np.greater_equal)])
-        return f"({text} {sign} {quote(variable.labels[n])})", lambda w, at: op(w.spread(value(w, at)), values_of(variable.labels)[n])
+        n, (sign, op) = (
+            rng.randrange(len(variable.labels)),
+            rng.choice([("==", np.equal), ("!=", np.not_equal), (">=", np.greater_equal)]),
+        )
+        return f"({text} {sign} {quote(variable.labels[n])})", lambda w, at: op(
+            w.spread(value(w, at)), values_of(variable.labels)[n]
+        )
 
     def number(self, plates):
         rng = self.rng
@@ -150,7 +179,12 @@ class RandomModel:
         if kind < 0.3 and (spare := [p for x in self.readable(plates) for p in x.plates if p not in plates]):
             plate = rng.choice(spare)
             text, inner = self.condition((*plates, plate), 1)
-            return f"{a} * sum({text} for {plate} where {plate} != 1) + {b}", lambda w, at: a * sum(inner(w, at | x) * 1.0 for x in self.places([plate]) if x[plate] != 1) + b
+            return (
+                f"{a} * sum({text} for {plate} where {plate} != 1) + {b}",
+                lambda w, at: (
+                    a * sum(inner(w, at | x) * 1.0 for x in self.places([plate]) if x[plate] != 1) + b
+                ),
+            )
         if kind < 0.5 and "t" in plates:
             return f"{a} * {one} + u[t]", lambda w, at: a * f(w, at) + self.inputs["u"][at["t"]]
         if kind < 0.7:
@@ -167,10 +201,32 @@ class RandomModel:
         rng = self.rng
         plates = rng.choice(self.shapes)
         count = int(np.prod([self.sizes[plate] for plate in plates]))
-        kinds = ["bernoulli", "table", "match", "chain", "chain", "flip", "noisy_or", "logic", "count", "binomial", "normal", "normal", "poisson"]
+        kinds = [
+            "bernoulli",
+            "table",
+            "match",
+            "chain",
+            "chain",
+            "flip",
+            "noisy_or",
+            "logic",
+            "count",
+            "binomial",
+            "normal",
+            "normal",
+            "poisson",
+        ]
         kind = rng.choice(kinds) if self.readable(plates) else "chain"
-        labels = rng.choice(DOMAINS) if kind in ("table", "match", "chain") else [0, 1, 2] if kind == "binomial" else [0, 1]
-        cost = {"flip": 4, "noisy_or": 8, "logic": 1, "count": 1, "normal": 1, "poisson": 1}.get(kind, len(labels)) ** count
+        labels = (
+            rng.choice(DOMAINS)
+            if kind in ("table", "match", "chain")
+            else [0, 1, 2]
+            if kind == "binomial"
+            else [0, 1]
+        )
+        cost = {"flip": 4, "noisy_or": 8, "logic": 1, "count": 1, "normal": 1, "poisson": 1}.get(
+            kind, len(labels)
+        ) ** count
         if cost > self.room:
             if not self.variables:
                 return self._add_variable(name)
@@ -183,7 +239,13 @@ class RandomModel:
             variable.data = np.empty([self.sizes[plate] for plate in plates], dtype=object)
             gaps = rng.choice([0, 0.4]) if plates else 0
             for at in self.places(plates):
-                seen = rng.choice(variable.labels) if variable.labels else rng.randrange(4) if kind == "poisson" else round(rng.uniform(-2, 2), 2)
+                seen = (
+                    rng.choice(variable.labels)
+                    if variable.labels
+                    else rng.randrange(4)
+                    if kind == "poisson"
+                    else round(rng.uniform(-2, 2), 2)
+                )
                 variable.data[variable.cell(at)[1:]] = None if rng.random() < gaps else seen
         self.variables.append(variable)
         return None
@@ -193,13 +255,19 @@ class RandomModel:
 
     def _bernoulli(self, variable, head):
         text, f = self.number(variable.plates)
-        self.lines.append(f"{head} ~ " + self.rng.choice(["Bernoulli(sigmoid({}))", "Bernoulli(logit={})"]).format(text))
-        variable.make = lambda w, at, _: w.draw(variable.cell(at), [0, 1], [sigmoid(-f(w, at)), sigmoid(f(w, at))])
+        self.lines.append(
+            f"{head} ~ " + self.rng.choice(["Bernoulli(sigmoid({}))", "Bernoulli(logit={})"]).format(text)
+        )
+        variable.make = lambda w, at, _: w.draw(
+            variable.cell(at), [0, 1], [sigmoid(-f(w, at)), sigmoid(f(w, at))]
+        )
 
     def _binomial(self, variable, head):
         text, f = self.number(variable.plates)
         self.lines.append(f"{head} ~ Binomial(2, logit={text})")
-        variable.make = lambda w, at, _: w.draw(variable.cell(at), [0, 1, 2], [stats.binom.pmf(k, 2, sigmoid(f(w, at))) for k in range(3)])
+        variable.make = lambda w, at, _: w.draw(
+            variable.cell(at), [0, 1, 2], [stats.binom.pmf(k, 2, sigmoid(f(w, at))) for k in range(3)]
+        )
 
     def _table(self, variable, head, word="Table"):
         parents = [self.read(variable.plates) for _ in range(self.rng.choice([1, 2]))]
@@ -207,13 +275,28 @@ class RandomModel:
         patterns = [*self.rng.sample(patterns[:-1], self.rng.randrange(len(patterns))), patterns[-1]]
         rows = [self.row(len(variable.labels)) for _ in patterns]
         form = "{}" if word == "Table" else "Categorical({})"
-        arms = "; ".join(f"{', '.join(x if x == '_' else quote(x) for x in pattern)}: {form.format(row)}" for pattern, row in zip(patterns, rows, strict=True))
+        arms = "; ".join(
+            f"{', '.join(x if x == '_' else quote(x) for x in pattern)}: {form.format(row)}"
+            for pattern, row in zip(patterns, rows, strict=True)
+        )
         subjects = ", ".join(text for text, _, _ in parents)
-        self.lines.append(f"{self._typed(variable, head)} ~ {f'Table({subjects})' if word == 'Table' else f'match {subjects}'} {{ {arms} }}")
+        self.lines.append(
+            f"{self._typed(variable, head)} ~ {f'Table({subjects})' if word == 'Table' else f'match {subjects}'} {{ {arms} }}"
+        )
 
         def make(w, at, _):
             fits = [
-                np.all([w.spread(1), *[value(w, at) == values_of(x.labels)[x.labels.index(label)] for (_, value, x), label in zip(parents, pattern, strict=True) if label != "_"]], axis=0)
+                np.all(
+                    [
+                        w.spread(1),
+                        *[
+                            value(w, at) == values_of(x.labels)[x.labels.index(label)]
+                            for (_, value, x), label in zip(parents, pattern, strict=True)
+                            if label != "_"
+                        ],
+                    ],
+                    axis=0,
+                )
                 for pattern in patterns
             ]
             w.draw(variable.cell(at), values_of(variable.labels), np.array(rows)[np.argmax(fits, axis=0)].T)
@@ -229,19 +312,29 @@ class RandomModel:
         start, (test, holds) = self.row(size), self.condition(variable.plates)
         if variable.plates[-1:] != ("t",):
             other = self.row(size)
-            self.lines.append(f"{self._typed(variable, head)} ~ Categorical(if {test} then {start} else {other})")
-            variable.make = lambda w, at, _: w.draw(variable.cell(at), values_of(variable.labels), np.where(holds(w, at), np.c_[start], np.c_[other]))
+            self.lines.append(
+                f"{self._typed(variable, head)} ~ Categorical(if {test} then {start} else {other})"
+            )
+            variable.make = lambda w, at, _: w.draw(
+                variable.cell(at),
+                values_of(variable.labels),
+                np.where(holds(w, at), np.c_[start], np.c_[other]),
+            )
             return
         lag = self.rng.choice([1, 1, 2])
         self.inputs[f"A{name}"] = table = [[self.row(size) for _ in range(size)] for _ in range(2)]
         for n in range(lag):
             self.lines.append(f"{head[:-2]}{n or self.rng.choice([0, 'first'])}] ~ Categorical({start})")
-        self.lines.append(f"{self._typed(variable, head)} ~ Categorical(A{name}[1 * {test}, {head[:-1]}-{lag}]])")
+        self.lines.append(
+            f"{self._typed(variable, head)} ~ Categorical(A{name}[1 * {test}, {head[:-1]}-{lag}]])"
+        )
 
         def make(w, at, _):
             probs = start
             if at["t"] >= lag:
-                before = np.searchsorted(values_of(variable.labels), w[variable.cell(at | {"t": at["t"] - lag})])
+                before = np.searchsorted(
+                    values_of(variable.labels), w[variable.cell(at | {"t": at["t"] - lag})]
+                )
                 probs = np.array(table)[holds(w, at).astype(int), before].T
             w.draw(variable.cell(at), values_of(variable.labels), probs)
 
@@ -253,7 +346,9 @@ class RandomModel:
         variable.random = False
 
         def make(w, at, _):
-            cells = [(f"{variable.name}.{part}", *variable.cell(at)[1:]) for part in ("first_try", "second_try")]
+            cells = [
+                (f"{variable.name}.{part}", *variable.cell(at)[1:]) for part in ("first_try", "second_try")
+            ]
             w.draw(cells[0], [0, 1], [sigmoid(-f(w, at)), sigmoid(f(w, at))])
             w.draw(cells[1], [0, 1], [0.7, 0.3])
             w.define(variable.cell(at), w[cells[0]] != w[cells[1]])
@@ -267,8 +362,14 @@ class RandomModel:
 
         def make(w, at, _):
             place = variable.cell(at)[1:]
-            cells = [(f"{variable.name}.fired", *place, 0), (f"{variable.name}.fired", *place, 1), (f"{variable.name}.leaked", *place)]
-            for cell, strength, cause in zip(cells, (0.6, 0.8, 0.1), (*[f for _, f in causes], lambda w, at: 1), strict=True):
+            cells = [
+                (f"{variable.name}.fired", *place, 0),
+                (f"{variable.name}.fired", *place, 1),
+                (f"{variable.name}.leaked", *place),
+            ]
+            for cell, strength, cause in zip(
+                cells, (0.6, 0.8, 0.1), (*[f for _, f in causes], lambda w, at: 1), strict=True
+            ):
                 w.draw(cell, [0, 1], [1 - strength * cause(w, at), strength * cause(w, at)])
             w.define(variable.cell(at), np.any([w[cell] for cell in cells], axis=0))
 

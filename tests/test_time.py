@@ -20,7 +20,12 @@ z[0] ~ Categorical(start)
 z[t] ~ Categorical(A[z[t-1]])
 x[t] ~ Normal(mu[z[t]], sd)
 """
-VALUES = {"start": [0.6, 0.3, 0.1], "A": [[0.7, 0.2, 0.1], [0.1, 0.8, 0.1], [0.3, 0.3, 0.4]], "mu": [-1, 0, 2], "sd": 0.8}
+VALUES = {
+    "start": [0.6, 0.3, 0.1],
+    "A": [[0.7, 0.2, 0.1], [0.1, 0.8, 0.1], [0.3, 0.3, 0.4]],
+    "mu": [-1, 0, 2],
+    "sd": 0.8,
+}
 START, A, MU = (np.array(VALUES[key], dtype=float) for key in ("start", "A", "mu"))
 
 
@@ -33,7 +38,11 @@ class Textbook:
 
     def __init__(self, start, moves, emissions):
         with np.errstate(divide="ignore"):
-            start, self.moves, self.emissions = np.log(start), np.log(moves), np.nan_to_num(emissions, neginf=-np.inf)
+            start, self.moves, self.emissions = (
+                np.log(start),
+                np.log(moves),
+                np.nan_to_num(emissions, neginf=-np.inf),
+            )
         alpha, beta, best = [start + self.emissions[0]], [np.zeros(len(start))], [start + self.emissions[0]]
         for row, later in zip(self.emissions[1:], self.emissions[:0:-1], strict=True):
             alpha.append(np.logaddexp.reduce(alpha[-1][:, None] + self.moves) + row)
@@ -41,13 +50,18 @@ class Textbook:
             best.append((best[-1][:, None] + self.moves).max(axis=0) + row)
         self.alpha, self.beta = np.array(alpha), np.array(beta[::-1])
         self.log_evidence, self.best = np.logaddexp.reduce(alpha[-1]), best[-1].max()
-        self.filtered, self.smoothed = special.softmax(self.alpha, 1), special.softmax(self.alpha + self.beta, 1)
+        self.filtered, self.smoothed = (
+            special.softmax(self.alpha, 1),
+            special.softmax(self.alpha + self.beta, 1),
+        )
         self.path = [best[-1].argmax()]
         for row in best[-2::-1]:
             self.path.insert(0, (row + self.moves[:, self.path[0]]).argmax())
 
     def pairs(self):
-        return np.exp(self.alpha[:-1, :, None] + self.moves + (self.emissions + self.beta)[1:, None] - self.log_evidence)
+        return np.exp(
+            self.alpha[:-1, :, None] + self.moves + (self.emissions + self.beta)[1:, None] - self.log_evidence
+        )
 
 
 def series(steps, seed=0, gaps=0.1):
@@ -63,7 +77,9 @@ def hmm(x=None):
     return ppl.model(HMM).given(VALUES, **({} if x is None else {"x": x}))
 
 
-@pytest.mark.parametrize(("steps", "tiled"), [(1, False), (2, False), (300, False), (300, True), (300, "compiled")])
+@pytest.mark.parametrize(
+    ("steps", "tiled"), [(1, False), (2, False), (300, False), (300, True), (300, "compiled")]
+)
 def test_every_query_of_an_hmm(steps, tiled, monkeypatch):
     if tiled:
         force(monkeypatch, STRATEGIES[0], compiled=tiled == "compiled")
@@ -71,7 +87,10 @@ def test_every_query_of_an_hmm(steps, tiled, monkeypatch):
     model, expected = hmm(x), textbook(x)
     post, mode = model.infer("z"), model.map("z")
     close(post["z"].probs, expected.smoothed)
-    close([post.log_evidence, model.log_evidence(), mode.log_prob], [expected.log_evidence] * 2 + [expected.best])
+    close(
+        [post.log_evidence, model.log_evidence(), mode.log_prob],
+        [expected.log_evidence] * 2 + [expected.best],
+    )
     close(model.infer("z", filter="t")["z"].probs, expected.filtered)
     assert list(mode["z"]) == expected.path
     if steps > 1:
@@ -86,7 +105,9 @@ def test_compiled_slices_of_any_width(states, monkeypatch):
     force(monkeypatch, STRATEGIES[0], compiled=True)
     monkeypatch.setattr("ppl.infer.loading.TILE", 1 << 11)
     rng = np.random.default_rng(states)
-    start, moves, emit = (rng.dirichlet(np.ones(n), size) for n, size in ((states, None), (states, states), (6, states)))
+    start, moves, emit = (
+        rng.dirichlet(np.ones(n), size) for n, size in ((states, None), (states, states), (6, states))
+    )
     y = rng.integers(6, size=400)
     model = ppl.model("y ~ HMM(start, A, B)").given(start=start, A=moves, B=emit, y=y)
     expected = Textbook(start, moves, np.log(emit.T[y]))
@@ -139,7 +160,9 @@ def test_each_pattern_of_evidence_on_three_slices():
 
 @pytest.mark.parametrize("states", [2, 3])
 def test_earthquakes(states, reference):
-    stored = json.loads((reference / "tables" / "answers.json").read_text())[f"poisson_hmm_earthquakes_{states}"]
+    stored = json.loads((reference / "tables" / "answers.json").read_text())[
+        f"poisson_hmm_earthquakes_{states}"
+    ]
     table = pd.read_csv(reference / "tables" / "earthquakes.csv")
     model = ppl.model("""
         data count[t] by year
@@ -173,8 +196,13 @@ def long_table(dates=False):
     runs = {"b": range(3, 9), "a": range(0, 4), "c": range(5, 6), "d": [1, 2, 5, 6]}
     rows = [(key, n, np.sin(n + ord(key))) for key, run in runs.items() for n in run]
     table = pd.DataFrame(rows, columns=["id", "date", "x"]).sample(frac=1, random_state=0)
-    whole = {key: [np.sin(n + ord(key)) if n in run else np.nan for n in range(run[0], run[-1] + 1)] for key, run in runs.items()}
-    table["date"] = pd.Timestamp("2024-02-25") + pd.to_timedelta(table["date"], "D") if dates else table["date"] + 1990
+    whole = {
+        key: [np.sin(n + ord(key)) if n in run else np.nan for n in range(run[0], run[-1] + 1)]
+        for key, run in runs.items()
+    }
+    table["date"] = (
+        pd.Timestamp("2024-02-25") + pd.to_timedelta(table["date"], "D") if dates else table["date"] + 1990
+    )
     return table, {key: (runs[key][0], textbook(whole[key])) for key in sorted(runs)}
 
 
@@ -183,7 +211,9 @@ def test_sequences_of_unequal_length_from_one_table(dates):
     table, expected = long_table(dates)
     model = ppl.model(LONG).given(table, **VALUES)
     post, filtered, mode = model.infer("z"), model.infer("z", filter="t"), model.map("z")
-    assert post["z"].coords["s"] == list("abcd") and post["z"].coords["t"][5] == ("2024-03-01" if dates else 1995)
+    assert post["z"].coords["s"] == list("abcd") and post["z"].coords["t"][5] == (
+        "2024-03-01" if dates else 1995
+    )
     close(post.log_evidence, sum(own.log_evidence for _, own in expected.values()))
     ahead, last = post.predict("z", steps=2)["z"], model.infer('z["b", last]')
     for n, (first, own) in enumerate(expected.values()):
@@ -212,7 +242,9 @@ def test_keys_join_a_second_table():
 
 def test_a_duplicate_key_is_named():
     table = pd.DataFrame({"id": ["a", "a", "a"], "date": [1, 2, 1], "x": [0.1, 0.2, 0.3]})
-    with pytest.raises(ppl.DataError, match="duplicate key: rows 1 and 3 both give `x` at id = a and date = 1"):
+    with pytest.raises(
+        ppl.DataError, match="duplicate key: rows 1 and 3 both give `x` at id = a and date = 1"
+    ):
         ppl.model(LONG).given(table, **VALUES)
 
 
@@ -283,7 +315,9 @@ def test_online_filtering_gives_what_the_batch_does():
     x = series(60)
     expected, stream = textbook(x), hmm().online()
     for step, value in enumerate(x):
-        stream = stream.update(x=value) if step % 20 else pickle.loads(pickle.dumps(stream)).update({"x": value})
+        stream = (
+            stream.update(x=value) if step % 20 else pickle.loads(pickle.dumps(stream)).update({"x": value})
+        )
         close(stream["z"].probs, expected.filtered[step])
         close(stream.log_evidence, special.logsumexp(expected.alpha[step]))
         assert stream.step == step
@@ -303,7 +337,9 @@ def test_online_with_inputs_lags_sequences_and_a_static_unknown():
     for step in range(12):
         stream = stream.update(u=u[step], y=y[:, step])
         if step >= 5:
-            batch = ppl.model(f"{model}plate t in 2000..{2000 + step}").given(u=u[: step + 1], y=y[:, : step + 1])
+            batch = ppl.model(f"{model}plate t in 2000..{2000 + step}").given(
+                u=u[: step + 1], y=y[:, : step + 1]
+            )
             post = batch.infer("z", "regime")
             close(stream["z"].probs, post["z"].probs[:, -1])
             close(stream["regime"].probs, post["regime"].probs)
@@ -319,7 +355,9 @@ def test_an_online_filter_does_not_grow():
 
 
 def test_online_mistakes():
-    stream = ppl.model("z[0] ~ Bernoulli(0.5); z[t] ~ Bernoulli(z[t-1])").online().update(z=1).update().update()
+    stream = (
+        ppl.model("z[0] ~ Bernoulli(0.5); z[t] ~ Bernoulli(z[t-1])").online().update(z=1).update().update()
+    )
     with pytest.raises(ppl.ImpossibleEvidence, match="z = 0 cannot hold at step 3"):
         stream.update(z=0)
     with pytest.raises(ppl.DataError, match=r"`z\[3\]` the value 7"):
@@ -327,13 +365,21 @@ def test_online_mistakes():
     assert stream.update(z=1).log_evidence == pytest.approx(np.log(0.5))
     with pytest.raises(ppl.DataError, match="given already"):
         hmm([0.1]).online()
-    for line in ["y[t] ~ Normal(x[first], 1)", "observe z[last] = 1", "y[t] ~ Normal(mean(x), 1)", "n[0] = 0; n[t] = n[t-1] + 1"]:
+    for line in [
+        "y[t] ~ Normal(x[first], 1)",
+        "observe z[last] = 1",
+        "y[t] ~ Normal(mean(x), 1)",
+        "n[0] = 0; n[t] = n[t-1] + 1",
+    ]:
         with pytest.raises(ppl.Unsupported):
             ppl.model(HMM + line).given(VALUES).online().update(x=0.0)
 
 
 def test_planning_does_not_depend_on_the_length():
-    short, long = (ppl.model(HMM + f"plate t in {steps}").given(VALUES).explain("z", memory="1TB") for steps in (1000, 10**9))
+    short, long = (
+        ppl.model(HMM + f"plate t in {steps}").given(VALUES).explain("z", memory="1TB")
+        for steps in (1000, 10**9)
+    )
     assert short.cliques == long.cliques == (("z[t]", "z[t-1]"),) and long.cells == short.cells * 10**6
 
 
@@ -367,8 +413,14 @@ def test_long_recurrences_reach_their_stationary_moments(native, monkeypatch):
     draws = ppl.model(RECURRENCES).given(A=A, S=cov).sample(400, seed=0)
     stationary = np.linalg.matrix_power(A, 200)[0]
     v = draws["v"]
-    checks = [(draws["z"][:, 1] == 2, stationary[2]), (v[..., 0] * v[..., 1], 0.6 / 0.75), (v[..., 1] ** 2, 2 / 0.75)]
-    checks += [(draws[name], mean) for name, mean in {"n": 2, "k": 2 / 0.6, "g": 2, "b": 0.5, "back": 2}.items()]
+    checks = [
+        (draws["z"][:, 1] == 2, stationary[2]),
+        (v[..., 0] * v[..., 1], 0.6 / 0.75),
+        (v[..., 1] ** 2, 2 / 0.75),
+    ]
+    checks += [
+        (draws[name], mean) for name, mean in {"n": 2, "k": 2 / 0.6, "g": 2, "b": 0.5, "back": 2}.items()
+    ]
     checks.append((draws["n"] ** 2, 4 + 2 / 0.75))
     for values, expected in checks:
         means = values[:, 50:-50].mean(axis=1)
@@ -396,4 +448,7 @@ def test_the_markov_chain_template():
     close(gaussian.given(x=series(9)).log_evidence(), textbook(series(9)).log_evidence)
     close(gaussian.online().update(x=0.3).update(x=1.0)["x.state"].probs, textbook([0.3, 1.0]).filtered[1])
     poisson = ppl.model("n ~ PoissonHMM(start, A, [1, 2, 5])").given(start=START, A=A, n=[0, 4, 2])
-    close(poisson.log_evidence(), Textbook(START, A, stats.poisson.logpmf(np.c_[[0, 4, 2]], [1, 2, 5])).log_evidence)
+    close(
+        poisson.log_evidence(),
+        Textbook(START, A, stats.poisson.logpmf(np.c_[[0, 4, 2]], [1, 2, 5])).log_evidence,
+    )

@@ -13,8 +13,6 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from ppl.api.arguments import as_bytes, as_count, as_names, as_order, as_sampling, as_seed, check_method
 from ppl.api.online import Filter, start_filter
 from ppl.api.results import Mode, Posterior, Values, time_index
@@ -29,7 +27,6 @@ from ppl.errors import (
     Source,
     TooLarge,
     Unsupported,
-    did_you_mean,
     listing,
 )
 from ppl.formats.bif import read_bif
@@ -38,7 +35,7 @@ from ppl.formats.unrolled import unrolled
 from ppl.infer import measures, posteriors, queries
 from ppl.infer.explanation import Plan, describe
 from ppl.infer.marginals import as_labels
-from ppl.infer.planner import DEFAULT_MEMORY, plan
+from ppl.infer.planner import plan
 from ppl.infer.queries import Setting
 from ppl.lower.factors import Goal
 from ppl.resources import extension, read_source, write_text
@@ -238,8 +235,13 @@ class Model:
         """
         setting, asked = self._ask(names, memory)
         wanted = tuple(dict.fromkeys(asked.values())) if asked else setting.graph.visible
-        time, sampling = time_index(setting.graph, filter) if filter else None, as_sampling(method, draws, seed)
-        answer = posteriors.marginals(setting, wanted, time, as_order(setting, order) if order else (), sampling)
+        time, sampling = (
+            time_index(setting.graph, filter) if filter else None,
+            as_sampling(method, draws, seed),
+        )
+        answer = posteriors.marginals(
+            setting, wanted, time, as_order(setting, order) if order else (), sampling
+        )
         return Posterior(self._state, setting, asked or None, answer, time)
 
     def online(self, plate: str = "t", *, start: int = 0, memory: float | str | None = None) -> Filter:
@@ -340,7 +342,10 @@ class Model:
             setting, as_count(n, 1), as_seed(seed), [node.name for node in nodes.values()]
         )
         _warn(queries.impossible_rows(solution) if solution else ())
-        return Values({key: as_labels(node, values[node.name]) for key, node in nodes.items()}, {key: x.axes for key, x in nodes.items()})
+        return Values(
+            {key: as_labels(node, values[node.name]) for key, node in nodes.items()},
+            {key: x.axes for key, x in nodes.items()},
+        )
 
     def unroll(self) -> Model:
         """The same model with no plates: a variable such as `y[3]` for each cell, and its parameters still tied."""

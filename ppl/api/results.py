@@ -136,7 +136,9 @@ class Posterior(Mapping[str, Marginal]):
             raise Unsupported("this is a forecast already", hint="ask the first posterior for more steps")
         wanted, count = [normal(name) for name in as_names(names)], as_count(steps, 1, "steps")
         sampling = as_sampling(method, draws, seed)
-        state, setting, wanted, answer = forecast(self._state, wanted, along, count, new, self._setting.memory, sampling)
+        state, setting, wanted, answer = forecast(
+            self._state, wanted, along, count, new, self._setting.memory, sampling
+        )
         return Posterior(state, setting, {name: name for name in wanted}, answer, None)
 
     def summary(self) -> str:

@@ -27,7 +27,9 @@ def table_writer(expr: ir.Expr, time: ir.Index, cells: Scope) -> Writer:
     count = int(np.prod(cells.shape))
     each = ir.Index("_", ir.Domain(range(count)))
     flat = {
-        part: ir.lookup(np.broadcast_to(x, cells.shape).ravel(), each) if np.size(x) > 1 else ir.Lookup(np.ravel(x), [ir.ZERO])
+        part: ir.lookup(np.broadcast_to(x, cells.shape).ravel(), each)
+        if np.size(x) > 1
+        else ir.Lookup(np.ravel(x), [ir.ZERO])
         for part, x in fixed.items()
     }
     expr = _replaced(expr, flat)

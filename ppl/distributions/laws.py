@@ -41,6 +41,7 @@ def _constrained_scalar(value: Expr, constraint: Constraint, what: str, span: Sp
     def error(found: float) -> ModelError:
         hint = "for log odds, write `logit=`" if constraint.assured_by[:1] == ("sigmoid",) else None
         hint = f"for {found:g}%, write {found / 100:g}" if hint and 2 <= found <= 100 else hint
+        hint = hint or "check it for every value of what it reads, and the order of the arguments"
         return ModelError(f"{what} must be {constraint.words}, but it is {found:g}", span, hint)
 
     return ir.check(value, constraint.holds(value), error, value)

@@ -90,7 +90,9 @@ MV_NORMAL = Family(
     event_rank=1,
     event_type="vector",
     element=lambda k, mean, cov: (NORMAL, (mean[k], sqrt(cov[k, k]))),
-    from_normals=lambda k, normals, mean, cov: mean[k] + total(normals, lambda j: cholesky(cov)[k, j] * normals[j]),
+    from_normals=lambda k, normals, mean, cov: (
+        mean[k] + total(normals, lambda j: cholesky(cov)[k, j] * normals[j])
+    ),
 )
 
 

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from ppl.codegen.generate import compute
 from ppl.data.arrays import Data
 from ppl.elaborate.axes import Axis
 from ppl.elaborate.outline import Outline
@@ -16,7 +17,6 @@ from ppl.errors import Incomplete, Span
 from ppl.ir import expr as ir
 from ppl.ir.evaluate import Scope
 from ppl.ir.faults import checked
-from ppl.codegen.generate import compute
 from ppl.ir.graph import Node
 from ppl.ir.order import components, order_cells
 from ppl.ir.support import Supports

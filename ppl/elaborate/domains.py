@@ -164,7 +164,9 @@ def _run(start: int, stop: int, span: Span) -> Domain:
             "this domain has no labels", span, "a size is at least 1, and a range counts upwards"
         )
     if stop - start > LARGEST_DOMAIN or max(-start, stop) > 2**53:
-        raise TooLarge(f"this domain has more labels than the limit of {LARGEST_DOMAIN:,}", span)
+        raise TooLarge(
+            f"this domain has more labels than the limit of {LARGEST_DOMAIN:,}", span, "make it smaller"
+        )
     return Domain(range(start, stop))
 
 

@@ -74,7 +74,9 @@ def future_cells(context: Context, name: str, forecast: Forecast) -> tuple[int, 
     axes, time = context.symbols[name].axes, context.axis(forecast.index).root
     if (place := next((n for n, axis in enumerate(axes) if axis.root is time), None)) is None:
         return None
-    indexes = [ir.Index("_", Domain(range(forecast.steps)) if axis.root is time else axis.domain) for axis in axes]
+    indexes = [
+        ir.Index("_", Domain(range(forecast.steps)) if axis.root is time else axis.domain) for axis in axes
+    ]
     others: Any = [(axis, lambda index=index: index) for axis, index in zip(axes, indexes, strict=True)]
     position = context.edge("last", time, others) + 1 + indexes[place]
     return place, context.evaluate(position, indexes, context.symbols[name].span).astype(np.intp)
@@ -89,7 +91,9 @@ def add_future_inputs(context: Context, forecast: Forecast) -> None:
         domains = [index.domain for index in node.axes]
         domains[place] = Domain(range(forecast.steps))
         if data.shape != positions.shape:
-            raise DataError(f"at the new steps `{name}` needs shape {positions.shape}, but it has {data.shape}")
+            raise DataError(
+                f"at the new steps `{name}` needs shape {positions.shape}, but it has {data.shape}"
+            )
         axes = tuple(None if n == place else data.axis(n) for n in range(len(domains)))
         unlabelled = Data(data.values, data.labels, axes, raw=data.raw)
         values = lay_out(name, unlabelled, domains, encode(node, unlabelled, node.domain), node.span)
@@ -101,7 +105,13 @@ def refuse_whole_plate(nodes: Mapping[str, Node], exprs: list[tuple[ir.Expr, Any
     """What runs over the whole plate, such as `sum(x)`, would change with it, and so would the model of the past."""
     for expr, span in [*[(node.expr, node.span) for node in nodes.values()], *exprs]:
         for part in ir.walk(expr):
-            padded = isinstance(part, ir.Array) and isinstance(part.args[0], ir.Lookup) and not part.args[0].array.ravel()[-1]
+            padded = (
+                isinstance(part, ir.Array)
+                and isinstance(part.args[0], ir.Lookup)
+                and not part.args[0].array.ravel()[-1]
+            )
             if not padded and any(index.domain is time.domain for index in part.binds):
                 hint = "write a running result as a recurrence, and give a constant of the past as data"
-                raise Unsupported(f"this runs over all of {time.title}, so it cannot take more steps", span, hint)
+                raise Unsupported(
+                    f"this runs over all of {time.title}, so it cannot take more steps", span, hint
+                )

@@ -16,7 +16,14 @@ from ppl.elaborate.context import Context
 from ppl.elaborate.definitions import Definitions, Misspelt, unknown_name
 from ppl.elaborate.functions import declare_plates
 from ppl.elaborate.given import Given, Settings, intervene, sure_cells
-from ppl.elaborate.horizon import Forecast, Window, add_future_inputs, future_cells, refuse_whole_plate, set_horizon
+from ppl.elaborate.horizon import (
+    Forecast,
+    Window,
+    add_future_inputs,
+    future_cells,
+    refuse_whole_plate,
+    set_horizon,
+)
 from ppl.elaborate.outline import Outline, question_name
 from ppl.errors import Incomplete, TooLarge
 from ppl.ir import expr as ir
@@ -123,7 +130,9 @@ def _elaborate(outline: Outline, given: Given) -> Program:
     if not isinstance(horizon, Window):
         check_reads(graph)
     written = absorb(graph, NO_EVIDENCE, events)
-    future = {x: future_cells(context, x, horizon) for x in graph.nodes} if isinstance(horizon, Forecast) else {}
+    future = (
+        {x: future_cells(context, x, horizon) for x in graph.nodes} if isinstance(horizon, Forecast) else {}
+    )
     _warn_of_uneven_steps(context)
     return Program(
         graph,

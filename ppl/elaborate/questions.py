@@ -52,7 +52,9 @@ def _event(context: Context, term: Term, guard: ir.Expr, soft: bool = False) -> 
     expr = term.number(*own) if soft else term.truth(*own)
     plates = _plates(context, expr, guard)
     guard = context.within_sequences([index.name for index in plates]) & guard
-    for index, axis in zip((*plates, *own), (*[context.axis(x.name) for x in plates], *term.axes), strict=True):
+    for index, axis in zip(
+        (*plates, *own), (*[context.axis(x.name) for x in plates], *term.axes), strict=True
+    ):
         if axis.root.stretched and not axis.is_window:  # nothing is observed at the steps of a forecast
             guard = guard & (index < axis.past.size)
     return Event(expr, (*plates, *own), guard, term.span, soft)

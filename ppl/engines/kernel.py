@@ -80,7 +80,11 @@ def _specialised(semiring: int) -> Callable[..., int]:
                                 put(memory, c + first + k, masked(t0, get4(memory, mask + k), splat(zero)))
                             for k in range(quads, reduce):
                                 x = times(get(memory, a + first + k * inner), by, logs)
-                                put(memory, c + first + k * inner, masked(x, get(memory, mask + k * inner), zero))
+                                put(
+                                    memory,
+                                    c + first + k * inner,
+                                    masked(x, get(memory, mask + k * inner), zero),
+                                )
                     if steps[n, s.CHAINED]:
                         put(memory, s.LEAST_SCALE, least)
                     continue

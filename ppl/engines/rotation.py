@@ -16,13 +16,14 @@ from ppl.engines.tree import Merge, Tree
 _STORING = 4  # a cell that is stored takes as long as this many products
 _CELLS_PER_MOVE = 150
 _FEWEST_MOVES, _MOST_MOVES = 2000, 150_000
+_HOPELESS = 1e13  # products
 _HEAVIEST = 300  # merges: the others cost too little to matter
 
 
 def rotate(tree: Tree, repeats: int) -> None:
     """Change the tree in place, if it is large enough to repay the search. Its roots stay as they are."""
     moves = int(min(_MOST_MOVES, tree.work * repeats / _CELLS_PER_MOVE))
-    if moves <= _FEWEST_MOVES:
+    if moves <= _FEWEST_MOVES or tree.work > _HOPELESS:
         return
     heavy = sorted(tree.merges, key=lambda merge: -tree.cells(tree.union(merge)))[:_HEAVIEST]
     variables = sorted({variable for merge in heavy for variable in tree.union(merge)})
@@ -60,7 +61,10 @@ def _anneal(merges: dict[int, Merge], masks: dict[int, int], sizes: Sequence[int
                 continue
             a, b = merges[inner][:2] if rng.random() < 0.5 else merges[inner][1::-1]
             turned = (masks[a] | masks[c]) & (masks[b] | masks[out])
-            old, new = cost(masks[a], masks[b], masks[c], masks[inner]), cost(masks[a], masks[c], masks[b], turned)
+            old, new = (
+                cost(masks[a], masks[b], masks[c], masks[inner]),
+                cost(masks[a], masks[c], masks[b], turned),
+            )
             if new <= old or math.log(new / old) < temperature * rng.expovariate(1):
                 merges[inner], merges[out] = Merge(a, c, inner, maximise), Merge(inner, b, out, maximise)
                 masks[inner], gain = turned, gain + old - new

@@ -15,9 +15,9 @@ from functools import cached_property
 import numpy as np
 
 from ppl.engines import steps as s
-from ppl.engines.tree import UNIT, Scope, Tree
 from ppl.engines.loops import Loop, nest
 from ppl.engines.steps import Semiring
+from ppl.engines.tree import UNIT, Scope, Tree
 
 
 class Schedule:

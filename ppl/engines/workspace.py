@@ -11,13 +11,13 @@ from functools import cached_property
 import numpy as np
 
 from ppl.engines import steps as s
-from ppl.engines.tree import UNIT
 from ppl.engines.jit import Native
 from ppl.engines.kernel import KERNELS
 from ppl.engines.schedule import Schedule
 from ppl.engines.specialise import specialise
 from ppl.engines.steps import Semiring
 from ppl.engines.trace import trace_back, trace_tables
+from ppl.engines.tree import UNIT
 
 _LARGEST_KEPT = 1 << 26  # numbers in a workspace that is kept for the next run
 _WORK_PER_CALL = 2e8  # a kernel cannot be interrupted, so it returns about every 100 ms
@@ -26,7 +26,8 @@ _WORK_PER_CALL = 2e8  # a kernel cannot be interrupted, so it returns about ever
 class Layout:
     """Where each table lies. `varying` says which blocks differ between iterations."""
 
-    def __init__(self, schedule: Schedule, iterations: int, varying: Sequence[bool], linked: bool, compiled: bool
+    def __init__(
+        self, schedule: Schedule, iterations: int, varying: Sequence[bool], linked: bool, compiled: bool
     ) -> None:
         """With `linked`, the backward pass takes each slice's weights from the slice after it.
 
@@ -178,7 +179,9 @@ class Workspace:
             if self.layout.compiled:
                 seen |= self.layout.code(steps, backwards)([self.memory], start, stop)
             else:
-                seen |= self._kernel.call(self.memory, steps, self.layout.schedule.loops, self._counters, start, stop)
+                seen |= self._kernel.call(
+                    self.memory, steps, self.layout.schedule.loops, self._counters, start, stop
+                )
         return seen
 
     def trace(self, states: np.ndarray, rng: np.random.Generator | None) -> None:

@@ -134,7 +134,9 @@ def _table(text: str, block: _Block, axes: tuple[tuple[str, ...], ...], size: in
         return int(np.ravel_multi_index(tuple(map(tuple.index, axes, words)), shape)) if axes else 0
 
     # Nearly every file spells a row's labels in this one way, which can be looked up whole.
-    usual = {", ".join(words): n for n, words in zip(range(len(rows)), itertools.product(*axes), strict=False)}
+    usual = {
+        ", ".join(words): n for n, words in zip(range(len(rows)), itertools.product(*axes), strict=False)
+    }
     table: list[Any] = [None] * count
     written, default = table.copy(), None
     for row in rows:
@@ -158,7 +160,9 @@ def _table(text: str, block: _Block, axes: tuple[tuple[str, ...], ...], size: in
     for cell in [n for n, values in enumerate(table) if values is None]:
         if default is None:
             gap = next(itertools.islice(itertools.product(*axes), cell, None))
-            raise ModelError(f"this table has no row for ({', '.join(gap)})", block.head, "add it, or a `default` row")
+            raise ModelError(
+                f"this table has no row for ({', '.join(gap)})", block.head, "add it, or a `default` row"
+            )
         table[cell], written[cell] = default
     array = np.array(table)
     sums = array.sum(axis=1)
@@ -176,5 +180,7 @@ def _rows(text: str, body: Span) -> list[re.Match[str]]:
         position = found.end()
     if text[position : body.end].strip():
         hint = "write `(yes, no) 0.1, 0.9;` or `table 0.1, 0.9;`"
-        raise ModelError("this is not a row of a table", _stripped(body.source, text, position, body.end), hint)
+        raise ModelError(
+            "this is not a row of a table", _stripped(body.source, text, position, body.end), hint
+        )
     return rows

@@ -174,7 +174,9 @@ class Solution:
         stage, variable = self.plan.stages[name], self.plan.model.variables[name]
         (present, variables), states = stage.cells[name], self._outcomes[stage].states
         assert states is not None
-        chosen = variable.domain.value_at(states[..., variables[0], None] if len(variables) == 1 else states[..., variables])
+        chosen = variable.domain.value_at(
+            states[..., variables[0], None] if len(variables) == 1 else states[..., variables]
+        )
         return np.moveaxis(_in_axes(np.moveaxis(chosen, 0, -1), stage, variable.axes, present), -1, 0)
 
     def probe(self, n: int) -> tuple[np.ndarray, list[np.ndarray]]:

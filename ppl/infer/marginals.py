@@ -188,7 +188,9 @@ class Mixture(Marginal):
         self._components = components
 
     def _part(self, node: Node, pick: Callable[[np.ndarray], np.ndarray]) -> Marginal:
-        return Mixture(node, [Component(pick(w), family, [*map(pick, args)]) for w, family, args in self._components])
+        return Mixture(
+            node, [Component(pick(w), family, [*map(pick, args)]) for w, family, args in self._components]
+        )
 
     def _moments(self) -> tuple[Any, Any]:
         parts = [(part.weights, part.moment(0), part.moment(1)) for part in self._components]

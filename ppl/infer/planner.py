@@ -87,7 +87,9 @@ class Elimination:
             total += 4 * leaves + products * (1.5 if stage.wanted else 1)
             carried = tree.cells(tree.scopes[tree.root])
             tiles = (stage.steps - 1) * min(1, 3 * carried / TILE)  # a chain keeps what is carried into each
-            total += stage.rows * stage.steps * stage.width + backward * (tiles * carried + min(tiles, 8) * products)
+            total += stage.rows * stage.steps * stage.width + backward * (
+                tiles * carried + min(tiles, 8) * products
+            )
         return 8 * total
 
     @cached_property
@@ -114,9 +116,14 @@ def plan(graph: Graph, evidence: Evidence, goal: Goal, memory: float = DEFAULT_M
     for strategy in STRATEGIES[1:]:
         if isinstance(best, Elimination) and not _worth_trying(strategy, best, first, memory, evidence):
             continue
-        candidate = _attempt(graph, evidence, goal, strategy)
+        rival = isinstance(best, Elimination)
+        candidate = _attempt(
+            graph, evidence, goal, strategy, min(100 * memory, _WIDEST_COSTED) if rival else _WIDEST_COSTED
+        )
         if isinstance(candidate, Elimination) and (
-            not isinstance(best, Elimination) or _cost(candidate, memory) < _cost(best, memory)
+            not isinstance(best, Elimination)
+            or candidate.work < math.inf
+            and _cost(candidate, memory) < _cost(best, memory)
         ):
             best = candidate
     if not isinstance(best, Elimination):
@@ -147,6 +154,10 @@ def _worth_trying(
         cuts = first.root.region.variables or not first.model.variables.keys().isdisjoint(evidence.values)
         if strategy == STRATEGIES[1] and not (cuts and (evidence.values or first.model.steps)):
             return False
+    for stage in best.root.all():
+        carried = [variable for variable, _ in stage.problem.carried]
+        if 8 * stage.tree.cells(carried) > memory and stage.steps > 2 * len(carried) and not strategy.fold:
+            return False  # every cut across so long a chain holds what it carries
     cells = len(best.model.variables) if strategy.fold and strategy.split else best.unrolled_cells
     return best.bytes > memory or best.work > _WORK_PER_CELL * cells
 
@@ -177,7 +188,7 @@ def remember(graph: Graph, key: Any, value: Any) -> None:
 
 
 def _attempt(
-    graph: Graph, evidence: Evidence, goal: Goal, strategy: Strategy
+    graph: Graph, evidence: Evidence, goal: Goal, strategy: Strategy, limit: float = _WIDEST_COSTED
 ) -> Elimination | TooLarge | Unsupported:
     try:
         model = factor_graph(graph, evidence, goal, strategy.sliced)
@@ -186,7 +197,7 @@ def _attempt(
         if strategy.fold or goal.filter:
             anchor_cells(model, goal.filter)
         arrays = model.arrays(evidence) if strategy.sliced else None
-        root = lower_region(model, regions(model, strategy.fold, goal.filter), goal, arrays, _WIDEST_COSTED)
+        root = lower_region(model, regions(model, strategy.fold, goal.filter), goal, arrays, limit)
     except (TooLarge, Unsupported) as error:
         return error
     return Elimination(model, root, goal, strategy, was_split)

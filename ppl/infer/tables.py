@@ -58,5 +58,3 @@ def log_tables(block: Block, outer: Scope, noted: Faults, shared: dict[Block, Sc
             parts = parts or [np.zeros((len(distinct), *values.shape[1:]))]
             np.add.at(parts[0], which[start : start + length], values)
     return parts[0] if len(parts) == 1 else np.concatenate(parts)
-
-

@@ -79,8 +79,14 @@ def _definition(expr: Expr, point: Scope, nodes: Mapping[str, Node]) -> tuple[Ex
         return None
     if not all(name in point.arrays for name in node.parents):
         return None
-    inner = Scope(point.arrays, {index: int(point.evaluate(x)) for index, x in zip(node.axes, expr.args, strict=True)})
-    return (node.expr, inner) if inner.evaluate(node.defined) == 1 and np.isnan(inner.evaluate(node.expr)) else None
+    inner = Scope(
+        point.arrays, {index: int(point.evaluate(x)) for index, x in zip(node.axes, expr.args, strict=True)}
+    )
+    return (
+        (node.expr, inner)
+        if inner.evaluate(node.defined) == 1 and np.isnan(inner.evaluate(node.expr))
+        else None
+    )
 
 
 def _describe(expr: Expr, point: Scope, nodes: Mapping[str, Node], span: Span | None) -> Error:
@@ -88,7 +94,7 @@ def _describe(expr: Expr, point: Scope, nodes: Mapping[str, Node], span: Span | 
     if isinstance(expr, ir.Check):
         return expr.error(*values[2:])
     if isinstance(expr, ir.Within):
-        return outside(expr, values[0], expr.name in nodes and nodes[expr.name].body is not None)
+        return outside(expr, values[0], point, expr.name in nodes and nodes[expr.name].body is not None)
     if isinstance(expr, ir.Read) and expr.name in nodes:
         node = nodes[expr.name]  # a sampler's reads have the draw as one more subscript, in front
         return absent(node, [int(value) for value in values[len(values) - len(node.axes) :]], point, span)
@@ -103,7 +109,7 @@ def _describe(expr: Expr, point: Scope, nodes: Mapping[str, Node], span: Span | 
     return ModelError("this is not a number", span, "look for 0 / 0, or the log or root of a negative number")
 
 
-def outside(expr: ir.Within, position: float, defined: bool) -> Error:
+def outside(expr: ir.Within, position: float, point: Scope, defined: bool) -> Error:
     domain, name = expr.domain, show_name(expr.name)
     if position % 1:
         return ModelError(
@@ -116,10 +122,11 @@ def outside(expr: ir.Within, position: float, defined: bool) -> Error:
     hint = f"the labels are {domain}"
     for index in expr.args[0].free:
         if ir.offset_from(expr.args[0], index) is not None and index.domain == domain:
-            steps = int(-position if position < 0 else position - domain.size + 1)
+            here = int(point.evaluate(index))
+            steps = int(abs(position - here))
             sign = "<>"[position < 0]
             limit = f"{index.name} {sign} {edge}" + f" {'-+'[position < 0]} {steps - 1}" * (steps > 1)
-            line = f"add a line for `{name}[{show_label(label)}]` (or `{name}[{edge}]`), or " * defined
+            line = f"add a line for `{name}[{show_label(domain.labels[here])}]`, or " * defined
             hint = f"{line}end this line with `where {limit}`"
     wanted = f"{tidy(position + domain.labels[0])}, " * isinstance(domain.labels, range)
     return ModelError(

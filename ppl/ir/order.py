@@ -172,7 +172,7 @@ def _cycle(found: Sequence[tuple[ir.Read, Any, Any]], stuck: np.ndarray, show: C
     reads = [found[through[n]][0] for n in cycle]
     ahead = [read for read in reads if any(map(_looks_ahead, read.args))]
     hint = (
-        "a line cannot read both the past and the future"
+        "this reads the future, which in turn reads the present: remove one of the two reads"
         if ahead
         else "a model is a DAG: remove one of these reads"
     )

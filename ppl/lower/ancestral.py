@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from ppl.codegen.emit import NotNative
+from ppl.codegen.generate import generate
 from ppl.distributions.laws import arguments, log_normaliser, log_probability
 from ppl.engines.draw import draw_rows
 from ppl.engines.threads import in_parallel
@@ -21,7 +22,6 @@ from ppl.ir.domain import Domain
 from ppl.ir.evaluate import Scope, as_positions
 from ppl.ir.expr import Dist, Expr, Index
 from ppl.ir.faults import blame
-from ppl.codegen.generate import generate
 from ppl.ir.graph import Graph, Node, names_in
 from ppl.ir.ops import faults, poison
 
@@ -45,12 +45,16 @@ def draw(
     shapes = {name: graph.nodes[name].shape for name in names}
     length = max(1, _BLOCK // max(map(math.prod, shapes.values()), default=1))
     if not all(isinstance(step, str) or names_in(step)[0] not in names for step in graph.steps):
-        length = max(length, min(_BLOCK // 8, -(-count // 2)))  # a recurrence takes one step of each draw at a time
+        length = max(
+            length, min(_BLOCK // 8, -(-count // 2))
+        )  # a recurrence takes one step of each draw at a time
     starts = range(0, count, length)
 
     def block(piece: tuple[int, np.random.SeedSequence]) -> dict[str, np.ndarray]:
         part = slice(piece[0], min(piece[0] + length, count))
-        kept = {name: np.broadcast_to(x, (count, *graph.nodes[name].shape))[part] for name, x in fixed.items()}
+        kept = {
+            name: np.broadcast_to(x, (count, *graph.nodes[name].shape))[part] for name, x in fixed.items()
+        }
         rng = np.random.Generator(np.random.SFC64(piece[1]))
         return _draw_block(graph, part.stop - part.start, rng, names, kept, bounds)
 
@@ -133,7 +137,11 @@ class _Sampler:
         """The same for a native loop, which takes a vector one element at a time and must skip the fixed cells."""
         if node.ordered:
             raise NotNative
-        value = ir.map_branches(node.body or ir.FAULT, partial(self._element, node)) if node.event_rank else self.formula(node)
+        value = (
+            ir.map_branches(node.body or ir.FAULT, partial(self._element, node))
+            if node.event_rank
+            else self.formula(node)
+        )
         kept = ir.Read(node.name + "`fixed", [self.index, *node.axes])
         return ir.select(ir.apply("missing", kept), value, kept) if node.name in self._fixed else value
 
@@ -307,7 +315,7 @@ def least_where(holds: Any, low: np.ndarray, high: np.ndarray) -> np.ndarray:
     """The least float between two bounds at which a rising test holds, by bisecting the floats' own order."""
 
     def flip(bits: np.ndarray) -> np.ndarray:
-        return np.where(bits < 0, np.iinfo(np.int64).min - bits, bits)
+        return np.where(bits < 0, np.iinfo(np.int64).min - np.minimum(bits, 0), bits)
 
     below, above = (flip(np.array(bound, dtype=float).view(np.int64)) for bound in (low, high))
     below = below - 1

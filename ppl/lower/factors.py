@@ -14,13 +14,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ppl.codegen.generate import compute
 from ppl.distributions.laws import log_density, log_probability
 from ppl.errors import Span, Unsupported
 from ppl.ir import expr as ir
 from ppl.ir.domain import Domain
 from ppl.ir.expr import Expr, Index, select
 from ppl.ir.faults import not_finite
-from ppl.codegen.generate import compute
 from ppl.ir.graph import Evidence, Graph, Node, Step
 from ppl.ir.order import components, order_cells
 

@@ -83,6 +83,14 @@ def _hint(first: Token, before: Token, token: Token, place: int, expected: Colle
         return "to continue a line, leave the operator at the end of the line before"
     if token.type == "IF" or token in ("elif", "else") and "ELSE" not in expected:
         return "write `if c then a else b`, in parentheses when it is part of a larger expression"
+    if (
+        before.type in ("NAME", "NUMBER", "CLOSE", "SQUARE")
+        and token.type in ("NAME", "NUMBER")
+        and place > 2
+    ):
+        return "an operator or a comma is missing before it"
+    if token.type == "TILDE" and first.value.line < token.value.line and "NUMBER" not in expected:
+        return f"line {first.value.line} is unfinished, so it runs on into this one"
     if "TILDE" in expected and token.type != "COMPARE":
         return "write `name ~ Distribution(...)` or `name = value`"
     if token == "=" or token == "==":
@@ -91,7 +99,7 @@ def _hint(first: Token, before: Token, token: Token, place: int, expected: Colle
         return "write `or`; a variable is conditioned on whatever its right side reads"
     if token == "}" and "_SEPARATOR" in expected and "CURLY" not in expected:
         return "a `def` block ends with `return value`"
-    if before.type in ("NAME", "NUMBER", "CLOSE", "SQUARE") and token.type in ("NAME", "NUMBER", "LPAR"):
+    if before.type in ("NAME", "NUMBER", "CLOSE", "SQUARE") and token.type == "LPAR":
         return "an operator or a comma is missing before it"
     if "NUMBER" in expected:
         return f"a value should follow `{before}`" if place else "a statement starts with a name"

@@ -1,0 +1,166 @@
+"""One row enrols a distribution in every check against SciPy."""
+
+import numpy as np
+import pytest
+from scipy import integrate, special, stats
+
+import ppl
+from ppl.distributions.laws import FAMILIES
+
+S = [[2, 0.6], [0.6, 1]]
+SCALARS = {
+    "Bernoulli(0.3)": stats.bernoulli(0.3),
+    "Bernoulli(logit=-1)": stats.bernoulli(special.expit(-1)),
+    "Categorical([0.2, 0, 0.5, 0.1, 0.15, 0.05])": stats.rv_discrete(
+        values=(range(6), [0.2, 0, 0.5, 0.1, 0.15, 0.05])
+    ),
+    "Categorical(logits=[0, 1, -1])": stats.rv_discrete(values=(range(3), special.softmax([0, 1, -1]))),
+    "Binomial(7, 0.4)": stats.binom(7, 0.4),
+    "Binomial(n=7, logit=0.4)": stats.binom(7, special.expit(0.4)),
+    "Poisson(3.5)": stats.poisson(3.5),
+    "Poisson(log_rate=1)": stats.poisson(np.e),
+    "Geometric(0.3)": stats.geom(0.3, loc=-1),
+    "NegativeBinomial(4, 2.5)": stats.nbinom(2.5, 2.5 / 6.5),
+    "DiscreteUniform(2..6)": stats.randint(2, 7),
+    "Normal(1, 2)": stats.norm(1, 2),
+    "Normal(1, variance=4)": stats.norm(1, 2),
+    "Normal(precision=4, mean=1)": stats.norm(1, 0.5),
+    "StudentT(5, 1, 2)": stats.t(5, 1, 2),
+    "Cauchy(1, 2)": stats.cauchy(1, 2),
+    "Laplace(1, 2)": stats.laplace(1, 2),
+    "Logistic(1, 2)": stats.logistic(1, 2),
+    "LogNormal(0.5, 0.7)": stats.lognorm(0.7, scale=np.exp(0.5)),
+    "Exponential(2)": stats.expon(scale=0.5),
+    "Gamma(2.5, 2)": stats.gamma(2.5, scale=0.5),
+    "Gamma(0.4, scale=2)": stats.gamma(0.4, scale=2),
+    "InverseGamma(5, 2)": stats.invgamma(5, scale=2),
+    "Weibull(1.5, 2)": stats.weibull_min(1.5, scale=2),
+    "Beta(2, 0.7)": stats.beta(2, 0.7),
+    "Uniform(-1, 3)": stats.uniform(-1, 4),
+}
+ARRAYS = {
+    f"MvNormal([1, -1], {S})": stats.multivariate_normal([1, -1], S),
+    f"MvNormal(0, precision={S})": stats.multivariate_normal([0, 0], np.linalg.inv(S)),
+    "MvNormal([1, -1], cholesky=[[2, 0], [1, 1]])": stats.multivariate_normal([1, -1], [[4, 2], [2, 2]]),
+    "Dirichlet([2, 0.8, 3])": stats.dirichlet([2, 0.8, 3]),
+    "Multinomial(6, [0.2, 0.5, 0.3])": stats.multinomial(6, [0.2, 0.5, 0.3]),
+    f"Wishart(4.5, {S})": stats.wishart(4.5, S),
+    f"InverseWishart(4.5, {S})": stats.invwishart(4.5, S),
+}
+DRAWS, LEAST_P = 20_000, 1e-4
+
+
+def is_discrete(law):
+    return isinstance(getattr(law, "dist", law), stats.rv_discrete)
+
+
+def assert_drawn_from(draws, law):
+    """Randomising within each atom makes the distribution function uniform for discrete draws too."""
+    levels = law.cdf(draws)
+    if is_discrete(law):
+        levels = levels - np.random.default_rng(0).random(len(draws)) * law.pmf(draws)
+    assert stats.kstest(levels, "uniform").pvalue > LEAST_P
+
+
+def test_the_tables_cover_every_family():
+    assert {text.partition("(")[0] for text in (*SCALARS, *ARRAYS)} | {"LKJ", "Flat"} == set(FAMILIES)
+
+
+@pytest.mark.parametrize("text", SCALARS)
+def test_density_tails_and_moments(text):
+    law = SCALARS[text]
+    points = law.ppf([0.001, 0.1, 0.45, 0.8, 0.999])
+    expected = law.logpmf(points) if is_discrete(law) else law.logpdf(points)
+    np.testing.assert_allclose(
+        ppl.model(f"x ~ {text}").cases({"x": points}).log_evidence(), expected, rtol=1e-10
+    )
+    tails = ppl.model(f"low[i] = logcdf({text}, x[i]); high[i] = logccdf({text}, x[i])").given(x=points)
+    found = tails.sample(names=["low", "high"])
+    np.testing.assert_allclose(
+        np.exp([found["low"][0], found["high"][0]]), [law.cdf(points), law.sf(points)], 1e-9, 1e-15
+    )
+    marginal = ppl.model(f"x ~ {text}").infer(method="exact")["x"]
+    np.testing.assert_allclose([marginal.mean, marginal.sd], [law.mean(), law.std()], rtol=1e-10)
+    np.testing.assert_allclose(marginal.quantile([0.123, 0.789]), law.ppf([0.123, 0.789]), rtol=1e-8)
+
+
+@pytest.mark.parametrize("text", SCALARS)
+def test_sampler(text):
+    assert_drawn_from(ppl.model(f"x ~ {text}").sample(DRAWS, seed=0)["x"], SCALARS[text])
+
+
+@pytest.mark.parametrize("text", SCALARS)
+def test_sampler_inside_a_native_recurrence(text):
+    model = ppl.model(
+        f"plate t in {DRAWS}; x[0] ~ {text}; x[t] ~ if x[t-1] == x[t-1] then {text} else {text}"
+    )
+    assert_drawn_from(model.sample(seed=0)["x"][0], SCALARS[text])
+
+
+@pytest.mark.parametrize("text", ARRAYS)
+def test_vectors_and_matrices(text):
+    law, model = ARRAYS[text], ppl.model(f"x ~ {text}")
+    theirs = law.rvs(DRAWS, random_state=0)
+    for point in theirs[:3]:
+        expected = law.logpmf(point) if text.startswith("Multinomial") else law.logpdf(point)
+        assert model.given(x=point).log_evidence() == pytest.approx(expected, rel=1e-10)
+    ours = model.sample(DRAWS, seed=0)["x"].reshape(DRAWS, -1)
+    for weights in np.random.default_rng(0).normal(size=(3, ours.shape[1])):
+        assert stats.ks_2samp(ours @ weights, theirs.reshape(DRAWS, -1) @ weights).pvalue > LEAST_P
+
+
+def test_lkj():
+    """A correlation of a d x d matrix is Beta(eta - 1 + d / 2) on both sides, stretched over -1..1."""
+    draws = ppl.model("x: correlation[4] ~ LKJ(1.5)").sample(DRAWS, seed=0)["x"]
+    for row, column in [(0, 1), (1, 3), (2, 3)]:
+        assert_drawn_from(draws[:, row, column], stats.beta(2.5, 2.5, -1, 2))
+    two = ppl.model("x: correlation[2] ~ LKJ(1.5)").given(x=[[1, 0.3], [0.3, 1]])
+    assert two.log_evidence() == pytest.approx(stats.beta(1.5, 1.5, -1, 2).logpdf(0.3))
+    uniform = ppl.model("x: correlation[3] ~ LKJ(1)").given(x=np.eye(3))
+    assert uniform.log_evidence() == pytest.approx(
+        -np.log(np.pi**2 / 2)
+    )  # the volume of the 3 x 3 correlations
+
+
+def test_flat():
+    assert ppl.model("x: positive ~ Flat()").given(x=3).log_evidence() == 0
+    with pytest.raises(ppl.Unsupported, match="improper"):
+        ppl.model("x ~ Flat()").sample()
+
+
+@pytest.mark.parametrize(("low", "high"), [(0, np.inf), (-1, 0.5), (17, 20)])
+def test_truncation(low, high):
+    model, law = (
+        ppl.model(f"x: real({low}, {high}) ~ Normal(1, 2)"),
+        stats.truncnorm((low - 1) / 2, (high - 1) / 2, 1, 2),
+    )
+    assert_drawn_from(model.sample(DRAWS, seed=0)["x"], law)
+    assert model.given(x=law.median()).log_evidence() == pytest.approx(law.logpdf(law.median()))
+
+
+def test_a_truncation_s_normaliser_moves_the_posterior():
+    post = ppl.model("mu ~ DiscreteUniform(-2..2); x: positive ~ Normal(mu, 1)").given(x=0.4).infer()
+    weights = [
+        stats.norm.pdf(0.4, mu) / integrate.quad(stats.norm(mu).pdf, 0, np.inf)[0] for mu in range(-2, 3)
+    ]
+    np.testing.assert_allclose(post["mu"].probs, weights / np.sum(weights))
+
+
+def test_censoring_uses_the_tail():
+    model = ppl.model(
+        "k ~ DiscreteUniform(1..2); T[i] ~ Exponential(k); observe T[i] > c[i] where censored[i]"
+    )
+    model = model.given(T=[0.5, None], c=[9, 2], censored=[False, True])
+    weights = np.array([k * np.exp(-0.5 * k) * np.exp(-2 * k) for k in (1, 2)]) / 2
+    np.testing.assert_allclose(model.infer("k")["k"].probs, weights / weights.sum())
+    assert model.sample(200, seed=0)["T"][:, 1].min() > 2
+
+
+def test_an_ordered_vector():
+    draws = ppl.model("x: ordered[3] ~ Uniform(0, 1)").sample(DRAWS, seed=0)["x"]
+    assert_drawn_from(draws[:, 1], stats.beta(2, 2))
+
+
+def test_a_normal_takes_its_standard_deviation():
+    model = ppl.model("x ~ Normal(0, 3); y ~ Normal(2 * x, 4)")
+    assert abs(model.sample(DRAWS, seed=0)["y"].var() - 52) < 4 * 52 * np.sqrt(2 / DRAWS)
