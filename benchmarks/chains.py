@@ -31,9 +31,7 @@ def _compare(steps: int, states: int) -> Iterator[Row]:
     size = f"T = {steps:,}, K = {states}"
 
     (ours, found), (theirs, expected) = side_by_side(
-        5,
-        lambda: ppl.model(TEXT).given(values, x=x).infer("z")["z"].probs,
-        lambda: peer.predict_proba(x[:, None]),
+        5, lambda: ppl.model(TEXT).given(values, x=x).infer("z")["z"].probs, lambda: peer.predict_proba(x[:, None])
     )
     agreement = require_close(size, np.abs(found - expected).max(), 1e-9)
     yield Row(f"smoothing, {size}", ours, theirs, "predict_proba", agreement)

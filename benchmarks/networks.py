@@ -61,9 +61,7 @@ def peer_marginals(path: Path, evidence: Sequence[Evidence], engine: str, thread
     inference.setNumberOfThreads(threads)
 
     def answer(observed: Evidence) -> dict[str, Any]:
-        same_names = inference.nbrHardEvidence() == len(observed) and all(
-            map(inference.hasEvidence, observed)
-        )
+        same_names = inference.nbrHardEvidence() == len(observed) and all(map(inference.hasEvidence, observed))
         (inference.updateEvidence if same_names else inference.setEvidence)(observed)  # that keeps its tree
         inference.makeInference()
         return {name: inference.posterior(name) for name in names if name not in observed}
@@ -82,9 +80,7 @@ def fastest_peer(path: Path, evidence: Sequence[Evidence], threads: int) -> tupl
     if not runs:
         return None, None, ""
     engine, count = best = min(runs, key=lambda setting: runs[setting][0])
-    seconds, answers = (
-        runs[best] if len(evidence) <= _TRIAL else capped(peer_marginals, path, evidence, *best)
-    )
+    seconds, answers = runs[best] if len(evidence) <= _TRIAL else capped(peer_marginals, path, evidence, *best)
     return seconds, answers, f"{engine.removesuffix('Inference')}, {count}"
 
 
@@ -129,9 +125,7 @@ def sampling(data: Path, threads: int, only: Sequence[str]) -> Iterator[Row]:
     net, theirs_net = ppl.load(path), peer_network(path)
     pyagrum.setNumberOfThreads(threads)
     generator = pyagrum.BNDatabaseGenerator(theirs_net)
-    (ours, draws), (theirs, _) = side_by_side(
-        4, lambda: net.sample(rows, 0), lambda: generator.drawSamples(rows)
-    )
+    (ours, draws), (theirs, _) = side_by_side(4, lambda: net.sample(rows, 0), lambda: generator.drawSamples(rows))
     frame, post, worst = generator.to_pandas(with_labels=True), net.infer(), 0.0
     for name in draws:
         for label, p in zip(post[name].labels, post[name].probs, strict=True):
@@ -148,7 +142,5 @@ def loading(data: Path, threads: int, only: Sequence[str]) -> Iterator[Row]:
         sides = side_by_side(10, lambda: ppl.load(path), lambda: pyagrum.loadBN(str(path)))
     (ours, net), (theirs, theirs_net) = sides
     name = theirs_net.variable(theirs_net.topologicalOrder()[-1]).name()
-    difference = np.abs(
-        net.infer(name)[name].probs - pyagrum.getPosterior(theirs_net, target=name).toarray()
-    ).max()
+    difference = np.abs(net.infer(name)[name].probs - pyagrum.getPosterior(theirs_net, target=name).toarray()).max()
     yield Row("loading munin", ours, theirs, "loadBN", require_close("loading", difference, 1e-5))

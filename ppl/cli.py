@@ -40,13 +40,7 @@ def _parser(command: str) -> argparse.ArgumentParser:
     add = parser.add_argument
     add("model", metavar="MODEL", help="a .ppl or .bif file, which may be gzipped")
     if command != "check":
-        add(
-            "names",
-            metavar="NAME",
-            nargs="*",
-            default=[],
-            help="a variable, a cell such as 'y[3]', or an expression",
-        )
+        add("names", metavar="NAME", nargs="*", default=[], help="a variable, a cell such as 'y[3]', or an expression")
     add(
         "--data",
         metavar="FILE",
@@ -95,19 +89,12 @@ def main(argv: Sequence[str] | None = None) -> int:
             warnings.simplefilter("always", ModelWarning)
             model = _bind(load(args.model), args)
             record, text = globals()[f"_{chosen.command}"](model, args)
-        messages = list(
-            dict.fromkeys([*(str(warning.message) for warning in caught), *record.get("warnings", ())])
-        )
-        for kind, message in [
-            *(("note", note) for note in _notes(model)),
-            *(("warning", x) for x in messages),
-        ]:
+        messages = list(dict.fromkeys([*(str(warning.message) for warning in caught), *record.get("warnings", ())]))
+        for kind, message in [*(("note", note) for note in _notes(model)), *(("warning", x) for x in messages)]:
             print(f"{kind}: {message}", file=sys.stderr)
         if args.json:
             text = to_json(record if chosen.command == "sample" else record | {"warnings": messages})
-        write_text(args.output, text.rstrip("\n") + "\n") if args.output else print(
-            text.removesuffix("\n"), flush=True
-        )
+        write_text(args.output, text.rstrip("\n") + "\n") if args.output else print(text.removesuffix("\n"), flush=True)
     except Error as error:
         print(f"error: {error}", file=sys.stderr)
         return 2
@@ -122,11 +109,7 @@ def _bind(model: Model, args: argparse.Namespace) -> Model:
     arrays = {}
     tables = []
     for item in args.data:
-        found = (
-            None
-            if Path(item).exists()
-            else re.fullmatch(r"([^=]+)=(.+?)(?::([^:/\\]+?)\.\.([^:/\\]+))?", item)
-        )
+        found = None if Path(item).exists() else re.fullmatch(r"([^=]+)=(.+?)(?::([^:/\\]+?)\.\.([^:/\\]+))?", item)
         if found:
             arrays[found[1]] = read_array(Path(found[2]), (found[3], found[4]) if found[3] else None)
         else:
@@ -141,9 +124,7 @@ def _assignments(items: Sequence[str], option: str) -> dict[str, Any]:
     for item in items:
         name, sign, text = (part.strip() for part in item.partition("="))
         if not name or not text:
-            raise DataError(
-                f"{option} takes NAME=VALUE, and `{item}` is not that", hint=f"write `{option} rain=1`"
-            )
+            raise DataError(f"{option} takes NAME=VALUE, and `{item}` is not that", hint=f"write `{option} rain=1`")
         if name in values:
             raise DataError(f"{option} gives `{name}` twice", hint="remove one")
         values[name] = from_words([text], ())
@@ -155,12 +136,9 @@ def _assignments(items: Sequence[str], option: str) -> dict[str, Any]:
 def _notes(model: Model) -> list[str]:
     state = model._state
     unfitted = [f"`{name}`" for name in state.text.outline.params if name not in state.values]
-    values = f"{listing(unfitted)} {'keeps the value' if len(unfitted) == 1 else 'keep the values'} in the model: nothing is fitted"
-    return [
-        *state.notes,
-        *(state.program.notes if state.program else ()),
-        *[values] * bool(unfitted and state.program),
-    ]
+    keep = "keeps the value" if len(unfitted) == 1 else "keep the values"
+    values = f"{listing(unfitted)} {keep} in the model: nothing is fitted"
+    return [*state.notes, *(state.program.notes if state.program else ()), *[values] * bool(unfitted and state.program)]
 
 
 def _run(model: Model, args: argparse.Namespace) -> tuple[dict[str, Any], str]:
@@ -173,9 +151,7 @@ def _run(model: Model, args: argparse.Namespace) -> tuple[dict[str, Any], str]:
     exact = all(is_exact for _, is_exact, _ in measured.values())
     marginals: Any = {}
     if names or not texts:
-        marginals = model.infer(
-            *names, method=args.method, seed=args.seed, filter=args.filter, memory=args.memory
-        )
+        marginals = model.infer(*names, method=args.method, seed=args.seed, filter=args.filter, memory=args.memory)
         exact, log_evidence, messages = (
             exact and marginals.exact,
             marginals.log_evidence,
@@ -196,13 +172,7 @@ def _run(model: Model, args: argparse.Namespace) -> tuple[dict[str, Any], str]:
 def _map(model: Model, args: argparse.Namespace) -> tuple[dict[str, Any], str]:
     mode = model.map(*args.names, memory=args.memory)
     coords = {name: axes for name, axes in mode.coords.items() if axes}
-    return {
-        "method": EXACT,
-        "exact": True,
-        "log_prob": mode.log_prob,
-        "values": mode,
-        "coords": coords,
-    }, mode.summary()
+    return {"method": EXACT, "exact": True, "log_prob": mode.log_prob, "values": mode, "coords": coords}, mode.summary()
 
 
 def _sample(model: Model, args: argparse.Namespace) -> tuple[dict[str, Any], str]:
@@ -221,9 +191,7 @@ def _check(model: Model, args: argparse.Namespace) -> tuple[dict[str, Any], str]
         graph = state.require()[0].graph
     except Incomplete as error:
         needs = [
-            name
-            for name in (*names.inputs, *names.params)
-            if name not in state.values and name not in names.written
+            name for name in (*names.inputs, *names.params) if name not in state.values and name not in names.written
         ]
         if isinstance(error, Misspelt) or args.data or args.cases:
             raise

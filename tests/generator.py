@@ -83,9 +83,7 @@ class RandomModel:
                 seen = None if until is not None and at.get("t", 0) > until else seen
                 variable.make(world, at, seen)
                 if seen is not None and variable.labels:
-                    world.weigh(
-                        world[variable.cell(at)] == values_of(variable.labels)[variable.labels.index(seen)]
-                    )
+                    world.weigh(world[variable.cell(at)] == values_of(variable.labels)[variable.labels.index(seen)])
         for plates, weight in self.events:
             for at in self.places(plates):
                 if until is None or at.get("t", 0) <= until:
@@ -117,20 +115,14 @@ class RandomModel:
             options = itertools.product(*[np.unique(x).astype(int).tolist() for x in chosen])
             return w.spread(0) + sum(
                 w[(variable.name, *cell)]
-                * np.all(
-                    [w.spread(1), *[w.spread(x == n) for x, n in zip(chosen, cell, strict=True)]], axis=0
-                )
+                * np.all([w.spread(1), *[w.spread(x == n) for x, n in zip(chosen, cell, strict=True)]], axis=0)
                 for cell in options
             )
 
         return variable.name + f"[{', '.join(texts)}]" * bool(texts), value, variable
 
     def readable(self, plates):
-        return [
-            x
-            for x in self.variables
-            if x.labels and ("t" in plates or "t" not in x.plates or not self.causal)
-        ]
+        return [x for x in self.variables if x.labels and ("t" in plates or "t" not in x.plates or not self.causal)]
 
     def condition(self, plates, depth=0):
         rng, finite = self.rng, self.readable(plates)
@@ -157,8 +149,7 @@ class RandomModel:
                     f"(if t >= {lag} then {text[:-1]}-{lag}] == {quote(variable.labels[n])} else false)",
                     lambda w, at: (
                         w.spread(
-                            at["t"] >= lag
-                            and value(w, at | {"t": at["t"] - lag}) == values_of(variable.labels)[n]
+                            at["t"] >= lag and value(w, at | {"t": at["t"] - lag}) == values_of(variable.labels)[n]
                         )
                         > 0
                     ),
@@ -181,9 +172,7 @@ class RandomModel:
             text, inner = self.condition((*plates, plate), 1)
             return (
                 f"{a} * sum({text} for {plate} where {plate} != 1) + {b}",
-                lambda w, at: (
-                    a * sum(inner(w, at | x) * 1.0 for x in self.places([plate]) if x[plate] != 1) + b
-                ),
+                lambda w, at: a * sum(inner(w, at | x) * 1.0 for x in self.places([plate]) if x[plate] != 1) + b,
             )
         if kind < 0.5 and "t" in plates:
             return f"{a} * {one} + u[t]", lambda w, at: a * f(w, at) + self.inputs["u"][at["t"]]
@@ -218,11 +207,7 @@ class RandomModel:
         ]
         kind = rng.choice(kinds) if self.readable(plates) else "chain"
         labels = (
-            rng.choice(DOMAINS)
-            if kind in ("table", "match", "chain")
-            else [0, 1, 2]
-            if kind == "binomial"
-            else [0, 1]
+            rng.choice(DOMAINS) if kind in ("table", "match", "chain") else [0, 1, 2] if kind == "binomial" else [0, 1]
         )
         cost = {"flip": 4, "noisy_or": 8, "logic": 1, "count": 1, "normal": 1, "poisson": 1}.get(
             kind, len(labels)
@@ -258,9 +243,7 @@ class RandomModel:
         self.lines.append(
             f"{head} ~ " + self.rng.choice(["Bernoulli(sigmoid({}))", "Bernoulli(logit={})"]).format(text)
         )
-        variable.make = lambda w, at, _: w.draw(
-            variable.cell(at), [0, 1], [sigmoid(-f(w, at)), sigmoid(f(w, at))]
-        )
+        variable.make = lambda w, at, _: w.draw(variable.cell(at), [0, 1], [sigmoid(-f(w, at)), sigmoid(f(w, at))])
 
     def _binomial(self, variable, head):
         text, f = self.number(variable.plates)
@@ -280,9 +263,8 @@ class RandomModel:
             for pattern, row in zip(patterns, rows, strict=True)
         )
         subjects = ", ".join(text for text, _, _ in parents)
-        self.lines.append(
-            f"{self._typed(variable, head)} ~ {f'Table({subjects})' if word == 'Table' else f'match {subjects}'} {{ {arms} }}"
-        )
+        chooser = f"Table({subjects})" if word == "Table" else f"match {subjects}"
+        self.lines.append(f"{self._typed(variable, head)} ~ {chooser} {{ {arms} }}")
 
         def make(w, at, _):
             fits = [
@@ -312,29 +294,21 @@ class RandomModel:
         start, (test, holds) = self.row(size), self.condition(variable.plates)
         if variable.plates[-1:] != ("t",):
             other = self.row(size)
-            self.lines.append(
-                f"{self._typed(variable, head)} ~ Categorical(if {test} then {start} else {other})"
-            )
+            self.lines.append(f"{self._typed(variable, head)} ~ Categorical(if {test} then {start} else {other})")
             variable.make = lambda w, at, _: w.draw(
-                variable.cell(at),
-                values_of(variable.labels),
-                np.where(holds(w, at), np.c_[start], np.c_[other]),
+                variable.cell(at), values_of(variable.labels), np.where(holds(w, at), np.c_[start], np.c_[other])
             )
             return
         lag = self.rng.choice([1, 1, 2])
         self.inputs[f"A{name}"] = table = [[self.row(size) for _ in range(size)] for _ in range(2)]
         for n in range(lag):
             self.lines.append(f"{head[:-2]}{n or self.rng.choice([0, 'first'])}] ~ Categorical({start})")
-        self.lines.append(
-            f"{self._typed(variable, head)} ~ Categorical(A{name}[1 * {test}, {head[:-1]}-{lag}]])"
-        )
+        self.lines.append(f"{self._typed(variable, head)} ~ Categorical(A{name}[1 * {test}, {head[:-1]}-{lag}]])")
 
         def make(w, at, _):
             probs = start
             if at["t"] >= lag:
-                before = np.searchsorted(
-                    values_of(variable.labels), w[variable.cell(at | {"t": at["t"] - lag})]
-                )
+                before = np.searchsorted(values_of(variable.labels), w[variable.cell(at | {"t": at["t"] - lag})])
                 probs = np.array(table)[holds(w, at).astype(int), before].T
             w.draw(variable.cell(at), values_of(variable.labels), probs)
 
@@ -346,9 +320,7 @@ class RandomModel:
         variable.random = False
 
         def make(w, at, _):
-            cells = [
-                (f"{variable.name}.{part}", *variable.cell(at)[1:]) for part in ("first_try", "second_try")
-            ]
+            cells = [(f"{variable.name}.{part}", *variable.cell(at)[1:]) for part in ("first_try", "second_try")]
             w.draw(cells[0], [0, 1], [sigmoid(-f(w, at)), sigmoid(f(w, at))])
             w.draw(cells[1], [0, 1], [0.7, 0.3])
             w.define(variable.cell(at), w[cells[0]] != w[cells[1]])

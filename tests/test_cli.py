@@ -22,9 +22,7 @@ def run(tmp_path, monkeypatch, capsys):
 
     def run(line, status=0, **files):
         for name, content in files.items():
-            (tmp_path / name.replace("_", ".")).write_bytes(
-                content if isinstance(content, bytes) else content.encode()
-            )
+            (tmp_path / name.replace("_", ".")).write_bytes(content if isinstance(content, bytes) else content.encode())
         assert main(shlex.split(line)) == status
         out, run.errors = capsys.readouterr()
         return json.loads(out) if "--json" in line else out
@@ -40,9 +38,7 @@ def test_the_sprinkler_command():
 @pytest.mark.parametrize("path", sorted((ROOT / "examples").glob("*.ppl")), ids=lambda path: path.stem)
 def test_an_example_prints_what_it_says(path, run):
     promised = [
-        line.removeprefix("#>").split()
-        for line in path.read_text("utf-8").splitlines()
-        if line.startswith("#>")
+        line.removeprefix("#>").split() for line in path.read_text("utf-8").splitlines() if line.startswith("#>")
     ]
     printed = [line.split() for line in run(f"run {shlex.quote(str(path))}").splitlines()]
     assert promised and all(line in printed for line in promised)
@@ -71,10 +67,7 @@ def test_map_explain_check_and_do(run):
     ("option", "files"),
     [
         ("--data a.csv", {"a_csv": "heads,day\n1,a\n1,b\nNA,c\n0,d\n"}),
-        (
-            "--data a.csv",
-            {"a_csv": b'\xef\xbb\xbf"","heads"\r\n"1",TRUE\r\n"2", 1.0 \r\n\r\n"3",?\r\n"4",false'},
-        ),
+        ("--data a.csv", {"a_csv": b'\xef\xbb\xbf"","heads"\r\n"1",TRUE\r\n"2", 1.0 \r\n\r\n"3",?\r\n"4",false'}),
         ("--data a.tsv", {"a_tsv": "heads\tday\n1\ta\n1\tb\n\tc\n0\td\n"}),
         ("--data a.json", {"a_json": '{"heads": [1, true, null, 0]}'}),
         ("--data a.json", {"a_json": '[{"heads": 1}, {"heads": 1}, {}, {"heads": 0}]'}),
@@ -84,9 +77,7 @@ def test_map_explain_check_and_do(run):
     ],
 )
 def test_data_in_each_form(option, files, run):
-    assert run(f"run coins.ppl {option} --json", **files)["variables"]["bias"]["probs"] == approx(
-        [0.15, 0.4, 0.45]
-    )
+    assert run(f"run coins.ppl {option} --json", **files)["variables"]["bias"]["probs"] == approx([0.15, 0.4, 0.45])
 
 
 def test_notes_go_to_standard_error(run):
@@ -123,10 +114,10 @@ def test_awkward_labels_survive_sampling_and_reading_back(run):
 
 
 def test_filtering_a_long_table(run):
-    model = "data y[t] by year\nz[first] ~ Bernoulli(0.5)\nz[t] ~ Bernoulli(z[t-1])\ny[t] ~ Bernoulli(0.2 + 0.6 * z[t])\n"
-    z = run("run a.ppl z --data a.csv --filter t --json", a_ppl=model, a_csv="year,y\n2002,1\n2000,1\n")[
-        "variables"
-    ]["z"]
-    assert z["coords"] == {"t": [2000, 2001, 2002]} and [row[1] for row in z["probs"]] == approx(
-        [0.8, 0.8, 16 / 17]
+    model = (
+        "data y[t] by year\nz[first] ~ Bernoulli(0.5)\nz[t] ~ Bernoulli(z[t-1])\ny[t] ~ Bernoulli(0.2 + 0.6 * z[t])\n"
     )
+    z = run("run a.ppl z --data a.csv --filter t --json", a_ppl=model, a_csv="year,y\n2002,1\n2000,1\n")["variables"][
+        "z"
+    ]
+    assert z["coords"] == {"t": [2000, 2001, 2002]} and [row[1] for row in z["probs"]] == approx([0.8, 0.8, 16 / 17])

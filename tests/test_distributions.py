@@ -11,9 +11,7 @@ S = [[2, 0.6], [0.6, 1]]
 SCALARS = {
     "Bernoulli(0.3)": stats.bernoulli(0.3),
     "Bernoulli(logit=-1)": stats.bernoulli(special.expit(-1)),
-    "Categorical([0.2, 0, 0.5, 0.1, 0.15, 0.05])": stats.rv_discrete(
-        values=(range(6), [0.2, 0, 0.5, 0.1, 0.15, 0.05])
-    ),
+    "Categorical([0.2, 0, 0.5, 0.1, 0.15, 0.05])": stats.rv_discrete(values=(range(6), [0.2, 0, 0.5, 0.1, 0.15, 0.05])),
     "Categorical(logits=[0, 1, -1])": stats.rv_discrete(values=(range(3), special.softmax([0, 1, -1]))),
     "Binomial(7, 0.4)": stats.binom(7, 0.4),
     "Binomial(n=7, logit=0.4)": stats.binom(7, special.expit(0.4)),
@@ -71,9 +69,7 @@ def test_density_tails_and_moments(text):
     law = SCALARS[text]
     points = law.ppf([0.001, 0.1, 0.45, 0.8, 0.999])
     expected = law.logpmf(points) if is_discrete(law) else law.logpdf(points)
-    np.testing.assert_allclose(
-        ppl.model(f"x ~ {text}").cases({"x": points}).log_evidence(), expected, rtol=1e-10
-    )
+    np.testing.assert_allclose(ppl.model(f"x ~ {text}").cases({"x": points}).log_evidence(), expected, rtol=1e-10)
     tails = ppl.model(f"low[i] = logcdf({text}, x[i]); high[i] = logccdf({text}, x[i])").given(x=points)
     found = tails.sample(names=["low", "high"])
     np.testing.assert_allclose(
@@ -91,9 +87,7 @@ def test_sampler(text):
 
 @pytest.mark.parametrize("text", SCALARS)
 def test_sampler_inside_a_native_recurrence(text):
-    model = ppl.model(
-        f"plate t in {DRAWS}; x[0] ~ {text}; x[t] ~ if x[t-1] == x[t-1] then {text} else {text}"
-    )
+    model = ppl.model(f"plate t in {DRAWS}; x[0] ~ {text}; x[t] ~ if x[t-1] == x[t-1] then {text} else {text}")
     assert_drawn_from(model.sample(seed=0)["x"][0], SCALARS[text])
 
 
@@ -117,9 +111,7 @@ def test_lkj():
     two = ppl.model("x: correlation[2] ~ LKJ(1.5)").given(x=[[1, 0.3], [0.3, 1]])
     assert two.log_evidence() == pytest.approx(stats.beta(1.5, 1.5, -1, 2).logpdf(0.3))
     uniform = ppl.model("x: correlation[3] ~ LKJ(1)").given(x=np.eye(3))
-    assert uniform.log_evidence() == pytest.approx(
-        -np.log(np.pi**2 / 2)
-    )  # the volume of the 3 x 3 correlations
+    assert uniform.log_evidence() == pytest.approx(-np.log(np.pi**2 / 2))  # the volume of the 3 x 3 correlations
 
 
 def test_flat():
@@ -140,16 +132,12 @@ def test_truncation(low, high):
 
 def test_a_truncation_s_normaliser_moves_the_posterior():
     post = ppl.model("mu ~ DiscreteUniform(-2..2); x: positive ~ Normal(mu, 1)").given(x=0.4).infer()
-    weights = [
-        stats.norm.pdf(0.4, mu) / integrate.quad(stats.norm(mu).pdf, 0, np.inf)[0] for mu in range(-2, 3)
-    ]
+    weights = [stats.norm.pdf(0.4, mu) / integrate.quad(stats.norm(mu).pdf, 0, np.inf)[0] for mu in range(-2, 3)]
     np.testing.assert_allclose(post["mu"].probs, weights / np.sum(weights))
 
 
 def test_censoring_uses_the_tail():
-    model = ppl.model(
-        "k ~ DiscreteUniform(1..2); T[i] ~ Exponential(k); observe T[i] > c[i] where censored[i]"
-    )
+    model = ppl.model("k ~ DiscreteUniform(1..2); T[i] ~ Exponential(k); observe T[i] > c[i] where censored[i]")
     model = model.given(T=[0.5, None], c=[9, 2], censored=[False, True])
     weights = np.array([k * np.exp(-0.5 * k) * np.exp(-2 * k) for k in (1, 2)]) / 2
     np.testing.assert_allclose(model.infer("k")["k"].probs, weights / weights.sum())

@@ -42,11 +42,7 @@ def test_the_printer_writes_back_what_was_parsed():
     root = Path(__file__).parent.parent
     for text in [
         SYNTAX,
-        *[
-            path.read_text("utf-8")
-            for folder in ("stdlib", "examples")
-            for path in (root / folder).glob("*.ppl")
-        ],
+        *[path.read_text("utf-8") for folder in ("stdlib", "examples") for path in (root / folder).glob("*.ppl")],
     ]:
         statements = parse(Source("a", text))
         assert parse(Source("b", printer.write(statements))) == statements
@@ -69,10 +65,7 @@ def test_the_printer_writes_back_what_was_parsed():
         ("diag([1, 2]) + eye(2)", [[2, 0], [0, 3]]),
         ("softmax([0, log(3)])", [0.25, 0.75]),
         ("logsumexp([1000, 1000]) + softplus(0) + logit(sigmoid(2))", 1002 + 2 * np.log(2)),
-        (
-            "[sum([1, 2, 6]), prod([1, 2, 6]), mean([1, 2, 6]), min([1, 2, 6]), max([1, 2, 6])]",
-            [9, 12, 3, 1, 6],
-        ),
+        ("[sum([1, 2, 6]), prod([1, 2, 6]), mean([1, 2, 6]), min([1, 2, 6]), max([1, 2, 6])]", [9, 12, 3, 1, 6]),
         ("sum(k^2 for k in 1..4 where k != 2)", 26),
         ("any([false, true]) and not all([false, true])", 1),
         ('{"sun": 0.7, "rain": 0.3}["rain"]', 0.3),
@@ -103,38 +96,27 @@ def test_the_first_model_samples_from_its_inputs_alone():
     draws = model.given(x=x).sample(20_000, seed=0)
     assert draws["w"].shape == (20_000, 2) and draws["y"].shape == (20_000, 3)
     residuals = draws["y"] - special.expit(draws["w"] @ x.T)
-    assert np.abs(
-        [residuals.mean(axis=0), (residuals * draws["w"][:, :1]).mean(axis=0)]
-    ).max() < 4 * 0.5 / np.sqrt(20_000)
+    assert np.abs([residuals.mean(axis=0), (residuals * draws["w"][:, :1]).mean(axis=0)]).max() < 4 * 0.5 / np.sqrt(
+        20_000
+    )
 
 
 def test_logistic_regression_with_a_finite_prior_is_exact():
     rng = np.random.default_rng(0)
     x, y = rng.normal(size=(300, 3)), rng.integers(2, size=300)
     post = (
-        ppl.model("w[j] ~ DiscreteUniform(-1..1)\ny[i] ~ Bernoulli(sigmoid(w . x[i]))")
-        .given(x=x / 9, y=y)
-        .infer("w")
+        ppl.model("w[j] ~ DiscreteUniform(-1..1)\ny[i] ~ Bernoulli(sigmoid(w . x[i]))").given(x=x / 9, y=y).infer("w")
     )
     logs = np.array(
-        [
-            stats.bernoulli.logpmf(y, special.expit(x / 9 @ w)).sum()
-            for w in itertools.product([-1, 0, 1], repeat=3)
-        ]
+        [stats.bernoulli.logpmf(y, special.expit(x / 9 @ w)).sum() for w in itertools.product([-1, 0, 1], repeat=3)]
     )
     assert post.exact and post.log_evidence == approx(special.logsumexp(logs) - np.log(27))
     np.testing.assert_allclose(post.joint("w").probs.ravel(), special.softmax(logs))
 
 
-@pytest.mark.parametrize(
-    "codes", [["b", "a", "b"], [7, 3, 7], [2, 1, 2], pd.Categorical(["a", "b", "a"], ["b", "a"])]
-)
+@pytest.mark.parametrize("codes", [["b", "a", "b"], [7, 3, 7], [2, 1, 2], pd.Categorical(["a", "b", "a"], ["b", "a"])])
 def test_data_that_subscripts_gives_the_labels(codes):
-    post = (
-        ppl.model("a[c] ~ Bernoulli(0.5); y[i] ~ Normal(a[county[i]], 1)")
-        .given(county=codes, y=[1, 0, 2])
-        .infer()
-    )
+    post = ppl.model("a[c] ~ Bernoulli(0.5); y[i] ~ Normal(a[county[i]], 1)").given(county=codes, y=[1, 0, 2]).infer()
     assert post["a"].coords == {"c": [codes[1], codes[0]]}
     assert post["a"].prob(1) == approx(special.expit([-0.5, 2]))
 
@@ -180,9 +162,7 @@ def test_undefined_cells_of_an_observed_variable_are_inputs():
 
 
 def test_a_group_by():
-    model = ppl.model("x[e] ~ Bernoulli(0.5); n[c] = sum(x[e] for e where group[e] == c)").given(
-        group=list("abab")
-    )
+    model = ppl.model("x[e] ~ Bernoulli(0.5); n[c] = sum(x[e] for e where group[e] == c)").given(group=list("abab"))
     assert model.given(n={"b": None, "a": 2}).infer("x")["x"].prob(1) == approx([1, 0.5, 1, 0.5])
 
 
@@ -221,17 +201,14 @@ def test_a_noisy_or_is_linear():
     model = model.given(prior=prior, strength=strength, effect=1)
     quiet = 0.99 * np.prod(1 - prior * strength)
     np.testing.assert_allclose(
-        model.infer()["cause"].prob(1),
-        prior * (1 - quiet * (1 - strength) / (1 - prior * strength)) / (1 - quiet),
+        model.infer()["cause"].prob(1), prior * (1 - quiet * (1 - strength) / (1 - prior * strength)) / (1 - quiet)
     )
     twice = model.given(prior=np.tile(prior, 2), strength=np.tile(strength, 2))
     assert twice.explain().cells <= 2 * model.explain().cells < 20_000
 
 
 def test_noisy_max():
-    model = ppl.model(
-        "c[j] ~ Bernoulli(0.5); e ~ NoisyMax(c, [[0.2, 0.5, 0.3], [0.6, 0.4, 0]], [0.9, 0.1, 0])"
-    )
+    model = ppl.model("c[j] ~ Bernoulli(0.5); e ~ NoisyMax(c, [[0.2, 0.5, 0.3], [0.6, 0.4, 0]], [0.9, 0.1, 0])")
     assert np.cumsum(model.infer()["e"].probs) == approx([0.6 * 0.8 * 0.9, 0.85, 1])
 
 
@@ -240,11 +217,7 @@ def test_noisy_max():
     [
         ("LinearGaussian([1, 2], x, 0.5, 2)", 1, stats.norm.logpdf(1, -0.5, 2)),
         ("LogisticRegression([1, 2], x, 0.5)", 1, special.log_expit(-0.5)),
-        (
-            "SoftmaxRegression([[1, 2], [0, 0], [1, 0]], x, [0.5, 0, 0])",
-            2,
-            special.log_softmax([-0.5, 0, 1])[2],
-        ),
+        ("SoftmaxRegression([[1, 2], [0, 0], [1, 0]], x, [0.5, 0, 0])", 2, special.log_softmax([-0.5, 0, 1])[2]),
         ("PoissonRegression([1, 2], x, 0.5)", 3, stats.poisson.logpmf(3, np.exp(-0.5))),
     ],
 )

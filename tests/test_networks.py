@@ -34,9 +34,7 @@ def test_matches_its_answers(name, reference):
     for case in json.loads((reference / "networks" / f"{name}.answers.json").read_text())["cases"]:
         post = net.given(case["evidence"]).infer()
         assert abs(post.log_evidence - case["log_evidence"]) < 1e-10
-        pairs = [
-            (post[x].prob(label), p) for x, probs in case["marginals"].items() for label, p in probs.items()
-        ]
+        pairs = [(post[x].prob(label), p) for x, probs in case["marginals"].items() for label, p in probs.items()]
         assert np.abs(np.subtract(*zip(*pairs, strict=True))).max() < 1e-10
 
 

@@ -28,12 +28,7 @@ def test_docstrings():
 def test_the_sprinkler():
     assert SPRINKLER.query("P(grass = 1 | rain = 1)") == approx(0.8019)
     post = SPRINKLER.given(grass=1).infer()
-    assert (post.method, post.exact, post.warnings, list(post)) == (
-        "junction tree",
-        True,
-        [],
-        ["rain", "sprinkler"],
-    )
+    assert (post.method, post.exact, post.warnings, list(post)) == ("junction tree", True, [], ["rain", "sprinkler"])
     assert (post["rain"].prob(1), post.log_evidence) == approx((0.16038 / 0.44838, np.log(0.44838)))
     assert post["grass"].probs.tolist() == [0, 1]
 
@@ -60,9 +55,9 @@ def test_an_intervention_cuts_off_the_parents():
 
 
 def test_soft_evidence_and_events():
-    assert ppl.model("a ~ Bernoulli(0.2); observe factor log(if a then 0.9 else 0.3)").query(
-        "P(a)"
-    ) == approx(0.18 / 0.42)
+    assert ppl.model("a ~ Bernoulli(0.2); observe factor log(if a then 0.9 else 0.3)").query("P(a)") == approx(
+        0.18 / 0.42
+    )
     dice = ppl.model("plate i in 2; d[i] ~ DiscreteUniform(1..6); observe d[0] != d[1]")
     assert (dice.query("E(max(d))"), dice.log_evidence()) == approx((140 / 30, np.log(5 / 6)))
 
@@ -76,16 +71,8 @@ def test_separate_parts_multiply():
 
 
 def test_impossible_evidence_is_an_error_even_where_it_could_be_pruned():
-    model = ppl.model("a ~ Bernoulli(0.5); b = not a; e ~ Bernoulli(0.1); f ~ Bernoulli(0.5)").given(
-        a=1, b=1, f=0
-    )
-    for ask in (
-        lambda: model.infer("e"),
-        model.map,
-        model.sample,
-        model.log_evidence,
-        lambda: model.query("P(e)"),
-    ):
+    model = ppl.model("a ~ Bernoulli(0.5); b = not a; e ~ Bernoulli(0.1); f ~ Bernoulli(0.5)").given(a=1, b=1, f=0)
+    for ask in (lambda: model.infer("e"), model.map, model.sample, model.log_evidence, lambda: model.query("P(e)")):
         with pytest.raises(ppl.ImpossibleEvidence, match="impossible: a = 1 and b = 1 cannot"):
             ask()
 
@@ -101,9 +88,7 @@ def test_copies_are_not_taken_for_independent():
 
 
 def test_a_tiny_probability_keeps_its_digits():
-    model = ppl.model("plate i in 200; a ~ Bernoulli(0.5); y[i] ~ Bernoulli(if a then 0.1 else 0.9)").given(
-        y=[1] * 200
-    )
+    model = ppl.model("plate i in 200; a ~ Bernoulli(0.5); y[i] ~ Bernoulli(if a then 0.1 else 0.9)").given(y=[1] * 200)
     assert np.log(model.query("P(a = 1)")) == approx(-200 * np.log(9))
     assert np.log(model.infer()["a"].prob(1)) == approx(-200 * np.log(9))
 
@@ -147,17 +132,14 @@ def test_an_impossible_case_spares_the_others():
 
 def test_cases_can_share_an_unknown():
     model = ppl.model("bias ~ DiscreteUniform(1..3); heads ~ Bernoulli(bias / 4)")
-    assert model.cases({"heads": [1, 1, 0]}, shared=["bias"]).infer()["bias"].probs == approx(
-        np.array([3, 8, 9]) / 20
-    )
+    assert model.cases({"heads": [1, 1, 0]}, shared=["bias"]).infer()["bias"].probs == approx(np.array([3, 8, 9]) / 20)
     with pytest.warns(ppl.ModelWarning, match="each case has its own `mu`"):
         ppl.model("mu ~ Normal(0, 1); y ~ Normal(mu, 1)").cases({"y": [1, 2]})
 
 
 def test_explain_gives_the_cost_and_follows_an_order():
     star = ppl.model(
-        "plate i in 12; hub ~ Bernoulli(0.5)\n"
-        + "\n".join(f"x{n} ~ Bernoulli(0.1 + 0.5 * hub)" for n in range(12))
+        "plate i in 12; hub ~ Bernoulli(0.5)\n" + "\n".join(f"x{n} ~ Bernoulli(0.1 + 0.5 * hub)" for n in range(12))
     )
     assert (star.explain().width, star.explain().cells, star.explain(order=["hub"]).width) == (1, 48, 12)
     assert "pruned" in star.explain("x0").reason
@@ -182,12 +164,7 @@ def test_a_slip_in_the_data_never_gives_the_prior(data, message):
 
 def test_missing_values_in_every_spelling():
     model = ppl.model("y[i] ~ Bernoulli(0.3)")
-    for y in (
-        [1.0, None],
-        [True, np.nan],
-        np.ma.array([1, 0], mask=[0, 1]),
-        pd.Series([1, None], dtype="Int64"),
-    ):
+    for y in ([1.0, None], [True, np.nan], np.ma.array([1, 0], mask=[0, 1]), pd.Series([1, None], dtype="Int64")):
         assert model.given(y=y).infer()["y"].prob(1) == approx([1, 0.3])
     with pytest.raises(ppl.DataError, match=r"`p\[1\]` is missing"):
         ppl.model("y[i] ~ Bernoulli(p[i])").given(p=[0.5, None]).infer()
@@ -202,9 +179,7 @@ def test_a_seed_gives_one_result_on_any_threads_and_hash_seed():
         print(hashlib.sha1(repr([x.tolist() for x in draws.values()] + [model.log_evidence()]).encode()).hexdigest())
     """
     outputs = {
-        subprocess.check_output(
-            [sys.executable, "-c", code], env=os.environ | {"PYTHONHASHSEED": n, "PPL_THREADS": n}
-        )
+        subprocess.check_output([sys.executable, "-c", code], env=os.environ | {"PYTHONHASHSEED": n, "PPL_THREADS": n})
         for n in "13"
     }
     assert len(outputs) == 1

@@ -89,15 +89,11 @@ def check_draws(case, model, world, finite, count=1500):
     draws = model.sample(count, seed=1)
     rng = np.random.default_rng(0)
     drawn, listed = np.zeros(count), np.zeros(len(world))
-    for variable in (
-        variable for variable in case.variables if variable.name in finite and variable.name in draws
-    ):
+    for variable in (variable for variable in case.variables if variable.name in finite and variable.name in draws):
         for at in case.places(variable.plates):
             cell, weight = variable.cell(at), rng.normal()
             column = draws[variable.name][(slice(None), *cell[1:])]
-            drawn += weight * np.select(
-                [column == x for x in variable.labels], values_of(variable.labels), np.nan
-            )
+            drawn += weight * np.select([column == x for x in variable.labels], values_of(variable.labels), np.nan)
             listed += weight * world[cell]
     assert np.isin(drawn, listed[world.weight > 0]).all()
     mean = world.mean(np.sin(listed))

@@ -30,8 +30,7 @@ def as_order(setting: Setting, order: Sequence[str]) -> tuple[str, ...]:
     for name in (names := as_names(order) if order else ()):
         if name not in setting.graph.nodes and name.partition("[")[0] not in setting.graph.nodes:
             raise ModelError(
-                f"`order` names `{name}`, which the model lacks",
-                hint=did_you_mean(name, setting.graph.visible),
+                f"`order` names `{name}`, which the model lacks", hint=did_you_mean(name, setting.graph.visible)
             )
     return names
 
@@ -46,7 +45,7 @@ def check_method(method: str) -> None:
 def as_count(n: Any, least: int, what: str = "draws") -> int:
     if type(n) is not int and not isinstance(n, numbers.Real) or not (n >= least and n % 1 == 0):  # type: ignore[operator]
         raise ModelError(f"the number of {what} must be a whole number, at least {least}, but it is {n!r}")
-    return int(n)  # type: ignore[call-overload]
+    return int(n)  # type: ignore[arg-type]
 
 
 def as_seed(seed: Any) -> int | None:
@@ -54,15 +53,13 @@ def as_seed(seed: Any) -> int | None:
         return int(seed.integers(2**63))
     if seed is not None and not (isinstance(seed, numbers.Integral) and int(seed) >= 0):
         raise ModelError(f"a seed is a whole number, zero or more, but this is {seed!r}")
-    return seed and int(seed)
+    return None if seed is None else int(seed)
 
 
 def as_bytes(memory: Any) -> float:
     if memory is None:
         return DEFAULT_MEMORY
-    if (
-        found := re.fullmatch(r"\s*(\d+\.?\d*(?:e\+?\d+)?|inf)\s*([kmgt]?)b?\s*", str(memory).lower())
-    ) is None:
+    if (found := re.fullmatch(r"\s*(\d+\.?\d*(?:e\+?\d+)?|inf)\s*([kmgt]?)b?\s*", str(memory).lower())) is None:
         raise ModelError(f'`memory` is a number of bytes, or a size such as "8GB", but this is {memory!r}')
     return float(found[1]) * 1000 ** " kmgt".index(found[2] or " ")
 

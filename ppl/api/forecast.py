@@ -52,9 +52,7 @@ def forecast(
         setting = Setting(program.graph, program.evidence, memory)
         for name in names:
             if name not in program.graph.nodes:
-                raise ModelError(
-                    f"the model has no variable `{name}`", hint=did_you_mean(name, program.graph.visible)
-                )
+                raise ModelError(f"the model has no variable `{name}`", hint=did_you_mean(name, program.graph.visible))
         names = list(names) or [name for name in program.graph.visible if name in program.future]
         answer = posteriors.marginals(setting, tuple(names), None, (), sampling)
     except DataError as error:
@@ -70,13 +68,7 @@ def forecast(
         place, positions = program.future[name]
         time, ragged = node.axes[place], positions.min() + steps - 1 < positions.max()
         labels = range(1, steps + 1) if ragged else time.domain.labels[positions.min() : positions.max() + 1]
-        axes = (
-            *node.axes[:place],
-            Index("ahead" if ragged else time.name, Domain(labels)),
-            *node.axes[place + 1 :],
-        )
-        return whole._part(
-            replace(node, axes=axes), lambda x: np.take_along_axis(x, positions[..., None], place)
-        )
+        axes = (*node.axes[:place], Index("ahead" if ragged else time.name, Domain(labels)), *node.axes[place + 1 :])
+        return whole._part(replace(node, axes=axes), lambda x: np.take_along_axis(x, positions[..., None], place))
 
     return longer._replace(program=program), setting, names, answer._replace(marginal=marginal)

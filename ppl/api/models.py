@@ -20,15 +20,7 @@ from ppl.api.state import State, Text, normal, select_columns
 from ppl.data.tables import Table, as_table
 from ppl.elaborate.imports import inline_imports
 from ppl.elaborate.outline import question_name
-from ppl.errors import (
-    DataError,
-    ModelError,
-    ModelWarning,
-    Source,
-    TooLarge,
-    Unsupported,
-    listing,
-)
+from ppl.errors import DataError, ModelError, ModelWarning, Source, TooLarge, Unsupported, listing
 from ppl.formats.bif import read_bif
 from ppl.formats.saving import with_data
 from ppl.formats.unrolled import unrolled
@@ -74,8 +66,7 @@ def load(path: str | os.PathLike[str]) -> Model:
     path = Path(path)
     if extension(path) not in (".ppl", ".bif"):
         raise DataError(
-            f"cannot tell the format of {path}",
-            hint="a model's file ends in .ppl or .bif, or in those and .gz",
+            f"cannot tell the format of {path}", hint="a model's file ends in .ppl or .bif, or in those and .gz"
         )
     source = read_source(path)
     if extension(path) == ".ppl":
@@ -86,9 +77,7 @@ def load(path: str | os.PathLike[str]) -> Model:
 def _parsed(source: Source, folder: Path, trail: tuple[Path, ...]) -> Model:
     own = parse(source)
     verbatim = not any(isinstance(line, t.Import) for line in own)
-    return _warned(
-        Model(State(Text(inline_imports(own, folder, trail), source, verbatim), {}, {}).settled()), None
-    )
+    return _warned(Model(State(Text(inline_imports(own, folder, trail), source, verbatim), {}, {}).settled()), None)
 
 
 def _warned(new: Model, old: Model | None) -> Model:
@@ -117,11 +106,7 @@ class Model:
 
     def __str__(self) -> str:
         text = self._state.text
-        return (
-            textwrap.dedent(text.source.text).strip("\n") + "\n"
-            if text.verbatim
-            else printer.write(text.statements)
-        )
+        return textwrap.dedent(text.source.text).strip("\n") + "\n" if text.verbatim else printer.write(text.statements)
 
     def __repr__(self) -> str:
         state = self._state
@@ -137,25 +122,20 @@ class Model:
         if table is None and not state.text.outline.data:
             return _warned(Model(state.given(values)), self)
         return _warned(
-            Model(
-                state.given(*select_columns(state, Table({}) if table is None else as_table(table), values))
-            ),
-            self,
+            Model(state.given(*select_columns(state, Table({}) if table is None else as_table(table), values))), self
         )
 
     def _given_all(self, tables: Sequence[Table], values: Mapping[str, Any]) -> Model:
         """Several tables at once, so that a column of one is not taken for a misspelling of another's."""
-        state, columns, notes = self._state, {}, ()
-        pending = state._replace(
-            values=dict.fromkeys([*values, *[normal(key) for x in tables for key in x.columns]])
-        )
+        state = self._state
+        columns: dict[str, Any] = {}
+        notes: tuple[str, ...] = ()
+        pending = state._replace(values=dict.fromkeys([*values, *[normal(key) for x in tables for key in x.columns]]))
         for table in (*tables, Table(values)):
             found, more = select_columns(pending, table, {})
             if table.title and (twice := sorted(found.keys() & columns.keys())):
-                raise DataError(
-                    f"`{twice[0]}` is in {table.title}, and in a file before it", hint="remove it from one"
-                )
-            columns, notes = columns | found, notes + more  # type: ignore[assignment]
+                raise DataError(f"`{twice[0]}` is in {table.title}, and in a file before it", hint="remove it from one")
+            columns, notes = columns | found, notes + more
         return _warned(Model(state.given(columns, notes)), self) if columns else self
 
     def _validate(self, memory: Any) -> None:
@@ -181,7 +161,8 @@ class Model:
                 ):
                     _warn(
                         [
-                            f'each case has its own `{node.name}`, which is never observed; to have one for all, pass `shared=["{node.name}"]`'
+                            f"each case has its own `{node.name}`, which is never observed; "
+                            f'to have one for all, pass `shared=["{node.name}"]`'
                         ]
                     )
         return result
@@ -194,22 +175,16 @@ class Model:
         """The setting in which each of some names, cells or expressions is a node, and those nodes."""
         program, evidence = self._state.require()
         asked = {name: normal(name) for name in as_names(names)} if names else {}
-        if odd := {
-            name: parse_questions(text) for name, text in asked.items() if text not in program.graph.nodes
-        }:
+        if odd := {name: parse_questions(text) for name, text in asked.items() if text not in program.graph.nodes}:
             for found in odd.values():
                 if len(found) != 1 or isinstance(found[0], t.Measure):
-                    hint = (
-                        "give each name as an argument of its own, and ask `P(...)` and `E(...)` with `query`"
-                    )
+                    hint = "give each name as an argument of its own, and ask `P(...)` and `E(...)` with `query`"
                     raise ModelError("this is not one name, cell or expression", found[0].span, hint)
             program, evidence = self._state.asking([found[0] for found in odd.values()])
             asked |= {name: question_name(found[0]) for name, found in odd.items()}
         return Setting(program.graph, evidence, as_bytes(memory)), asked
 
-    def _goal(
-        self, setting: Setting, asked: Mapping[str, str], filter: str | None, order: Sequence[str]
-    ) -> Goal:
+    def _goal(self, setting: Setting, asked: Mapping[str, str], filter: str | None, order: Sequence[str]) -> Goal:
         graph = setting.graph
         names = tuple(dict.fromkeys(asked.values())) if asked else graph.visible
         return posteriors.goal_for(
@@ -235,13 +210,8 @@ class Model:
         """
         setting, asked = self._ask(names, memory)
         wanted = tuple(dict.fromkeys(asked.values())) if asked else setting.graph.visible
-        time, sampling = (
-            time_index(setting.graph, filter) if filter else None,
-            as_sampling(method, draws, seed),
-        )
-        answer = posteriors.marginals(
-            setting, wanted, time, as_order(setting, order) if order else (), sampling
-        )
+        time, sampling = (time_index(setting.graph, filter) if filter else None, as_sampling(method, draws, seed))
+        answer = posteriors.marginals(setting, wanted, time, as_order(setting, order) if order else (), sampling)
         return Posterior(self._state, setting, asked or None, answer, time)
 
     def online(self, plate: str = "t", *, start: int = 0, memory: float | str | None = None) -> Filter:
@@ -256,11 +226,7 @@ class Model:
         return start_filter(self._state, plate, int(start), as_bytes(memory))
 
     def explain(
-        self,
-        *names: str,
-        filter: str | None = None,
-        order: Sequence[str] = (),
-        memory: float | str | None = None,
+        self, *names: str, filter: str | None = None, order: Sequence[str] = (), memory: float | str | None = None
     ) -> Plan:
         """The plan that `infer` would run, without running it."""
         setting, asked = self._ask(names, memory)
@@ -287,21 +253,15 @@ class Model:
         check_method(method)
         found = parse_questions(text)
         if len(found) != 1 or not isinstance(found[0], t.Measure):
-            raise ModelError(
-                "a query is one `P(...)` or `E(...)`", found[0].span, "for a distribution, use `infer`"
-            )
+            raise ModelError("a query is one `P(...)` or `E(...)`", found[0].span, "for a distribution, use `infer`")
         program, evidence = self._state.asking(found)
         (question,) = program.questions.values()
         setting = Setting(program.graph, evidence, as_bytes(memory))
         value, exact, messages = measures.measure(setting, question, method == "exact", as_seed(seed))
-        return (
-            value,
-            exact,
-            [*(x for x in program.warnings if x not in self._state.require()[0].warnings), *messages],
-        )
+        return (value, exact, [*(x for x in program.warnings if x not in self._state.require()[0].warnings), *messages])
 
     def log_evidence(self, *, memory: float | str | None = None) -> Any:
-        """The log probability, or density, of what is observed. After `cases` that share no unknown, one for each row."""
+        """The log probability or density of the evidence. After `cases` that share no unknown, one for each row."""
         solution = queries.solve(self._ask((), memory)[0], Goal())
         _warn(queries.impossible_rows(solution))
         return solution.log_total
@@ -309,12 +269,8 @@ class Model:
     def map(self, *names: str, order: Sequence[str] = (), memory: float | str | None = None) -> Mode:
         """The most probable joint value of some names, with the rest summed out, and by default of all unknowns."""
         setting, asked = self._ask(names, memory)
-        values, solution = queries.most_probable(
-            setting, list(dict.fromkeys(asked.values())), as_order(setting, order)
-        )
-        nodes = {
-            key: setting.graph.nodes[name] for key, name in (asked or {name: name for name in values}).items()
-        }
+        values, solution = queries.most_probable(setting, list(dict.fromkeys(asked.values())), as_order(setting, order))
+        nodes = {key: setting.graph.nodes[name] for key, name in (asked or {name: name for name in values}).items()}
         labels = {key: as_labels(node, values[node.name]) for key, node in nodes.items()}
         mode = Mode(
             {key: x if x.shape else x.item() for key, x in labels.items()},
@@ -325,18 +281,12 @@ class Model:
         return mode
 
     def sample(
-        self,
-        n: int = 1,
-        seed: int | None = None,
-        *,
-        names: Sequence[str] = (),
-        memory: float | str | None = None,
+        self, n: int = 1, seed: int | None = None, *, names: Sequence[str] = (), memory: float | str | None = None
     ) -> Values:
         """Exact, independent draws given the evidence: of every variable or of `names`, with the draws first."""
         setting, asked = self._ask(as_names(names), memory)
         nodes = {
-            key: setting.graph.nodes[name]
-            for key, name in (asked or {x: x for x in setting.graph.visible}).items()
+            key: setting.graph.nodes[name] for key, name in (asked or {x: x for x in setting.graph.visible}).items()
         }
         values, solution = queries.sample(
             setting, as_count(n, 1), as_seed(seed), [node.name for node in nodes.values()]
@@ -370,17 +320,13 @@ class Model:
             return write_text(path, str(self))
         if data and (
             state.cases
-            or any(
-                getattr(x, "present", None) is not None and x.present.ndim > 1 for x in state.values.values()
-            )
+            or any(getattr(x, "present", None) is not None and x.present.ndim > 1 for x in state.values.values())
         ):
             raise Unsupported(
                 "a model's text cannot hold a table of cases or sequences",
                 hint="keep it in its own file, and pass `data=False`",
             )
-        program, evidence = (
-            state._replace(cases=None, values={}).settled() if state.cases else state
-        ).require()
+        program, evidence = (state._replace(cases=None, values={}).settled() if state.cases else state).require()
         old = state.text.statements
         new = with_data(old, program.graph, evidence, names, program.interventions, state.text.span)
         added = tuple(new[: len(old)]) == old

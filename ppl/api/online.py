@@ -50,9 +50,7 @@ class Filter(Mapping[str, Marginal]):
 
     method, exact = EXACT, True
 
-    def __init__(
-        self, state: State, index: str, start: int, memory: float, progress: _Progress | None = None
-    ) -> None:
+    def __init__(self, state: State, index: str, start: int, memory: float, progress: _Progress | None = None) -> None:
         self._state, self._index, self._start, self._memory = state, index, start, memory
         self._progress = progress or _Progress()
         #: The window's model, once it is known to be the same at every later step.
@@ -74,9 +72,7 @@ class Filter(Mapping[str, Marginal]):
 
     def __getitem__(self, name: str) -> Marginal:
         if name not in self._progress.marginals:
-            hint = (
-                did_you_mean(str(name), self) or "it has the finite variables, once `update` has been called"
-            )
+            hint = did_you_mean(str(name), self) or "it has the finite variables, once `update` has been called"
             raise UnknownName(f"this filter has no `{name}`", hint=hint)
         return self._progress.marginals[name]
 
@@ -100,9 +96,9 @@ class Filter(Mapping[str, Marginal]):
         if not now.taken:
             now = now._replace(reach=_reach(self._elaborate(now, axes), self._index))
         program = self._steady
-        evidence = program and observed(
-            program, program.evidence._replace(values=_static(program, axes)), _window(now, axes)
-        )
+        evidence = None
+        if program is not None:
+            evidence = observed(program, program.evidence._replace(values=_static(program, axes)), _window(now, axes))
         if program is None or evidence is None:
             program = self._elaborate(now, axes)
             evidence = program.evidence
@@ -115,10 +111,9 @@ class Filter(Mapping[str, Marginal]):
                 return Filter(self._state, self._index, self._start, self._memory, before).update(new)
             raise
         if solution.contradicted:
-            facts = (
-                listing(f"{name} = {x.tolist()!r}" for name, x in new.items()) or "what the model observes"
-            )
-            message = f"the evidence is impossible: after the steps before it, {facts} cannot hold at step {self._start + now.taken}"
+            facts = listing(f"{name} = {x.tolist()!r}" for name, x in new.items()) or "what the model observes"
+            step = self._start + now.taken
+            message = f"the evidence is impossible: after the steps before it, {facts} cannot hold at step {step}"
             raise ImpossibleEvidence(message, hint="the filter is unchanged, so the step can be given again")
         answer = answer_from(setting, solution)
         finite = [name for name in program.graph.visible if program.graph.nodes[name].domain]
@@ -140,9 +135,7 @@ class Filter(Mapping[str, Marginal]):
     def _elaborate(self, now: _Progress, axes: Mapping[str, int]) -> Program:
         first = self._start + now.taken - len(now.recent) + 1
         window = Window(self._index, range(first, first + now.reach + 2), self._start)
-        return self._state._replace(
-            values={**self._state.values, **_window(now, axes)}, horizon=window
-        ).elaborate()
+        return self._state._replace(values={**self._state.values, **_window(now, axes)}, horizon=window).elaborate()
 
 
 def start_filter(state: State, plate: str, start: int, memory: float) -> Filter:
@@ -153,16 +146,11 @@ def start_filter(state: State, plate: str, start: int, memory: float) -> Filter:
             f"the model has no plate `{plate}`", hint=did_you_mean(plate, shown) or "name the index of time"
         )
     if state.cases is not None:
-        raise Unsupported(
-            "cases cannot be filtered online", hint="make the sequences a plate, as in `z[s, t]`"
-        )
-    given = [
-        key for key, x in {**names.written, **state.values, **state.interventions}.items() if x is not None
-    ]
+        raise Unsupported("cases cannot be filtered online", hint="make the sequences a plate, as in `z[s, t]`")
+    given = [key for key, x in {**names.written, **state.values, **state.interventions}.items() if x is not None]
     if early := [key for key in given if key.partition("[")[0] in time_axes(names, shown[plate])]:
         raise DataError(
-            f"`{early[0]}` runs along `{plate}`, and is given already",
-            hint="give it step by step, to `update`",
+            f"`{early[0]}` runs along `{plate}`, and is given already", hint="give it step by step, to `update`"
         )
     return Filter(state, shown[plate], start, memory)
 
@@ -172,9 +160,7 @@ def time_axes(names: Outline, index: str) -> dict[str, int]:
     found = {}
     for node in t.walk(*names.statements):
         if isinstance(node, t.Target) or isinstance(node, t.Subscript) and isinstance(node.base, t.Name):
-            name, items = (
-                (node.name, node.subscripts) if isinstance(node, t.Target) else (node.base.id, node.items)
-            )  # type: ignore[attr-defined]
+            name, items = (node.name, node.subscripts) if isinstance(node, t.Target) else (node.base.id, node.items)  # type: ignore[attr-defined]
             for n, item in enumerate(items):
                 plain = not any(isinstance(part, t.Subscript) for part in t.walk(item))
                 if plain and any(x.partition("`")[0] == index.partition("`")[0] for x in mentions(item)):
@@ -182,9 +168,7 @@ def time_axes(names: Outline, index: str) -> dict[str, int]:
     return found
 
 
-def _slice(
-    values: Mapping[str, Any], axes: Mapping[str, int], shapes: Mapping[str, tuple[int, ...]]
-) -> Slice:
+def _slice(values: Mapping[str, Any], axes: Mapping[str, int], shapes: Mapping[str, tuple[int, ...]]) -> Slice:
     result = {name: np.array(value, dtype=object) for name, value in values.items() if value is not None}
     for name, array in result.items():
         if name not in axes:
@@ -193,8 +177,7 @@ def _slice(
             raise DataError(f"one step of `{name}` cannot have labelled axes", hint="give a list or an array")
         if shapes.get(name, array.shape) != array.shape or array.ndim < axes[name]:
             raise DataError(
-                f"one step of `{name}` cannot have shape {array.shape}",
-                hint="leave out only the axis of time",
+                f"one step of `{name}` cannot have shape {array.shape}", hint="leave out only the axis of time"
             )
     return result
 
@@ -229,14 +212,10 @@ def _along(program: Program, time: ir.Index) -> Iterator[tuple[ir.Expr, ir.Index
 def _reach(program: Program, index: str) -> int:
     """Lags add up, since one line may read another that reads further back."""
     graph, time, total = program.graph, _time(program, index), 0
-    for names in components(
-        {name: graph.nodes[name].parents for name in graph.constants if name in graph.nodes}
-    ):
+    for names in components({name: graph.nodes[name].parents for name in graph.constants if name in graph.nodes}):
         node = graph.nodes[names[0]]
         if (len(names) > 1 or node.name in node.parents) and any(x.domain is time.domain for x in node.axes):
-            raise Unsupported(
-                f"`{node.name}` rests on all earlier steps", node.span, "give it to `update` as an input"
-            )
+            raise Unsupported(f"`{node.name}` rests on all earlier steps", node.span, "give it to `update` as an input")
     for expr, own in _along(program, time):
         lags = [0]
         for read, conditions in guarded_reads(expr, graph.nodes):
@@ -245,9 +224,7 @@ def _reach(program: Program, index: str) -> int:
                     found = offsets(subscript, own, conditions, graph.constants)
                     if found is None or (found > 0).any():
                         hint = "online, a line reads its own step and steps a fixed distance before it"
-                        raise Unsupported(
-                            f"this read of `{read.name}` cannot be filtered online", read.span, hint
-                        )
+                        raise Unsupported(f"this read of `{read.name}` cannot be filtered online", read.span, hint)
                     lags.append(int(-found.min(initial=0)))
         total += max(lags)
     return total
@@ -265,8 +242,7 @@ def _is_steady(program: Program, time: ir.Index, position: int) -> bool:
     if any(index.domain is time.domain for name in fixed for index in graph.nodes[name].axes):
         return False
     return not program.evidence.bounds and all(
-        index
-        not in ir.replace_reads(narrowed(expr, index, range(position, 2**52)), graph.variables, timeless).free
+        index not in ir.replace_reads(narrowed(expr, index, range(position, 2**52)), graph.variables, timeless).free
         for expr, index in _along(program, time)
     )
 
@@ -276,6 +252,4 @@ def _at(marginal: Marginal, program: Program, name: str, time: ir.Index, positio
     if (place := next((n for n, x in enumerate(node.axes) if x.domain is time.domain), None)) is None:
         return Marginal(replace(node, body=None, defined=ir.TRUE), marginal.probs)
     axes = node.axes[:place] + node.axes[place + 1 :]
-    return Marginal(
-        replace(node, axes=axes, body=None, defined=ir.TRUE), marginal.probs.take(position, place)
-    )
+    return Marginal(replace(node, axes=axes, body=None, defined=ir.TRUE), marginal.probs.take(position, place))

@@ -34,21 +34,10 @@ class Posterior(Mapping[str, Marginal]):
     __slots__ = ("_answer", "_names", "_setting", "_state", "_time")
 
     def __init__(
-        self,
-        state: State,
-        setting: Setting,
-        names: Mapping[str, str] | None,
-        answer: Answer,
-        time: Index | None,
+        self, state: State, setting: Setting, names: Mapping[str, str] | None, answer: Answer, time: Index | None
     ) -> None:
         """`names` gives the node for each name as it was asked, or is None for all unknowns."""
-        self._state, self._setting, self._names, self._answer, self._time = (
-            state,
-            setting,
-            names,
-            answer,
-            time,
-        )
+        self._state, self._setting, self._names, self._answer, self._time = (state, setting, names, answer, time)
 
     @property
     def method(self) -> str:
@@ -108,11 +97,7 @@ class Posterior(Mapping[str, Marginal]):
             for node in [program.graph.nodes.get(subject.id) if isinstance(subject, t.Name) else None]
             for cell in (_cells(node, program.graph) if node else [()])
         ]
-        cells = (
-            cells
-            if len(cells) == len(question.domains)
-            else [f"cell {n}" for n in range(len(question.domains))]
-        )
+        cells = cells if len(cells) == len(question.domains) else [f"cell {n}" for n in range(len(question.domains))]
         time = self._time and time_index(program.graph, self._time.name)
         return posteriors.joint(Setting(program.graph, evidence, self._setting.memory), question, cells, time)
 

@@ -65,9 +65,7 @@ class State(NamedTuple):
 
     def elaborate(self, text: Text | None = None) -> Program:
         names = (text or self.text).outline
-        values = {
-            key: None if x is None else as_data(key, x) for key, x in {**names.written, **self.values}.items()
-        }
+        values = {key: None if x is None else as_data(key, x) for key, x in {**names.written, **self.values}.items()}
         interventions = dict(self.interventions)
         if (cases := self.cases) is not None:
             owners = {key: _owner(names, key) for key in (*values, *interventions)}
@@ -98,73 +96,44 @@ class State(NamedTuple):
     def asking(self, questions: Sequence[t.Expr]) -> tuple[Program, Evidence]:
         """The model with these in place of its file's `query` lines."""
         program, evidence = self.require()
-        key = (
-            "asking",
-            tuple(question.span.text for question in questions),
-            getattr(questions[0], "kind", ""),
-        )
+        key = ("asking", tuple(question.span.text for question in questions), getattr(questions[0], "kind", ""))
         if (asked := program.graph.cache.get(key)) is None:
             lines = [line for line in self.text.statements if not isinstance(line, t.Query)]
             asked = self.elaborate(
                 Text([*lines, t.Query(questions[0].span, tuple(questions))], self.text.source, False)
             )
             remember(program.graph, key, asked)
-        return asked, Evidence(
-            {name: x for name, x in evidence.values.items()}, evidence.bounds, asked.evidence.events
-        )
+        return asked, Evidence(evidence.values, evidence.bounds, asked.evidence.events)
 
     def given(self, new: Mapping[str, Any], notes: tuple[str, ...] = ()) -> State:
         cases = self.cases and self.cases._replace(columns=self.cases.columns.difference(new))
-        if self.program is not None and self.evidence is not None and cases is None:
-            if (evidence := observed(self.program, self.evidence, new)) is not None:
-                values = {
-                    **self.values,
-                    **{key: x if type(x) in _PLAIN else as_data(key, x) for key, x in new.items()},
-                }
-                return State(
-                    self.text,
-                    values,
-                    self.interventions,
-                    self.overridden,
-                    None,
-                    self.notes + notes,
-                    self.program,
-                    evidence,
-                )
-        new = {
-            key: None if x is None else as_data(key, x)
-            for key, x in checked_keys(self.text.outline, new).items()
-        }
+        program = self.program
+        if cases is None and program and (evidence := observed(program, self.evidence or program.evidence, new)):
+            values = {**self.values, **{key: x if type(x) in _PLAIN else as_data(key, x) for key, x in new.items()}}
+            return State(
+                self.text, values, self.interventions, self.overridden, None, self.notes + notes, program, evidence
+            )
+        new = {key: None if x is None else as_data(key, x) for key, x in checked_keys(self.text.outline, new).items()}
         names = self.text.outline
         values = {key: x for key, x in self.values.items() if _owner(names, key) not in new} | new
         for key in [key for key, x in new.items() if x is None and key not in names.lines]:
-            values[key] = (
-                as_data(key, np.nan) if key not in names.inputs and key not in names.params else None
-            )
+            values[key] = as_data(key, np.nan) if key not in names.inputs and key not in names.params else None
             if values[key] is None:
                 del values[key]
         overridden = self.overridden.difference(_owner(names, key) for key in new)
-        return self._replace(
-            values=values, overridden=overridden, cases=cases, notes=self.notes + notes
-        ).settled()
+        return self._replace(values=values, overridden=overridden, cases=cases, notes=self.notes + notes).settled()
 
     def intervened(self, new: Mapping[str, Any]) -> State:
         names, new = self.text.outline, checked_keys(self.text.outline, new)
         state = self._replace(
             values={
                 **self.values,
-                **{
-                    key: as_data(key, x)
-                    for key, x in new.items()
-                    if key in names.inputs or key in names.params
-                },
+                **{key: as_data(key, x) for key, x in new.items() if key in names.inputs or key in names.params},
             }
         )
         changes = {key: x for key, x in new.items() if _owner(names, key) in names.lines}
         kept = {
-            key: x
-            for key, x in self.interventions.items()
-            if key not in changes and _owner(names, key) not in changes
+            key: x for key, x in self.interventions.items() if key not in changes and _owner(names, key) not in changes
         }
         return state._replace(
             interventions=kept | {key: as_data(key, x) for key, x in changes.items() if x is not None},
@@ -173,9 +142,7 @@ class State(NamedTuple):
 
     def in_cases(self, new: Mapping[str, Any], shared: tuple[str, ...], notes: tuple[str, ...]) -> State:
         if self.cases is not None:
-            raise DataError(
-                "this model has its cases already", hint="call `cases` on the model that had none"
-            )
+            raise DataError("this model has its cases already", hint="call `cases` on the model that had none")
         columns = {key: as_data(key, x) for key, x in checked_keys(self.text.outline, new).items()}
         lengths = {key: data.shape[0] if data.shape else 0 for key, data in columns.items()}
         if len(set(lengths.values())) != 1 or 0 in lengths.values():
@@ -185,8 +152,7 @@ class State(NamedTuple):
                 hint="give a value for all rows with `given`",
             )
         columns = {
-            key: replace(data, axes=(None, *data.axes[1:]) if data.axes else ())
-            for key, data in columns.items()
+            key: replace(data, axes=(None, *data.axes[1:]) if data.axes else ()) for key, data in columns.items()
         }
         cases = Cases(max(lengths.values()), frozenset(columns), shared)
         state = self._replace(values={**self.values, **columns}, cases=cases, notes=self.notes + notes)
@@ -248,9 +214,7 @@ def _in_each_row(data: Data, rows: int) -> Data:
             hint="make the sequences a plate, with a key of their own",
         )
     return replace(
-        data,
-        values=np.broadcast_to(data.values, (rows, *data.shape)),
-        axes=(None, *data.axes) if data.axes else (),
+        data, values=np.broadcast_to(data.values, (rows, *data.shape)), axes=(None, *data.axes) if data.axes else ()
     )
 
 
@@ -276,26 +240,17 @@ def _no_such_name(names: Outline, key: str) -> DataError:
             return DataError(f"the model has no `{key}`, but reads one name `{name}`", span, hint)
     known = [name for name in (*names.lines, *names.params, *names.inputs) if "`" not in name]
     match = nearest(key.partition("[")[0], known)
-    hint = (
-        did_you_mean(key.partition("[")[0], known)
-        or f"it has {listing(f'`{name}`' for name in known) or 'none'}"
-    )
+    hint = did_you_mean(key.partition("[")[0], known) or f"it has {listing(f'`{name}`' for name in known) or 'none'}"
     return DataError(
-        f"the model has no variable or input `{key}`",
-        names.defined.get(match) or names.inputs.get(match),
-        hint,
+        f"the model has no variable or input `{key}`", names.defined.get(match) or names.inputs.get(match), hint
     )
 
 
-def select_columns(
-    state: State, table: Table, also: Mapping[str, Any]
-) -> tuple[dict[str, Any], tuple[str, ...]]:
+def select_columns(state: State, table: Table, also: Mapping[str, Any]) -> tuple[dict[str, Any], tuple[str, ...]]:
     """What a table and some keywords give the model, with keyed columns as arrays; and a note of the rest."""
     names = state.text.outline
     columns = {normal(key): column for key, column in {**table.columns, **also}.items()}
-    keyed = {
-        name: line.keys for name, line in names.data.items() if line.keys and columns.get(name) is not None
-    }
+    keyed = {name: line.keys for name, line in names.data.items() if line.keys and columns.get(name) is not None}
     keys = {key for own in keyed.values() for key in own}
     wanted = {key: column for key, column in columns.items() if split_key(names, key) is not None}
     plain = wanted.keys() - keyed.keys() - keys
@@ -305,9 +260,7 @@ def select_columns(
                 continue  # it is given as an array already
             hint = did_you_mean(absent[0], columns) or f"its columns are {listing(columns)}"
             raise DataError(
-                f"{table.title or 'the data'} has `{name}`, but not its key `{absent[0]}`",
-                names.data[name].span,
-                hint,
+                f"{table.title or 'the data'} has `{name}`, but not its key `{absent[0]}`", names.data[name].span, hint
             )
         data = pivot(
             name,
@@ -315,14 +268,8 @@ def select_columns(
             {key: as_data(key, columns[key]) for key in own},
             name not in names.lines,
         )
-        if (
-            not plain
-            and data.present is not None
-            and data.present.sum() == len(as_data(name, columns[name]).values)
-        ):
-            wanted = {
-                key: column for key, column in wanted.items() if key not in own
-            }  # a table to look things up in
+        if not plain and data.present is not None and data.present.sum() == len(as_data(name, columns[name]).values):
+            wanted = {key: column for key, column in wanted.items() if key not in own}  # a table to look things up in
         wanted[name] = data
     spare = [key for key in columns if key not in wanted and key not in keys]
     unbound = [

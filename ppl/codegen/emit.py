@@ -59,9 +59,7 @@ class Emitter:
     def place(self, array: Any, positions: Sequence[str]) -> str:
         address, type = self.address(array)
         strides = [math.prod(np.shape(array)[n + 1 :]) for n in range(np.ndim(array))]
-        return self.function.element(
-            type, address, self.function.offset(0, *zip(positions, strides, strict=True))
-        )
+        return self.function.element(type, address, self.function.offset(0, *zip(positions, strides, strict=True)))
 
     def bind(self, expr: Expr, value: Value) -> None:
         self.known[id(expr)] = expr, value
@@ -98,15 +96,13 @@ class Emitter:
 
     def emit(self, expr: Expr) -> Value:
         match expr:
-            case ir.Const(value=value):
-                return constant(value)
+            case ir.Const():
+                return constant(expr.value)
             case ir.Lookup() | ir.Read() if not isinstance(expr, ir.Variable):
                 array = expr.array if isinstance(expr, ir.Lookup) else self._arrays[expr.name]
                 positions = [self.whole(self.value(arg)) for arg in expr.args]
                 place, type = self.place(array, [self.safe(x) for x in positions]), self.address(array)[1]
-                return self.spoilt(
-                    Value(self.function.load(type, place), type), *[x.fault for x in positions]
-                )
+                return self.spoilt(Value(self.function.load(type, place), type), *[x.fault for x in positions])
             case ir.Apply():
                 return self.apply(expr.op, *map(self.value, expr.args))
             case ir.Select():
@@ -144,9 +140,7 @@ class Emitter:
 
     def safe(self, x: Value) -> str:
         """A position that can be read, whatever the faults."""
-        return (
-            x.name if x.fault == "false" else self.function.let(f"select i1 {x.fault}, i64 0, i64 {x.name}")
-        )
+        return x.name if x.fault == "false" else self.function.let(f"select i1 {x.fault}, i64 0, i64 {x.name}")
 
     def real(self, x: Value) -> Value:
         if x.type == REAL:
@@ -156,9 +150,7 @@ class Emitter:
 
     def whole(self, x: Value) -> Value:
         if x.type == REAL:
-            return Value(
-                self.function.call(WHOLE, "llvm.fptosi.sat.i64.f64", (REAL, x.name)), WHOLE, self.fault(x)
-            )
+            return Value(self.function.call(WHOLE, "llvm.fptosi.sat.i64.f64", (REAL, x.name)), WHOLE, self.fault(x))
         return x if x.type == WHOLE else Value(self.function.let(f"zext i1 {x.name} to i64"), WHOLE, x.fault)
 
     def truth(self, x: Value) -> Value:
@@ -185,9 +177,7 @@ class Emitter:
             a, b = map(self.truth, args)
             fault = self.either(a.fault, b.fault)
             if op != "xor" and fault != "false":  # one sound operand may settle the result
-                open_ = [
-                    self.either(x.fault, x.name if op == "and" else self.negated(x.name)) for x in (a, b)
-                ]
+                open_ = [self.either(x.fault, x.name if op == "and" else self.negated(x.name)) for x in (a, b)]
                 fault = let(f"and i1 {fault}, {let('and i1 ' + ', '.join(open_))}")
             return Value(let(f"{op} i1 {a.name}, {b.name}"), TRUTH, fault)
         if op == "missing":
@@ -200,9 +190,7 @@ class Emitter:
             if op in _COMPARISONS:
                 test = f"fcmp {_COMPARISONS[op][0]}" if a.type == REAL else f"icmp {_COMPARISONS[op][1]}"
                 return Value(let(f"{test} {operands}"), TRUTH, self.either(self.fault(a), self.fault(b)))
-            return Value(
-                let(f"{'f' * (a.type == REAL)}{op} {operands}"), a.type, self.either(a.fault, b.fault)
-            )
+            return Value(let(f"{'f' * (a.type == REAL)}{op} {operands}"), a.type, self.either(a.fault, b.fault))
         reals = [(REAL, self.real(x).name) for x in args]
         if op in ("mul", "div"):
             return Value(let(f"f{op} double {reals[0][1]}, {reals[1][1]}"))
@@ -226,9 +214,7 @@ class Emitter:
             position, inside = self._among(x, domain.origin, domain.origin + domain.size)
             found = self.apply("sub", position, constant(domain.origin))
             return self.spoilt(self.choose(Value(inside, TRUTH), found, constant(-1)), position.fault)
-        matches = ir.reduce(
-            "max", domain, lambda k: ir.select(ir.equal(ir.value_at(domain, k), expr.args[0]), k, -1)
-        )
+        matches = ir.reduce("max", domain, lambda k: ir.select(ir.equal(ir.value_at(domain, k), expr.args[0]), k, -1))
         return self.whole(self.value(matches))
 
     def _reduce(self, expr: ir.Reduce) -> Value:
@@ -246,7 +232,7 @@ def constant(value: Any) -> Value:
         return Value(str(bool(value)).lower(), TRUTH)
     return (
         Value(str(value), WHOLE)
-        if isinstance(value, int | np.integer) and abs(value) < 2**62
+        if isinstance(value, int | np.integer) and abs(int(value)) < 2**62
         else Value(literal(value))
     )
 

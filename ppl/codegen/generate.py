@@ -35,9 +35,7 @@ def generate(
     lead, scope = tuple(outer.indexes), Scope(arrays, noise=outer.noise)
     if isinstance(step, str):
         node = nodes[step]
-        arrays[step] = np.broadcast_to(
-            produce(node, scope.over([*lead, *node.plates])), outer.shape + node.shape
-        )
+        arrays[step] = np.broadcast_to(produce(node, scope.over([*lead, *node.plates])), outer.shape + node.shape)
         return
     for name in names_in(step):
         arrays[name] = np.full(outer.shape + nodes[name].shape, np.nan)
@@ -49,9 +47,7 @@ def generate(
                 for node, cells in _batches(inner, nodes, scope.at({step.index: position}), lead):
                     produce(node, cells)
     for node, cells in _batches(step, nodes, scope, lead):
-        arrays[node.name][tuple(cells.indexes[index] for index in (*lead, *node.plates))] = produce(
-            node, cells
-        )
+        arrays[node.name][tuple(cells.indexes[index] for index in (*lead, *node.plates))] = produce(node, cells)
 
 
 def _batches(
@@ -80,9 +76,7 @@ def _batches(
         yield node, scope.over([*lead, *(index for index in node.plates if index not in scope.indexes)])
 
 
-def compute(
-    step: Step, nodes: Mapping[str, Node], arrays: MutableMapping[str, Any], lenient: bool = False
-) -> None:
+def compute(step: Step, nodes: Mapping[str, Node], arrays: MutableMapping[str, Any], lenient: bool = False) -> None:
     """Put in `arrays` the values of deterministic nodes whose parents are all there. If `lenient`, faults stay NaN."""
 
     def produce(node: Node, scope: Scope) -> Any:

@@ -58,9 +58,7 @@ def run_natively(
             wrong = emitter.apply("and", emitter.apply("missing", result), emitter.value(node.defined))
             when = emitter.value(loop.index.size - 1 - loop.index if loop.backwards else loop.index)
             before = Value(function.load(WHOLE, first_fault), WHOLE)
-            function.store(
-                WHOLE, emitter.choose(wrong, emitter.apply("min", when, before), before).name, first_fault
-            )
+            function.store(WHOLE, emitter.choose(wrong, emitter.apply("min", when, before), before).name, first_fault)
         emitter.known = outer
 
     with function.loop("%stop") as draw:
@@ -79,9 +77,7 @@ def _precomputed(expr: Expr, group: frozenset[str], time: Index, arrays: Mapping
     def visit(part: Expr) -> Expr:
         if part not in done:
             outside = part.names.isdisjoint(group) and ir.Noise.NAME not in part.names
-            worth = (
-                isinstance(part, ir.Call) or time not in part.free and isinstance(part, ir.Reduce | ir.Apply)
-            )
+            worth = isinstance(part, ir.Call) or time not in part.free and isinstance(part, ir.Reduce | ir.Apply)
             if outside and worth and math.prod(index.size for index in part.free) <= _LARGEST_STORED:
                 free = sorted(part.free, key=lambda index: (index.name, index.size))
                 done[part] = ir.Lookup(np.array(Scope(arrays).over(free).full(part)), free)
@@ -103,9 +99,7 @@ class _Drawing(Emitter):
         args = [self.real(self.value(arg)) for arg in expr.args] if expr.kind != "truncated" else []
         faults = [self.apply("missing", arg) for arg in args]
         if expr.kind == "poisson":  # the draw would not fit in 64 bits
-            faults = [
-                self.apply("or", faults[0], self.apply("lt", constant(1e18), args[0]))._replace(fault="false")
-            ]
+            faults = [self.apply("or", faults[0], self.apply("lt", constant(1e18), args[0]))._replace(fault="false")]
         usable = [self.choose(fault, constant(1.0), arg) for fault, arg in zip(faults, args, strict=True)]
         operands = [(REAL, arg.name) for arg in usable]
         if expr.kind == "binomial":
@@ -115,7 +109,7 @@ class _Drawing(Emitter):
 
     def _draw(self, kind: str, *operands: tuple[str, str]) -> Value:
         name = "random_standard_uniform" if kind == "random" else f"random_{kind}"
-        library = ctypes.CDLL(np.random._generator.__file__)  # type: ignore[attr-defined]
+        library = ctypes.CDLL(np.random._generator.__file__)
         if not hasattr(library, name):
             raise NotNative
         llvm.add_symbol(name, ctypes.cast(getattr(library, name), ctypes.c_void_p).value)
@@ -134,7 +128,5 @@ class _Drawing(Emitter):
             so_far = self.apply("add", Value(function.load(REAL, total)), self.value(p.args[0]))
             reached = Value(function.let(f"fcmp ole double {so_far.name}, {share.name}"), TRUTH)
             function.store(REAL, so_far.name, total)
-            function.store(
-                WHOLE, self.apply("add", Value(function.load(WHOLE, count), WHOLE), reached).name, count
-            )
+            function.store(WHOLE, self.apply("add", Value(function.load(WHOLE, count), WHOLE), reached).name, count)
         return self.spoilt(Value(function.load(WHOLE, count), WHOLE), self.fault(whole))

@@ -70,10 +70,10 @@ def _with_logs_stored(expr: ir.Expr, cells: Scope) -> ir.Expr:
     """The log of an entry of a small table is an entry of the table's log."""
 
     def stored(part: ir.Expr) -> ir.Expr:
-        if isinstance(part, ir.Apply) and part.op == "log" and type(read := part.args[0]) is ir.Read:
-            if np.size(table := cells.arrays[read.name]) <= 1 << 16:
-                with np.errstate(all="ignore"):
-                    return ir.lookup(np.log(table), *read.args)
-        return part
+        read = part.args[0] if isinstance(part, ir.Apply) and part.op == "log" else None
+        if type(read) is not ir.Read or np.size(table := cells.arrays[read.name]) > 1 << 16:
+            return part
+        with np.errstate(all="ignore"):
+            return ir.lookup(np.log(table), *read.args)
 
     return ir.rewrite(expr, stored, lambda part: part.names)

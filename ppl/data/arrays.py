@@ -122,9 +122,7 @@ def _factorise(name: str, items: Iterable[Any]) -> tuple[list[Any], np.ndarray]:
     try:
         codes = np.array([seen.setdefault(item, len(seen)) for item in items], dtype=np.intp)
     except TypeError:
-        raise DataError(
-            f"`{name}` must be an array of numbers or of labels, with rows of one length"
-        ) from None
+        raise DataError(f"`{name}` must be an array of numbers or of labels, with rows of one length") from None
     return list(seen), codes
 
 
@@ -158,9 +156,7 @@ def _label(name: str, item: Any) -> Any:
 
 def _from_series(name: str, series: Any) -> Data:
     if series.dtype == "category":
-        return _coded(
-            name, list(series.cat.categories), series.cat.codes.to_numpy(copy=True), categorical=True
-        )
+        return _coded(name, list(series.cat.categories), series.cat.codes.to_numpy(copy=True), categorical=True)
     if isinstance(series.dtype, np.dtype) and series.dtype.kind in "biuf":
         return as_data(name, series.to_numpy())
     try:
@@ -184,9 +180,7 @@ def _axis_labels(name: str, keys: Iterable[Any]) -> tuple[Any, ...]:
     if len(set(labels)) < len(labels):
         seen: set[Any] = set()
         twice = next(label for label in labels if label in seen or seen.add(label))  # type: ignore[func-returns-value]
-        raise DataError(
-            f"an axis of `{name}` has the label {twice!r} twice", hint="drop the index, or mend it"
-        )
+        raise DataError(f"an axis of `{name}` has the label {twice!r} twice", hint="drop the index, or mend it")
     return labels
 
 

@@ -53,14 +53,10 @@ def read_table(path: Path) -> Table:
         if not isinstance(content, dict) and not (
             content and isinstance(content, list) and isinstance(content[0], dict)
         ):
-            raise DataError(
-                f"{path} does not name its values", hint=f"bind it to one name: `--data x={path}`"
-            )
+            raise DataError(f"{path} does not name its values", hint=f"bind it to one name: `--data x={path}`")
         return as_table(content)._replace(title=str(path))
     header, rows = _read_csv(path)
-    columns = {
-        name: from_words([row[n] for row in rows], (len(rows),)) for n, name in enumerate(header) if name
-    }
+    columns = {name: from_words([row[n] for row in rows], (len(rows),)) for n, name in enumerate(header) if name}
     return Table(columns, str(path))
 
 
@@ -88,9 +84,7 @@ def _read_json(path: Path) -> Any:
 
     def pairs(items: list[tuple[str, Any]]) -> dict[Any, Any]:
         _refuse_repeats([key for key, _ in items], str(path))
-        return {
-            int(key) if str(parse_word(key)) == key and key.isdigit() else key: item for key, item in items
-        }
+        return {int(key) if str(parse_word(key)) == key and key.isdigit() else key: item for key, item in items}
 
     try:
         return json.loads(source.text, object_pairs_hook=pairs)
@@ -104,9 +98,7 @@ def _read_csv(path: Path, numbers_head: bool = True) -> tuple[list[str], list[li
         raise DataError(f"cannot tell the format of {path}", hint="data files end in .csv, .tsv or .json")
     source = read_source(path)
     delimiter = "\t" if extension(path) == ".tsv" else ","
-    reader = csv.reader(
-        io.StringIO(source.text.strip("\n")), delimiter=delimiter, skipinitialspace=True, strict=True
-    )
+    reader = csv.reader(io.StringIO(source.text.strip("\n")), delimiter=delimiter, skipinitialspace=True, strict=True)
     rows: list[list[str]] = []
     try:
         for row in reader:
@@ -143,14 +135,10 @@ def pivot(name: str, column: Data, keys: Mapping[str, Data], may_repeat: bool) -
 
     With `may_repeat`, rows may share their keys if they also share their value.
     """
-    axes, places = zip(
-        *[_sorted_keys(name, key, data, len(column.values)) for key, data in keys.items()], strict=True
-    )
+    axes, places = zip(*[_sorted_keys(name, key, data, len(column.values)) for key, data in keys.items()], strict=True)
     shape = tuple(map(len, axes))
     if math.prod(shape) > LARGEST_PIVOT:
-        message = (
-            f"`{name}` by {listing(keys)} has {math.prod(shape):,} cells, past the limit of {LARGEST_PIVOT:,}"
-        )
+        message = f"`{name}` by {listing(keys)} has {math.prod(shape):,} cells, past the limit of {LARGEST_PIVOT:,}"
         raise TooLarge(message, hint="count each sequence's steps from its own start")
     blank = np.nan if column.labels is None else -1
     values = np.full(shape + column.shape[1:], blank)
@@ -162,9 +150,7 @@ def pivot(name: str, column: Data, keys: Mapping[str, Data], may_repeat: bool) -
         repeats &= ~same.reshape(len(repeats), -1).all(axis=1)
     if repeats.any():
         row = int(np.argmax(repeats))
-        where = listing(
-            f"{key} = {axis[place[row]]}" for key, axis, place in zip(keys, axes, places, strict=True)
-        )
+        where = listing(f"{key} = {axis[place[row]]}" for key, axis, place in zip(keys, axes, places, strict=True))
         other = owner[tuple(place[row] for place in places)]
         message = f"duplicate key: rows {row + 1} and {other + 1} both give `{name}` at {where}"
         raise DataError(message, hint="remove one of them, or add the key column that tells them apart")
@@ -185,9 +171,7 @@ def _sorted_keys(name: str, key: str, data: Data, rows: int) -> tuple[tuple[Any,
         coded = data.decode([order.get(label, np.nan) for label in data.meanings])
         places, absent = np.nan_to_num(coded).astype(np.intp), np.isnan(coded)
     if absent.any():
-        raise DataError(
-            f"the key `{key}` is missing in row {np.argmax(absent) + 1}", hint="every row needs its keys"
-        )
+        raise DataError(f"the key `{key}` is missing in row {np.argmax(absent) + 1}", hint="every row needs its keys")
     return tuple(labels), places
 
 

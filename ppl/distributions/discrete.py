@@ -41,9 +41,7 @@ def softmax(scores: ir.Array) -> ir.Array:
 
 
 def _categorical_tails(x: Expr, p: ir.Array) -> tuple[Expr, Expr]:
-    return log(total(p, lambda k: p[k] * (k <= x)) / total(p)), log(
-        total(p, lambda k: p[k] * (k > x)) / total(p)
-    )
+    return log(total(p, lambda k: p[k] * (k <= x)) / total(p)), log(total(p, lambda k: p[k] * (k > x)) / total(p))
 
 
 BERNOULLI = Family(
@@ -106,11 +104,7 @@ NEGATIVE_BINOMIAL = Family(
     "NegativeBinomial",
     (Parameter("mean", NON_NEGATIVE), Parameter("dispersion", POSITIVE)),
     lambda x, mean, r: (
-        lgamma(x + r)
-        - lgamma(r)
-        - lgamma(x + 1)
-        - r * apply("log1p", mean / r)
-        + times(x, log(mean / (mean + r)))
+        lgamma(x + r) - lgamma(r) - lgamma(x + 1) - r * apply("log1p", mean / r) + times(x, log(mean / (mean + r)))
     ),
     draw=lambda mean, r: Noise("poisson", Noise("standard_gamma", r) * mean / r),
     support=_counts,

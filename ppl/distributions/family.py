@@ -77,9 +77,7 @@ def log(x: Expr) -> Expr:
     def of(value: Expr) -> Expr:
         if isinstance(value, ir.Apply) and value.op in ("exp", "sigmoid", "normal_cdf"):
             inner = value.args[0]
-            return {"exp": inner, "sigmoid": -softplus(-inner)}.get(value.op) or apply(
-                "log_normal_cdf", inner
-            )
+            return {"exp": inner, "sigmoid": -softplus(-inner)}.get(value.op) or apply("log_normal_cdf", inner)
         if isinstance(value, ir.Check):
             return value.with_args([log(value.args[0]), *value.args[1:]])
         return apply("log", value)

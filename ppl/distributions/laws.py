@@ -55,9 +55,7 @@ def arguments(dist: Dist) -> list[Any]:
     ]
     if family.requires:
         words, holds = family.requires
-        args[0] = ir.check(
-            args[0], holds(*args), lambda: ModelError(f"{family.name} needs {words}", dist.span)
-        )
+        args[0] = ir.check(args[0], holds(*args), lambda: ModelError(f"{family.name} needs {words}", dist.span))
     return args
 
 
@@ -137,9 +135,7 @@ def _log_between(dist: Dist, low: Expr, high: Expr) -> Expr:
     def difference(larger: Expr, smaller: Expr) -> Expr:
         return select(larger <= smaller, NEVER, larger + log_complement_exp(smaller - larger))
 
-    return select(
-        below_high < above_low, difference(below_high, below_low), difference(above_low, above_high)
-    )
+    return select(below_high < above_low, difference(below_high, below_low), difference(above_low, above_high))
 
 
 def _log_tails(family: Any, x: Expr, args: Sequence[Expr]) -> tuple[Expr, Expr]:

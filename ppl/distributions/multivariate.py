@@ -33,7 +33,8 @@ from ppl.ir import expr as ir
 from ppl.ir.domain import Domain
 from ppl.ir.expr import Array, Expr
 
-Generator, Shape = np.random.Generator, tuple[int, ...]
+Generator = np.random.Generator
+Shape = tuple[int, ...]
 
 
 def _on(condition: Expr, log_density: Expr) -> Expr:
@@ -53,9 +54,7 @@ def _logdet(matrix: Array) -> Expr:
 
 
 def _is_cholesky_factor(factor: Array) -> Expr:
-    return every(
-        factor, lambda i, j: ir.select(i < j, ir.equal(factor[i, j], 0), i > j, True, factor[i, j] > 0)
-    )
+    return every(factor, lambda i, j: ir.select(i < j, ir.equal(factor[i, j], 0), i > j, True, factor[i, j] > 0))
 
 
 def _mv_normal(x: Array, mean: Array, cov: Array) -> Expr:
@@ -78,9 +77,7 @@ MV_NORMAL = Family(
             (
                 Spelling("precision", COVARIANCE, _inverse),
                 Spelling(
-                    "cholesky",
-                    Constraint("lower triangular with a positive diagonal", _is_cholesky_factor, 2),
-                    _gram,
+                    "cholesky", Constraint("lower triangular with a positive diagonal", _is_cholesky_factor, 2), _gram
                 ),
             ),
         ),
@@ -90,9 +87,7 @@ MV_NORMAL = Family(
     event_rank=1,
     event_type="vector",
     element=lambda k, mean, cov: (NORMAL, (mean[k], sqrt(cov[k, k]))),
-    from_normals=lambda k, normals, mean, cov: (
-        mean[k] + total(normals, lambda j: cholesky(cov)[k, j] * normals[j])
-    ),
+    from_normals=lambda k, normals, mean, cov: mean[k] + total(normals, lambda j: cholesky(cov)[k, j] * normals[j]),
 )
 
 

@@ -179,9 +179,7 @@ class Axis:
         if not 0 < domain.size <= LARGEST_DOMAIN:
             if not domain.size:
                 raise DataError(f"{self.source.what} leaves {self.title} with no labels", self.source.span)
-            raise TooLarge(
-                f"{self.title} has more labels than the limit of {LARGEST_DOMAIN:,}", self.source.span
-            )
+            raise TooLarge(f"{self.title} has more labels than the limit of {LARGEST_DOMAIN:,}", self.source.span)
         for other, clue in declared:
             if other is not None and other != domain:
                 raise self._disagreement(domain, clue, f"has the labels {other}")
@@ -220,9 +218,7 @@ class Axis:
             return Domain(labels)
         if odd := [label for label in labels if isinstance(label, str) and as_time(label) is None]:
             hint = f"write dates as 2024-01-31, or declare the order: `plate {self.name or 't'} in {{...}}`"
-            message = (
-                f"{self.title} is stepped through in order, but the label {show_label(odd[0])} gives none"
-            )
+            message = f"{self.title} is stepped through in order, but the label {show_label(odd[0])} gives none"
             raise DataError(message, clue.span, hint)
         return Domain(sort_labels(labels))
 
@@ -242,9 +238,7 @@ class Axis:
         shape = f", which needs shape ({domain.size},)" * (clue.what.endswith(",))") and source.data is None)
         error = DataError if clue.data or source.data else ModelError
         hint = "these are used as one domain: make them agree"
-        hint += "; the plate counts the gaps between its labels too" * (
-            self.lagged and source.data is not None
-        )
+        hint += "; the plate counts the gaps between its labels too" * (self.lagged and source.data is not None)
         also = [(f"but {source.what} has {size}{labels}{shape}", source.span)]
         return error(f"{clue.what} {has}{along}", clue.span, hint, also)
 
@@ -263,11 +257,7 @@ def uneven(domain: Domain) -> tuple[Label, Label] | None:
     times: list[Any] = [as_time(label) if isinstance(label, str) else label for label in domain.labels]
     if None in times or len(times) < 3:
         return None
-    scales = (
-        [times]
-        if domain.numeric
-        else [[x.replace(tzinfo=x.tzinfo or datetime.UTC).timestamp() for x in times]]
-    )
+    scales = [times] if domain.numeric else [[x.replace(tzinfo=x.tzinfo or datetime.UTC).timestamp() for x in times]]
     if not domain.numeric and (len({x.day for x in times}) == 1 or min(x.day for x in times) >= 28):
         scales.append([12 * x.year + x.month for x in times])
     steps = [np.abs(np.diff(scale)) for scale in scales]
@@ -281,9 +271,7 @@ def match_label(domain: Domain, label: Label) -> int | None:
     """The position of a label, which data may spell otherwise: "1" for 1, True for "TRUE" or "yes"."""
     if (position := domain.position(label)) is not None:
         return position
-    if isinstance(label, str) and label.startswith(
-        "'"
-    ):  # as spreadsheets mark text, and as `ppl sample` does
+    if isinstance(label, str) and label.startswith("'"):  # as spreadsheets mark text, and as `ppl sample` does
         return domain.position(label[1:])
     if isinstance(label, str):
         meaning = _BOOL_WORDS.get(label.lower(), parse_word(label))

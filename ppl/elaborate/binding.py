@@ -29,9 +29,7 @@ def attach(context: Context, symbol: Symbol, data: Data, axes: Sequence[Axis]) -
             else:
                 keyed = n < keys
                 what = f"the categories of the keys of `{name}`" if keyed and data.ordered_keys[n] else what
-                axis.add(
-                    Kind.KEYS if keyed else Kind.LABELLED, lambda labels=labels: labels, what, span, name
-                )
+                axis.add(Kind.KEYS if keyed else Kind.LABELLED, lambda labels=labels: labels, what, span, name)
     if symbol.labels is not None and data.categorical:
         symbol.labels.add(Kind.LABELLED, lambda: data.labels, f"the categories of `{name}`", span, name)
     elif symbol.labels is not None and (data.shape or data.is_text or symbol.origin != "input"):
@@ -54,14 +52,10 @@ def wrong_rank(symbol: Symbol, data: Data, axes: Sequence[Axis]) -> DataError:
     elif len(data.shape) == 1 < len(axes):
         hint += f"; a column of a long table needs its keys: `data {symbol.name}[s, t] by id, time`"
     has = f"shape {data.shape}" if data.shape else "a single value"
-    return DataError(
-        f"`{symbol.name}` {over}needs {needs}, but its data has {has}", data.span or symbol.span, hint
-    )
+    return DataError(f"`{symbol.name}` {over}needs {needs}, but its data has {has}", data.span or symbol.span, hint)
 
 
-def lay_out(
-    name: str, data: Data, domains: Sequence[Domain], values: np.ndarray, span: Span | None
-) -> np.ndarray:
+def lay_out(name: str, data: Data, domains: Sequence[Domain], values: np.ndarray, span: Span | None) -> np.ndarray:
     """Put each labelled axis of `values` in its domain's order, with missing cells for the labels that it lacks."""
     for n, domain in enumerate(domains[: values.ndim]):
         labels = data.axis(n)
@@ -73,15 +67,13 @@ def lay_out(
         places = [match_label(domain, label) for label in labels]
         if None in places:
             label = labels[places.index(None)]
-            message = (
-                f"an axis of the data for `{name}` has the label {show_label(label)}, which its domain lacks"
-            )
+            message = f"an axis of the data for `{name}` has the label {show_label(label)}, which its domain lacks"
             hint = domain.suggest(label) + "; data with no labels, such as a list, aligns by position"
             raise DataError(message, span, hint)
         if len(set(places)) < len(places):
             raise DataError(f"an axis of the data for `{name}` spells one label in two ways", span)
         spread = np.full((*values.shape[:n], domain.size, *values.shape[n + 1 :]), np.nan)
-        spread[(slice(None),) * n + (places,)] = values
+        np.moveaxis(spread, n, 0)[np.array(places)] = np.moveaxis(values, n, 0)
         values = spread
     return values
 

@@ -48,9 +48,7 @@ def choice(context: Context, node: t.If | t.Match) -> Choice:
 class Rows:
     """Subjects, and arms whose patterns must cover every combination of their values."""
 
-    def __init__(
-        self, context: Context, subjects: Sequence[t.Expr], arms: Sequence[t.Arm], span: Span
-    ) -> None:
+    def __init__(self, context: Context, subjects: Sequence[t.Expr], arms: Sequence[t.Arm], span: Span) -> None:
         self._context, self._arms, self._span = context, arms, span
         self.subjects = [context.term(node).expect(0, "what a row is chosen by") for node in subjects]
         for subject in self.subjects:
@@ -71,20 +69,14 @@ class Rows:
         def value(n: int, node: t.Expr) -> float | None:
             if (n, node) not in known:
                 anything = isinstance(node, t.Name) and node.id == "_"
-                found = (
-                    None
-                    if anything
-                    else value_of_label(self._context, self.subjects[n], label_of(node), node)
-                )
-                known[n, node] = found and found.value  # type: ignore[attr-defined]
+                found = None if anything else value_of_label(self._context, self.subjects[n], label_of(node), node)
+                known[n, node] = None if found is None else found.value  # type: ignore[attr-defined]
             return known[n, node]
 
         patterns = [tuple(value(n, node) for n, node in enumerate(arm.patterns)) for arm in self._arms]
         if (gap := _uncovered(patterns, domains)) is not None:
             case = ", ".join(
-                f"{subject.span.text} = {x}"
-                for subject, x in zip(self.subjects, gap, strict=True)
-                if x != "_"
+                f"{subject.span.text} = {x}" for subject, x in zip(self.subjects, gap, strict=True) if x != "_"
             )
             hint = f"add the row `{', '.join(gap)}: ...`, or a last one with `_` for any value"
             raise ModelError(f"no row covers {case or 'the values that are not listed'}", self._span, hint)
@@ -93,9 +85,7 @@ class Rows:
     def select(self, values: Sequence[Expr]) -> Expr:
         subjects = [subject.at() for subject in self.subjects]
         tests = [
-            ir.apply(
-                "and", *[ir.equal(x, y) for x, y in zip(subjects, pattern, strict=True) if y is not None]
-            )
+            ir.apply("and", *[ir.equal(x, y) for x, y in zip(subjects, pattern, strict=True) if y is not None])
             for pattern in self.patterns(self.domains())
         ]
         cases = [part for case in zip(tests, values, strict=True) for part in case]
@@ -104,9 +94,7 @@ class Rows:
             return ir.select(*cases[:-2], cases[-1])
 
         def error() -> ModelError:
-            return ModelError(
-                "no row covers the value that the data has", self._span, "add a last row with `_`"
-            )
+            return ModelError("no row covers the value that the data has", self._span, "add a last row with `_`")
 
         return ir.select(*cases, ir.Check(ir.ZERO, ir.FALSE, error))
 
@@ -125,9 +113,7 @@ def _uncovered(patterns: Sequence[Pattern], domains: Sequence[Domain | None]) ->
         cases: dict[str, list[Pattern]] = {"_": []}
     else:
         values = domain.values[: len(groups) + 1].tolist()  # the last of these is unlisted if any is
-        cases = {
-            show_label(label): groups.get(x, []) for label, x in zip(domain.labels, values, strict=False)
-        }
+        cases = {show_label(label): groups.get(x, []) for label, x in zip(domain.labels, values, strict=False)}
     for label, rest in cases.items():
         if (gap := _uncovered(rest + general, domains[1:])) is not None:
             return [label, *gap]

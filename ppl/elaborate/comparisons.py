@@ -76,12 +76,7 @@ def _compare(context: Context, operator: str, a: Term, b: Term) -> Term:
 def _merge_with_index(context: Context, index: Term, other: Term) -> None:
     """In `group[i] == c`, the index runs over the groups."""
     plate, values = index.labels, other.labels
-    if (
-        index.origin != "index"
-        or plate is None
-        or values is None
-        or other.origin not in ("input", "variable")
-    ):
+    if index.origin != "index" or plate is None or values is None or other.origin not in ("input", "variable"):
         return
 
     def merge() -> None:
@@ -91,9 +86,7 @@ def _merge_with_index(context: Context, index: Term, other: Term) -> None:
     context.deferred.append(merge)
 
 
-def _comparable(
-    context: Context, op: str, a: Term, b: Term, positions: tuple[Expr, ...]
-) -> tuple[Expr, Expr]:
+def _comparable(context: Context, op: str, a: Term, b: Term, positions: tuple[Expr, ...]) -> tuple[Expr, Expr]:
     """The two sides as numbers that compare as the user's values do."""
     x, y = (term.at(*positions[: len(term.axes)]) for term in (a, b))
     domain, other = a.domain, b.domain
@@ -104,27 +97,15 @@ def _comparable(
             if label is None or ordering:
                 return x, as_value(b, a.labels, *positions)
             return x, value_of_label(context, a, label, b)
-        if (
-            label is not None
-            and not ordering
-            and a.origin == "variable"
-            and a.labels.has(Kind.DECLARED, Kind.LENGTH)
-        ):
+        if label is not None and not ordering and a.origin == "variable" and a.labels.has(Kind.DECLARED, Kind.LENGTH):
             label_position(a.labels, label, b.span)
     if domain is not None and domain == other and a.origin == b.origin == "index":
         x, y = (ir.position_of(domain, x), ir.position_of(domain, y)) if domain.origin is not None else (x, y)
     if all(side is None or side.numeric for side in (domain, other)):
         listed = domain is not None and domain.origin is None and a.origin != "input"
-        if (
-            ordering
-            and listed
-            and np.any(np.diff(domain.values) < 0)
-            and (domain == other or _is_label(domain, y))
-        ):  # type: ignore[union-attr]
+        if ordering and listed and np.any(np.diff(domain.values) < 0) and (domain == other or _is_label(domain, y)):  # type: ignore[union-attr]
             hint = "list the labels in increasing order, or compare numbers by writing `x + 0`"
-            raise ModelError(
-                f"the labels {domain} compare one way as listed, and another as numbers", a.span, hint
-            )
+            raise ModelError(f"the labels {domain} compare one way as listed, and another as numbers", a.span, hint)
         return x, y
     if domain == other:
         return x, y
@@ -151,9 +132,7 @@ def value_of_label(context: Context, subject: Term, label: Label, written: Term 
     if axis is None or not axis.finite:
         if isinstance(label, str):
             also = [("but this is a number", subject.span)]
-            raise ModelError(
-                f"{show_label(label)} is a label", written.span, "write a number without quotes", also
-            )
+            raise ModelError(f"{show_label(label)} is a label", written.span, "write a number without quotes", also)
         return ir.Const(label)
     found, source = match_label(axis.domain, label), axis.root.source
     if found is not None:
@@ -184,9 +163,7 @@ def _membership(context: Context, node: t.Chain) -> Term:
 
     def build(*positions: Expr) -> Expr:
         nodes = written.items if isinstance(written, t.Labels) else ()
-        labels = [(label_of(item), item) for item in nodes] or [
-            (label, written) for label in axis.domain.labels
-        ]
+        labels = [(label_of(item), item) for item in nodes] or [(label, written) for label in axis.domain.labels]
         values = [value_of_label(context, subject, label, place) for label, place in labels]
         return apply("or", *[ir.equal(subject.at(*positions), value) for value in values])
 

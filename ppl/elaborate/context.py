@@ -75,9 +75,7 @@ class Context:
         if name not in self.nodes:
             symbol = self.symbols[name]
             if symbol.build is None:
-                raise Incomplete(
-                    f"`{name}` is needed to work out its own definition", symbol.span, "give it a type"
-                )
+                raise Incomplete(f"`{name}` is needed to work out its own definition", symbol.span, "give it a type")
             build, symbol.build = symbol.build, None
             try:
                 self.nodes[name] = build()
@@ -118,9 +116,7 @@ class Context:
         symbol = self.symbols[name]
         if name not in self.nodes and symbol.labels is not None and symbol.labels.finite:
             return Node(name, "random", (), symbol.span, domain=symbol.labels.domain, discrete=True)
-        return (
-            self.node(name) if symbol.build or name in self.nodes else Node(name, "random", (), symbol.span)
-        )
+        return self.node(name) if symbol.build or name in self.nodes else Node(name, "random", (), symbol.span)
 
     def _value_sources(self, names: Iterable[str]) -> set[str]:
         found: set[str] = set()

@@ -15,9 +15,10 @@ from ppl.elaborate.axes import Axis
 from ppl.elaborate.binding import attach, encode, lay_out, wrong_rank
 from ppl.elaborate.context import Context, Symbol
 from ppl.elaborate.domains import CellType, cell_type, open_size
-from ppl.elaborate.laws import Outcome, family_of, law, leaves
+from ppl.elaborate.laws import law
 from ppl.elaborate.lines import Line, is_index
 from ppl.elaborate.macros import Returned
+from ppl.elaborate.outcomes import Outcome, family_of, leaves
 from ppl.elaborate.outline import mentions
 from ppl.elaborate.terms import Term, as_value
 from ppl.errors import Incomplete, ModelError, Span, nearest
@@ -40,9 +41,7 @@ class Definitions:
         name, symbols = use.id, self.context.symbols
         if name in self._open and name not in symbols:
             if name not in self.outline.lines:
-                raise ModelError(
-                    f"`{name}` is defined by itself", use.span, "give it a value that does not read it"
-                )
+                raise ModelError(f"`{name}` is defined by itself", use.span, "give it a value that does not read it")
             self._register(name, (), None)  # it reads itself before anything has shown its shape
         if name not in symbols:
             self._open.append(name)
@@ -93,9 +92,7 @@ class Definitions:
         type, outcome, event = self._types[name], self._outcomes.get(name), symbol.axes[len(indexes) :]
         if any(_index_names(line.target) != indexes for line in lines):
             raise ModelError(
-                f"the lines for `{name}` give it different shapes",
-                lines[-1].span,
-                "give each a name of its own",
+                f"the lines for `{name}` give it different shapes", lines[-1].span, "give each a name of its own"
             )
         if declared := self.outline.data.get(name):
             self._match_declaration(symbol, declared)
@@ -103,15 +100,14 @@ class Definitions:
             bodies = outcome.read or [law(context, line.value, outcome) for line in lines]
         else:
             bodies = [self._value(symbol, line.value, event, type) for line in lines]
-        wheres = [line.where and context.term(line.where).expect(0, "a `where`") for line in lines]
+        wheres = [context.term(line.where).expect(0, "a `where`") if line.where else None for line in lines]
 
         def build() -> Node:
             axes = self._indexes(indexes, event, type)
             rank = outcome.event_rank if outcome else 0
             inside = context.within_sequences(indexes, ahead=True)
             guards = [
-                guard_of(context, where, axes[: len(indexes)], line)
-                for where, line in zip(wheres, lines, strict=True)
+                guard_of(context, where, axes[: len(indexes)], line) for where, line in zip(wheres, lines, strict=True)
             ]
             values = [body(*axes[len(indexes) : len(axes) - rank]) for body in bodies]
             for value, line in zip(values, lines, strict=True):
@@ -138,9 +134,7 @@ class Definitions:
     def _match_declaration(self, symbol: Symbol, declared: t.Declaration) -> None:
         if declared.value is not None:
             hint = f"write `observe {symbol.name} = ...`"
-            raise ModelError(
-                f"`{symbol.name}` has a line of its own, so it takes no default", declared.span, hint
-            )
+            raise ModelError(f"`{symbol.name}` has a line of its own, so it takes no default", declared.span, hint)
         names = _index_names(declared.target)
         if len(names) > len(symbol.axes):
             raise ModelError(
@@ -149,9 +143,7 @@ class Definitions:
         for index, axis in zip(names, symbol.axes, strict=False):
             self.context.axis(index).unify(axis)
 
-    def _value(
-        self, symbol: Symbol, node: t.Expr, axes: tuple[Axis, ...], type: CellType
-    ) -> Callable[..., Expr]:
+    def _value(self, symbol: Symbol, node: t.Expr, axes: tuple[Axis, ...], type: CellType) -> Callable[..., Expr]:
         """The value of a deterministic line, a parameter or a default, whose cells have `axes`."""
         term, labels = self.context.term(node), symbol.labels
         if term.axes and len(term.axes) != len(axes):
@@ -183,17 +175,11 @@ class Definitions:
             over = [index for index in node.axes if index in claims.free]
             overlap = self.context.evaluate(claims > 1, over, lines[0].span)
             if overlap.any():
-                cell = dict(
-                    zip(over, map(ir.Const, map(int, first_cell(overlap, overlap.shape))), strict=True)
-                )
-                both = [
-                    line for line, x in rivals if self.context.evaluate(ir.substitute(x, cell), (), line.span)
-                ]
-                name = node.show_cell([cell.get(index, ir.ZERO).value for index in node.axes])  # type: ignore[attr-defined]
+                cell = dict(zip(over, map(ir.Const, map(int, first_cell(overlap, overlap.shape))), strict=True))
+                both = [line for line, x in rivals if self.context.evaluate(ir.substitute(x, cell), (), line.span)]
+                name = node.show_cell([cell.get(index, ir.ZERO).value for index in node.axes])
                 hint = "make their `where`s exclude each other" if node.axes else "remove or rename one"
-                raise ModelError(
-                    f"`{name}` is defined twice: here", both[1].span, hint, [("and here", both[0].span)]
-                )
+                raise ModelError(f"`{name}` is defined twice: here", both[1].span, hint, [("and here", both[0].span)])
 
     def _declare_constant(self, use: t.Name) -> None:
         """An input or a parameter: its values are its data, or else what its line gives."""
@@ -204,14 +190,12 @@ class Definitions:
             return self._declare_size(use)
         span = line.target.span if line else use.span
         context.scope = names = _index_names(line.target) if line else ()
-        type = cell_type(context, line and line.target.type, name)
+        type = cell_type(context, line.target.type if line else None, name)
         axes = (*map(context.axis, names), *type.axes)
         default = context.term(line.value) if line and line.value and data is None else None
         if not axes and (line is None or line.target.type is None):
             axes = default.axes if default else tuple(Axis(span=span) for _ in data.shape) if data else ()
-        labels = type.labels or (
-            default.labels if default else Axis(span=span, needed=bool(data and data.is_text))
-        )
+        labels = type.labels or (default.labels if default else Axis(span=span, needed=bool(data and data.is_text)))
         symbol = Symbol(name, span, axes, labels, "variable" if type.labels else "input")
         if data is not None:
             attach(context, symbol, data, axes)
@@ -225,16 +209,11 @@ class Definitions:
             if data is not None and len(data.shape) != len(axes):
                 raise wrong_rank(symbol, data, axes)
             if data is None and value is None:
-                hint = f"give it one, as in `{show(replace(line, keys=()))} = ...`, or pass it as data"  # type: ignore[type-var]
-                raise Incomplete(
-                    f"the {'parameter' if role == 'param' else 'input'} `{name}` has no value", span, hint
-                )
+                assert line is not None
+                hint = f"give it one, as in `{show(replace(line, keys=()))} = ...`, or pass it as data"
+                raise Incomplete(f"the {'parameter' if role == 'param' else 'input'} `{name}` has no value", span, hint)
             indexes = self._indexes(names, axes[len(names) :], replace(type, index=None))
-            encoded = (
-                labels is not None
-                and labels.finite
-                and (type.labels is not None or not labels.domain.numeric)
-            )
+            encoded = labels is not None and labels.finite and (type.labels is not None or not labels.domain.numeric)
             node = Node(name, role, indexes, span, domain=labels.domain if labels and encoded else None)
             node = replace(node, type=type.word)
             if value is not None and default is not None and line is not None:
@@ -262,9 +241,7 @@ class Definitions:
         blank = ir.apply("missing", node.cell)
         self.context.nodes[node.name] = node
         values = self.context.evaluate(ir.select(blank, 0, typed(*node.axes[split:])), node.axes, node.span)  # type: ignore[arg-type]
-        self.context.constants[node.name] = np.where(
-            np.isnan(self.context.constants[node.name]), np.nan, values
-        )
+        self.context.constants[node.name] = np.where(np.isnan(self.context.constants[node.name]), np.nan, values)
 
     def _declare_size(self, use: t.Name) -> None:
         """A name with no value, which is in order only as the size of a plate."""
@@ -282,9 +259,7 @@ class Definitions:
 
 def unknown_name(context: Context, use: t.Name) -> Incomplete:
     name, outline = use.id, context.outline
-    nodes = [
-        item for x in t.walk(*outline.statements) for item in (x.items if isinstance(x, t.Labels) else [x])
-    ]
+    nodes = [item for x in t.walk(*outline.statements) for item in (x.items if isinstance(x, t.Labels) else [x])]
     words = {x.value for x in nodes if isinstance(x, t.Text)}
     words |= {x for data in context.bindings.values() for x in data.meanings if isinstance(x, str)}
     known = [other for other in (*outline.defined, *context.bindings, *outline.indexes) if "`" not in other]
@@ -300,9 +275,7 @@ def unknown_name(context: Context, use: t.Name) -> Incomplete:
     elif (match := nearest(name, known)) is not None:
         hint = f"did you mean `{show_name(match)}`?"
     else:
-        return Incomplete(
-            f"`{name}` is not defined, and no data gives it", use.span, "define it, or give it as data"
-        )
+        return Incomplete(f"`{name}` is not defined, and no data gives it", use.span, "define it, or give it as data")
     return Misspelt(f"`{name}` is not defined, and no data gives it", use.span, hint)
 
 
@@ -315,11 +288,7 @@ def _domain_expressions(statements: Sequence[t.Statement]) -> list[t.Expr | None
     for node in t.walk(*statements):
         if isinstance(node, t.Binder | t.Target | t.DomainDef):
             found.append(
-                node.domain
-                if isinstance(node, t.Binder)
-                else node.type
-                if isinstance(node, t.Target)
-                else node.value
+                node.domain if isinstance(node, t.Binder) else node.type if isinstance(node, t.Target) else node.value
             )
     return found
 
@@ -337,9 +306,7 @@ def _one_type(lines: Sequence[Line], declared: t.Declaration | None) -> t.Expr |
     for other in types[1:]:
         if other != types[0]:
             also = [("and this one", types[0].span)]
-            raise ModelError(
-                f"`{lines[0].target.name}` has two types: this one", other.span, "write it once", also
-            )
+            raise ModelError(f"`{lines[0].target.name}` has two types: this one", other.span, "write it once", also)
     return types[0] if types else None
 
 
@@ -351,9 +318,7 @@ def _check_sign(context: Context, line: Line) -> None:
         and not any(isinstance(x, Returned) for x in t.walk(line.value))
         and len(line.rank) < 2
     ):
-        raise ModelError(
-            "a distribution follows `~`, not `=`", drawn[0].span, f"write `{show(line.target)} ~ ...`"
-        )
+        raise ModelError("a distribution follows `~`, not `=`", drawn[0].span, f"write `{show(line.target)} ~ ...`")
     if line.random and not drawn and not any(isinstance(x, Returned) for x in t.walk(line.value)):
         if any(isinstance(x, t.Call) for x in t.walk(line.value)):
             context.term(line.value)  # an unknown function is the better error
@@ -363,9 +328,7 @@ def _check_sign(context: Context, line: Line) -> None:
         raise ModelError("`~` needs a distribution", line.value.span, hint)
 
 
-def guard_of(
-    context: Context, where: Term | None, indexes: Sequence[Index] | None, line: t.Statement
-) -> Expr:
+def guard_of(context: Context, where: Term | None, indexes: Sequence[Index] | None, line: t.Statement) -> Expr:
     guard = where.truth() if where else ir.TRUE
     if where and not context.is_constant(guard):
         name = min(guard.names & context.varying)
@@ -381,9 +344,7 @@ def require_bound(expr: Expr, indexes: Sequence[Index], line: t.Node, name: str 
         span = next((x.span for x in t.walk(line) if isinstance(x, t.Name) and x.id == loose[0]), line.span)
         index = loose[0].partition("`")[0]
         hint = f"reduce over it, as in `sum(... for {index})`"
-        hint = (
-            f"write `{name}[{index}]` on the left, or {hint}" if name and "`" not in name + loose[0] else hint
-        )
+        hint = f"write `{name}[{index}]` on the left, or {hint}" if name and "`" not in name + loose[0] else hint
         raise ModelError(f"the index `{index}` has no value here", span, hint)
 
 
@@ -400,9 +361,7 @@ def _typed(value: Callable[..., Expr], type: CellType, name: str, span: Any) -> 
             result = result / family.total(cell) if type.word == "simplex" else result
         if type.limits or type.word in ("positive", "unit", "count"):
             low, high = type.bounds()
-            between = family.Constraint(
-                f"of type `{type.span and type.span.text}`", lambda x: (x >= low) & (x <= high)
-            )
+            between = family.Constraint(f"of type `{type.span and type.span.text}`", lambda x: (x >= low) & (x <= high))
             scalar = {"positive": family.POSITIVE, "count": family.COUNT}.get(type.word, between)
             return constrained(result, scalar, f"`{name}`", span)
         return result

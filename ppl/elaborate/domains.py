@@ -60,18 +60,16 @@ def cell_type(context: Context, node: t.Expr | None, owner: str) -> CellType:
         and word not in context.bindings
         and word in outline.inputs
     ):
-        hint = (
-            did_you_mean(word, ARRAY_TYPES) or "a type describes one cell: write `x[i]: real`, or `vector[i]`"
-        )
+        hint = did_you_mean(word, ARRAY_TYPES) or "a type describes one cell: write `x[i]: real`, or `vector[i]`"
         raise ModelError(f"`{word}[...]` is not a type", node.span, hint)
     if word in SCALAR_TYPES and word not in outline.domains and word not in outline.indexes:
         if word == "bool":
             return CellType("finite", node.span, labels=fixed(BOOL, f"`{owner}`", node.span))
         return CellType(word, node.span, limits=limits)
     if isinstance(node, t.Name) and _is_open(context, node):
-        hint = did_you_mean(word, [*SCALAR_TYPES, *ARRAY_TYPES, *outline.domains])
-        if hint or word.lower() in ("int", "integer", "float", "double", "boolean", "binary"):
-            hint = hint or "the types of a single value are real, positive, unit, count, bool and any domain"
+        near = did_you_mean(word, [*SCALAR_TYPES, *ARRAY_TYPES, *outline.domains])
+        if near or word.lower() in ("int", "integer", "float", "double", "boolean", "binary"):
+            hint = near or "the types of a single value are real, positive, unit, count, bool and any domain"
             raise Incomplete(f"`{word}` is not a type or a domain", node.span, hint)
     return CellType("finite", node.span, labels=domain_axis(context, node, f"`{owner}`"))
 
@@ -107,9 +105,7 @@ def domain_axis(context: Context, node: t.Expr, what: str, shared: bool = True) 
                 raise DataError(f"`{node.id}` lists a domain, so its labels must all differ", node.span)
             return axis.add(Kind.DECLARED, lambda: Domain(labels), what, node.span, node.id)
         case t.Array() | t.Numbers():
-            raise ModelError(
-                "a domain lists its labels in braces", node.span, 'write `{"low", "high"}` or `{-1, 1}`'
-            )
+            raise ModelError("a domain lists its labels in braces", node.span, 'write `{"low", "high"}` or `{-1, 1}`')
     size = whole_number(context, node, "the size of a domain")
     return axis.add(Kind.DECLARED, lambda: _run(0, size(), node.span), what, node.span)
 
@@ -122,11 +118,7 @@ def is_domain(context: Context, node: t.Expr) -> bool:
 def label_of(node: t.Expr) -> Label:
     label = t.literal(node)
     if label is None:
-        hint = (
-            f'write "{node.id}" in double quotes'
-            if isinstance(node, t.Name)
-            else "write a number or a quoted text"
-        )
+        hint = f'write "{node.id}" in double quotes' if isinstance(node, t.Name) else "write a number or a quoted text"
         raise ModelError("a label is needed here", node.span, hint)
     return label
 
@@ -150,9 +142,7 @@ def whole_number(context: Context, node: t.Expr, what: str) -> Callable[[], int]
             raise ModelError(f"{what} must be a constant", node.span, hint)
         value = float(context.evaluate(expr, (), node.span))
         if not value % 1 == 0:
-            raise ModelError(
-                f"{what} must be a whole number, but it is {value:g}", node.span, "round it with `floor`"
-            )
+            raise ModelError(f"{what} must be a whole number, but it is {value:g}", node.span, "round it with `floor`")
         return int(value)
 
     return find
@@ -160,13 +150,9 @@ def whole_number(context: Context, node: t.Expr, what: str) -> Callable[[], int]
 
 def _run(start: int, stop: int, span: Span) -> Domain:
     if stop <= start:
-        raise ModelError(
-            "this domain has no labels", span, "a size is at least 1, and a range counts upwards"
-        )
+        raise ModelError("this domain has no labels", span, "a size is at least 1, and a range counts upwards")
     if stop - start > LARGEST_DOMAIN or max(-start, stop) > 2**53:
-        raise TooLarge(
-            f"this domain has more labels than the limit of {LARGEST_DOMAIN:,}", span, "make it smaller"
-        )
+        raise TooLarge(f"this domain has more labels than the limit of {LARGEST_DOMAIN:,}", span, "make it smaller")
     return Domain(range(start, stop))
 
 
@@ -183,11 +169,7 @@ def _sized_by(context: Context, axis: Axis, size: t.Name, start: Callable[[], in
     def find() -> Domain | None:
         value = open_size(context, size.id, required=False)
         own = axis.from_data(Kind.KEYS, Kind.LABELLED, Kind.LENGTH, Kind.VALUES)
-        if (
-            value is None
-            or start is None
-            and (own and own[0].size == value or _declared_size(context, axis) == value)
-        ):
+        if value is None or start is None and (own and own[0].size == value or _declared_size(context, axis) == value):
             return None
         return _run(start(), value + 1, size.span) if start else _run(0, value, size.span)
 
@@ -196,9 +178,7 @@ def _sized_by(context: Context, axis: Axis, size: t.Name, start: Callable[[], in
 
 
 def _declared_size(context: Context, axis: Axis) -> int | None:
-    clues = (
-        clue for clue in axis.root.clues if clue.kind == Kind.DECLARED and not hasattr(clue.find, "is_open")
-    )
+    clues = (clue for clue in axis.root.clues if clue.kind == Kind.DECLARED and not hasattr(clue.find, "is_open"))
     return next((clue.find().size for clue in clues), None)
 
 

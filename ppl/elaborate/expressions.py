@@ -16,15 +16,7 @@ from ppl.elaborate.domains import distinct_labels
 from ppl.elaborate.lines import EDGES, At
 from ppl.elaborate.macros import Returned
 from ppl.elaborate.subscripts import position, subscript
-from ppl.elaborate.terms import (
-    Term,
-    as_value,
-    common_axes,
-    elementwise,
-    joined_labels,
-    label_position,
-    truth_axis,
-)
+from ppl.elaborate.terms import Term, as_value, common_axes, elementwise, joined_labels, label_position, truth_axis
 from ppl.errors import ModelError
 from ppl.ir import expr as ir
 from ppl.ir.expr import Expr, apply
@@ -40,10 +32,7 @@ def reader(context: Context, symbol: Callable[[t.Name], Symbol]) -> Callable[[t.
 
     def term(node: t.Expr) -> Term:
         if id(node) not in terms:
-            terms[id(node)] = (
-                node,
-                _name(context, node, symbol) if isinstance(node, t.Name) else _term(context, node),
-            )
+            terms[id(node)] = (node, _name(context, node, symbol) if isinstance(node, t.Name) else _term(context, node))
         return terms[id(node)][1]
 
     return term
@@ -55,13 +44,9 @@ def _name(context: Context, node: t.Name, find: Callable[[t.Name], Symbol]) -> T
         axis = context.axis(name)
         return Term(span, lambda: ir.value_at(axis.domain, context.index(name)), (), axis, "index")
     if name in outline.domains:
-        raise ModelError(
-            f"`{name}` is a domain, where a value is needed", span, f"its size is `size({name})`"
-        )
+        raise ModelError(f"`{name}` is a domain, where a value is needed", span, f"its size is `size({name})`")
     if name in EDGES and not outline.knows(name):
-        raise ModelError(
-            f"`{name}` stands in a subscript, or is compared with an index", span, f"write `x[{name}]`"
-        )
+        raise ModelError(f"`{name}` stands in a subscript, or is compared with an index", span, f"write `x[{name}]`")
     if name in ("inf", "missing") and not outline.knows(name):
         return Term(span, lambda: ir.INF if name == "inf" else ir.FAULT, origin=name)
     if not outline.knows(name):
@@ -78,19 +63,11 @@ def _term(context: Context, node: t.Expr) -> Term:
         case t.Text(value=label):
             axis = Axis(span=span).add(Kind.WRITTEN, lambda: [label], "this label", span)
             return Term(
-                span,
-                lambda: ir.Const(axis.domain.value_at(label_position(axis, label, span))),
-                (),
-                axis,
-                "literal",
+                span, lambda: ir.Const(axis.domain.value_at(label_position(axis, label, span))), (), axis, "literal"
             )
         case t.Numbers(values=values):
             return Term(
-                span,
-                partial(ir.lookup, values),
-                tuple(_counted(n, node) for n in values.shape),
-                None,
-                "literal",
+                span, partial(ir.lookup, values), tuple(_counted(n, node) for n in values.shape), None, "literal"
             )
         case t.Array():
             return _stack(context, node, _counted(len(node.items), node), lambda: list(node.items))
@@ -101,9 +78,7 @@ def _term(context: Context, node: t.Expr) -> Term:
         case t.Unary(operator="not"):
             return _logic("not", [context.term(node.operand)], node)
         case t.Unary():
-            return elementwise(
-                span, [context.term(node.operand)], lambda x: -x if node.operator == "-" else x
-            )
+            return elementwise(span, [context.term(node.operand)], lambda x: -x if node.operator == "-" else x)
         case t.Chain(operators=("and" | "or" | "xor" as word, *_)):
             return _logic(word, [context.term(operand) for operand in node.operands], node)
         case t.Chain() if node.operators[0] in (*_ARITHMETIC, "."):
@@ -156,9 +131,7 @@ def _arithmetic(context: Context, node: t.Chain) -> Term:
             return elementwise(node.span, terms, partial(apply, _ARITHMETIC[node.operators[0]]))
         signs = ("+", *node.operators)
         return elementwise(
-            node.span,
-            terms,
-            lambda *xs: apply("add", *[-x if s == "-" else x for s, x in zip(signs, xs, strict=True)]),
+            node.span, terms, lambda *xs: apply("add", *[-x if s == "-" else x for s, x in zip(signs, xs, strict=True)])
         )
     if set(node.operators) == {"*"}:
         return elementwise(node.span, terms, partial(apply, "mul"))
@@ -195,17 +168,13 @@ def _labelled(context: Context, node: t.Labelled) -> Term:
         }
         for n, label in enumerate(axis.domain.labels):
             if n not in items:
-                raise ModelError(
-                    f"this vector has no entry for {show_label(label)}", node.span, "list every label"
-                )
+                raise ModelError(f"this vector has no entry for {show_label(label)}", node.span, "list every label")
         return [items[n] for n in range(len(items))]
 
     return _stack(context, node, axis, in_order)
 
 
-def _stack(
-    context: Context, node: t.Array | t.Labelled, axis: Axis, in_order: Callable[[], list[t.Expr]]
-) -> Term:
+def _stack(context: Context, node: t.Array | t.Labelled, axis: Axis, in_order: Callable[[], list[t.Expr]]) -> Term:
     terms = [context.term(item) for item in node.items]
     for term in terms:
         term.expect(len(terms[0].axes), "each entry of an array, like the first,")
@@ -219,9 +188,7 @@ def _stack(
         values = [as_value(context.term(item), labels, *rest) for item in in_order()]
         if all(isinstance(value, ir.Const) for value in values):
             return ir.lookup(np.array([value.value for value in values], dtype=float), k)  # type: ignore[attr-defined]
-        return ir.select(
-            *[x for n, value in enumerate(values[:-1]) for x in (ir.equal(k, n), value)], values[-1]
-        )
+        return ir.select(*[x for n, value in enumerate(values[:-1]) for x in (ir.equal(k, n), value)], values[-1])
 
     literal = all(term.origin in ("literal", "missing") for term in terms)
     return Term(node.span, build, (axis, *common_axes(terms)), labels, "literal" * literal)

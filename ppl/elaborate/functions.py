@@ -13,7 +13,8 @@ from ppl.distributions.laws import FAMILIES, constrained, log_density, log_proba
 from ppl.elaborate.axes import Axis, Kind
 from ppl.elaborate.context import Context
 from ppl.elaborate.domains import domain_axis, is_domain, whole_number
-from ppl.elaborate.laws import Outcome, law
+from ppl.elaborate.laws import law
+from ppl.elaborate.outcomes import Outcome
 from ppl.elaborate.terms import Term, as_value, elementwise, joined_labels, truth_axis
 from ppl.errors import ModelError, Span, did_you_mean, plural
 from ppl.ir import expr as ir
@@ -22,13 +23,8 @@ from ppl.ir.expr import Expr, apply
 from ppl.syntax import tree as t
 
 _ELEMENTWISE: dict[str, Callable[..., Expr]] = {
-    **{
-        name: partial(apply, name)
-        for name in ("exp", "expm1", "log1p", "log2", "log10", "sqrt", "abs", "sign")
-    },
-    **{
-        name: partial(apply, name) for name in ("sin", "cos", "tan", "atan", "tanh", "floor", "ceil", "round")
-    },
+    **{name: partial(apply, name) for name in ("exp", "expm1", "log1p", "log2", "log10", "sqrt", "abs", "sign")},
+    **{name: partial(apply, name) for name in ("sin", "cos", "tan", "atan", "tanh", "floor", "ceil", "round")},
     **{name: partial(apply, name) for name in ("sigmoid", "softplus", "lgamma", "normal_cdf")},
     "log": family.log,
     "logit": lambda p: family.log(p) - family.log_complement(p),
@@ -58,16 +54,10 @@ def call(context: Context, node: t.Call) -> Term:
         terms = [context.term(arg) for arg in node.args]
         labels = joined_labels(terms, node.span)
         result = elementwise(node.span, terms, partial(apply, name))
-        return Term(
-            node.span, lambda *p: apply(name, *[as_value(x, labels, *p) for x in terms]), result.axes, labels
-        )
+        return Term(node.span, lambda *p: apply(name, *[as_value(x, labels, *p) for x in terms]), result.axes, labels)
     count = 2 if name in ("solve", "outer", "logpdf", "logcdf", "logccdf") else 1
     if node.keywords or len(node.args) != count:
-        hint = (
-            f"for several values, write `{name}([a, b])`"
-            if name in _REDUCTIONS
-            else "give them without names"
-        )
+        hint = f"for several values, write `{name}([a, b])`" if name in _REDUCTIONS else "give them without names"
         raise ModelError(f"`{name}` takes {plural(count, 'argument')}", node.span, hint)
     if name in _ELEMENTWISE:
         return elementwise(node.span, [context.term(node.args[0])], _ELEMENTWISE[name])
@@ -82,11 +72,7 @@ def unknown_function(context: Context, node: t.Call | t.Reduction) -> ModelError
         hint = "draw from it on a line of its own, `e ~ ...`, and then use `e`"
         return ModelError(f"`{name}` is a distribution, where a value is needed", node.span, hint)
     known = [*FAMILIES, "Table", *_ELEMENTWISE, *_REDUCTIONS, *_OTHERS, *context.outline.functions]
-    hint = (
-        f"write `{_FOREIGN[name]}`"
-        if name in _FOREIGN
-        else did_you_mean(name, known) or "define it with `def`"
-    )
+    hint = f"write `{_FOREIGN[name]}`" if name in _FOREIGN else did_you_mean(name, known) or "define it with `def`"
     if name == "dnorm":
         hint = "write `Normal(mean, sd)`, or `Normal(mean, precision=tau)` as in JAGS and BUGS"
     if context.outline.knows(name):
@@ -183,9 +169,7 @@ def _reduce(context: Context, op: str, index: ir.Index, guard: Expr, body: Expr,
                 place = apply("min", ir.lookup(np.cumsum(counts) - counts, group) + slot, len(keys) - 1)
                 member = {index: ir.lookup(np.argsort(keys, kind="stable"), place)}
                 rest = ir.substitute(apply("and", *[c for c in conditions if c is not condition]), member)
-                return ir.Reduce(
-                    op, slot, (slot < ir.lookup(counts, group)) & rest, ir.substitute(body, member)
-                )
+                return ir.Reduce(op, slot, (slot < ir.lookup(counts, group)) & rest, ir.substitute(body, member))
     fresh = ir.Index(index.name, index.domain)
     return ir.Reduce(op, fresh, ir.substitute(guard, {index: fresh}), ir.substitute(body, {index: fresh}))
 
@@ -194,9 +178,7 @@ def dot(a: Term, b: Term, span: Span) -> Term:
     for side in (a, b):
         if not 1 <= len(side.axes) <= 2:
             raise ModelError(
-                "` . ` multiplies vectors and matrices, and this is neither",
-                side.span,
-                "write `*` for numbers",
+                "` . ` multiplies vectors and matrices, and this is neither", side.span, "write `*` for numbers"
             )
     inner, split = b.axes[0], len(a.axes) - 1
     inner.unify(a.axes[-1])
@@ -271,9 +253,7 @@ def _matrix_function(context: Context, node: t.Call) -> Term:
 
 def _solve(context: Context, node: t.Call) -> Term:
     matrix, right = _square(context, node), context.term(node.args[1])
-    right.expect(1 if len(right.axes) < 2 else 2, "the second argument of `solve`").axes[0].unify(
-        matrix.axes[0]
-    )
+    right.expect(1 if len(right.axes) < 2 else 2, "the second argument of `solve`").axes[0].unify(matrix.axes[0])
 
     def build(i: Expr, j: Expr = ir.ZERO) -> Expr:
         columns = right.array()
@@ -291,9 +271,7 @@ def _extent(context: Context, node: t.Expr) -> Axis:
     named = isinstance(node, t.Name) and node.id in context.outline.inputs and node.id not in context.bindings
     if named or is_domain(context, node) or isinstance(node, t.Name) and node.id in context.outline.indexes:
         return domain_axis(context, node, "this array")
-    return Axis(span=node.span).add(
-        Kind.LENGTH, whole_number(context, node, "a size"), "this array", node.span
-    )
+    return Axis(span=node.span).add(Kind.LENGTH, whole_number(context, node, "a size"), "this array", node.span)
 
 
 def _filled(context: Context, node: t.Call) -> Term:
@@ -316,12 +294,7 @@ def _log_probability(context: Context, node: t.Call) -> Term:
     build_law = law(context, node.args[0], outcome)
     if outcome.event_rank and node.function != "logpdf":
         raise ModelError(f"`{node.function}` needs a distribution over one number", node.args[0].span)
-    if (
-        outcome.labels is not None
-        and outcome.labels.has(Kind.LENGTH)
-        and value.labels
-        and value.origin == "variable"
-    ):
+    if outcome.labels is not None and outcome.labels.has(Kind.LENGTH) and value.labels and value.origin == "variable":
         outcome.labels.unify(value.labels)
 
     def build(*positions: Expr) -> Expr:

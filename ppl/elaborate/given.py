@@ -71,13 +71,9 @@ class Settings:
 
     def _add(self, symbol: Symbol, items: tuple[t.Expr, ...], data: Data) -> None:
         context = self._context
-        rows = int(
-            context.outline.lines[symbol.name][0].target.subscripts[:1] == (t.Name(symbol.span, CASE),)
-        )
+        rows = int(context.outline.lines[symbol.name][0].target.subscripts[:1] == (t.Name(symbol.span, CASE),))
         if len(items) > len(symbol.axes) - rows:
-            raise ModelError(
-                f"`{symbol.name}` has fewer axes than this", items[-1].span, "take a subscript off"
-            )
+            raise ModelError(f"`{symbol.name}` has fewer axes than this", items[-1].span, "take a subscript off")
         picks: list[Any] = [None] * len(symbol.axes)
         for n, item in enumerate(items, rows):
             picks[n] = position(context, item, symbol.axes[n], symbol.name, []).at
@@ -104,9 +100,7 @@ class Settings:
             values = lay_out(node.name, data, [index.domain for index in axes], values, node.span)
             if values.shape != node.shape:
                 whole = np.array(arrays.get(node.name, np.full(node.shape, np.nan)))
-                whole[tuple(slice(None) if pick is None else self._place(pick, node) for pick in picks)] = (
-                    values
-                )
+                whole[tuple(slice(None) if pick is None else self._place(pick, node) for pick in picks)] = values
                 values = whole
             arrays[node.name] = values
         return arrays
@@ -121,14 +115,10 @@ class Settings:
             if name in graph.constants:
                 if not np.all(np.isnan(array) | (array == graph.constants[name])):
                     hint = f"to let data replace it, write `data {name} = ...`"
-                    raise DataError(
-                        f"`{name}` is fixed by its line, and the data differs from that", node.span, hint
-                    )
+                    raise DataError(f"`{name}` is fixed by its line, and the data differs from that", node.span, hint)
             elif node.role == "deterministic" and not node.discrete:
                 raise not_observable(node, node.span)
-            elif node.domain is not None and np.any(
-                outside := (node.domain.find(array) < 0) & ~np.isnan(array)
-            ):
+            elif node.domain is not None and np.any(outside := (node.domain.find(array) < 0) & ~np.isnan(array)):
                 cell = first_cell(outside, node.shape)
                 message = f"`{node.show_cell(cell)}` cannot be {array[cell]:g}"
                 raise ImpossibleEvidence(message, node.span, f"its values are {node.domain}")

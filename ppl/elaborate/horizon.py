@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import datetime
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -18,14 +19,16 @@ from ppl.ir.domain import Domain, Label
 from ppl.ir.graph import Node
 
 
-class Forecast(NamedTuple):
+@dataclass(frozen=True)
+class Forecast:
     index: str
     steps: int
     #: The values of inputs at the new steps.
     inputs: Mapping[str, Data]
 
 
-class Window(NamedTuple):
+@dataclass(frozen=True)
+class Window:
     """Some consecutive labels of a plate that has no last one."""
 
     index: str
@@ -74,9 +77,7 @@ def future_cells(context: Context, name: str, forecast: Forecast) -> tuple[int, 
     axes, time = context.symbols[name].axes, context.axis(forecast.index).root
     if (place := next((n for n, axis in enumerate(axes) if axis.root is time), None)) is None:
         return None
-    indexes = [
-        ir.Index("_", Domain(range(forecast.steps)) if axis.root is time else axis.domain) for axis in axes
-    ]
+    indexes = [ir.Index("_", Domain(range(forecast.steps)) if axis.root is time else axis.domain) for axis in axes]
     others: Any = [(axis, lambda index=index: index) for axis, index in zip(axes, indexes, strict=True)]
     position = context.edge("last", time, others) + 1 + indexes[place]
     return place, context.evaluate(position, indexes, context.symbols[name].span).astype(np.intp)
@@ -91,9 +92,7 @@ def add_future_inputs(context: Context, forecast: Forecast) -> None:
         domains = [index.domain for index in node.axes]
         domains[place] = Domain(range(forecast.steps))
         if data.shape != positions.shape:
-            raise DataError(
-                f"at the new steps `{name}` needs shape {positions.shape}, but it has {data.shape}"
-            )
+            raise DataError(f"at the new steps `{name}` needs shape {positions.shape}, but it has {data.shape}")
         axes = tuple(None if n == place else data.axis(n) for n in range(len(domains)))
         unlabelled = Data(data.values, data.labels, axes, raw=data.raw)
         values = lay_out(name, unlabelled, domains, encode(node, unlabelled, node.domain), node.span)
@@ -112,6 +111,4 @@ def refuse_whole_plate(nodes: Mapping[str, Node], exprs: list[tuple[ir.Expr, Any
             )
             if not padded and any(index.domain is time.domain for index in part.binds):
                 hint = "write a running result as a recurrence, and give a constant of the past as data"
-                raise Unsupported(
-                    f"this runs over all of {time.title}, so it cannot take more steps", span, hint
-                )
+                raise Unsupported(f"this runs over all of {time.title}, so it cannot take more steps", span, hint)

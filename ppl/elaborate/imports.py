@@ -52,10 +52,7 @@ def _standard_file(path: Path) -> dict[str, Macro]:
 
 
 def inline_imports(
-    statements: Sequence[t.Statement],
-    folder: Path,
-    trail: tuple[Path, ...] = (),
-    seen: set[Path] | None = None,
+    statements: Sequence[t.Statement], folder: Path, trail: tuple[Path, ...] = (), seen: set[Path] | None = None
 ) -> tuple[t.Statement, ...]:
     """The statements, with each `import` replaced by the `def`s and `domain`s of its file."""
     seen = set(trail) if seen is None else seen
@@ -66,15 +63,11 @@ def inline_imports(
             continue
         path = (folder / statement.path.replace("\0", " ")).resolve()
         if path in trail:
-            raise ModelError(
-                f"{path.name} imports itself", statement.span, "move what both files need to a third"
-            )
+            raise ModelError(f"{path.name} imports itself", statement.span, "move what both files need to a third")
         if len(trail) >= DEEPEST_IMPORT:
             raise TooLarge(f"imports nest deeper than the limit of {DEEPEST_IMPORT}", statement.span)
         if not path.name.lower().endswith((".ppl", ".ppl.gz")):
-            raise ModelError(
-                "only a .ppl file can be imported", statement.span, "data comes through `--data`"
-            )
+            raise ModelError("only a .ppl file can be imported", statement.span, "data comes through `--data`")
         if path not in seen:
             seen.add(path)
             try:
@@ -94,8 +87,6 @@ def namespace(statements: Sequence[t.Statement]) -> Mapping[str, Macro]:
         if isinstance(statement, t.Def):
             if statement.name in own:
                 also = [("and here", own[statement.name].definition.span)]
-                raise ModelError(
-                    f"`{statement.name}` is defined twice: here", statement.span, "rename one", also
-                )
+                raise ModelError(f"`{statement.name}` is defined twice: here", statement.span, "rename one", also)
             own[statement.name] = Macro(statement, visible)
     return visible

@@ -118,9 +118,7 @@ def _line(definition: t.Definition, indexes: list[t.Name], same_plates: list[t.B
         definition = _permute(definition, renames)
     where = join("and", [*conditions, definition.where])
     target = replace(definition.target, subscripts=tuple(indexes))
-    return Line(
-        definition.span, target, definition.random, definition.value, where, (constants,), where is None
-    )
+    return Line(definition.span, target, definition.random, definition.value, where, (constants,), where is None)
 
 
 def _require_constant(subscript: t.Expr, target: t.Target) -> None:
@@ -128,9 +126,7 @@ def _require_constant(subscript: t.Expr, target: t.Target) -> None:
     if names or isinstance(subscript, t.Whole | t.Interval):
         hint = f"write `{target.name}[t]` on the left, and put the offset on the right: `{target.name}[t-1]`"
         hint = hint if names else "use an index, and `where` to restrict it"
-        raise ModelError(
-            f"a left side takes indexes and labels, not `{show(subscript)}`", subscript.span, hint
-        )
+        raise ModelError(f"a left side takes indexes and labels, not `{show(subscript)}`", subscript.span, hint)
 
 
 def _permute(definition: t.Definition, renames: dict[str, str]) -> t.Definition:

@@ -26,25 +26,19 @@ def extract_data(statements: Sequence[t.Statement]) -> tuple[list[t.Statement], 
             return False
         return len(data.shape) >= least_rank and written.setdefault(name, data) is data
 
+    def is_taken(event: t.Expr) -> bool:
+        return isinstance(event, t.Chain) and assigned(event) in variables and take(assigned(event), event.operands[1])
+
     rest: list[t.Statement] = []
     for line in statements:
         if isinstance(line, t.Observe) and not line.soft and line.where is None:
-            events = tuple(
-                x
-                for x in line.events
-                if not ((name := assigned(x)) in variables and take(name, x.operands[1]))
-            )  # type: ignore[attr-defined]
+            events = tuple(event for event in line.events if not is_taken(event))
             rest += [replace(line, events=events)] * bool(events)
         elif (
-            isinstance(line, t.Declaration)
-            and line.word == "data"
-            and line.value
-            and line.target.name not in variables
+            isinstance(line, t.Declaration) and line.word == "data" and line.value and line.target.name not in variables
         ):
             rank = len(line.target.subscripts) + isinstance(line.target.type, t.Subscript)
-            rest.append(
-                replace(line, value=None) if take(line.target.name, line.value, max(1, rank)) else line
-            )
+            rest.append(replace(line, value=None) if take(line.target.name, line.value, max(1, rank)) else line)
         else:
             rest.append(line)
     return rest, written
@@ -93,9 +87,7 @@ def array_literal(values: Any, axes: Sequence[Domain | None], domain: Domain | N
     values = np.asarray(values, dtype=float)
     plain = [axis is None or axis.labels == range(axis.size) for axis in axes]
     if not axes:
-        return label_literal(
-            domain.label_of(float(values)) if domain and not np.isnan(values) else values.item(), span
-        )
+        return label_literal(domain.label_of(float(values)) if domain and not np.isnan(values) else values.item(), span)
     if all(plain) and (domain is None or domain.numeric) and np.isfinite(values).all():
         return t.Numbers(span, values)
     items = tuple(array_literal(row, axes[1:], domain, span) for row in values)

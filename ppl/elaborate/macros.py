@@ -79,9 +79,7 @@ class _Expander:
         elif isinstance(statement, t.Declaration | t.Var) and place.calls:
             if getattr(statement, "word", "") == "data":
                 raise ModelError("a def takes its data as arguments", span, "move this line out of the block")
-            self.result.append(
-                replace(self._children(statement, place), target=self._target(statement, place))
-            )
+            self.result.append(replace(self._children(statement, place), target=self._target(statement, place)))
         elif isinstance(statement, t.Query | t.Import | t.Def | t.DomainDef) and place.calls:
             raise ModelError("this line cannot stand inside a def", span, "move it out of the block")
         else:
@@ -102,9 +100,7 @@ class _Expander:
             target = replace(target, type=returned_as.type)
         where = join("and", [place.where, line.where and self._expr(line.where, place)])
         rank, total = place.rank + line.rank, place.total and line.total
-        inner = replace(
-            place, caller=target.name, indexes=target.subscripts, where=where, rank=rank, total=total
-        )
+        inner = replace(place, caller=target.name, indexes=target.subscripts, where=where, rank=rank, total=total)
         whole = isinstance(line.value, t.Call) and line.value.function in place.namespace
         value = self._call(line.value, inner, target) if whole else self._expr(line.value, inner)  # type: ignore[arg-type]
         if value is not None:
@@ -133,9 +129,7 @@ class _Expander:
         macro, span = place.namespace[call.function], place.blame or call.span
         definition = macro.definition
         if call.function in place.calls and not macro.standard:
-            raise ModelError(
-                f"`{call.function}` calls itself", span, "write a recurrence as `x[t] = f(x[t-1])`"
-            )
+            raise ModelError(f"`{call.function}` calls itself", span, "write a recurrence as `x[t] = f(x[t-1])`")
         self._count += 1
         if self._count > MOST_EXPANSIONS:
             raise TooLarge(f"defs expand more often than the limit of {MOST_EXPANSIONS:,} times", span)
@@ -154,24 +148,16 @@ class _Expander:
                 per_cell = place.indexes and not isinstance(line, t.Declaration)
                 meanings[line.target.name] = t.Subscript(span, local, place.indexes) if per_cell else local
             elif hasattr(line, "target") and line.target.name in arguments:
-                message = (
-                    f"`{line.target.name}` is an argument of `{call.function}`, so it cannot be defined here"
-                )
+                message = f"`{line.target.name}` is an argument of `{call.function}`, so it cannot be defined here"
                 raise ModelError(message, line.target.span, "give it another name")
 
         blame = span if macro.standard else None
         inner = replace(
-            place,
-            namespace=macro.namespace,
-            meanings=meanings,
-            calls=(*place.calls, call.function),
-            blame=blame,
+            place, namespace=macro.namespace, meanings=meanings, calls=(*place.calls, call.function), blame=blame
         )
         for line in body:
             is_result = returns_variable and isinstance(line, Line) and line.target.name == name
-            self.statement(
-                line, inner if is_result else replace(inner, total=False), target if is_result else None
-            )
+            self.statement(line, inner if is_result else replace(inner, total=False), target if is_result else None)
         if returns_variable:
             return None
         result = definition.result
@@ -190,9 +176,7 @@ class _Expander:
             if isinstance(node, t.Name) and node.id in self._outer_indexes and node.id not in local:
                 names[node.id] = None
             elif isinstance(node, t.Observe | t.Potential):
-                items = [
-                    item for inner in t.walk(node) if isinstance(inner, t.Subscript) for item in inner.items
-                ]
+                items = [item for inner in t.walk(node) if isinstance(inner, t.Subscript) for item in inner.items]
                 bare = [item.id for item in items if isinstance(item, t.Name) and is_index(item)]
                 names |= dict.fromkeys(name for name in bare if name not in local and name not in self._taken)
         own = {name: t.Name(span, f"{name}`{self._count}") for name in names}
@@ -218,12 +202,8 @@ def _arguments(call: t.Call, definition: t.Def, span: Span) -> dict[str, t.Expr]
         raise ModelError(f"`{definition.name}` is given too many arguments", span, usage)
     for keyword in call.keywords:
         if keyword.name not in names or keyword.name in given:
-            problem = (
-                "is given twice" if keyword.name in given else f"is not an argument of `{definition.name}`"
-            )
-            raise ModelError(
-                f"`{keyword.name}` {problem}", keyword.span, did_you_mean(keyword.name, names) or usage
-            )
+            problem = "is given twice" if keyword.name in given else f"is not an argument of `{definition.name}`"
+            raise ModelError(f"`{keyword.name}` {problem}", keyword.span, did_you_mean(keyword.name, names) or usage)
         given[keyword.name] = keyword.value
     if absent := [f"`{name}`" for name in names if name not in given]:
         raise ModelError(f"`{definition.name}` needs {listing(absent)}", span, usage)

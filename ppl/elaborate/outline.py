@@ -40,9 +40,7 @@ def _name_questions(statements: Sequence[t.Statement]) -> Iterator[t.Statement]:
         for question in statement.questions if isinstance(statement, t.Query) else ():
             if not isinstance(question, t.Name | t.Measure) and question_name(question) not in named:
                 named.add(question_name(question))
-                yield t.Definition(
-                    question.span, t.Target(question.span, question_name(question)), False, question
-                )
+                yield t.Definition(question.span, t.Target(question.span, question_name(question)), False, question)
 
 
 class Outline:
@@ -108,9 +106,7 @@ class Outline:
                 self.domains[name] = statement
             case t.Var() | t.Potential():
                 hint = "to weigh or constrain a directed model, write `observe factor expr` or `observe condition`"
-                raise Unsupported(
-                    "fields (`var`, `factor` and `require`) cannot be run yet", statement.span, hint
-                )
+                raise Unsupported("fields (`var`, `factor` and `require`) cannot be run yet", statement.span, hint)
 
     def _define(self, name: str, span: Span) -> None:
         if name in self.defined:
@@ -130,9 +126,7 @@ class Outline:
             if not self._is_free(name):
                 place = self.defined.get(name.id) or self.data[name.id].target.span
                 hint = "rename one of them; to single out a cell by a value, write `x[i] ... where i == k`"
-                raise ModelError(
-                    f"`{name.id}` is an index here", name.span, hint, [("but is defined here", place)]
-                )
+                raise ModelError(f"`{name.id}` is an index here", name.span, hint, [("but is defined here", place)])
         return {name.id: name.span for name in reversed(names)}
 
     def _is_free(self, name: t.Name) -> bool:
@@ -144,10 +138,7 @@ class Outline:
         uses = {id(n) for n in self._nodes if isinstance(n, t.Name) and n.id in CONSTANTS} - subscripted
         for node in (node for node in self._nodes if isinstance(node, t.Target | t.Call)):
             match node:
-                case (
-                    t.Target(type=t.Name() as word)
-                    | t.Call(function="DiscreteUniform", args=(t.Name() as word,))
-                ):
+                case t.Target(type=t.Name() as word) | t.Call(function="DiscreteUniform", args=(t.Name() as word,)):
                     uses |= {id(word)} if word.id in SCALAR_TYPES else set()
                 case t.Target(type=t.Subscript(base=t.Name() as word)) if word.id in ARRAY_TYPES:
                     uses.add(id(word))
@@ -156,9 +147,7 @@ class Outline:
     @cached_property
     def parents(self) -> dict[str, set[str]]:
         """For each line's or param's name, the names that its text mentions."""
-        groups: dict[str, Sequence[t.Node]] = {
-            name: [line] for name, line in (self.data | self.params).items()
-        }
+        groups: dict[str, Sequence[t.Node]] = {name: [line] for name, line in (self.data | self.params).items()}
         return {
             name: {node.id for line in group for node in self._parts[id(line)] if isinstance(node, t.Name)}
             for name, group in (groups | self.lines).items()
@@ -185,9 +174,7 @@ class Outline:
         """The names that have a value of their own in each case."""
         for name in shared:
             if name not in self.lines and name not in self.params:
-                raise ModelError(
-                    f"the model has no variable `{name}` to share", None, did_you_mean(name, self.lines)
-                )
+                raise ModelError(f"the model has no variable `{name}` to share", None, did_you_mean(name, self.lines))
         names = self.descendants([*self.random, *columns], stop=shared)
         for name in (*shared, *self.params):
             if name in columns or (read := sorted(self.parents[name] & names)):
@@ -210,8 +197,7 @@ class Outline:
             match node:
                 case t.Query():
                     return replace(
-                        node,
-                        questions=tuple(visit(x) if isinstance(x, t.Measure) else x for x in node.questions),
+                        node, questions=tuple(visit(x) if isinstance(x, t.Measure) else x for x in node.questions)
                     )
                 case t.Name() if node.id in names:
                     return t.Subscript(node.span, node, (case,))
@@ -236,6 +222,4 @@ def _bare_subscripts(roots: Sequence[t.Node | None]) -> Iterator[t.Name]:
 
 
 def _twice(name: str, span: Span, earlier: Span) -> ModelError:
-    return ModelError(
-        f"`{name}` is defined twice: here", span, "remove or rename one", [("and here", earlier)]
-    )
+    return ModelError(f"`{name}` is defined twice: here", span, "remove or rename one", [("and here", earlier)])

@@ -16,14 +16,7 @@ from ppl.elaborate.context import Context
 from ppl.elaborate.definitions import Definitions, Misspelt, unknown_name
 from ppl.elaborate.functions import declare_plates
 from ppl.elaborate.given import Given, Settings, intervene, sure_cells
-from ppl.elaborate.horizon import (
-    Forecast,
-    Window,
-    add_future_inputs,
-    future_cells,
-    refuse_whole_plate,
-    set_horizon,
-)
+from ppl.elaborate.horizon import Forecast, Window, add_future_inputs, future_cells, refuse_whole_plate, set_horizon
 from ppl.elaborate.outline import Outline, question_name
 from ppl.errors import Incomplete, TooLarge
 from ppl.ir import expr as ir
@@ -115,8 +108,8 @@ def _elaborate(outline: Outline, given: Given) -> Program:
         add_future_inputs(context, horizon)
     _each(partial(context.node, name) for name in [*names, *context.symbols] if name in context.symbols)
     changes = imposed.arrays(fill=True)
-    for name, values in changes.items():
-        context.nodes[name] = intervene(context.nodes[name], values)
+    for name in changes:
+        context.nodes[name] = intervene(context.nodes[name], changes[name])
         context.constants.pop(name, None)
     built = [build() for build in builders]
     context.settle(list(context.nodes))
@@ -130,25 +123,13 @@ def _elaborate(outline: Outline, given: Given) -> Program:
     if not isinstance(horizon, Window):
         check_reads(graph)
     written = absorb(graph, NO_EVIDENCE, events)
-    future = (
-        {x: future_cells(context, x, horizon) for x in graph.nodes} if isinstance(horizon, Forecast) else {}
-    )
+    future = {x: future_cells(context, x, horizon) for x in graph.nodes} if isinstance(horizon, Forecast) else {}
     _warn_of_uneven_steps(context)
     return Program(
         graph,
         _evidence(graph, written, observed.checked(graph, values), changes, given),
-        tuple(
-            dict.fromkeys(
-                question_name(question) for question in asked if not isinstance(question, t.Measure)
-            )
-        ),
-        dict(
-            zip(
-                [" ".join(measure.span.text.split()) for measure in measures],
-                built[len(observes) :],
-                strict=True,
-            )
-        ),
+        tuple(dict.fromkeys(question_name(question) for question in asked if not isinstance(question, t.Measure))),
+        dict(zip([" ".join(measure.span.text.split()) for measure in measures], built[len(observes) :], strict=True)),
         tuple(dict.fromkeys(context.warnings)),
         tuple(context.notes),
         _replaceable(context, graph, {*written.values, *changes, *observed.by_cell}),
@@ -159,11 +140,7 @@ def _elaborate(outline: Outline, given: Given) -> Program:
 
 
 def _check_asked(context: Context, name: t.Name) -> None:
-    if (
-        name.id in context.outline.inputs
-        and name.id not in context.bindings
-        and name.id not in context.outline.data
-    ):
+    if name.id in context.outline.inputs and name.id not in context.bindings and name.id not in context.outline.data:
         raise unknown_name(context, name)
     context.term(name)
 
@@ -174,9 +151,7 @@ def _graph(context: Context, observed: Mapping[str, np.ndarray]) -> Graph:
     known = dict(constants)
     supports = Supports(nodes.__getitem__, known)
     steps: list[Step] = []
-    for names in components(
-        {name: nodes[name].parents for name in _in_text_order(context) if name not in constants}
-    ):
+    for names in components({name: nodes[name].parents for name in _in_text_order(context) if name not in constants}):
         steps.append(order_cells([nodes[name] for name in names], constants))
         whole = frozenset(name for name in names if not nodes[name].discrete)
         while failed := {
@@ -194,9 +169,7 @@ def _graph(context: Context, observed: Mapping[str, np.ndarray]) -> Graph:
 
 
 def _in_text_order(context: Context) -> list[str]:
-    return [
-        name for name in dict.fromkeys([*context.outline.defined, *context.nodes]) if name in context.nodes
-    ]
+    return [name for name in dict.fromkeys([*context.outline.defined, *context.nodes]) if name in context.nodes]
 
 
 def _evidence(
@@ -217,9 +190,7 @@ def _evidence(
 
 
 def _warn_of_uneven_steps(context: Context) -> None:
-    roots = {
-        axis.root: None for symbol in context.symbols.values() for axis in symbol.axes if axis.root.lagged
-    }
+    roots = {axis.root: None for symbol in context.symbols.values() for axis in symbol.axes if axis.root.lagged}
     for axis in roots:
         if (
             axis.source

@@ -21,7 +21,7 @@ MOST_JOINT_AXES = 30
 def observation(context: Context, line: t.Observe) -> Callable[[], list[Event]]:
     context.scope = _free_indexes(context, line)
     terms = [context.term(event) for event in line.events]
-    where = line.where and context.term(line.where).expect(0, "a `where`")
+    where = context.term(line.where).expect(0, "a `where`") if line.where else None
 
     def build() -> list[Event]:
         guard = guard_of(context, where, None, line)
@@ -40,10 +40,7 @@ def _free_indexes(context: Context, node: t.Node) -> tuple[str, ...]:
 def _plates(context: Context, *exprs: ir.Expr) -> tuple[ir.Index, ...]:
     free = {index for expr in exprs for index in expr.free if index.name in context.outline.indexes}
     return tuple(
-        sorted(
-            free,
-            key=lambda index: (index.name != CASE, context.outline.indexes[index.name].start, index.name),
-        )
+        sorted(free, key=lambda index: (index.name != CASE, context.outline.indexes[index.name].start, index.name))
     )
 
 
@@ -52,9 +49,7 @@ def _event(context: Context, term: Term, guard: ir.Expr, soft: bool = False) -> 
     expr = term.number(*own) if soft else term.truth(*own)
     plates = _plates(context, expr, guard)
     guard = context.within_sequences([index.name for index in plates]) & guard
-    for index, axis in zip(
-        (*plates, *own), (*[context.axis(x.name) for x in plates], *term.axes), strict=True
-    ):
+    for index, axis in zip((*plates, *own), (*[context.axis(x.name) for x in plates], *term.axes), strict=True):
         if axis.root.stretched and not axis.is_window:  # nothing is observed at the steps of a forecast
             guard = guard & (index < axis.past.size)
     return Event(expr, (*plates, *own), guard, term.span, soft)
@@ -83,7 +78,8 @@ def question(context: Context, node: t.Measure) -> Callable[[], Question]:
 
 
 def _joint(context: Context, subjects: Sequence[Term], node: t.Measure) -> Question:
-    exprs, domains = [], []
+    exprs: list[ir.Expr] = []
+    domains = []
     for subject in subjects:
         sizes = [axis.domain.size for axis in subject.axes]
         if len(exprs) + math.prod(sizes) > MOST_JOINT_AXES:

@@ -24,38 +24,22 @@ def subscript(context: Context, node: t.Subscript) -> Term:
     name = inner.id if isinstance(inner, t.Name) else "this array"
     if len(node.items) > len(base.axes):
         hidden = sum(isinstance(item, t.Name) and item.id.startswith("`") for item in node.items)
-        has, given = (
-            plural(len(base.axes) - hidden, "axis", "axes"),
-            plural(len(node.items) - hidden, "subscript"),
-        )
-        also = (
-            [(f"its data has shape {context.bindings[name].shape}", None)] if name in context.bindings else []
-        )
-        hint = (
-            "write a product with `*`"
-            if base.origin == "index"
-            else "take a subscript off, or give it that axis"
-        )
+        has, given = (plural(len(base.axes) - hidden, "axis", "axes"), plural(len(node.items) - hidden, "subscript"))
+        also = [(f"its data has shape {context.bindings[name].shape}", None)] if name in context.bindings else []
+        hint = "write a product with `*`" if base.origin == "index" else "take a subscript off, or give it that axis"
         raise ModelError(f"`{name}` has {has}, but is given {given}", node.span, hint, also)
     items = [*node.items, *[t.Whole(node.span)] * (len(base.axes) - len(node.items))]
     others: list[tuple[Axis, Callable[[], Expr]]] = []
     picks = [position(context, item, axis, name, others) for item, axis in zip(items, base.axes, strict=True)]
     others += [(axis, pick.at) for axis, pick in zip(base.axes, picks, strict=True) if not pick.axes]
-    if (
-        sum(
-            bool(pick.axes) and not isinstance(item, t.Whole) for item, pick in zip(items, picks, strict=True)
-        )
-        > 1
-    ):
+    if sum(bool(pick.axes) and not isinstance(item, t.Whole) for item, pick in zip(items, picks, strict=True)) > 1:
         raise ModelError("only one subscript at a time can be a vector", node.span, "write `A[a[i], b[i]]`")
 
     def build(*positions: Expr) -> Expr:
         rest = iter(positions)
         return base.at(*[pick.at(*[next(rest) for _ in pick.axes]) for pick in picks])
 
-    return Term(
-        node.span, build, tuple(axis for pick in picks for axis in pick.axes), base.labels, base.origin
-    )
+    return Term(node.span, build, tuple(axis for pick in picks for axis in pick.axes), base.labels, base.origin)
 
 
 def position(context: Context, item: t.Expr, axis: Axis, name: str, others: Others) -> Term:
@@ -75,7 +59,11 @@ def position(context: Context, item: t.Expr, axis: Axis, name: str, others: Othe
     if isinstance(item, t.Chain) and item.operators[0] in "+-":
         signed = list(zip(("+", *item.operators), item.operands, strict=True))
         for n, (sign, operand) in enumerate(signed):
-            if sign == "+" and (_is_index(context, operand) or is_edge(context, operand)):
+            if (
+                sign == "+"
+                and isinstance(operand, t.Name)
+                and (_is_index(context, operand) or is_edge(context, operand))
+            ):
                 return _offset(context, item, operand, signed[:n] + signed[n + 1 :], axis, name, others)
     term = context.term(item)
     if term.labels is not None and term.origin != "literal":

@@ -53,19 +53,12 @@ class Term:
         value, domain = self.number(*positions), self.domain
         if isinstance(value, ir.Apply | ir.Reduce) and OPS[value.op].result == "bool":
             return value
-        if (
-            domain is not None
-            and domain.size <= 2
-            and set(domain.labels) <= {0, 1}
-            and self.origin != "input"
-        ):
+        if domain is not None and domain.size <= 2 and set(domain.labels) <= {0, 1} and self.origin != "input":
             return value
 
         def error(found: float) -> Error:
             hint = f"compare it, as in `{self.span.text} > 0`"
-            return ModelError(
-                f"a condition is true or false (1 or 0), but this can be {found:g}", self.span, hint
-            )
+            return ModelError(f"a condition is true or false (1 or 0), but this can be {found:g}", self.span, hint)
 
         if domain is not None and self.origin == "variable":
             raise error(next(label for label in domain.labels if label not in (0, 1)))
@@ -77,9 +70,7 @@ class Term:
     def expect(self, rank: int, what: str) -> Term:
         if len(self.axes) != rank:
             hint = (
-                "add a subscript for each axis"
-                if len(self.axes) > rank
-                else "leave out a subscript to keep that axis"
+                "add a subscript for each axis" if len(self.axes) > rank else "leave out a subscript to keep that axis"
             )
             also = [(f"it takes an axis from {clue.what}", None) for clue in self._data_clues()[:1]]
             raise ModelError(
@@ -110,17 +101,13 @@ def common_axes(terms: Sequence[Term]) -> tuple[Axis, ...]:
         if len(term.axes) != len(arrays[0].axes):
             hint = "subscript the larger one, or write ` . ` for a matrix product"
             also = [(f"with {_rank(len(arrays[0].axes))}", arrays[0].span)]
-            raise ModelError(
-                f"{_rank(len(term.axes))} cannot be combined element by element", term.span, hint, also
-            )
+            raise ModelError(f"{_rank(len(term.axes))} cannot be combined element by element", term.span, hint, also)
         for axis, other in zip(arrays[0].axes, term.axes, strict=True):
             axis.unify(other)
     return arrays[0].axes if arrays else ()
 
 
-def elementwise(
-    span: Span, terms: Sequence[Term], combine: Callable[..., Expr], read: str = "number"
-) -> Term:
+def elementwise(span: Span, terms: Sequence[Term], combine: Callable[..., Expr], read: str = "number") -> Term:
     def build(*positions: Expr) -> Expr:
         return combine(*[getattr(term, read)(*positions[: len(term.axes)]) for term in terms])
 
@@ -157,16 +144,12 @@ def as_position(term: Term, axis: Axis, name: str, *positions: Expr) -> Expr:
         return ir.Const(label_position(axis, label, term.span))
     if source is not None and not (source.numeric and target.numeric):
         strict = term.origin == "literal"
-        found = [
-            label_position(axis, x, term.span) if strict else match_label(target, x) for x in source.labels
-        ]
+        found = [label_position(axis, x, term.span) if strict else match_label(target, x) for x in source.labels]
         table = np.array([-1 if position is None else position for position in found])
         position = ir.lookup(table, ir.position_of(source, value))
     elif not target.numeric:
         hint = f"the labels are {target}"
-        raise ModelError(
-            "this is a number, where a label is needed: labels are not positions", term.span, hint
-        )
+        raise ModelError("this is a number, where a label is needed: labels are not positions", term.span, hint)
     elif target.origin is not None:
         return ir.Within(value - target.origin, target, name, term.span)
     else:

@@ -49,9 +49,7 @@ def _sorted(
     large, small = sorted(making[table][:2], key=lambda operand: -tree.cells(tree.scopes[operand]))
     groups: dict[tuple[bool, bool], list[int]] = {}
     for variable in variables:
-        groups.setdefault((variable in tree.scopes[large], variable in tree.scopes[small]), []).append(
-            variable
-        )
+        groups.setdefault((variable in tree.scopes[large], variable in tree.scopes[small]), []).append(variable)
     return tuple(
         variable
         for (in_large, _), group in sorted(groups.items(), key=lambda pair: tree.cells(pair[1]))

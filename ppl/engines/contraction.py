@@ -76,9 +76,7 @@ def contract(problem: Problem, repeats: int = 1, limit: float = math.inf, first:
         tables = [table for table in sorted(live) if (table < leaves) == late and table != tree.root]
         for table in sorted(tables, key=lambda table: tree.cells(tree.scopes[table])):
             tree.root = (
-                table
-                if tree.root == UNIT and table >= leaves + problem.chained
-                else merge(tree.root, table, False)
+                table if tree.root == UNIT and table >= leaves + problem.chained else merge(tree.root, table, False)
             )
         tree.watched = tree.watched if late and problem.chained else tree.root
     if tree.root == UNIT or set(tree.scopes[tree.root]) != set(result):
@@ -96,9 +94,7 @@ def _cheapest_pair(tree: Tree, bucket: list[int]) -> tuple[int, int]:
     pairs = itertools.combinations(range(max(0, len(bucket) - 6), len(bucket)), 2)
     if len(bucket) == 2 or len(bucket) > 20:
         return len(bucket) - 2, len(bucket) - 1
-    return min(
-        pairs, key=lambda pair: tree.cells({*tree.scopes[bucket[pair[0]]], *tree.scopes[bucket[pair[1]]]})
-    )
+    return min(pairs, key=lambda pair: tree.cells({*tree.scopes[bucket[pair[0]]], *tree.scopes[bucket[pair[1]]]}))
 
 
 def _renumber(tree: Tree) -> None:

@@ -27,9 +27,5 @@ def _search(thresholds: np.ndarray, rows: np.ndarray, uniforms: np.ndarray) -> N
             start += half * (thresholds[row, np.uint64(start + half - 1)] <= uniform)
             length -= half
         a, b, c = np.uint64(start), np.uint64(start + (length > 1)), np.uint64(start + min(2, length - 1))
-        passed = (
-            (thresholds[row, a] <= uniform)
-            + (thresholds[row, b] <= uniform)
-            + (thresholds[row, c] <= uniform)
-        )
+        passed = (thresholds[row, a] <= uniform) + (thresholds[row, b] <= uniform) + (thresholds[row, c] <= uniform)
         rows[n] = start + passed

@@ -78,9 +78,7 @@ class Function:
         return self.let(f"call {flags} {result} @{name}({', '.join(map(' '.join, args))})")
 
     @contextmanager
-    def loop(
-        self, stop: str | int, start: str | int = 0, step: int = 1, vectorise: bool = False
-    ) -> Iterator[str]:
+    def loop(self, stop: str | int, start: str | int = 0, step: int = 1, vectorise: bool = False) -> Iterator[str]:
         """Gives the counter. The loop runs at least once. One that is unrolled cannot be vectorised."""
         if (start, stop) == (0, 1):
             yield "0"
@@ -136,9 +134,7 @@ def _compile(text: str) -> Native:
     function = _SIGNATURE(engine.get_function_address("run"))  # ctypes lets other threads run meanwhile
 
     def call(arrays: Sequence[np.ndarray], start: int, stop: int) -> int:
-        return function(
-            (ctypes.c_void_p * len(arrays))(*[array.ctypes.data for array in arrays]), start, stop
-        )
+        return function((ctypes.c_void_p * len(arrays))(*[array.ctypes.data for array in arrays]), start, stop)
 
     call.code = engine, context  # type: ignore[attr-defined]  # the machine code lives as long as they do
     return call

@@ -16,11 +16,7 @@ from ppl.engines.simd import accumulate, across, at_least, get, get4, masked, pl
 
 
 def _specialised(semiring: int) -> Callable[..., int]:
-    logs, tropical, exact = (
-        semiring != s.Semiring.LINEAR,
-        semiring == s.Semiring.MAX,
-        semiring == s.Semiring.LOG,
-    )
+    logs, tropical, exact = (semiring != s.Semiring.LINEAR, semiring == s.Semiring.MAX, semiring == s.Semiring.LOG)
     zero = -math.inf if logs else 0.0
 
     def run(
@@ -80,11 +76,7 @@ def _specialised(semiring: int) -> Callable[..., int]:
                                 put(memory, c + first + k, masked(t0, get4(memory, mask + k), splat(zero)))
                             for k in range(quads, reduce):
                                 x = times(get(memory, a + first + k * inner), by, logs)
-                                put(
-                                    memory,
-                                    c + first + k * inner,
-                                    masked(x, get(memory, mask + k * inner), zero),
-                                )
+                                put(memory, c + first + k * inner, masked(x, get(memory, mask + k * inner), zero))
                     if steps[n, s.CHAINED]:
                         put(memory, s.LEAST_SCALE, least)
                     continue
@@ -92,11 +84,7 @@ def _specialised(semiring: int) -> Callable[..., int]:
                 adds = steps[n, s.CLEAR] > 0  # an outer loop sums too, so C is added to
                 for k in range(steps[n, s.CLEAR]):
                     put(memory, c + k, zero)
-                cj, aj, bj = (
-                    steps[n, s.INNER_STRIDES],
-                    steps[n, s.INNER_STRIDES + 1],
-                    steps[n, s.INNER_STRIDES + 2],
-                )
+                cj, aj, bj = (steps[n, s.INNER_STRIDES], steps[n, s.INNER_STRIDES + 1], steps[n, s.INNER_STRIDES + 2])
                 ak, bk = steps[n, s.REDUCE_STRIDES], steps[n, s.REDUCE_STRIDES + 1]
                 ci, ai, bi = (
                     steps[n, s.MIDDLE_STRIDES],
@@ -114,17 +102,13 @@ def _specialised(semiring: int) -> Callable[..., int]:
                                 j = 0
                                 while j + 8 <= inner:
                                     t0 = accumulate(t0, get4(memory, pa + j), get4(memory, pb + j), tropical)
-                                    t1 = accumulate(
-                                        t1, get4(memory, pa + j + 4), get4(memory, pb + j + 4), tropical
-                                    )
+                                    t1 = accumulate(t1, get4(memory, pa + j + 4), get4(memory, pb + j + 4), tropical)
                                     j += 8
                                 if j + 4 <= inner:
                                     t0 = accumulate(t0, get4(memory, pa + j), get4(memory, pb + j), tropical)
                                     j += 4
                                 while j < inner:
-                                    total = accumulate(
-                                        total, get(memory, pa + j), get(memory, pb + j), tropical
-                                    )
+                                    total = accumulate(total, get(memory, pa + j), get(memory, pb + j), tropical)
                                     j += 1
                                 pa, pb = pa + ak, pb + bk
                             put(memory, pc, plus(total, across(plus(t0, t1, tropical), tropical), tropical))
@@ -164,9 +148,7 @@ def _specialised(semiring: int) -> Callable[..., int]:
                             place, qa, qb = pc + j * cj, pa + j * aj, pb + j * bj
                             before = total = get(memory, place) if adds else zero
                             for k in range(reduce):
-                                total = accumulate(
-                                    total, get(memory, qa + k * ak), get(memory, qb + k * bk), logs
-                                )
+                                total = accumulate(total, get(memory, qa + k * ak), get(memory, qb + k * bk), logs)
                             if exact and total > zero and (adds or reduce > 1) and not steps[n, s.MAXIMISE]:
                                 rest = math.exp(before - total) if adds else 0.0
                                 for k in range(reduce):
@@ -183,11 +165,7 @@ def _specialised(semiring: int) -> Callable[..., int]:
                         count = counters[digit] + 1
                         move = 1 if count < loops[loop, 0] else 1 - count
                         counters[digit] += move
-                        c, a, b = (
-                            c + move * loops[loop, 1],
-                            a + move * loops[loop, 2],
-                            b + move * loops[loop, 3],
-                        )
+                        c, a, b = (c + move * loops[loop, 1], a + move * loops[loop, 2], b + move * loops[loop, 3])
                         if move == 1:
                             break
                         loop -= 1

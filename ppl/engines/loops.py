@@ -46,9 +46,7 @@ def nest(axes: tuple[Loop, ...], vectorise: bool) -> Nest:
             loops.remove(best)
         return best
 
-    contiguous = [
-        loop for loop in loops if vectorise and loop[0] >= 4 and max(loop[1:]) == 1 and sum(loop[1:]) >= 2
-    ]
+    contiguous = [loop for loop in loops if vectorise and loop[0] >= 4 and max(loop[1:]) == 1 and sum(loop[1:]) >= 2]
     inner = take(contiguous)
     kind = s.SCALAR if not contiguous else s.VECTOR if inner[1] else s.DOT
     reduce = take([loop for loop in loops if loop[1] == 0])

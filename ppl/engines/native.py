@@ -22,10 +22,7 @@ class _Notice(event.Listener):
     def on_start(self, _: Any) -> None:
         if not _Notice.given:
             _Notice.given = True
-            print(
-                "ppl: compiling native kernels, which takes a few seconds the first time only",
-                file=sys.stderr,
-            )
+            print("ppl: compiling native kernels, which takes a few seconds the first time only", file=sys.stderr)
 
     def on_end(self, _: Any) -> None:
         pass

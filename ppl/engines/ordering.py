@@ -89,9 +89,7 @@ def _search(
         weights = cells ** (1, 0, 0.5)[attempt % 3]
         noise = np.exp(rng.normal(size=len(nodes)) * (attempt >= 3) * rng.choice((0.05, 0.15, 0.3)))
         order = np.full(len(variables), -1)
-        cost = _greedy.call(
-            edges, cells, weights, noise / cells ** (attempt % 2), min(best_cost, limit), order
-        )
+        cost = _greedy.call(edges, cells, weights, noise / cells ** (attempt % 2), min(best_cost, limit), order)
         if cost < best_cost:
             best, best_cost = order, cost
         attempt += 1
@@ -103,12 +101,7 @@ def _search(
 
 @kernel("f8(i8[:, ::1], f8[::1], f8[::1], f8[::1], f8, i8[::1])")
 def _greedy(
-    edges: np.ndarray,
-    cells: np.ndarray,
-    weights: np.ndarray,
-    bias: np.ndarray,
-    bound: float,
-    order: np.ndarray,
+    edges: np.ndarray, cells: np.ndarray, weights: np.ndarray, bias: np.ndarray, bound: float, order: np.ndarray
 ) -> float:
     """Order the first nodes by least fill times `bias`. Gives the cliques' cells, and stops at `bound`.
 
@@ -132,11 +125,7 @@ def _greedy(
                 changed.append(c)
         for x, y in ((a, b), (b, a)):
             fill[x] += weights[y] * (around[x] - common)
-            around[x], clique[x], degree[x] = (
-                around[x] + weights[y],
-                clique[x] + np.log(cells[y]),
-                degree[x] + 1,
-            )
+            around[x], clique[x], degree[x] = (around[x] + weights[y], clique[x] + np.log(cells[y]), degree[x] + 1)
             joined.add(x * count + y)
             targets.append(y)
             links.append(head[x])

@@ -61,10 +61,7 @@ def _anneal(merges: dict[int, Merge], masks: dict[int, int], sizes: Sequence[int
                 continue
             a, b = merges[inner][:2] if rng.random() < 0.5 else merges[inner][1::-1]
             turned = (masks[a] | masks[c]) & (masks[b] | masks[out])
-            old, new = (
-                cost(masks[a], masks[b], masks[c], masks[inner]),
-                cost(masks[a], masks[c], masks[b], turned),
-            )
+            old, new = (cost(masks[a], masks[b], masks[c], masks[inner]), cost(masks[a], masks[c], masks[b], turned))
             if new <= old or math.log(new / old) < temperature * rng.expovariate(1):
                 merges[inner], merges[out] = Merge(a, c, inner, maximise), Merge(inner, b, out, maximise)
                 masks[inner], gain = turned, gain + old - new

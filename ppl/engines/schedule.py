@@ -22,21 +22,12 @@ from ppl.engines.tree import UNIT, Scope, Tree
 
 class Schedule:
     def __init__(
-        self,
-        tree: Tree,
-        semiring: Semiring,
-        lanes: int,
-        laned: Sequence[bool],
-        wanted: Sequence[Scope],
-        traced: bool,
+        self, tree: Tree, semiring: Semiring, lanes: int, laned: Sequence[bool], wanted: Sequence[Scope], traced: bool
     ) -> None:
         """`laned` says which blocks differ between lanes. `traced` keeps what a trace back will need."""
         self.tree, self.semiring, self.lanes, problem = tree, semiring, lanes, tree.problem
         self.scopes = list(tree.scopes)
-        self.laned = [
-            False,
-            *(flag for flag, block in zip(laned, problem.blocks, strict=True) for _ in block),
-        ]
+        self.laned = [False, *(flag for flag, block in zip(laned, problem.blocks, strict=True) for _ in block)]
         self.laned += [True] * problem.chained
         for a, b, out, _ in tree.merges:
             self.laned.append(self.laned[a] or self.laned[b] or out == tree.root)
@@ -53,11 +44,7 @@ class Schedule:
         for a, b, out, maximise in tree.merges:
             self._contract(out, a, b, maximise)
         step = self._scale(s.SCALE, self.carry, tree.root, self.scales, len(problem.kept))
-        step[s.OTHER], step[s.WATCHED_CELLS], step[s.CHAINED] = (
-            tree.watched,
-            self.size(tree.watched),
-            problem.chained,
-        )
+        step[s.OTHER], step[s.WATCHED_CELLS], step[s.CHAINED] = (tree.watched, self.size(tree.watched), problem.chained)
         step[s.MAXIMISE] = any(out in problem.maximised for _, out in problem.carried)
         self.forward_steps = len(self._rows)
 
@@ -92,9 +79,7 @@ class Schedule:
         """The merges that remove a variable, at each of which a trace back must choose its value."""
         scopes = self.tree.scopes
         return [
-            n
-            for n, (a, b, out, _) in enumerate(self.tree.merges)
-            if not {*scopes[a], *scopes[b]} <= {*scopes[out]}
+            n for n, (a, b, out, _) in enumerate(self.tree.merges) if not {*scopes[a], *scopes[b]} <= {*scopes[out]}
         ]
 
     def _table(self, scope: Scope) -> int:
@@ -131,10 +116,7 @@ class Schedule:
     def _scale(self, kind: int, out: int, table: int, scales: int, row_variables: int) -> list[int]:
         row = self._row(kind, (out, table, scales), self.size(out))
         scope = self.scopes[out]
-        row[s.MIDDLE], row[s.REDUCE] = (
-            self.tree.cells(scope[:row_variables]),
-            self.tree.cells(scope[row_variables:]),
-        )
+        row[s.MIDDLE], row[s.REDUCE] = (self.tree.cells(scope[:row_variables]), self.tree.cells(scope[row_variables:]))
         row[s.INNER] = self.lanes
         return row
 
@@ -156,9 +138,9 @@ class Schedule:
                     self._scale(s.SCALE, marginal, marginal, spare, 0)  # so that a sure value has exactly 1
 
         adjoints = {tree.root: self._table(tree.scopes[tree.root])}
-        self._scale(s.UNSCALE, adjoints[tree.root], self.weights, self.scales, len(tree.problem.kept))[
-            s.OTHER
-        ] = tree.root
+        self._scale(s.UNSCALE, adjoints[tree.root], self.weights, self.scales, len(tree.problem.kept))[s.OTHER] = (
+            tree.root
+        )
         read_marginals(tree.root, adjoints[tree.root])
         for a, b, out, _ in reversed(tree.merges):
             small, large = sorted((a, b), key=self.size)
@@ -171,18 +153,12 @@ class Schedule:
                         self.incoming_adjoint = adjoints[table]
                     else:
                         adjoints[table] = (
-                            table
-                            if spent and not chained and table not in sources
-                            else self._table(self.scopes[table])
+                            table if spent and not chained and table not in sources else self._table(self.scopes[table])
                         )
                     self._contract(adjoints[table], adjoints[out], other)
                     read_marginals(table, adjoints[table])
         if chained:
-            read = {
-                table
-                for row in self._rows[self.forward_steps :]
-                for table in row[s.TABLES + 1 : s.TABLES + 3]
-            }
+            read = {table for row in self._rows[self.forward_steps :] for table in row[s.TABLES + 1 : s.TABLES + 3]}
             self.taped |= {tree.root} | {table for table in read if table < len(tree.scopes)}
 
 
@@ -193,9 +169,7 @@ def _smallest_holders(tree: Tree, wanted: Sequence[Scope]) -> list[int]:
         for variable in tree.scopes[table]:
             holders.setdefault(variable, []).append(table)
     return [
-        next(
-            table for table in min((holders[v] for v in scope), key=len) if {*scope} <= {*tree.scopes[table]}
-        )
+        next(table for table in min((holders[v] for v in scope), key=len) if {*scope} <= {*tree.scopes[table]})
         if scope
         else tree.root
         for scope in wanted

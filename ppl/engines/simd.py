@@ -36,9 +36,7 @@ def _address(context: Any, builder: Any, signature: Any, args: Any, type: Any) -
 
 def _getter(numba_type: Any, type: Any) -> Any:
     def get(_: Any, memory: Any, place: Any) -> Any:
-        return numba_type(memory, types.int64), lambda c, b, s, args: b.load(
-            _address(c, b, s, args, type), align=8
-        )
+        return numba_type(memory, types.int64), lambda c, b, s, args: b.load(_address(c, b, s, args, type), align=8)
 
     return intrinsic(get)
 

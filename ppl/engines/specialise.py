@@ -99,9 +99,7 @@ class _Writer(Function):
                     )
                     total, size = self.products(step, a, b, width), 1 if kind == s.DOT else width
                     total = self.across(total, width) if kind == s.DOT else total
-                    if (
-                        kind == s.DOT and not adds and step[s.INNER] > _WIDEST
-                    ):  # later pieces add to the first
+                    if kind == s.DOT and not adds and step[s.INNER] > _WIDEST:  # later pieces add to the first
                         later = self.let(f"icmp ne i64 {self.offset(start, (j, 1))}, 0")
                         both = self.plus(self.get(c, 1), total, 1)
                         total = self.let(f"select i1 {later}, {_type(1)} {both}, {_type(1)} {total}")
@@ -113,9 +111,7 @@ class _Writer(Function):
         def term(k: str, shift: int) -> str:
             strides, inner = step[s.REDUCE_STRIDES :], step[s.INNER_STRIDES + 1 :]
             x, y = (
-                self.get(
-                    self.offset(place, (k, ways * strides[n]), (str(shift), strides[n])), width, inner[n]
-                )
+                self.get(self.offset(place, (k, ways * strides[n]), (str(shift), strides[n])), width, inner[n])
                 for n, place in enumerate((a, b))
             )
             return self.times(x, y, width)
@@ -126,12 +122,8 @@ class _Writer(Function):
         if rounds > 1:
             with self.loop(rounds, 1) as k:
                 for n, total in enumerate(totals):
-                    self.store(
-                        _type(width), self.plus(term(k, n), self.load(_type(width), total), width), total
-                    )
-        parts = [self.load(_type(width), total) for total in totals] + [
-            term(str(rounds), n) for n in range(rest)
-        ]
+                    self.store(_type(width), self.plus(term(k, n), self.load(_type(width), total), width), total)
+        parts = [self.load(_type(width), total) for total in totals] + [term(str(rounds), n) for n in range(rest)]
         while len(parts) > 1:
             parts = [*parts[2:], self.plus(parts[0], parts[1], width)]
         return parts[0]
@@ -157,15 +149,9 @@ class _Writer(Function):
                         with self.loop(count) as k:
                             x = self.get(self.offset(a, (first, 1), (k, width), (str(start), 1)), width)
                             x = self.across(x, width) if lanes == 1 else x
-                            self.store(
-                                _type(lanes), self.plus(x, self.load(_type(lanes), total), lanes), total
-                            )
+                            self.store(_type(lanes), self.plus(x, self.load(_type(lanes), total), lanes), total)
                 self.put(place, lanes, self.load(_type(lanes), total))
-            scale, zero, one = (
-                self.get(place, lanes),
-                self.splat(self.zero, lanes),
-                self.splat(literal(1.0), lanes),
-            )
+            scale, zero, one = (self.get(place, lanes), self.splat(self.zero, lanes), self.splat(literal(1.0), lanes))
             if watches:
                 self.watch(place, lanes, self.splat(literal(1.0), 1))
                 low = self.across(self.choose("oeq", scale, zero, one, scale, lanes), lanes, "fmin")
@@ -176,39 +162,27 @@ class _Writer(Function):
             )
             by = self.choose("oeq", scale, zero, zero, inverse, lanes)
             for start, count, width in pieces:
-                factor = (
-                    by if lanes > 1 else self.splat(self.let(f"extractelement {_type(1)} {by}, i32 0"), width)
-                )
+                factor = by if lanes > 1 else self.splat(self.let(f"extractelement {_type(1)} {by}, i32 0"), width)
                 with self.loop(count) as k:
                     at = self.offset(first, (k, width), (str(start), 1))
                     x = self.times(self.get(self.offset(a, (at, 1)), width), factor, width)
                     if step[s.KIND] == s.UNSCALE:
                         none = self.splat(self.zero, width)
-                        x = self.choose(
-                            "oeq", self.get(self.offset(other, (at, 1)), width), none, none, x, width
-                        )
+                        x = self.choose("oeq", self.get(self.offset(other, (at, 1)), width), none, none, x, width)
                     self.put(self.offset(c, (at, 1)), width, x)
         if watches and step[s.CHAINED]:
             self.put(s.LEAST_SCALE, 1, self.load(_type(1), least))
 
     def watch(self, table: str, cells: int, magnified: str) -> None:
         """Note the cells that are zero, and those that are tiny once multiplied by `magnified`."""
-        bound = self.let(
-            f"fdiv double {literal(s.TINY)}, {self.let(f'extractelement {_type(1)} {magnified}, i32 0')}"
-        )
+        bound = self.let(f"fdiv double {literal(s.TINY)}, {self.let(f'extractelement {_type(1)} {magnified}, i32 0')}")
         for start, count, width in self.pieces(cells):
             with self.loop(count) as k:
                 x = self.get(self.offset(table, (k, width), (str(start), 1)), width)
                 small = self.let(f"fcmp ult {_type(width)} {x}, {self.splat(bound, width)}")
                 zeros = self.let(f"fcmp oeq {_type(width)} {x}, zeroinitializer")
-                small, zeros = (
-                    self.let(f"bitcast <{width} x i1> {mask} to i{width}") for mask in (small, zeros)
-                )
+                small, zeros = (self.let(f"bitcast <{width} x i1> {mask} to i{width}") for mask in (small, zeros))
                 with self.when(self.let(f"icmp ne i{width} {small}, 0")):
                     for a, b, sign in ((small, zeros, s.SAW_TINY), (zeros, "0", s.SAW_ZERO)):
-                        flag = self.let(
-                            f"select i1 {self.let(f'icmp ne i{width} {a}, {b}')}, i64 {sign}, i64 0"
-                        )
-                        self.store(
-                            "i64", self.let(f"or i64 {self.load('i64', self.seen)}, {flag}"), self.seen
-                        )
+                        flag = self.let(f"select i1 {self.let(f'icmp ne i{width} {a}, {b}')}, i64 {sign}, i64 0")
+                        self.store("i64", self.let(f"or i64 {self.load('i64', self.seen)}, {flag}"), self.seen)

@@ -17,7 +17,8 @@ from ppl.engines.schedule import Schedule
 def trace_tables(schedule: Schedule, addresses: np.ndarray, advances: np.ndarray) -> tuple[np.ndarray, ...]:
     """The `choices`, `axes` and `links` of `trace_back`."""
     tree, problem = schedule.tree, schedule.tree.problem
-    choices, axes = [], []
+    choices: list[tuple[int, ...]] = []
+    axes: list[tuple[int, ...]] = []
     for a, b, out, maximise in (tree.merges[n] for n in reversed(schedule.choices)):
         left, right = schedule.strides(a), schedule.strides(b)
         kept = tree.scopes[out]
@@ -27,9 +28,7 @@ def trace_tables(schedule: Schedule, addresses: np.ndarray, advances: np.ndarray
         operands = [x for table in (a, b) for x in (addresses[table], advances[table], schedule.laned[table])]
         choices.append((*operands, *bounds, tree.cells(removed), maximise))
     links = [*problem.carried, *[(v, v) for v in problem.kept]] * problem.chained
-    return tuple(
-        np.array(rows, dtype=np.int64).reshape(-1, n) for rows, n in ((choices, 11), (axes, 4), (links, 2))
-    )
+    return tuple(np.array(rows, dtype=np.int64).reshape(-1, n) for rows, n in ((choices, 11), (axes, 4), (links, 2)))
 
 
 @kernel("void(f8[::1], i8[:, ::1], i8[:, ::1], i8[:, ::1], i4[:, :, :, ::1], f8[:, :, :, ::1], b1)")
@@ -76,16 +75,10 @@ def trace_back(
                         for row in range(choices[n, 9] // size):
                             pa, pb, rest = a, b, row
                             for k in range(last - 1, choices[n, 7] - 1, -1):
-                                pa, pb = (
-                                    pa + rest % axes[k, 1] * axes[k, 2],
-                                    pb + rest % axes[k, 1] * axes[k, 3],
-                                )
+                                pa, pb = (pa + rest % axes[k, 1] * axes[k, 2], pb + rest % axes[k, 1] * axes[k, 3])
                                 rest //= axes[k, 1]
                             for j in range(size):
-                                x, y = (
-                                    memory[np.uint64(pa + j * a_stride)],
-                                    memory[np.uint64(pb + j * b_stride)],
-                                )
+                                x, y = (memory[np.uint64(pa + j * a_stride)], memory[np.uint64(pb + j * b_stride)])
                                 if sweep == 0:
                                     chosen = row * size + j if x + y > peak else chosen
                                     peak = x + y if x + y > peak else peak

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from typing import Any
 
 import numba
 import numpy as np
@@ -79,7 +80,7 @@ def normalise(tables: np.ndarray, shifts: np.ndarray, linear: bool, scale: bool)
                     put(flat, first + k, times(get4(flat, first + k), splat(-peak), True))
                 for k in range(quads, cells):
                     put(flat, first + k * lanes, get(flat, first + k * lanes) - peak)
-    least = 0  # the bits of a negative double rise with its size, and integers are quicker to compare
+    least: Any = 0  # the bits of a negative double rise with its size, and integers are quicker to compare
     for n in range(len(flat)):
         x = flat[n]
         least = max(least, np.float64(-x if x > -np.inf else 0.0).view(np.int64))

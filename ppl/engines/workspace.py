@@ -70,10 +70,10 @@ class Layout:
         scaling = steps[:, s.KIND] >= s.SCALE
         steps[scaling, s.OTHER_ADVANCE] = self.advances[steps[scaling, s.OTHER]]
         steps[scaling, s.OTHER] = self.addresses[steps[scaling, s.OTHER]]
-        tables = schedule.steps[:, s.TABLES : s.TABLES + 3]
+        named = schedule.steps[:, s.TABLES : s.TABLES + 3]
         steps[:, s.TABLES : s.TABLES + 3], steps[:, s.ADVANCES : s.ADVANCES + 3] = (
-            self.addresses[tables],
-            self.advances[tables],
+            self.addresses[named],
+            self.advances[named],
         )
         steps[schedule.forward_steps - 1, s.TABLES] += self.advances[schedule.carry]  # it is the next slice's
 
@@ -117,9 +117,7 @@ class Workspace:
         self.one = 1.0 if schedule.semiring == Semiring.LINEAR else 0.0
         self.memory[UNIT], self.memory[s.LEAST_SCALE] = self.one, 1
         self._kernel, self._counters = KERNELS[schedule.semiring], np.zeros(64, dtype=np.int64)
-        self._scales, self._weights, self.carries = map(
-            self._view, (schedule.scales, schedule.weights, schedule.carry)
-        )
+        self._scales, self._weights, self.carries = map(self._view, (schedule.scales, schedule.weights, schedule.carry))
         self._views: dict[int, np.ndarray] = {}
         #: The iterations in use, which may be fewer than there is room for.
         self.count = layout.iterations
@@ -179,9 +177,7 @@ class Workspace:
             if self.layout.compiled:
                 seen |= self.layout.code(steps, backwards)([self.memory], start, stop)
             else:
-                seen |= self._kernel.call(
-                    self.memory, steps, self.layout.schedule.loops, self._counters, start, stop
-                )
+                seen |= self._kernel.call(self.memory, steps, self.layout.schedule.loops, self._counters, start, stop)
         return seen
 
     def trace(self, states: np.ndarray, rng: np.random.Generator | None) -> None:

@@ -14,18 +14,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ppl.elaborate.laws import LARGEST_TABLE
+from ppl.elaborate.tables import LARGEST_TABLE
 from ppl.errors import ModelError, Source, Span, TooLarge, did_you_mean, plural
 from ppl.syntax import tree as t
 
 _QUOTED = r'"[^"\n]*+"'
-_IGNORED = re.compile(
-    rf"({_QUOTED})|(?<![^\s;{{}}])(?://[^\n]*|property\s(?:{_QUOTED}|[^;\"])*+;)|/\*.*?\*/", re.S
-)
+_IGNORED = re.compile(rf"({_QUOTED})|(?<![^\s;{{}}])(?://[^\n]*|property\s(?:{_QUOTED}|[^;\"])*+;)|/\*.*?\*/", re.S)
 _INSIDE = rf'(?:[^{{}}"]++|{_QUOTED})'
-_BLOCK = re.compile(
-    rf"\s*(network|variable|probability)\b({_INSIDE}*+)\{{((?:{_INSIDE}|\{{{_INSIDE}*+\}})*+)\}}\s*;?"
-)
+_BLOCK = re.compile(rf"\s*(network|variable|probability)\b({_INSIDE}*+)\{{((?:{_INSIDE}|\{{{_INSIDE}*+\}})*+)\}}\s*;?")
 _TYPE = re.compile(r"\s*type\s+discrete\s*\[\s*([0-9]{1,9})\s*\]\s*\{(.*)\}\s*;?\s*", re.S)
 _ROW = re.compile(rf'\s*(?:\(((?:[^()"]++|{_QUOTED})*+)\)|(table|default)\b)([^;]*+);')
 _WORD = re.compile(rf'{_QUOTED}|[^\s,|"]+')
@@ -44,8 +40,7 @@ def read_bif(source: Source) -> tuple[t.Statement, ...]:
     tables: dict[str, tuple[list[str], _Block]] = {}
     for word, block in _blocks(source, text):
         names = [
-            unicodedata.normalize("NFKC", name)
-            for name in _words(text[block.head.start : block.head.end].strip("()"))
+            unicodedata.normalize("NFKC", name) for name in _words(text[block.head.start : block.head.end].strip("()"))
         ]
         seen = labels if word == "variable" else tables
         if not names or word == "variable" and len(names) > 1 or "`" in names[0]:
@@ -105,9 +100,7 @@ def _words(text: str) -> list[str]:
 
 def _labels(text: str, block: _Block, name: str) -> tuple[str, ...]:
     if (found := _TYPE.fullmatch(text, block.body.start, block.body.end)) is None:
-        raise ModelError(
-            f"`{name}` is not a discrete variable", block.head, "write `type discrete [ 2 ] { yes, no };`"
-        )
+        raise ModelError(f"`{name}` is not a discrete variable", block.head, "write `type discrete [ 2 ] { yes, no };`")
     labels = tuple(_words(found[2])) if found[1] != "1" or '"' in found[2] else (found[2].strip(),)
     if not labels or len(labels) != int(found[1]) or len(set(labels)) < len(labels):
         message = f"`{name}` is said to have {found[1]} labels, but lists {len(set(labels))} different ones"
@@ -134,9 +127,7 @@ def _table(text: str, block: _Block, axes: tuple[tuple[str, ...], ...], size: in
         return int(np.ravel_multi_index(tuple(map(tuple.index, axes, words)), shape)) if axes else 0
 
     # Nearly every file spells a row's labels in this one way, which can be looked up whole.
-    usual = {
-        ", ".join(words): n for n, words in zip(range(len(rows)), itertools.product(*axes), strict=False)
-    }
+    usual = {", ".join(words): n for n, words in zip(range(len(rows)), itertools.product(*axes), strict=False)}
     table: list[Any] = [None] * count
     written, default = table.copy(), None
     for row in rows:
@@ -160,9 +151,7 @@ def _table(text: str, block: _Block, axes: tuple[tuple[str, ...], ...], size: in
     for cell in [n for n, values in enumerate(table) if values is None]:
         if default is None:
             gap = next(itertools.islice(itertools.product(*axes), cell, None))
-            raise ModelError(
-                f"this table has no row for ({', '.join(gap)})", block.head, "add it, or a `default` row"
-            )
+            raise ModelError(f"this table has no row for ({', '.join(gap)})", block.head, "add it, or a `default` row")
         table[cell], written[cell] = default
     array = np.array(table)
     sums = array.sum(axis=1)
@@ -180,7 +169,5 @@ def _rows(text: str, body: Span) -> list[re.Match[str]]:
         position = found.end()
     if text[position : body.end].strip():
         hint = "write `(yes, no) 0.1, 0.9;` or `table 0.1, 0.9;`"
-        raise ModelError(
-            "this is not a row of a table", _stripped(body.source, text, position, body.end), hint
-        )
+        raise ModelError("this is not a row of a table", _stripped(body.source, text, position, body.end), hint)
     return rows

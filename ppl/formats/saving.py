@@ -24,16 +24,13 @@ def with_data(
 ) -> list[t.Statement]:
     """`names` are those that were given a value, or had theirs withdrawn."""
     result = [
-        changed
-        for line in statements
-        for changed in _changed(line, graph, {*names, *interventions}, interventions)
+        changed for line in statements for changed in _changed(line, graph, {*names, *interventions}, interventions)
     ]
     declared = {line.target.name for line in statements if isinstance(line, t.Declaration)}
     defined = {line.target.name for line in statements if isinstance(line, t.Definition)}
     if inner := sorted(interventions.keys() - defined):
         raise Unsupported(
-            f"an intervention on `{inner[0]}`, which a def defines, cannot be written",
-            hint="save `unroll()` of it",
+            f"an intervention on `{inner[0]}`, which a def defines, cannot be written", hint="save `unroll()` of it"
         )
     for name, node in graph.nodes.items():
         if name in names and name in evidence.values and name not in interventions:
@@ -41,7 +38,7 @@ def with_data(
             result.append(t.Observe(span, (event,)))
         elif name in names and node.role == "input" and name not in declared:
             axes = tuple(t.Name(span, f"{name}.{n}") for n in range(len(node.axes))) if node.domain else ()
-            target = t.Target(span, name, axes, node.domain and domain_literal(node.domain, span))
+            target = t.Target(span, name, axes, domain_literal(node.domain, span) if node.domain else None)
             result.append(t.Declaration(span, "data", target, _literal(node, graph.constants[name], span)))
         elif name in names and name in evidence.values:
             rest = np.where(np.isnan(interventions[name]), evidence.values[name], np.nan)
@@ -73,9 +70,7 @@ def _changed(
         return [line]
     node, target = graph.nodes[line.target.name], line.target
     if node.domain is not None and not node.domain.numeric and not isinstance(target.type, t.Subscript):
-        target = replace(
-            target, type=domain_literal(node.domain, span)
-        )  # the labels may have come from the data
+        target = replace(target, type=domain_literal(node.domain, span))  # the labels may have come from the data
     if isinstance(line, t.Declaration):
         value = _literal(node, graph.constants[node.name], span) if node.role in ("input", "param") else None
         return [replace(line, target=target, value=value, keys=())]
@@ -83,7 +78,7 @@ def _changed(
         return [replace(line, target=target)]
     values = interventions[node.name]
     if not node.axes:
-        type = node.domain and domain_literal(node.domain, span)
+        type = domain_literal(node.domain, span) if node.domain else None
         return [t.Definition(span, replace(target, type=type), False, _literal(node, values, span))]
 
     def cell(array: t.Expr) -> t.Expr:
@@ -93,12 +88,9 @@ def _changed(
     imposed = ~np.isnan(values).reshape(*values.shape[: len(plates)], -1).any(axis=-1)
     if np.isnan(values).sum() != (~imposed).sum() * values[(0,) * len(plates)].size:
         raise Unsupported(
-            f"an intervention on part of a cell of `{node.name}` cannot be written",
-            hint="save `unroll()` of it",
+            f"an intervention on part of a cell of `{node.name}` cannot be written", hint="save `unroll()` of it"
         )
-    value = t.If(
-        span, cell(array_literal(imposed, plates, None, span)), cell(_literal(node, values, span)), line.value
-    )
+    value = t.If(span, cell(array_literal(imposed, plates, None, span)), cell(_literal(node, values, span)), line.value)
     return [replace(line, target=target, value=value)]
 
 

@@ -55,10 +55,7 @@ class _Writer:
             self.kept |= more
 
     def _cells(self, indexes: Sequence[Index]) -> Iterator[dict[Index, int]]:
-        return (
-            dict(zip(indexes, cell, strict=True))
-            for cell in itertools.product(*[range(x.size) for x in indexes])
-        )
+        return (dict(zip(indexes, cell, strict=True)) for cell in itertools.product(*[range(x.size) for x in indexes]))
 
     def _outer(self, node: Node) -> tuple[Index, ...]:
         """The axes that are unrolled. The rest hold together, as a simplex's does."""
@@ -79,9 +76,7 @@ class _Writer:
         span, evidence = self.span, self.evidence
         for node in self.graph.nodes.values():
             for place in (
-                self._cells(self._outer(node))
-                if node.name in self.kept and not node.name.startswith("`")
-                else ()
+                self._cells(self._outer(node)) if node.name in self.kept and not node.name.startswith("`") else ()
             ):
                 if self._constant(node.defined, place):
                     yield from self._lines(node, place)
@@ -108,22 +103,16 @@ class _Writer:
         yield t.Definition(span, t.Target(span, name.id, (), type), random, value)
         observed = np.broadcast_to(self.evidence.values.get(node.name, np.nan), node.shape)[cell]
         if not np.isnan(observed).all() and (random or node.discrete):
-            event = t.Chain(
-                span, (name, array_literal(observed, [None] * len(inner), node.domain, span)), ("=",)
-            )
+            event = t.Chain(span, (name, array_literal(observed, [None] * len(inner), node.domain, span)), ("=",))
             yield t.Observe(span, (event,))
         for bound, operator in zip(self.evidence.bounds.get(node.name, ()), (">=", "<="), strict=False):
             if np.isfinite(bound[cell]):
-                yield t.Observe(
-                    span, (t.Chain(span, (name, t.Number(span, bound[cell].item())), (operator,)),)
-                )
+                yield t.Observe(span, (t.Chain(span, (name, t.Number(span, bound[cell].item())), (operator,)),))
 
     def _type(self, node: Node, place: Place, inner: Sequence[Domain]) -> t.Expr | None:
         span = self.span
         laws = [leaf for leaf in ir.branches(node.body or ir.FAULT) if isinstance(leaf, ir.Dist)]
-        bounds = next(
-            (tuple(self._value(x, place) for x in law.args[-2:]) for law in laws if law.truncated), ()
-        )
+        bounds = next((tuple(self._value(x, place) for x in law.args[-2:]) for law in laws if law.truncated), ())
         if inner:
             word = "ordered" if node.ordered else laws[0].family.event_type if laws else node.type
             head = t.Call(span, word, bounds) if bounds else t.Name(span, word)
@@ -146,9 +135,7 @@ class _Writer:
             along = node.axes[-1:] * node.ordered
             args = tuple(self._value(ir.Array(along, x) if along else x, place) for x in expr.args[:-2])
             return t.Call(
-                span,
-                expr.family.name,
-                (t.Interval(span, *args),) if expr.family.name == "DiscreteUniform" else args,
+                span, expr.family.name, (t.Interval(span, *args),) if expr.family.name == "DiscreteUniform" else args
             )
         if node.domain is None or node.domain.numeric:
             return self._value(expr, place)
@@ -178,9 +165,7 @@ class _Writer:
 
     def _plain(self, node: t.Expr) -> t.Expr:
         """A number of no domain, so that nothing is unified with it."""
-        return (
-            node if isinstance(node, t.Number) else t.Chain(self.span, (node, t.Number(self.span, 0)), ("+",))
-        )
+        return node if isinstance(node, t.Number) else t.Chain(self.span, (node, t.Number(self.span, 0)), ("+",))
 
     def _cell(
         self, expr: ir.Read | ir.Lookup, place: Place, shape: Sequence[int], chosen: tuple[int, ...] = ()
@@ -199,15 +184,12 @@ class _Writer:
             )
         split = len(self._outer(node))
         name: t.Expr = t.Name(span, self._name(node, chosen[:split]))
-        if labels := [
-            index.domain.labels[n] for index, n in zip(node.axes[split:], chosen[split:], strict=True)
-        ]:
+        if labels := [index.domain.labels[n] for index, n in zip(node.axes[split:], chosen[split:], strict=True)]:
             name = t.Subscript(span, name, tuple(label_literal(label, span) for label in labels))
         if node.domain is None or node.domain.numeric:
             return name
         arms = [
-            t.Arm(span, (label_literal(label, span),), t.Number(span, n))
-            for n, label in enumerate(node.domain.labels)
+            t.Arm(span, (label_literal(label, span),), t.Number(span, n)) for n, label in enumerate(node.domain.labels)
         ]
         return t.Match(span, (name,), tuple(arms))
 
@@ -224,32 +206,21 @@ class _Writer:
                 return self._select(expr, place, lambda branch: self._value(branch, place))
             case ir.Array(binds=(first, *rest)):
                 inner = ir.Array(rest, expr.args[0]) if rest else expr.args[0]
-                return t.Array(
-                    span, tuple(self._value(inner, {**place, first: n}) for n in range(first.size))
-                )
+                return t.Array(span, tuple(self._value(inner, {**place, first: n}) for n in range(first.size)))
             case ir.Reduce():
                 term = ir.select(*expr.args, OPS[expr.op].identity)  # type: ignore[arg-type]
                 places = [{**place, expr.index: n} for n in range(expr.index.size)]
-                terms = [
-                    self._value(term, inner) for inner in places if self._constant(expr.args[0], inner) != 0
-                ]
-                return self._operation(
-                    expr.op, terms or [label_literal(float(OPS[expr.op].identity or 0), span)]
-                )
+                terms = [self._value(term, inner) for inner in places if self._constant(expr.args[0], inner) != 0]
+                return self._operation(expr.op, terms or [label_literal(float(OPS[expr.op].identity or 0), span)])
             case ir.Apply():
                 return self._operation(expr.op, [self._value(arg, place) for arg in expr.args])
             case ir.Call():
                 args = [self._value(arg, place) for arg in expr.args]
                 count = sum(isinstance(arg, ir.Array) for arg in expr.args)
                 call = t.Call(span, expr.op, tuple(args[:count]))
-                return (
-                    t.Subscript(span, call, tuple(map(self._plain, args[count:]))) if args[count:] else call
-                )
+                return t.Subscript(span, call, tuple(map(self._plain, args[count:]))) if args[count:] else call
             case ir.Find():
-                arms = [
-                    t.Arm(span, (t.Number(span, x),), t.Number(span, n))
-                    for n, x in enumerate(expr.domain.labels)
-                ]
+                arms = [t.Arm(span, (t.Number(span, x),), t.Number(span, n)) for n, x in enumerate(expr.domain.labels)]
                 other = t.Arm(span, (t.Name(span, "_"),), t.Number(span, -1))
                 return t.Match(span, (self._plain(self._value(expr.args[0], place)),), (*arms, other))
         return self._value(expr.args[0], place)  # a check, which the new model makes for itself

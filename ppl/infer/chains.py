@@ -54,9 +54,7 @@ class ChainSweeper(Sweeper):
 
     def _runs(self) -> Iterator[_Run]:
         for loader, steps in self._parts:
-            yield from (
-                _Run(loader, steps[n : n + loader.length]) for n in range(0, len(steps), loader.length)
-            )
+            yield from (_Run(loader, steps[n : n + loader.length]) for n in range(0, len(steps), loader.length))
 
     def load(self, request: Request, rows: range, run: _Run, mode: Mode) -> Tile:
         assert self.stage.region.time is not None
@@ -94,12 +92,7 @@ class ChainSweeper(Sweeper):
             kept += [workspace if keeps else carry] * returns
             carry, least = workspace.carry_out.copy(), workspace.least_scale
             if mode.filtering and request.weights is not None and result.marginals is not None:
-                self.filter(
-                    workspace,
-                    message,
-                    request.weights[part],
-                    result.marginals[part, steps.start : steps.stop],
-                )
+                self.filter(workspace, message, request.weights[part], result.marginals[part, steps.start : steps.stop])
             message = message + self.growth(tile)
             if paths is not None and guesses:
                 paths.guess(steps, workspace)
@@ -128,9 +121,7 @@ class ChainSweeper(Sweeper):
         """Take one step only, for online filtering. It works in logarithms, since it cannot go back after underflow."""
         stage, lanes, carries = self.stage, self.loader.lanes, []
         message = np.zeros((stage.rows, self.kept_cells)) if before is None else before.message.copy()
-        marginals = (
-            None if request.weights is None else np.full((stage.rows, stage.steps, stage.width), np.nan)
-        )
+        marginals = None if request.weights is None else np.full((stage.rows, stage.steps, stage.width), np.nan)
         for n, start in enumerate(range(0, stage.rows, lanes)):
             rows, part = range(stage.rows)[start : start + lanes], slice(start, start + lanes)
             tile = self.load(
@@ -141,10 +132,7 @@ class ChainSweeper(Sweeper):
             carries.append(tile.workspace.carry_out.copy())
             if marginals is not None and request.weights is not None:
                 self.filter(
-                    tile.workspace,
-                    message[part],
-                    request.weights[part],
-                    marginals[part, position : position + 1],
+                    tile.workspace, message[part], request.weights[part], marginals[part, position : position + 1]
                 )
             message[part] += self.growth(tile)
             tile.workspace.release()
@@ -154,26 +142,18 @@ class ChainSweeper(Sweeper):
         """What a tile's forward pass adds to the message."""
         return _log_scales(tile.workspace)[:, :, : len(tile.shift)].sum(axis=0).T + tile.shift[:, None]
 
-    def filter(
-        self, workspace: Workspace, message: np.ndarray, prior: np.ndarray, marginals: np.ndarray
-    ) -> None:
+    def filter(self, workspace: Workspace, message: np.ndarray, prior: np.ndarray, marginals: np.ndarray) -> None:
         """Fill in a tile's filtered marginals, given the message before it and the kept variables' prior."""
         with np.errstate(divide="ignore"):
-            so_far = (np.log(prior) + message).T + np.cumsum(
-                _log_scales(workspace)[:, :, : len(message)], axis=0
-            )
+            so_far = (np.log(prior) + message).T + np.cumsum(_log_scales(workspace)[:, :, : len(message)], axis=0)
         self._backward(workspace, _normalised(so_far), marginals)
 
-    def _smooth(
-        self, tiles: Iterator[tuple[range, Workspace]], last: np.ndarray, marginals: np.ndarray
-    ) -> None:
+    def _smooth(self, tiles: Iterator[tuple[range, Workspace]], last: np.ndarray, marginals: np.ndarray) -> None:
         weights = None
         for steps, workspace in tiles:
             if weights is not None:
                 workspace.weights[:] = weights
-            self._backward(
-                workspace, last.T[None] if weights is None else None, marginals[:, steps.start : steps.stop]
-            )
+            self._backward(workspace, last.T[None] if weights is None else None, marginals[:, steps.start : steps.stop])
             weights = workspace.weights.copy()
             workspace.release()
 
@@ -183,9 +163,7 @@ class ChainSweeper(Sweeper):
         if weights is not None:
             with np.errstate(divide="ignore"):
                 weights = padded(weights if workspace.one else np.log(weights), lanes)
-            workspace.weights.reshape(len(workspace.weights), self.kept_cells, -1, lanes)[:] = weights[
-                :, :, None
-            ]
+            workspace.weights.reshape(len(workspace.weights), self.kept_cells, -1, lanes)[:] = weights[:, :, None]
         workspace.run(workspace.layout.backward, backwards=True)
         found = workspace.marginals[:, :, : len(marginals)].transpose(2, 0, 1)
         marginals[:] = found if workspace.one else np.exp(found)

@@ -22,9 +22,7 @@ def explain_conflict(
     def part(items: np.ndarray) -> Evidence:
         *chosen, rest = (
             run - start
-            for run, start in zip(
-                np.split(items, np.searchsorted(items, ends[:-1])), [0, *ends], strict=False
-            )
+            for run, start in zip(np.split(items, np.searchsorted(items, ends[:-1])), [0, *ends], strict=False)
         )
         values = {}
         for name, observed, run in zip(names, cells, chosen, strict=True):

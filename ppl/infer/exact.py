@@ -26,15 +26,12 @@ _SURE = np.ones((1, 1))  # the posterior of no variables
 class Solution:
     #: The log evidence, or its maximum. After `cases` that share no unknown, one for each row.
     log_total: Any
+    _per_case: Any
     #: The cases whose evidence is impossible, if there are cases.
     impossible: np.ndarray | None = None
 
     def __init__(
-        self,
-        plan: Elimination,
-        evidence: Evidence,
-        draws: int = 1,
-        seed: np.random.SeedSequence | None = None,
+        self, plan: Elimination, evidence: Evidence, draws: int = 1, seed: np.random.SeedSequence | None = None
     ) -> None:
         self.plan, self._evidence, self._draws, self._seed = plan, evidence, draws, seed
         self._arrays = plan.model.arrays(evidence)
@@ -95,9 +92,7 @@ class Solution:
             self.impossible = (message == -np.inf).all(axis=1)
             if not stage.problem.kept:
                 self._per_case, message = message[:, 0], message[:0]
-            outcome = outcome._replace(
-                message=message[~self.impossible[: len(message)]].sum(axis=0, keepdims=True)
-            )
+            outcome = outcome._replace(message=message[~self.impossible[: len(message)]].sum(axis=0, keepdims=True))
         self._outcomes[stage] = outcome
 
     def _finish(self, stage: Stage, weights: Any, given: Any) -> Outcome:
@@ -107,9 +102,7 @@ class Solution:
 
     def _down(self, parent: Stage) -> None:
         outcome = self._outcomes[parent]
-        for child, (scope,) in zip(
-            parent.children, parent.problem.blocks[len(parent.blocks) :], strict=False
-        ):
+        for child, (scope,) in zip(parent.children, parent.problem.blocks[len(parent.blocks) :], strict=False):
             if scope and (child in parent.columns or outcome.states is not None):
                 given = (
                     None
@@ -147,9 +140,7 @@ class Solution:
                     messages = [self._outcomes[other].message for other in parent.children]
                     messages[n] = np.zeros_like(messages[n])
                     prior = self._weights(
-                        parent,
-                        self._sweep(parent, messages=messages, weights=np.ones((parent.rows, 1))),
-                        child,
+                        parent, self._sweep(parent, messages=messages, weights=np.ones((parent.rows, 1))), child
                     )
                 self._outcomes[child] = self._sweep(child, weights=prior, filtering=True)
 
@@ -164,9 +155,7 @@ class Solution:
         columns, start, size = self._outcomes[stage].marginals, stage.columns[name], variable.domain.size
         assert columns is not None
         present = stage.cells[name][0]
-        found = columns[:, :, start : start + len(present) * size].reshape(
-            stage.rows, stage.steps, len(present), size
-        )
+        found = columns[:, :, start : start + len(present) * size].reshape(stage.rows, stage.steps, len(present), size)
         return _in_axes(found, stage, variable.axes, present)
 
     def values(self, name: str) -> np.ndarray:
@@ -182,27 +171,21 @@ class Solution:
     def probe(self, n: int) -> tuple[np.ndarray, list[np.ndarray]]:
         """A probe's posterior: weights and values over its plates, and then over the outcomes that it can have."""
         stage, blocks = next(
-            (s, found)
-            for s in self.plan.root.all()
-            if (found := [b for b in s.blocks if b.factor.probe == n])
+            (s, found) for s in self.plan.root.all() if (found := [b for b in s.blocks if b.factor.probe == n])
         )
         factor, columns = blocks[0].factor, self._outcomes[stage].marginals
         assert columns is not None
         unrolled = [index for index in factor.plates if index not in stage.region.folded]
         outcomes = max(math.prod(map(len, block.states)) for block in blocks)
         shape = (stage.rows, stage.steps, math.prod(index.size for index in unrolled), outcomes)
-        results = [np.zeros(shape) for _ in range(1 + len(factor.values))]
+        results: list[np.ndarray] = [np.zeros(shape) for _ in range(1 + len(factor.values))]
         outer = Scope(self._arrays).over(stage.region.folded)
         for block in blocks:
             (distinct, which), size = block.tables, math.prod(map(len, block.states))
-            weights = columns[:, :, stage.columns[block] :][:, :, : len(distinct) * size].reshape(
-                *shape[:2], -1, size
-            )
+            weights = columns[:, :, stage.columns[block] :][:, :, : len(distinct) * size].reshape(*shape[:2], -1, size)
             weights = weights if which is None else weights[:, :, which]
             cells = (
-                np.ravel_multi_index(list(block.positions.values()), [i.size for i in unrolled])
-                if unrolled
-                else [0]
+                np.ravel_multi_index(list(block.positions.values()), [i.size for i in unrolled]) if unrolled else [0]
             )
             results[0][:, :, cells, :size] = weights
             scope = block.scope(outer)
@@ -214,8 +197,8 @@ class Solution:
                 result[:, :, cells, :size] = np.where(
                     weights > 0, values.reshape(size, -1, *shape[:2]).transpose(2, 3, 1, 0), 0
                 )
-        weights, *values = (_in_axes(result, stage, factor.plates, np.arange(shape[2])) for result in results)
-        return weights, values
+        results = [_in_axes(result, stage, factor.plates, np.arange(shape[2])) for result in results]
+        return results[0], results[1:]
 
 
 def _in_axes(found: np.ndarray, stage: Stage, axes: tuple[Index, ...], present: np.ndarray) -> np.ndarray:

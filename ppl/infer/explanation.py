@@ -32,13 +32,7 @@ class Plan:
         lines += [f"  and {len(self.cliques) - len(largest):,} more"] * (len(self.cliques) > len(largest))
         facts = f"width {self.width}, {show_count(self.cells)} cells, about {show_bytes(self.bytes)}"
         return "\n".join(
-            [
-                f"method: {self.method}",
-                f"reason: {self.reason}",
-                f"cost: {facts}",
-                *["cliques:"] * bool(lines),
-                *lines,
-            ]
+            [f"method: {self.method}", f"reason: {self.reason}", f"cost: {facts}", *["cliques:"] * bool(lines), *lines]
         )
 
 
@@ -58,9 +52,7 @@ def _maximal(stage: Stage) -> list[tuple[int, ...]]:
     holding: dict[int, list[set[int]]] = {}
     for clique in [*stage.tree.cliques, *[stage.tree.scopes[stage.tree.root]] * stage.problem.chained]:
         members = set(clique)
-        if members and not any(
-            members <= other for other in min((holding.get(v, []) for v in clique), key=len)
-        ):
+        if members and not any(members <= other for other in min((holding.get(v, []) for v in clique), key=len)):
             kept.append(clique)
             for variable in clique:
                 holding.setdefault(variable, []).append(members)
@@ -93,7 +85,5 @@ def _reasons(plan: Elimination, memory: float) -> list[str]:
     reasons += ["the tables are cut down to this evidence"] * plan.strategy.sliced
     if plan.bytes > memory:
         at_least = "at least " * math.isinf(plan.work)
-        reasons.append(
-            f"but it needs {at_least}{show_bytes(plan.bytes)}, past the budget of {show_bytes(memory)}, and will not run"
-        )
+        reasons.append(f"but it needs {at_least}{show_bytes(plan.bytes)}, past the budget of {show_bytes(memory)}")
     return reasons

@@ -69,8 +69,7 @@ class Loader:
         self.blocks = [_for_steps(block, region.time, steps) for block in stage.blocks]
         exprs = [ir.ZERO if block.factor.probe is not None else block.factor.expr for block in self.blocks]
         self._static = [
-            expr.free.isdisjoint(region.folded)
-            and all(x in constants for x in expr.names - {ir.Variable.NAME})
+            expr.free.isdisjoint(region.folded) and all(x in constants for x in expr.names - {ir.Variable.NAME})
             for expr in exprs
         ]
         self._laned = [not expr.free.isdisjoint(region.batch) for expr in exprs]
@@ -88,12 +87,8 @@ class Loader:
         moving += sum(sizes[len(exprs) :]) + stage.width + 2 * tree.cells(tree.scopes[tree.root])
         #: The iterations in a tile.
         self.length = max(1, int(min(TILE // moving, 1e8 // max(1, tree.work))) // self.lanes)
-        self.length -= 8 * (
-            self.length % 256 == 0
-        )  # such a stride would put a table's cells in one cache set
-        self._compiles = (
-            len(steps or ()) * -(-stage.rows // self.lanes) >= FEWEST_COMPILED and len(tree.merges) < 40
-        )
+        self.length -= 8 * (self.length % 256 == 0)  # such a stride would put a table's cells in one cache set
+        self._compiles = len(steps or ()) * -(-stage.rows // self.lanes) >= FEWEST_COMPILED and len(tree.merges) < 40
         self._schedules: dict[tuple, Schedule] = {}
         self._layouts: dict[tuple, Layout] = {}
         self._constant: dict[bool, tuple[dict[int, np.ndarray], list[int], float, float]] = {}
@@ -102,16 +97,13 @@ class Loader:
         linear, chained = mode.semiring == Semiring.LINEAR, self.stage.problem.chained
         constant, changing, shift, depth = self._constants(inputs, linear)
         logs = {
-            n: self._writer(inputs, scope, n)
-            or log_tables(self.blocks[n], scope, inputs.faults, inputs.shared)
+            n: self._writer(inputs, scope, n) or log_tables(self.blocks[n], scope, inputs.faults, inputs.shared)
             for n in changing
         }
         for n, message in enumerate(inputs.messages, len(self.blocks)):
             logs[n] = message[rows.start : rows.stop].T[None]
         iterations = scope.shape[0] if chained else -(-len(rows) // self.lanes)
-        room = (
-            self.length if self._compiles else iterations
-        )  # so that a short last tile needs no code of its own
+        room = self.length if self._compiles else iterations  # so that a short last tile needs no code of its own
         varying = tuple(n for n, x in logs.items() if room > 1 and (callable(x) or x.shape[2] > 1))
         layout = self._layout(mode, room, varying)
         if (workspace := layout.spare()) is None:
@@ -178,9 +170,7 @@ class Loader:
             self._layouts[key] = Layout(self._schedules[mode[:3]], iterations, flags, linked, self._compiles)
         return self._layouts[key]
 
-    def _constants(
-        self, inputs: Inputs, linear: bool
-    ) -> tuple[dict[int, np.ndarray], list[int], float, float]:
+    def _constants(self, inputs: Inputs, linear: bool) -> tuple[dict[int, np.ndarray], list[int], float, float]:
         """The tables that never change, the blocks that do, and the former's shift and depth."""
         if linear not in self._constant:
             constant, shift, depth = {}, 0.0, 0.0
@@ -210,7 +200,7 @@ class Loader:
             if (found := self._marks.get(name)) is not None:
                 start, stop, domain = found
                 marks[start:stop] = 0.0 if one else -np.inf
-                marks[start + (int(value) if domain.origin == 0 else domain.position(value))] = one
+                marks[start + (int(value) if domain.origin == 0 else int(domain.find(value)))] = one
 
 
 def _needs_scaling(block: Block) -> bool:

@@ -103,9 +103,7 @@ class Marginal:
 
     def _numbers(self) -> np.ndarray:
         if not self._domain().numeric:
-            raise Unsupported(
-                f"the labels of `{self.name}` are not numbers", hint="use `.probs` or `.prob(label)`"
-            )
+            raise Unsupported(f"the labels of `{self.name}` are not numbers", hint="use `.probs` or `.prob(label)`")
         return self._domain().values
 
     def _moments(self) -> tuple[Any, Any]:
@@ -125,9 +123,7 @@ class Marginal:
         """Between every two cells: the variable's axes, twice over."""
         if self._node.axes:
             hint = "take two cells' joint with `.joint`, or estimate it from `sample`"
-            raise Unsupported(
-                f"exact inference gives `{self.name}` one cell at a time, with no covariance", hint=hint
-            )
+            raise Unsupported(f"exact inference gives `{self.name}` one cell at a time, with no covariance", hint=hint)
         return self.sd**2
 
     def quantile(self, q: Any) -> Any:
@@ -188,9 +184,7 @@ class Mixture(Marginal):
         self._components = components
 
     def _part(self, node: Node, pick: Callable[[np.ndarray], np.ndarray]) -> Marginal:
-        return Mixture(
-            node, [Component(pick(w), family, [*map(pick, args)]) for w, family, args in self._components]
-        )
+        return Mixture(node, [Component(pick(w), family, [*map(pick, args)]) for w, family, args in self._components])
 
     def _moments(self) -> tuple[Any, Any]:
         parts = [(part.weights, part.moment(0), part.moment(1)) for part in self._components]
@@ -225,17 +219,11 @@ class Sampled(Marginal):
         return np.where(np.isnan(self._values[0])[..., None], np.nan, shares)
 
     def _moments(self) -> tuple[Any, Any]:
-        return (
-            super()._moments()
-            if self.finite
-            else (self._values.mean(axis=0), self._values.var(axis=0, ddof=1))
-        )
+        return super()._moments() if self.finite else (self._values.mean(axis=0), self._values.var(axis=0, ddof=1))
 
     def _quantile(self, level: float) -> np.ndarray:
         return (
-            super()._quantile(level)
-            if self.finite
-            else np.quantile(self._values, level, axis=0, method="inverted_cdf")
+            super()._quantile(level) if self.finite else np.quantile(self._values, level, axis=0, method="inverted_cdf")
         )
 
     @property
@@ -259,14 +247,15 @@ class Joint:
 
     def prob(self, *labels: Any) -> Any:
         if len(labels) != len(self._domains):
-            raise ModelError(
-                f"this joint needs {len(self._domains)} labels, one for each of {', '.join(self.names)}"
-            )
-        return self.probs[(..., *map(label_place, self._domains, labels, self.names))][()]
+            raise ModelError(f"this joint needs {len(self._domains)} labels, one for each of {', '.join(self.names)}")
+        cell: Any = (..., *map(label_place, self._domains, labels, self.names))
+        return self.probs[cell][()]
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         return np.array(self.probs, dtype=dtype, copy=copy)
 
     def __repr__(self) -> str:
         with np.printoptions(precision=4, suppress=True, threshold=100):
-            return f"<joint of {', '.join(self.names)}: labels {', '.join(map(str, self._domains))}, probs\n{self.probs}>"
+            return (
+                f"<joint of {', '.join(self.names)}: labels {', '.join(map(str, self._domains))}, probs\n{self.probs}>"
+            )

@@ -34,26 +34,18 @@ def measure(setting: Setting, question: Question, exact: bool, seed: Any) -> tup
     subject = ir.apply("and", *question.subjects) if question.kind == "P" else question.subjects[0]
     for part in ir.conjuncts(subject) if question.kind == "P" else ():
         reads = (
-            [x for x in part.args if isinstance(x, ir.Read)]
-            if isinstance(part, ir.Apply) and part.op == "eq"
-            else []
+            [x for x in part.args if isinstance(x, ir.Read)] if isinstance(part, ir.Apply) and part.op == "eq" else []
         )
         if continuous := [
             x
             for x in reads
-            if x.name in graph.variables
-            and graph.nodes[x.name].role == "random"
-            and not graph.nodes[x.name].discrete
+            if x.name in graph.variables and graph.nodes[x.name].role == "random" and not graph.nodes[x.name].discrete
         ]:
             hint = "ask for a range, such as `P(1 < x < 2)`"
             raise ModelError(
-                f"`{continuous[0].name}` is continuous, so any one value has probability zero",
-                continuous[0].span,
-                hint,
+                f"`{continuous[0].name}` is continuous, so any one value has probability zero", continuous[0].span, hint
             )
-    shares = graph.case is not None and any(
-        graph.case not in graph.nodes[name].axes for name in graph.variables
-    )
+    shares = graph.case is not None and any(graph.case not in graph.nodes[name].axes for name in graph.variables)
     try:
         value, warnings = (
             _ratio(given, subject, question)
@@ -70,9 +62,7 @@ def measure(setting: Setting, question: Question, exact: bool, seed: Any) -> tup
 def _ratio(setting: Setting, event: Expr, question: Question) -> tuple[Any, list[str]]:
     without = solve(setting, Goal())
     try:
-        evidence = absorb(
-            setting.graph, setting.evidence, [Event(event, question.plates, ir.TRUE, question.span)]
-        )
+        evidence = absorb(setting.graph, setting.evidence, [Event(event, question.plates, ir.TRUE, question.span)])
         both = attempt(setting._replace(evidence=evidence), Goal()).log_total
     except ImpossibleEvidence:  # it names a value that the variable cannot have
         both = -np.inf
@@ -83,8 +73,7 @@ def _ratio(setting: Setting, event: Expr, question: Question) -> tuple[Any, list
 def _expectation(setting: Setting, subject: Expr, question: Question) -> tuple[Any, list[str]]:
     rows = question.plates
     probes = tuple(
-        Probe((term,), (*rows, *plates), question.span)
-        for term, plates in _terms(setting, subject, (), frozenset())
+        Probe((term,), (*rows, *plates), question.span) for term, plates in _terms(setting, subject, (), frozenset())
     )
     solution = solve(setting, Goal(probes=probes))
     total = np.zeros([index.size for index in rows])
@@ -130,21 +119,12 @@ def _terms(
 def _conditional_mean(setting: Setting, read: ir.Read) -> Expr | None:
     """A cell's mean given its parents, which has the same expectation so long as no evidence lies below it."""
     node, evidence = setting.graph.nodes[read.name], setting.evidence
-    if (
-        not is_unknown(setting, node.name)
-        or node.name in evidence.bounds
-        or node.role == "random"
-        and node.domain
-    ):
+    if not is_unknown(setting, node.name) or node.name in evidence.bounds or node.role == "random" and node.domain:
         return None
     laws = [x for x in ir.branches(node.expr) if isinstance(x, ir.Dist | ir.Array)]
-    if node.ordered or any(
-        isinstance(x, ir.Array) or x.truncated or x.outcomes or not x.family.moments for x in laws
-    ):
+    if node.ordered or any(isinstance(x, ir.Array) or x.truncated or x.outcomes or not x.family.moments for x in laws):
         return None
-    mean = ir.map_branches(
-        node.expr, lambda x: x.family.moments(*arguments(x))[0] if isinstance(x, ir.Dist) else x
-    )
+    mean = ir.map_branches(node.expr, lambda x: x.family.moments(*arguments(x))[0] if isinstance(x, ir.Dist) else x)
     if node.name in evidence.values:
         mean = ir.select(ir.apply("missing", node.cell), mean, node.cell)
     return ir.substitute(mean, dict(zip(node.axes, read.args, strict=True)))
@@ -158,12 +138,12 @@ def _estimate(
     count = max(1000, min(_MOST_DRAWS, _MOST_DRAWN_CELLS // max(1, cells)))
     draws, _ = sample(setting, count, seed, sorted(subject.names))
     index = Index("_", Domain(range(count)))
-    in_draw = ir.replace_reads(
-        subject, draws, lambda read: ir.Read(read.name, [index, *read.args], read.span)
-    )
+    in_draw = ir.replace_reads(subject, draws, lambda read: ir.Read(read.name, [index, *read.args], read.span))
     scope = Scope(draws).over([index, *question.plates])
     values = np.broadcast_to(checked(in_draw, scope, graph.nodes, question.span), scope.shape).astype(float)
     error = max(np.max(values.std(axis=0, ddof=1)) / math.sqrt(count), (question.kind == "P") / count)
-    warning = f"`{question.span.text}` is estimated from {count:,} draws, with a standard error of {error:.2g}: {why.message}"
+    warning = (
+        f"`{question.span.text}` is estimated from {count:,} draws, with a standard error of {error:.2g}: {why.message}"
+    )
     mean = values.mean(axis=0)
     return mean if np.ndim(mean) else float(mean), False, [warning]

@@ -19,10 +19,8 @@ LOOKAHEAD = 256  # steps
 class Paths:
     """States have the axes (draw, variable, lane), and tell what is carried into a step."""
 
-    def __init__(
-        self, stage: Stage, given: np.ndarray, rng: np.random.Generator | None, paths: np.ndarray
-    ) -> None:
-        """`given` has the kept variables' values. `paths` is to be filled, with the axes (draw, row, step, variable)."""
+    def __init__(self, stage: Stage, given: np.ndarray, rng: np.random.Generator | None, paths: np.ndarray) -> None:
+        """`given` has the kept variables' values. `paths` is to be filled, as (draw, row, step, variable)."""
         self._problem, self._given, self._rng, self._paths = stage.problem, given, rng, paths
         self._into = [variable for variable, _ in stage.problem.carried]
         self._waiting: tuple[range, Workspace] | None = None
@@ -74,9 +72,7 @@ class Paths:
             row = row * problem.sizes[variable] + kept[:, n]
         cells = np.prod([problem.sizes[variable] for variable in self._into], dtype=int)
         scores = logs.reshape(-1, cells, lanes)[row, :, np.arange(lanes)]
-        chosen = np.argmax(
-            scores if self._rng is None else scores + self._rng.gumbel(size=scores.shape), axis=-1
-        )
+        chosen = np.argmax(scores if self._rng is None else scores + self._rng.gumbel(size=scores.shape), axis=-1)
         states = np.zeros((draws, len(problem.sizes), lanes), dtype=np.int32)
         states[:, problem.kept] = kept
         for variable in reversed(self._into):

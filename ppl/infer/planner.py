@@ -87,9 +87,7 @@ class Elimination:
             total += 4 * leaves + products * (1.5 if stage.wanted else 1)
             carried = tree.cells(tree.scopes[tree.root])
             tiles = (stage.steps - 1) * min(1, 3 * carried / TILE)  # a chain keeps what is carried into each
-            total += stage.rows * stage.steps * stage.width + backward * (
-                tiles * carried + min(tiles, 8) * products
-            )
+            total += stage.rows * stage.steps * stage.width + backward * (tiles * carried + min(tiles, 8) * products)
         return 8 * total
 
     @cached_property
@@ -144,9 +142,7 @@ def _cost(plan: Elimination, memory: float) -> tuple[float, float]:
     return max(plan.bytes, memory), plan.work
 
 
-def _worth_trying(
-    strategy: Strategy, best: Elimination, first: Any, memory: float, evidence: Evidence
-) -> bool:
+def _worth_trying(strategy: Strategy, best: Elimination, first: Any, memory: float, evidence: Evidence) -> bool:
     if isinstance(first, Elimination):
         plated = any(variable.axes for variable in first.model.variables.values())
         if not strategy.split and not first.was_split or not strategy.fold and not plated:
@@ -169,9 +165,7 @@ def _general(graph: Graph, evidence: Evidence, goal: Goal) -> Elimination | TooL
         None
         if len(goal.marginals) == len(marked) == len(graph.variables)
         else frozenset(relevant(graph, evidence, goal)),
-        tuple(
-            [(name, is_complete(values)) for name, values in evidence.values.items() if name not in marked]
-        ),
+        tuple([(name, is_complete(values)) for name, values in evidence.values.items() if name not in marked]),
         tuple(evidence.bounds),
         evidence.events,
     )
@@ -213,22 +207,17 @@ def require_fit(plan: Elimination, memory: float) -> None:
         return
     stage, clique = widest(plan)
     names = listing([stage.label(variable) for variable in clique], 6)
-    where = (
-        f"a slice of `{stage.region.time.name.partition('`')[0]}` is too wide: its"
-        if stage.region.time
-        else "its"
-    )
-    cause = f"{where} largest clique joins {len(clique)} variables ({names}) in {show_count(stage.tree.cells(clique))} cells"
+    where = f"a slice of `{stage.region.time.name.partition('`')[0]}` is too wide: its" if stage.region.time else "its"
+    cells = show_count(stage.tree.cells(clique))
+    cause = f"{where} largest clique joins {len(clique)} variables ({names}) in {cells} cells"
     if stage.tree.cells(clique) * 8 < plan.bytes / 100:
         cause = f"its tables repeat along plates of {stage.rows * stage.steps:,} cells"
     owner = (
-        plan.model.graph.nodes.get(stage.numbering.describe(int(stage.numbers[clique[0]]))[0].name)
-        if clique
-        else None
+        plan.model.graph.nodes.get(stage.numbering.describe(int(stage.numbers[clique[0]]))[0].name) if clique else None
     )
     hint = "ask about fewer variables, observe more of them, or raise `memory`; `explain` shows the plan"
     message = f"exact inference needs about {show_bytes(plan.bytes)}, past the budget of {show_bytes(memory)}: {cause}"
-    raise TooLarge(message, owner and owner.span, hint)
+    raise TooLarge(message, owner.span if owner else None, hint)
 
 
 def show_count(count: int) -> str:

@@ -82,11 +82,7 @@ def answer_from(setting: Setting, solution: Solution) -> Answer:
         probs: Any = np.broadcast_to(np.nan, (*node.shape, node.domain.size))
         if name in solution.plan.model.variables and name in goal.marginals:
             probs = solution.marginal(name)
-            probs = (
-                probs
-                if node.defined is ir.TRUE
-                else np.where(defined_cells(graph, node)[..., None], probs, np.nan)
-            )
+            probs = probs if node.defined is ir.TRUE else np.where(defined_cells(graph, node)[..., None], probs, np.nan)
         if known is not None:
             probs = np.where(np.isnan(known)[..., None], probs, one_hot(known, node.domain))
         return Marginal(node, blank_rows(probs, node, solution))
@@ -101,16 +97,12 @@ def _probe(setting: Setting, name: str) -> tuple[Probe, list[Family | None]]:
     leaves = ir.branches(node.body or ir.FAULT) if node.role == "random" else [node.cell]
     if node.ordered or name in setting.evidence.bounds or not all(map(_has_closed_form, leaves)):
         raise Unsupported(
-            f"the distribution of `{name}` has no closed form that ppl knows",
-            node.span,
-            "draw from it with `sample`",
+            f"the distribution of `{name}` has no closed form that ppl knows", node.span, "draw from it with `sample`"
         )
     if key not in graph.probes:
         numbers = iter(range(len(leaves)))
         choice = (
-            ir.map_branches(node.body or ir.FAULT, lambda _: ir.Const(next(numbers)))
-            if len(leaves) > 1
-            else ir.ZERO
+            ir.map_branches(node.body or ir.FAULT, lambda _: ir.Const(next(numbers))) if len(leaves) > 1 else ir.ZERO
         )
         blank = ir.apply("missing", node.cell) if key[1] and node.role == "random" else ir.TRUE
         values, families = [choice := ir.select(node.defined & blank, choice, -1)], []
@@ -125,20 +117,14 @@ def _probe(setting: Setting, name: str) -> tuple[Probe, list[Family | None]]:
 def _has_closed_form(leaf: ir.Expr) -> bool:
     if not isinstance(leaf, ir.Dist):
         return True
-    return (
-        not leaf.truncated
-        and leaf.outcomes in (None, BOOL)
-        and bool(leaf.family.moments or leaf.family.element)
-    )
+    return not leaf.truncated and leaf.outcomes in (None, BOOL) and bool(leaf.family.moments or leaf.family.element)
 
 
 def _element(leaf: ir.Expr, node: Node) -> tuple[Family | None, Sequence[ir.Expr]]:
     if not isinstance(leaf, ir.Dist):
         return None, [leaf[node.axes[len(node.plates) :]] if isinstance(leaf, ir.Array) else leaf]
     return (
-        leaf.family.element(node.axes[-1], *arguments(leaf))
-        if leaf.family.element
-        else (leaf.family, arguments(leaf))
+        leaf.family.element(node.axes[-1], *arguments(leaf)) if leaf.family.element else (leaf.family, arguments(leaf))
     )
 
 
@@ -155,14 +141,10 @@ def _mixture(setting: Setting, solution: Solution, node: Node, known: Any) -> Mi
             count = len(family.parameters) if family else 1
             components.append(Component(weights * (choice == n), family, values[:count]))
             values = values[count:]
-    return Mixture(
-        node, [part._replace(weights=blank_rows(part.weights, node, solution)) for part in components]
-    )
+    return Mixture(node, [part._replace(weights=blank_rows(part.weights, node, solution)) for part in components])
 
 
-def sampled_marginals(
-    setting: Setting, names: Sequence[str], draws: int, seed: Any, why: Unsupported
-) -> Answer:
+def sampled_marginals(setting: Setting, names: Sequence[str], draws: int, seed: Any, why: Unsupported) -> Answer:
     values, solution = sample(setting, draws, seed, names)
     warning = f"these are estimates from {draws:,} independent draws, and not exact: {why.message}"
 
@@ -185,30 +167,21 @@ def joint(setting: Setting, question: Question, names: Sequence[str], time: ir.I
     graph, plates, domains = setting.graph, question.plates, question.domains
     shape = (*[index.size for index in plates], math.prod(domain.size for domain in domains))
     if (size := 8.0 * (3 + len(domains)) * math.prod(shape)) > setting.memory:
-        message = (
-            f"this joint needs about {show_bytes(size)}, past the budget of {show_bytes(setting.memory)}"
-        )
+        message = f"this joint needs about {show_bytes(size)}, past the budget of {show_bytes(setting.memory)}"
         raise TooLarge(message, question.span, "ask about fewer cells, or raise `memory`")
     exists = _exists(graph, question)
     cell: ir.Expr = ir.ZERO
     for subject, domain in zip(question.subjects, domains, strict=True):
         cell = cell * domain.size + ir.position_of(domain, subject)
-    solution = solve(
-        setting, Goal(probes=(Probe((ir.select(exists, cell, 0),), plates, question.span),), filter=time)
-    )
+    solution = solve(setting, Goal(probes=(Probe((ir.select(exists, cell, 0),), plates, question.span),), filter=time))
     weights, (cells,) = solution.probe(0)
     rows = np.arange(math.prod(shape[:-1])).reshape(*shape[:-1], 1) * shape[-1]
-    probs = np.bincount((rows + cells.astype(np.intp)).ravel(), weights.ravel(), math.prod(shape)).reshape(
-        shape
-    )
+    probs = np.bincount((rows + cells.astype(np.intp)).ravel(), weights.ravel(), math.prod(shape)).reshape(shape)
 
     present = Scope(graph.constants).over(plates).full(exists) == 1
-    probs = blank_rows(
-        np.where(present[..., None], probs, np.nan), Node("", "random", plates, None), solution
-    )
+    probs = blank_rows(np.where(present[..., None], probs, np.nan), Node("", "random", plates, None), solution)
     kept = [
-        np.flatnonzero(present.any(axis=tuple(m for m in range(len(plates)) if m != n)))
-        for n in range(len(plates))
+        np.flatnonzero(present.any(axis=tuple(m for m in range(len(plates)) if m != n))) for n in range(len(plates))
     ]
     axes = [
         ir.Index(x.name, Domain(x.domain.labels[run[0] : run[-1] + 1])) if run.size else x
@@ -221,9 +194,7 @@ def joint(setting: Setting, question: Question, names: Sequence[str], time: ir.I
 def _exists(graph: Graph, question: Question) -> ir.Expr:
     """Where along its plates a joint is about cells that there are: `z[t-1]` has none at the first step."""
     conditions = []
-    for read in (
-        part for subject in question.subjects for part in ir.walk(subject) if isinstance(part, ir.Read)
-    ):
+    for read in (part for subject in question.subjects for part in ir.walk(subject) if isinstance(part, ir.Read)):
         node = graph.nodes[read.name]
         if read.free and read.free <= {*question.plates} and all(map(graph.is_constant, read.args)):
             conditions += [~ir.apply("missing", x) for x in read.args if isinstance(x, ir.Within)]

@@ -65,9 +65,7 @@ def is_unknown(setting: Setting, name: str) -> bool:
     if name not in setting.evidence.values:
         return name not in setting.graph.constants
     return bool(
-        np.any(
-            np.isnan(setting.evidence.values[name]) & defined_cells(setting.graph, setting.graph.nodes[name])
-        )
+        np.any(np.isnan(setting.evidence.values[name]) & defined_cells(setting.graph, setting.graph.nodes[name]))
     )
 
 
@@ -78,7 +76,7 @@ def unknowns(setting: Setting) -> list[str]:
 
 def blank_rows(values: np.ndarray, node: Node, solution: Solution | None, lead: int = 0) -> np.ndarray:
     """NaN in the impossible cases. The node's axes start at axis `lead`."""
-    rows = solution and solution.impossible
+    rows = solution.impossible if solution else None
     if solution is None or rows is None or not rows.any() or solution.plan.model.graph.case not in node.axes:
         return values
     return np.where(rows.reshape(-1, *[1] * (values.ndim - lead - 1)), np.nan, values)
@@ -90,9 +88,7 @@ def _fixed(setting: Setting, solution: Solution) -> dict[str, Any]:
     for name, variable in solution.plan.model.variables.items():
         if name in graph.nodes and (variable.maximised or solution.plan.goal.sample):
             node, chosen = graph.nodes[name], solution.values(name)
-            chosen = (
-                chosen if node.defined is ir.TRUE else np.where(defined_cells(graph, node), chosen, np.nan)
-            )
+            chosen = chosen if node.defined is ir.TRUE else np.where(defined_cells(graph, node), chosen, np.nan)
             fixed[name] = np.where(np.isnan(fixed[name]), chosen, fixed[name]) if name in fixed else chosen
     return fixed
 
@@ -103,28 +99,20 @@ def most_probable(
     """With no names: all the random unknowns together, and what they determine."""
     graph = setting.graph
     wanted = list(names) or unknowns(setting)
-    free = [
-        name for name in wanted if is_unknown(setting, name) and (names or graph.nodes[name].role == "random")
-    ]
+    free = [name for name in wanted if is_unknown(setting, name) and (names or graph.nodes[name].role == "random")]
     for name in free:
         if graph.nodes[name].domain is None:
             error = not_finite(graph.nodes[name], name, None)
             finite = [f'"{other}"' for other in free if graph.nodes[other].domain]
             raise Unsupported(
-                error.message,
-                error.span,
-                f"name the ones to decode: `map({finite[0]})`" if finite else error.hint,
+                error.message, error.span, f"name the ones to decode: `map({finite[0]})`" if finite else error.hint
             )
     solution = solve(setting, Goal(maximise=tuple(free), order=order))
     values = dict(graph.constants) | _fixed(setting, solution)
     if implied := [name for name in wanted if name not in free and is_unknown(setting, name)]:
-        values |= draw(
-            graph, 1, np.random.SeedSequence(0), graph.ancestors(implied), _fixed(setting, solution), {}
-        )
+        values |= draw(graph, 1, np.random.SeedSequence(0), graph.ancestors(implied), _fixed(setting, solution), {})
     nodes = [graph.nodes[name] for name in wanted]
-    return {
-        x.name: blank_rows(np.broadcast_to(values[x.name], (1, *x.shape))[0], x, solution) for x in nodes
-    }, solution
+    return {x.name: blank_rows(np.broadcast_to(values[x.name], (1, *x.shape))[0], x, solution) for x in nodes}, solution
 
 
 def sample(
@@ -135,9 +123,7 @@ def sample(
     needed = graph.ancestors(names)
     size = 16.0 * count * sum(math.prod(graph.nodes[name].shape) for name in needed)
     if size > setting.memory:
-        message = (
-            f"{count:,} draws need about {show_bytes(size)}, past the budget of {show_bytes(setting.memory)}"
-        )
+        message = f"{count:,} draws need about {show_bytes(size)}, past the budget of {show_bytes(setting.memory)}"
         raise TooLarge(message, hint="draw fewer at a time, or raise `memory`")
     backwards, forwards = np.random.SeedSequence(seed).spawn(2)
     solution, fixed = None, {}
@@ -146,7 +132,6 @@ def sample(
         fixed = _fixed(setting, solution)
     values = draw(graph, count, forwards, needed, fixed, evidence.bounds)
     values |= {
-        name: np.broadcast_to(graph.constants[name], (count, *graph.nodes[name].shape))
-        for name in {*names} - needed
+        name: np.broadcast_to(graph.constants[name], (count, *graph.nodes[name].shape)) for name in {*names} - needed
     }
     return {name: blank_rows(values[name], graph.nodes[name], solution, 1) for name in names}, solution

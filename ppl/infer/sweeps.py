@@ -53,17 +53,10 @@ class Sweeper:
 
     def __init__(self, stage: Stage, constants: Mapping[str, Any], keeps_rows: bool) -> None:
         """Without `keeps_rows`, the rows along the innermost plate are multiplied together."""
-        self.stage, self.loader, problem, batch = (
-            stage,
-            Loader(stage, constants),
-            stage.problem,
-            stage.region.batch,
-        )
+        self.stage, self.loader, problem, batch = (stage, Loader(stage, constants), stage.problem, stage.region.batch)
         own = set(range(len(problem.sizes))).difference(problem.kept)
         maximised = own.intersection(problem.maximised)
-        self.semiring = (
-            Semiring.LINEAR if not maximised else Semiring.MAX if maximised == own else Semiring.LOG
-        )
+        self.semiring = Semiring.LINEAR if not maximised else Semiring.MAX if maximised == own else Semiring.LOG
         self.kept_cells = stage.tree.cells(problem.kept)
         self._group = 1 if keeps_rows or problem.chained or not batch else batch[-1].size
         self._span = self.loader.lanes * (1 if problem.chained else self.loader.length)

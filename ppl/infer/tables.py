@@ -44,14 +44,10 @@ def log_tables(block: Block, outer: Scope, noted: Faults, shared: dict[Block, Sc
             scope.runs |= outer.runs
         values = with_rank(scope.evaluate(block.factor.expr), len(scope.shape))
         if (mask := faults(values)) is not None:
-            noted.first = noted.first or blame(
-                block.factor.expr, scope, mask, noted.graph.nodes, block.factor.span
-            )
+            noted.first = noted.first or blame(block.factor.expr, scope, mask, noted.graph.nodes, block.factor.span)
             values = np.where(mask, noted.stand_in, values)
         rest = values.shape[rank + 1 :] if len(block.slots) <= length else outer.shape
-        values = (
-            np.broadcast_to(values, scope.shape[: rank + 1] + rest).reshape(cells, -1, *rest).swapaxes(0, 1)
-        )
+        values = np.broadcast_to(values, scope.shape[: rank + 1] + rest).reshape(cells, -1, *rest).swapaxes(0, 1)
         if which is None:
             parts.append(values)
         else:

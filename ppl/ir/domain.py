@@ -86,11 +86,7 @@ def tidy(label: Label) -> Label:
 
 def _compact(labels: tuple[Label, ...]) -> Sequence[Label]:
     labels = tuple([x if type(x) is str else tidy(x) for x in labels])
-    if (
-        labels
-        and type(labels[0]) is int
-        and labels == tuple(run := range(labels[0], labels[0] + len(labels)))
-    ):
+    if labels and type(labels[0]) is int and labels == tuple(run := range(labels[0], labels[0] + len(labels))):
         return run
     return labels
 

@@ -105,10 +105,7 @@ class Scope:
         while scope._parent and ir.Noise.NAME not in expr.names and expr.free.isdisjoint(scope._own):
             scope = scope._parent  # computed once for all blocks of the reductions around it
         if id(expr) not in scope._memo:
-            scope._memo[id(expr)] = (
-                expr,
-                _RULES[ir.Noise if isinstance(expr, ir.Noise) else kind](scope, expr),
-            )
+            scope._memo[id(expr)] = (expr, _RULES[ir.Noise if isinstance(expr, ir.Noise) else kind](scope, expr))
         return scope._memo[id(expr)][1]
 
     def _gather(self, array: Any, subscripts: Sequence[Expr]) -> Any:

@@ -57,7 +57,7 @@ def _unbounded(node: Node) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _about_one_cell(graph: Graph, expr: ir.Expr) -> tuple[str, ir.Read, ir.Expr, bool] | None:
-    """For `x[i] = c`, `x[i] < c` or `c < x[i]`: the comparison, the read, the constant, and whether x is on the left."""
+    """For `x[i] = c`, `x[i] < c` or `c < x[i]`: the comparison, the read, c, and whether x is on the left."""
 
     if isinstance(expr, ir.Apply) and expr.op in ("eq", "lt", "le"):
         for on_left, (read, known) in ((True, expr.args), (False, expr.args[::-1])):
@@ -73,9 +73,7 @@ def _about_one_cell(graph: Graph, expr: ir.Expr) -> tuple[str, ir.Read, ir.Expr,
 def _cells(graph: Graph, event: Event, read: ir.Read, known: ir.Expr) -> tuple[np.ndarray, np.ndarray]:
     """The cells that an event is about, counted in C order, and the constant for each. `missing` is NaN."""
     scope = Scope(graph.constants).over(event.plates or [_ONCE])
-    scope = scope.where(
-        np.nonzero(np.broadcast_to(checked(event.guard, scope, graph.nodes, event.span), scope.shape))
-    )
+    scope = scope.where(np.nonzero(np.broadcast_to(checked(event.guard, scope, graph.nodes, event.span), scope.shape)))
     cells = np.zeros(scope.shape, dtype=np.intp)
     for subscript, size in zip(read.args, graph.nodes[read.name].shape, strict=True):
         cells = cells * size + as_positions(checked(subscript, scope, graph.nodes, event.span))

@@ -370,9 +370,7 @@ def map_branches(expr: Expr, change: Callable[[Expr], Expr]) -> Expr:
     return select(*cases, map_branches(expr.args[-1], change))
 
 
-def select_known(
-    expr: Select, known: Callable[[Expr], bool], change: Callable[[Expr], Expr], blank: Const
-) -> Expr:
+def select_known(expr: Select, known: Callable[[Expr], bool], change: Callable[[Expr], Expr], blank: Const) -> Expr:
     """`change` of the branch that is taken, or `blank` where that rests on a condition that is not known."""
     parts: list[Expr] = []
     for condition, value in (*expr.cases, (TRUE, expr.args[-1])):

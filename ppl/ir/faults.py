@@ -79,14 +79,8 @@ def _definition(expr: Expr, point: Scope, nodes: Mapping[str, Node]) -> tuple[Ex
         return None
     if not all(name in point.arrays for name in node.parents):
         return None
-    inner = Scope(
-        point.arrays, {index: int(point.evaluate(x)) for index, x in zip(node.axes, expr.args, strict=True)}
-    )
-    return (
-        (node.expr, inner)
-        if inner.evaluate(node.defined) == 1 and np.isnan(inner.evaluate(node.expr))
-        else None
-    )
+    inner = Scope(point.arrays, {index: int(point.evaluate(x)) for index, x in zip(node.axes, expr.args, strict=True)})
+    return (node.expr, inner) if inner.evaluate(node.defined) == 1 and np.isnan(inner.evaluate(node.expr)) else None
 
 
 def _describe(expr: Expr, point: Scope, nodes: Mapping[str, Node], span: Span | None) -> Error:
@@ -154,7 +148,5 @@ def not_finite(node: Node, name: str, span: Span | None) -> Unsupported:
         else "observe it, or give it a finite prior"
     )
     return Unsupported(
-        f"`{name}` is unknown and {kind}, and exact inference sums over finite variables only",
-        span or node.span,
-        hint,
+        f"`{name}` is unknown and {kind}, and exact inference sums over finite variables only", span or node.span, hint
     )

@@ -99,7 +99,8 @@ class Question(NamedTuple):
     plates: tuple[Index, ...] = ()
 
 
-class Loop(NamedTuple):
+@dataclass(frozen=True)
+class Loop:
     """Steps that are taken once for each position along a plate, in order."""
 
     index: Index
@@ -146,9 +147,7 @@ class Graph:
     @cached_property
     def marked(self) -> frozenset[str]:
         """The variables that are one finite cell. Observing those or not makes no difference to a plan."""
-        return frozenset(
-            name for name in self.variables if self.nodes[name].domain and not self.nodes[name].axes
-        )
+        return frozenset(name for name in self.variables if self.nodes[name].domain and not self.nodes[name].axes)
 
     def is_constant(self, expr: Expr) -> bool:
         return all(name in self.constants for name in expr.names)

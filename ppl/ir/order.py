@@ -31,9 +31,7 @@ def components(parents: Mapping[str, Iterable[str]]) -> Iterator[list[str]]:
     rank = {name: n for n, name in enumerate(parents)}
     inner = {name: sorted(filter(rank.__contains__, parents[name]), key=rank.__getitem__) for name in rank}
     try:
-        order = list(
-            TopologicalSorter({k: [p for p in v if p != k] for k, v in inner.items()}).static_order()
-        )
+        order = list(TopologicalSorter({k: [p for p in v if p != k] for k, v in inner.items()}).static_order())
         return ([name] for name in order)
     except CycleError:
         import networkx as nx  # slow to import, and most models have no need of it

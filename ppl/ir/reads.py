@@ -47,9 +47,7 @@ def edges(
                 active = active & ~outside
             cell = cell * size + np.asarray(as_positions(position), dtype=np.intp)
         extent = np.broadcast_shapes(np.shape(active), np.shape(cell), scope.shape)
-        if (
-            total := total + int(np.sum(active)) * (math.prod(extent) // max(1, np.size(active)))
-        ) > MOST_EDGES:
+        if (total := total + int(np.sum(active)) * (math.prod(extent) // max(1, np.size(active)))) > MOST_EDGES:
             raise TooLarge(f"unrolling this takes more than the limit of {MOST_EDGES:,} edges", read.span)
         active = np.broadcast_to(with_rank(active, rank), extent)
         yield Edges(read, np.flatnonzero(active) % readers, np.broadcast_to(cell, extent)[active])
@@ -107,6 +105,4 @@ def guarded_reads(expr: Expr, names: Any) -> Iterator[tuple[ir.Read, tuple[Expr,
             yield node, conditions
         guarded = isinstance(node, ir.Select | ir.Reduce)
         for n, arg in enumerate(node.args):
-            stack.append(
-                (arg, conditions + ir.conjuncts(node.args[n - 1]) if guarded and n % 2 else conditions)
-            )
+            stack.append((arg, conditions + ir.conjuncts(node.args[n - 1]) if guarded and n % 2 else conditions))

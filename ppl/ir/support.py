@@ -88,9 +88,7 @@ class Supports:
             case ir.Lookup():
                 return _distinct(expr.array)
             case ir.Within() | ir.Find():
-                return _distinct(
-                    np.arange(-isinstance(expr, ir.Find), min(expr.domain.size, MOST_VALUES + 1))
-                )
+                return _distinct(np.arange(-isinstance(expr, ir.Find), min(expr.domain.size, MOST_VALUES + 1)))
             case ir.Check():
                 return self.values(expr.args[0])
             case ir.Reduce():

@@ -46,11 +46,7 @@ def _subscripts(graph: Graph, expr: ir.Expr) -> ir.Expr:
         if isinstance(part, ir.Select):
             return ir.select_known(part, graph.is_constant, visit, ir.ZERO)
         if isinstance(part, ir.Reduce):
-            body = (
-                visit(part.args[1])
-                if graph.is_constant(part.args[0]) and part.index.size <= 1000
-                else ir.ZERO
-            )
+            body = visit(part.args[1]) if graph.is_constant(part.args[0]) and part.index.size <= 1000 else ir.ZERO
             return body if ir.is_const(body, 0) else ir.Reduce("add", part.index, part.args[0], body)
         if isinstance(part, ir.Apply) and part.op in ("and", "or"):
             return ir.ZERO

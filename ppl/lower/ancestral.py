@@ -45,16 +45,12 @@ def draw(
     shapes = {name: graph.nodes[name].shape for name in names}
     length = max(1, _BLOCK // max(map(math.prod, shapes.values()), default=1))
     if not all(isinstance(step, str) or names_in(step)[0] not in names for step in graph.steps):
-        length = max(
-            length, min(_BLOCK // 8, -(-count // 2))
-        )  # a recurrence takes one step of each draw at a time
+        length = max(length, min(_BLOCK // 8, -(-count // 2)))  # a recurrence takes one step of each draw at a time
     starts = range(0, count, length)
 
     def block(piece: tuple[int, np.random.SeedSequence]) -> dict[str, np.ndarray]:
         part = slice(piece[0], min(piece[0] + length, count))
-        kept = {
-            name: np.broadcast_to(x, (count, *graph.nodes[name].shape))[part] for name, x in fixed.items()
-        }
+        kept = {name: np.broadcast_to(x, (count, *graph.nodes[name].shape))[part] for name, x in fixed.items()}
         rng = np.random.Generator(np.random.SFC64(piece[1]))
         return _draw_block(graph, part.stop - part.start, rng, names, kept, bounds)
 
@@ -103,7 +99,7 @@ class _Sampler:
     ) -> None:
         self.graph, self.rng, self._names, self._fixed, self._bounds = graph, rng, names, fixed, bounds
         self.index = Index("_", Domain(range(count)))
-        self.arrays = ChainMap({}, graph.constants)  # type: ignore[arg-type]
+        self.arrays: ChainMap[str, Any] = ChainMap({}, graph.constants)  # type: ignore[arg-type]
         for name, values in fixed.items():
             self.arrays[name + "`fixed"] = values
         for name, (low, high) in bounds.items():
@@ -117,17 +113,13 @@ class _Sampler:
             return ir.Read(read.name, [self.index, *read.args], read.span)
 
         nodes = [self.graph.nodes[name] for name in names]
-        return {
-            x.name: replace(x, body=ir.replace_reads(x.body or ir.FAULT, self._names, in_draw)) for x in nodes
-        }
+        return {x.name: replace(x, body=ir.replace_reads(x.body or ir.FAULT, self._names, in_draw)) for x in nodes}
 
     def formula(self, node: Node) -> Expr:
         """The value of one cell, as an expression over noise."""
         if node.name not in self._formulas:
             limits = (
-                [ir.Read(node.name + end, node.axes) for end in ("`low", "`high")]
-                if node.name in self._bounds
-                else []
+                [ir.Read(node.name + end, node.axes) for end in ("`low", "`high")] if node.name in self._bounds else []
             )
             value = ir.map_branches(node.body or ir.FAULT, lambda branch: _drawn(branch, limits, node))
             self._formulas[node.name] = value
@@ -235,7 +227,7 @@ class _Sampler:
         for _ in range(_ORDERING_ROUNDS):
             if not (wrong := (np.diff(values) <= 0).any(axis=-1)).any():
                 return values
-            cells = np.nonzero(np.broadcast_to(wrong[..., None], scope.shape))
+            cells = np.nonzero(np.broadcast_to(np.expand_dims(wrong, -1), scope.shape))
             values[cells] = scope.where(cells).full(self.formula(node))
         hint = "let the elements' distributions increase as they do"
         raise Unsupported(f"`{node.name}` falls in increasing order too rarely to be drawn", node.span, hint)
@@ -244,15 +236,11 @@ class _Sampler:
         """Each branch draws for the cells that take it."""
         leaves, event = ir.branches(node.body or ir.FAULT), node.shape[len(node.plates) :]
         numbers = iter(range(len(leaves)))
-        choice = ir.select(
-            node.defined, ir.map_branches(node.body or ir.FAULT, lambda _: ir.Const(next(numbers))), -1
-        )
+        choice = ir.select(node.defined, ir.map_branches(node.body or ir.FAULT, lambda _: ir.Const(next(numbers))), -1)
         taken, values = scope.full(choice), np.full(scope.shape + event, np.nan)
         if node.name in self._fixed:
             values[:] = scope.stack(
-                ir.Array(
-                    node.axes[len(node.plates) :], ir.Read(node.name + "`fixed", [self.index, *node.axes])
-                )
+                ir.Array(node.axes[len(node.plates) :], ir.Read(node.name + "`fixed", [self.index, *node.axes]))
             )
             taken = np.where(np.isnan(values).reshape(*scope.shape, -1).any(axis=-1), taken, -1)
         if (mask := faults(taken)) is not None:
@@ -262,20 +250,13 @@ class _Sampler:
                 continue
             cells: Any = ... if chosen.all() else np.nonzero(chosen)
             part = scope if cells is ... else scope.where(cells)
-            args = [
-                self._argument(arg, part, node)
-                for arg in (arguments(leaf) if isinstance(leaf, Dist) else [leaf])
-            ]
-            values[cells] = (
-                leaf.family.draw(self.rng, part.shape + event, *args) if isinstance(leaf, Dist) else args[0]
-            )
+            args = [self._argument(arg, part, node) for arg in (arguments(leaf) if isinstance(leaf, Dist) else [leaf])]
+            values[cells] = leaf.family.draw(self.rng, part.shape + event, *args) if isinstance(leaf, Dist) else args[0]
         return values
 
     def _argument(self, arg: Expr, scope: Scope, node: Node) -> np.ndarray:
         inner, body = (scope.over(arg.binds), arg.args[0]) if isinstance(arg, ir.Array) else (scope, arg)
-        values = (
-            scope.stack(arg) if isinstance(arg, ir.Array) else np.asarray(scope.evaluate(arg), dtype=float)
-        )
+        values = scope.stack(arg) if isinstance(arg, ir.Array) else np.asarray(scope.evaluate(arg), dtype=float)
         if faults(values) is not None:
             raise self._blame(body, inner, faults(inner.evaluate(body)), node)
         return values
@@ -285,7 +266,7 @@ class _Truncated(ir.Noise):
     """A draw between two bounds: `args` is a plain draw, the log probability between them, and the bounds."""
 
     def __init__(self, dist: Dist, low: Expr, high: Expr) -> None:
-        self.dist = dist.with_args([*dist.args[:-2], ir.NEVER, ir.INF])
+        self.dist = Dist(dist.family, [*dist.args[:-2], ir.NEVER, ir.INF], [dist.span, *dist.spans], dist.outcomes)  # type: ignore[list-item]
         kept = log_normaliser(dist.with_args([*dist.args[:-2], low, high]))  # type: ignore[arg-type]
         super().__init__("truncated", dist.family.draw(*arguments(dist)), kept, low, high)
 
@@ -295,17 +276,13 @@ def _drawn(branch: Expr, limits: list[ir.Read], node: Node) -> Expr:
         return branch
     if branch.family.draw is None:
         raise Unsupported(
-            f"`{node.name}` has an improper prior, which cannot be drawn from",
-            branch.span,
-            "give it a proper one",
+            f"`{node.name}` has an improper prior, which cannot be drawn from", branch.span, "give it a proper one"
         )
     if limits and branch.outcomes is not None:
         raise Unsupported(f"`{node.name}` cannot be drawn between bounds", branch.span)
     if limits or branch.truncated:
         return _Truncated(
-            branch,
-            ir.apply("max", branch.args[-2], *limits[:1]),
-            ir.apply("min", branch.args[-1], *limits[1:]),
+            branch, ir.apply("max", branch.args[-2], *limits[:1]), ir.apply("min", branch.args[-1], *limits[1:])
         )
     value = branch.family.draw(*arguments(branch))
     return value if branch.outcomes is None else ir.value_at(branch.outcomes, value)

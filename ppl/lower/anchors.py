@@ -28,9 +28,7 @@ def anchor_cells(model: FactorGraph, also: Index | None = None) -> None:
 
 
 def _anchored(model: FactorGraph, factor: Factor, plate: Index) -> Factor:
-    reads = [
-        read for read in variable_reads(factor, model.variables) if plate in model.variables[read.name].axes
-    ]
+    reads = [read for read in variable_reads(factor, model.variables) if plate in model.variables[read.name].axes]
     places = {read: _place(read.args[model.variables[read.name].axes.index(plate)]) for read in reads}
     fixed = {read: place for read, place in places.items() if place and _is_own_end(read, place)}
     if not fixed:

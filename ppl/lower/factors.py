@@ -131,9 +131,7 @@ def is_complete(values: Any) -> bool:
 
 
 def relevant(graph: Graph, evidence: Evidence, goal: Goal) -> set[str]:
-    exprs = [event.expr for event in evidence.events] + [
-        value for probe in goal.probes for value in probe.values
-    ]
+    exprs = [event.expr for event in evidence.events] + [value for probe in goal.probes for value in probe.values]
     read = [name for expr in exprs for name in expr.names]
     return graph.ancestors([*evidence.values, *evidence.bounds, *goal.marginals, *goal.maximise, *read])
 
@@ -171,9 +169,7 @@ class _Lowering:
     def _find_variables(self, goal: Goal, sliced: bool) -> None:
         nodes, known, variables = self.nodes, self.known, self.result.variables
         asked = {*goal.marginals, *goal.maximise}
-        exprs = [event.expr for event in self.evidence.events] + [
-            x for probe in goal.probes for x in probe.values
-        ]
+        exprs = [event.expr for event in self.evidence.events] + [x for probe in goal.probes for x in probe.values]
         read = asked.union(*[node.parents for node in nodes.values()], *[expr.names for expr in exprs])
 
         def make_variable(node: Node, maximised: bool) -> None:
@@ -193,26 +189,17 @@ class _Lowering:
             group = [replace(nodes[name], body=self._inline(nodes[name].body or ir.FAULT)) for name in names]
             outside = {name for node in group for name in node.parents if name in nodes} - {*names} - known
             recurrent = len(names) > 1 or names[0] in group[0].parents and names[0] not in known
-            if (
-                recurrent
-                and not outside
-                and asked.isdisjoint(names)
-                and self.evidence.values.keys().isdisjoint(names)
-            ):
+            if recurrent and not outside and asked.isdisjoint(names) and self.evidence.values.keys().isdisjoint(names):
                 self.result.nodes.update((node.name, node) for node in group)
                 self.result.steps.append(order_cells(group, self.graph.constants))
                 known.update(names)
                 continue
-            follows = bool(goal.maximise) and all(
-                variables[name].maximised for name in outside & variables.keys()
-            )
+            follows = bool(goal.maximise) and all(variables[name].maximised for name in outside & variables.keys())
             for node in group:
                 plain = is_single(self.graph, node) and not sliced
                 if node.name in known:
                     continue
-                if node.domain is not None and (
-                    recurrent or plain or node.name in asked or outside & variables.keys()
-                ):
+                if node.domain is not None and (recurrent or plain or node.name in asked or outside & variables.keys()):
                     make_variable(node, node.name in goal.maximise or follows)
                 elif recurrent:
                     raise not_finite(node, node.name, node.span)
@@ -234,25 +221,17 @@ class _Lowering:
         expr = self._inline(expr)
         for name in sorted(expr.names):
             node = self.nodes.get(name)
-            absent = (
-                name not in self.result.variables
-                and name not in self.known
-                and name not in self.evidence.values
-            )
+            absent = name not in self.result.variables and name not in self.known and name not in self.evidence.values
             if node is not None and absent and name not in self.evidence.bounds:
                 raise not_finite(
-                    node,
-                    name,
-                    next(x.span for x in ir.walk(expr) if isinstance(x, ir.Read) and x.name == name),
+                    node, name, next(x.span for x in ir.walk(expr) if isinstance(x, ir.Read) and x.name == name)
                 )
         self.result.factors.append(Factor(tuple(plates), expr, span, **roles))
 
     def _add_variable(self, node: Node, observable: bool) -> None:
         variable = self.result.variables[node.name]
         self.result.observed += [node.name] * observable
-        padding = (
-            0.0 if variable.maximised else -math.log(variable.domain.size)
-        )  # it sums, or maximises, to 1
+        padding = 0.0 if variable.maximised else -math.log(variable.domain.size)  # it sums, or maximises, to 1
         density = log_density(self._inline(node.body or ir.FAULT), node.cell)
         otherwise = select(variable.exists, 0.0, padding)
         self._add(node.axes, select(node.defined, density, otherwise), node.span, owner=node.name)
@@ -297,7 +276,9 @@ def _ordering(node: Node, law: Expr, complete: bool) -> Expr:
     """Each element's share of the restriction to increasing order, which keeps 1 / K! of K like draws."""
     k = node.axes[-1]
     if k in law.free or not complete:
-        message = f"the ordered vector `{node.name}` can be observed only whole, and if its elements share a distribution"
+        message = (
+            f"the ordered vector `{node.name}` can be observed only whole, and if its elements share a distribution"
+        )
         raise Unsupported(message, node.span)
     before = ir.Read(node.name, [*node.axes[:-1], ir.apply("max", k - 1, 0)])
     return select(ir.equal(k, 0) | (before < node.cell), ir.apply("log", k + 1), ir.NEVER)

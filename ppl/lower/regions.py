@@ -46,8 +46,7 @@ class SharedIndexes:
         domains = [id(index.domain) for index in indexes]
         keys = [(domain, domains[:n].count(domain)) for n, domain in enumerate(domains)]
         return tuple(
-            self._shared.setdefault(key, Index(x.name, x.domain))
-            for key, x in zip(keys, indexes, strict=True)
+            self._shared.setdefault(key, Index(x.name, x.domain)) for key, x in zip(keys, indexes, strict=True)
         )
 
 
@@ -85,12 +84,7 @@ def _along(model: FactorGraph, region: Region, plate: Index) -> tuple[list[str],
 
 
 def _carve(
-    model: FactorGraph,
-    parent: Region,
-    plate: Index,
-    variables: list[str],
-    factors: list[Factor],
-    lag: int | None,
+    model: FactorGraph, parent: Region, plate: Index, variables: list[str], factors: list[Factor], lag: int | None
 ) -> Region:
     child = (
         Region((*parent.batch, plate), variables, factors)
@@ -108,11 +102,7 @@ def _carve_time(model: FactorGraph, region: Region, time: Index) -> None:
     """For filtering: one chain for each sequence, holding everything that happens at a step."""
     variables, factors = _along(model, region, time)
     for plate in dict.fromkeys(index for factor in factors for index in factor.plates):
-        if (
-            plate is not time
-            and plate not in region.batch
-            and all(plate in factor.plates for factor in factors)
-        ):
+        if plate is not time and plate not in region.batch and all(plate in factor.plates for factor in factors):
             inner = _along(model, region, plate)
             if _lag(model, plate, *inner) == 0 and all(
                 plate in model.variables[name].axes for name in _read(model, inner[1])
@@ -132,10 +122,7 @@ def _read(model: FactorGraph, factors: Sequence[Factor]) -> set[str]:
 def _fold(model: FactorGraph, region: Region) -> None:
     """Carve out the largest group that folds, and so on until none does."""
     plates = {
-        index: None
-        for name in region.variables
-        for index in model.variables[name].axes
-        if index not in region.batch
+        index: None for name in region.variables for index in model.variables[name].axes if index not in region.batch
     }
     candidates = [
         (plate, *group, lag)
@@ -146,11 +133,7 @@ def _fold(model: FactorGraph, region: Region) -> None:
     candidates.sort(key=lambda found: (-len(found[1]), found[3] > 0, -found[0].size))
     taken: set[object] = set()
     for plate, variables, factors, lag in candidates:
-        if (
-            taken.isdisjoint(variables)
-            and taken.isdisjoint(factors)
-            and taken.isdisjoint(_read(model, factors))
-        ):
+        if taken.isdisjoint(variables) and taken.isdisjoint(factors) and taken.isdisjoint(_read(model, factors)):
             taken.update(variables, factors)
             child = _carve(model, region, plate, variables, factors, lag or None)
             if not lag:
@@ -171,9 +154,7 @@ def _groups(model: FactorGraph, region: Region, plate: Index) -> Iterator[tuple[
             if (name := stack.pop()) not in names:
                 names.add(name)
                 factors.update(touching[name])
-                stack += [
-                    other for factor in touching[name] for other in factor.expr.names if other in touching
-                ]
+                stack += [other for factor in touching[name] for other in factor.expr.names if other in touching]
         done |= names
         own = [factor for factor in region.factors if factor in factors]
         if names and len(own) == len(factors):
@@ -197,9 +178,7 @@ def _lag(model: FactorGraph, plate: Index, variables: Sequence[str], factors: Se
                     found = offsets(subscript, plate, conditions, model.graph.constants)
                     if found is None or (found > 0).any() or (found % 1 != 0).any():
                         return None
-                    if subscript is not plate and ir.offset_from(subscript, plate).free.intersection(
-                        factor.plates
-                    ):  # type: ignore[union-attr]
+                    if subscript is not plate and ir.offset_from(subscript, plate).free.intersection(factor.plates):  # type: ignore[union-attr]
                         return None
                     longest = max(longest, int(-found.min(initial=0)), subscript is not plate)
                 elif plate in subscript.free and not any(name in model.variables for name in subscript.names):

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 from ppl.ir import expr as ir
 from ppl.ir.domain import Domain
@@ -109,13 +110,11 @@ class _Splitter:
 
     def _chain(self, reduction: ir.Reduce, conditions: Sequence[Expr]) -> Expr | None:
         op, k, (guard, term) = reduction.op, reduction.index, reduction.args
-        values = (
-            self.supports.values(reduction) if OPS[op].result == "bool" else self.supports.running(reduction)
-        )
+        values = self.supports.values(reduction) if OPS[op].result == "bool" else self.supports.running(reduction)
         if values is None or not values.size or (values % 1 != 0).any():
             return None
         domain = Domain(values.tolist())
-        start = {"min": values.max(), "max": values.min()}.get(op, OPS[op].identity)
+        start: Any = {"min": values.max(), "max": values.min()}.get(op, OPS[op].identity)
         used = reduction.free.union(*[condition.free for condition in conditions])
         plates = (
             *[index for index in self._factor.plates if index in used],
@@ -124,9 +123,7 @@ class _Splitter:
         name = f"{self._factor.owner or ''}`{op}{len(self.model.variables)}"
 
         before = ir.Read(name, [*plates, ir.Within(k - 1, k.domain, name, self._factor.span)])  # type: ignore[arg-type]
-        step = ir.apply(
-            op, select(k > 0, before, start), select(ir.apply("and", *conditions, guard), term, start)
-        )
+        step = ir.apply(op, select(k > 0, before, start), select(ir.apply("and", *conditions, guard), term, start))
         inputs = [self.model.variables[read] for read in reduction.names if read in self.model.variables]
         self.model.variables[name] = Variable(name, (*plates, k), domain, all(x.maximised for x in inputs))
         table = ir.log_indicator(ir.equal(ir.Read(name, [*plates, k]), step))

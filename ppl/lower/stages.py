@@ -64,7 +64,7 @@ class Stage:
         axes = self.numbering.axes(owner)
         positions = dict(zip(axes, np.unravel_index(cell, [index.size for index in axes]), strict=True))
         items = [
-            str(index.domain.labels[positions[index]])
+            str(index.domain.labels[int(positions[index])])
             if index in positions
             else index.name.partition("`")[0] + f"-{lag}" * bool(lag and index is self.region.time)
             for index in owner.axes
@@ -108,25 +108,14 @@ def lower_region(
     region.factors += [_indicator(variable) for variable in observed if variable.axes]
 
     read = {name for factor in region.factors for name in factor.expr.names} | {*region.variables}
-    read |= {
-        child.numbering.describe(int(child.numbers[v]))[0].name
-        for child in children
-        for v in child.problem.kept
-    }
+    read |= {child.numbering.describe(int(child.numbers[v]))[0].name for child in children for v in child.problem.kept}
     numbering = Numbering(model, region, [name for name in model.variables if name in read])
     interfaces = [_interface(child, numbering) for child in children]
-    unrolling = Unrolling(
-        model, region, numbering, sliced, model.graph.constants if arrays is None else arrays
-    )
+    unrolling = Unrolling(model, region, numbering, sliced, model.graph.constants if arrays is None else arrays)
     asked = {*goal.marginals, *goal.maximise}
-    needed = [
-        *interfaces,
-        *[numbering.numbers(model.variables[name]) for name in region.variables if name in asked],
-    ]
+    needed = [*interfaces, *[numbering.numbers(model.variables[name]) for name in region.variables if name in asked]]
     prunable = (
-        outermost
-        and arrays is not None
-        and any(model.variables[name].axes for name in {*region.variables} - asked)
+        outermost and arrays is not None and any(model.variables[name].axes for name in {*region.variables} - asked)
     )
     blocks = list(unrolling.blocks(needed if prunable else None))
 
@@ -138,11 +127,7 @@ def lower_region(
     owners = [numbering.variables[n] for n in numbering.owners(numbers)]
     own = set(region.variables)
     lagged = (
-        [
-            v
-            for v, owner in enumerate(owners)
-            if (numbers[v] - numbering.first[owner.name]) % numbering.lags(owner)
-        ]
+        [v for v, owner in enumerate(owners) if (numbers[v] - numbering.first[owner.name]) % numbering.lags(owner)]
         if region.lag
         else []
     )

@@ -69,7 +69,7 @@ class Numbering:
             variable = self.variables[counts.index(max(counts))]
             node = model.graph.nodes.get(variable.name)
             message = f"unrolling `{variable.name.partition('`')[0]}` takes more than the limit of {MOST_CELLS:,} cells"
-            raise TooLarge(message, node and node.span)
+            raise TooLarge(message, node.span if node else None)
         self._starts = np.cumsum([0, *counts])
         self.first = dict(zip(names, self._starts.tolist(), strict=False))
         self.count = int(self._starts[-1])
@@ -94,7 +94,8 @@ class Numbering:
     def describe(self, number: int) -> tuple[Variable, int, int]:
         """The variable, the unrolled cell and the lag."""
         variable = self.variables[int(self.owners(np.array(number)))]
-        return variable, *divmod(number - self.first[variable.name], self.lags(variable))
+        cell, lag = divmod(number - self.first[variable.name], self.lags(variable))
+        return variable, cell, lag
 
     def read(self, variable: Variable, read: ir.Read) -> Expr:
         along = dict(zip(variable.axes, read.args, strict=True))
@@ -108,12 +109,7 @@ class Numbering:
 
 class Unrolling:
     def __init__(
-        self,
-        model: FactorGraph,
-        region: Region,
-        numbering: Numbering,
-        sliced: set[str],
-        arrays: Mapping[str, Any],
+        self, model: FactorGraph, region: Region, numbering: Numbering, sliced: set[str], arrays: Mapping[str, Any]
     ) -> None:
         """The observed cells of the variables in `sliced` are constants. Only what `arrays` holds is relied on."""
         self._model, self._region, self._numbering, self._sliced, self._arrays = (
@@ -133,9 +129,7 @@ class Unrolling:
             if read.name in self._sliced:
                 observed = ir.Read(seen(read.name), read.args)
                 value = ir.select(ir.apply("missing", observed), value, observed)
-            if (
-                variable.exists is ir.TRUE or read.span is None
-            ):  # no span: the cell that its own factor is about
+            if variable.exists is ir.TRUE or read.span is None:  # no span: the cell that its own factor is about
                 return value
             exists = ir.substitute(variable.exists, dict(zip(variable.axes, read.args, strict=True)))
             return ir.select(exists, value, ir.Read(read.name, read.args, read.span))
@@ -167,11 +161,7 @@ class Unrolling:
             raise TooLarge(f"unrolling this takes more than the limit of {MOST_TABLES:,} tables", factor.span)
         parts = list(ir.walk(factor.expr))
         reads = [part for part in parts if isinstance(part, ir.Variable)]
-        if (
-            not plates
-            and not any(read.args for read in reads)
-            and not any(isinstance(x, ir.Select) for x in parts)
-        ):
+        if not plates and not any(read.args for read in reads) and not any(isinstance(x, ir.Select) for x in parts):
             return np.divmod(np.array(sorted({read.first for read in reads}), dtype=np.intp), count)
         found = edges(factor.expr, Scope(self._arrays).over(plates), {ir.Variable.NAME: ()}, self._certain)
         keys = [edge.readers * count + edge.cells + edge.read.first for edge in found]  # type: ignore[attr-defined]
@@ -186,16 +176,12 @@ class Unrolling:
             counts = np.bincount(readers, minlength=math.prod(shape))
             starts = np.cumsum(counts) - counts
             if keep is not None and factor.owner is not None:
-                counts = np.where(
-                    keep[self._numbering.numbers(self._model.variables[factor.owner])], counts, -1
-                )
+                counts = np.where(keep[self._numbering.numbers(self._model.variables[factor.owner])], counts, -1)
             for count in np.unique(counts[counts >= 0]) if plates else counts[counts >= 0]:
                 cells = np.flatnonzero(counts == count)
                 slots = numbers[starts[cells, None] + np.arange(count)]
                 for rows in self._alike(slots):
-                    positions = (
-                        dict(zip(plates, np.unravel_index(cells[rows], shape), strict=True)) if plates else {}
-                    )
+                    positions = dict(zip(plates, np.unravel_index(cells[rows], shape), strict=True)) if plates else {}
                     owners = self._numbering.owners(slots[rows][0])
                     states = [self._numbering.variables[n].domain.values for n in owners]
                     yield Block(factor, positions, slots[rows], states)
@@ -212,8 +198,7 @@ class Unrolling:
     def _kinds(self) -> np.ndarray:
         kinds: dict[Any, int] = {}
         return np.array(
-            [kinds.setdefault(variable.domain, len(kinds)) for variable in self._numbering.variables],
-            dtype=int,
+            [kinds.setdefault(variable.domain, len(kinds)) for variable in self._numbering.variables], dtype=int
         )
 
     def _ancestors(self, needed: Sequence[np.ndarray]) -> np.ndarray:

@@ -53,9 +53,7 @@ def to_csv(draws: Mapping[str, np.ndarray], coords: Mapping[str, Mapping[str, Se
             labels = ", ".join(show_label(axis[n]) for axis, n in zip(axes, cell, strict=True))
             header.append(as_text(name + f"[{labels}]" * bool(cell)))
             column = values[(slice(None), *cell)].tolist()
-            columns.append(
-                [x if x == x else "" for x in column] if values.dtype.kind in "fi" else _words(column, name)
-            )
+            columns.append([x if x == x else "" for x in column] if values.dtype.kind in "fi" else _words(column, name))
     out = io.StringIO()
     csv.writer(out, lineterminator="\n").writerows([header, *zip(*columns, strict=True)])
     return out.getvalue()
@@ -63,21 +61,14 @@ def to_csv(draws: Mapping[str, np.ndarray], coords: Mapping[str, Mapping[str, Se
 
 def _words(labels: list[Any], name: str) -> list[Any]:
     written = {
-        label: as_text(label) if isinstance(label, str) else "" if label is None else label
-        for label in set(labels)
+        label: as_text(label) if isinstance(label, str) else "" if label is None else label for label in set(labels)
     }
     for label in sorted(x for x in written if isinstance(x, str)):
         if label != label.strip() or None in written and label == MISSING_WORDS[0]:
-            raise DataError(
-                f"CSV cannot hold the label {show_label(label)} of `{name}`", hint="write JSON instead"
-            )
+            raise DataError(f"CSV cannot hold the label {show_label(label)} of `{name}`", hint="write JSON instead")
     return [written[label] for label in labels]
 
 
 def as_text(word: str) -> str:
     """An apostrophe keeps a spreadsheet from taking text for a formula. A label is read back without it."""
-    return (
-        "'" + word
-        if word.lstrip("'").startswith(_FORMULA_STARTS) and isinstance(parse_word(word), str)
-        else word
-    )
+    return "'" + word if word.lstrip("'").startswith(_FORMULA_STARTS) and isinstance(parse_word(word), str) else word

@@ -26,9 +26,7 @@ def number(value: Any) -> str:
 
 def plain(label: Any) -> str:
     """A label or a name, with nothing in it that a terminal would act on."""
-    text = (
-        "-" if label is None or label != label else number(label) if isinstance(label, float) else str(label)
-    )
+    text = "-" if label is None or label != label else number(label) if isinstance(label, float) else str(label)
     return text if text.isprintable() else repr(text)[1:-1]
 
 
@@ -54,9 +52,9 @@ def cells(name: str, coords: Mapping[str, Sequence[Any]]) -> Iterator[tuple[str,
 
 def _shown(name: str, coords: Mapping[str, Sequence[Any]]) -> tuple[list[tuple[str, tuple[int, ...]]], str]:
     rest = math.prod(map(len, coords.values())) - MOST_ROWS
-    return list(
-        itertools.islice(cells(name, coords), MOST_ROWS)
-    ), f"\n... and {rest:,} more; --json gives them all" * (rest > 0)
+    return list(itertools.islice(cells(name, coords), MOST_ROWS)), f"\n... and {rest:,} more; --json gives them all" * (
+        rest > 0
+    )
 
 
 def _marginal(name: str, marginal: Marginal) -> str:
@@ -64,10 +62,7 @@ def _marginal(name: str, marginal: Marginal) -> str:
     if not marginal.finite:
         columns = [np.asarray(marginal.mean), np.asarray(marginal.sd)]
         return (
-            table(
-                [["", "mean", "sd"], *([title, *[number(x[cell]) for x in columns]] for title, cell in shown)]
-            )
-            + more
+            table([["", "mean", "sd"], *([title, *[number(x[cell]) for x in columns]] for title, cell in shown)]) + more
         )
     labels, probs = list(map(plain, marginal.labels)), marginal.probs
     if probs.ndim > 1 and len(labels) <= _MOST_COLUMNS:
@@ -84,9 +79,7 @@ def _marginal(name: str, marginal: Marginal) -> str:
 
 def footer(method: str, exact: bool, log_evidence: Any) -> str:
     total = float(np.sum(log_evidence))
-    evidence = f"; log evidence {number(total)}{' over all cases' * bool(np.ndim(log_evidence))}" * (
-        abs(total) > 1e-12
-    )
+    evidence = f"; log evidence {number(total)}{' over all cases' * bool(np.ndim(log_evidence))}" * (abs(total) > 1e-12)
     return f"{method}, {'exact' if exact else 'approximate'}{evidence}"
 
 
@@ -106,15 +99,12 @@ def show_marginals(
     return "\n\n".join([*parts, *["\n".join(lines)] * bool(lines), footer(method, exact, log_evidence)])
 
 
-def show_values(
-    values: Mapping[str, Any], coords: Mapping[str, Mapping[str, Sequence[Any]]], log_prob: Any
-) -> str:
+def show_values(values: Mapping[str, Any], coords: Mapping[str, Mapping[str, Sequence[Any]]], log_prob: Any) -> str:
     parts = []
     for name, value in values.items():
         shown, more = _shown(name, coords[name])
         parts.append(
-            "\n".join(f"{title} = {plain(np.asarray(value, dtype=object)[cell])}" for title, cell in shown)
-            + more
+            "\n".join(f"{title} = {plain(np.asarray(value, dtype=object)[cell])}" for title, cell in shown) + more
         )
     return "\n".join(
         [*parts, "", f"exact; log probability with the evidence {number(float(np.sum(log_prob)))}"]

@@ -10,9 +10,7 @@ from lark import Token
 from ppl.errors import ModelError, Source, Span, did_you_mean
 from ppl.syntax.tokens import STATEMENT_WORDS
 
-_PLATE_HINT = (
-    "a line repeats over the indexes on its left: write `y[i] ~ ...`, and `plate i in N` for the size"
-)
+_PLATE_HINT = "a line repeats over the indexes on its left: write `y[i] ~ ...`, and `plate i in N` for the size"
 _COMMENT = ("this is not how a comment starts", "start a comment with `#`")
 
 # A pattern that covers the place of the fault, then what is wrong and what to write.
@@ -83,11 +81,7 @@ def _hint(first: Token, before: Token, token: Token, place: int, expected: Colle
         return "to continue a line, leave the operator at the end of the line before"
     if token.type == "IF" or token in ("elif", "else") and "ELSE" not in expected:
         return "write `if c then a else b`, in parentheses when it is part of a larger expression"
-    if (
-        before.type in ("NAME", "NUMBER", "CLOSE", "SQUARE")
-        and token.type in ("NAME", "NUMBER")
-        and place > 2
-    ):
+    if before.type in ("NAME", "NUMBER", "CLOSE", "SQUARE") and token.type in ("NAME", "NUMBER") and place > 2:
         return "an operator or a comma is missing before it"
     if token.type == "TILDE" and first.value.line < token.value.line and "NUMBER" not in expected:
         return f"line {first.value.line} is unfinished, so it runs on into this one"
@@ -115,7 +109,5 @@ def _habit(span: Span) -> ModelError | None:
     for pattern, message, hint in _HABITS:
         for found in re.finditer(pattern, line):
             if found.start() <= span.start - start < found.end():
-                return ModelError(
-                    message, Span(span.source, start + found.start(), start + found.end()), hint
-                )
+                return ModelError(message, Span(span.source, start + found.start(), start + found.end()), hint)
     return None

@@ -126,9 +126,7 @@ def _atom(node: t.Node) -> str:
             lines = (f"{pattern}: " * bool(pattern) + _numbers(row) for pattern, row in rows)
             return f"Table({_all(node.parents)}) {_braces(lines)}"
         case t.Measure():
-            return (
-                f"{node.kind}({_all(node.subjects)}{f' | {_all(node.conditions)}' * bool(node.conditions)})"
-            )
+            return f"{node.kind}({_all(node.subjects)}{f' | {_all(node.conditions)}' * bool(node.conditions)})"
         case t.Target():
             subscripts = f"[{_all(node.subscripts)}]" * bool(node.subscripts)
             return show_name(node.name) + subscripts + _optional(": ", node.type)

@@ -15,8 +15,7 @@ from ppl.errors import ModelError, Source, Span, TooLarge
 DEEPEST_NESTING = 60
 
 STATEMENT_WORDS = {
-    word: word.upper()
-    for word in ("param", "data", "var", "plate", "domain", "factor", "require", "observe", "query")
+    word: word.upper() for word in ("param", "data", "var", "plate", "domain", "factor", "require", "observe", "query")
 } | {"import": "IMPORT", "def": "DEF", "return": "_RETURN"}
 
 _CLOSERS = {"(": ")", "[": "]", "{": "}"}
@@ -78,9 +77,7 @@ def _join_lines(lexed: Iterable[Token], source: Source) -> Iterator[Token]:
                 raise TooLarge(f"brackets nest deeper than the limit of {DEEPEST_NESTING}", token.value)
         elif token in _CLOSERS.values():
             if not brackets:
-                raise ModelError(
-                    f"this `{token}` closes nothing", token.value, "remove it, or open it earlier"
-                )
+                raise ModelError(f"this `{token}` closes nothing", token.value, "remove it, or open it earlier")
             if _CLOSERS[brackets[-1]] != token:
                 break
             brackets.pop()
