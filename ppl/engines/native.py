@@ -39,10 +39,28 @@ class Kernel:
         with _lock, event.install_listener("numba:compile", _Notice()):
             if self.call == self._first_call:
                 try:
-                    self.call = numba.njit(self._signature, cache=True, **_OPTIONS)(self._function)
+                    self.call = self._cached() or numba.njit(self._signature, cache=True, **_OPTIONS)(self._function)
                 except RuntimeError:  # there is nowhere to write a cache
                     self.call = numba.njit(self._signature, **_OPTIONS)(self._function)
         return self.call(*args)
+
+    def _cached(self) -> Callable[..., Any] | None:
+        """Numba's public way to its cache first imports its whole compiler, which takes half a second.
+
+        This way is private to Numba, so if it changes, the only loss is that time.
+        """
+        try:
+            from numba.core.compiler_lock import global_compiler_lock
+            from numba.core.runtime import rtsys
+
+            dispatcher = numba.njit(cache=True, **_OPTIONS)(self._function)
+            with global_compiler_lock:
+                rtsys.initialize(dispatcher.targetctx)
+                dispatcher.add_overload(dispatcher._cache._load_overload(self._signature, dispatcher.targetctx))
+            dispatcher.disable_compile()
+        except Exception:  # most often, nothing is cached yet
+            return None
+        return dispatcher
 
 
 def kernel(signature: str) -> Callable[[Callable[..., Any]], Kernel]:

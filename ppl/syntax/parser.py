@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import json
+import contextlib
 import unicodedata
 from functools import cache
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -52,7 +54,10 @@ def _parse(source: Source, prefix: tuple[Token, ...]) -> tuple[t.Statement, ...]
 @cache
 def _lark() -> Lark:
     grammar = (shipped("grammar") / "ppl.lark").read_text(encoding="utf-8")
-    return Lark(grammar, parser="lalr", lexer="basic", transformer=_Builder())
+    tables = Path(__file__).parent / "__pycache__" / "grammar.cache"  # lark builds them if it cannot read or write this
+    with contextlib.suppress(OSError):
+        tables.parent.mkdir(exist_ok=True)
+    return Lark(grammar, parser="lalr", lexer="basic", transformer=_Builder(), cache=str(tables))
 
 
 def _identifier(token: Token) -> str:
