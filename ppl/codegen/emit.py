@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ppl.codegen.maths import DEFINITIONS, SPECIAL, exported
 from ppl.engines.jit import Function, literal
 from ppl.ir import expr as ir
 from ppl.ir.expr import Expr, Index
@@ -23,9 +24,9 @@ from ppl.ir.ops import OPS
 REAL, WHOLE, TRUTH = "double", "i64", "i1"
 _NAN = literal(math.nan)
 _INTRINSICS = {"abs": "fabs", "round": "roundeven"} | {
-    name: name for name in ("exp", "log", "log2", "log10", "sqrt", "sin", "cos", "floor", "ceil")
+    name: name for name in ("log2", "log10", "sqrt", "sin", "cos", "floor", "ceil")
 }
-_LIBM = ("expm1", "log1p", "tan", "tanh", "atan", "atan2", "lgamma")
+_LIBM = ("expm1", "tan", "tanh", "atan", "atan2", "lgamma")
 _COMPARISONS = {"eq": ("oeq", "eq"), "ne": ("one", "ne"), "lt": ("olt", "slt"), "le": ("ole", "sle")}
 
 
@@ -40,6 +41,8 @@ class Value(NamedTuple):
 
 
 class Emitter:
+    flags = ""  # of LLVM's floating-point instructions
+
     def __init__(self, function: Function, arrays: Mapping[str, Any]) -> None:
         self.function, self._arrays = function, arrays
         #: The arrays to call the function with, so far as this emitter has added them.
@@ -56,22 +59,25 @@ class Emitter:
             self._addresses[id(array)] = array, self.function.array(), type
         return self._addresses[id(array)][1:]
 
+    def strides(self, array: Any) -> list[int]:
+        return [math.prod(np.shape(array)[n + 1 :]) for n in range(np.ndim(array))]
+
     def place(self, array: Any, positions: Sequence[str]) -> str:
         address, type = self.address(array)
-        strides = [math.prod(np.shape(array)[n + 1 :]) for n in range(np.ndim(array))]
+        strides = self.strides(array)
         return self.function.element(type, address, self.function.offset(0, *zip(positions, strides, strict=True)))
 
     def bind(self, expr: Expr, value: Value) -> None:
         self.known[id(expr)] = expr, value
 
     @contextmanager
-    def over(self, index: Index, *bodies: Expr, backwards: bool = False) -> Iterator[str]:
+    def over(self, index: Index, *bodies: Expr, backwards: bool = False, vectorise: bool = False) -> Iterator[str]:
         """A loop along an index. What the bodies compute alike at every position is computed before it."""
         for body in bodies:
             self.hoist(body, {index})
         outer = self.known
         self.known = {key: pair for key, pair in outer.items() if index not in pair[0].free}
-        with self.function.loop(*((-1, index.size - 1, -1) if backwards else (index.size,))) as position:
+        with self.function.loop(*((-1, index.size - 1, -1) if backwards else (index.size,)), vectorise=vectorise) as position:
             self.bind(index, Value(position, WHOLE))
             yield position
         self.known = outer
@@ -190,10 +196,24 @@ class Emitter:
             if op in _COMPARISONS:
                 test = f"fcmp {_COMPARISONS[op][0]}" if a.type == REAL else f"icmp {_COMPARISONS[op][1]}"
                 return Value(let(f"{test} {operands}"), TRUTH, self.either(self.fault(a), self.fault(b)))
-            return Value(let(f"{'f' * (a.type == REAL)}{op} {operands}"), a.type, self.either(a.fault, b.fault))
+            instruction = f"f{op} {self.flags}" if a.type == REAL else op
+            return Value(let(f"{instruction} {operands}"), a.type, self.either(a.fault, b.fault))
         reals = [(REAL, self.real(x).name) for x in args]
         if op in ("mul", "div"):
-            return Value(let(f"f{op} double {reals[0][1]}, {reals[1][1]}"))
+            return Value(let(f"f{op} {self.flags} double {reals[0][1]}, {reals[1][1]}"))
+        if op == "times":
+            zero, product = let(f"fcmp oeq double {reals[0][1]}, 0.0"), self.apply("mul", *args).name
+            return Value(let(f"select i1 {zero}, double 0.0, double {product}"))
+        if op in ("exp", "log", "log1p"):
+            x = reals[0][1]
+            if op == "log1p":
+                above = let(f"fadd double {x}, 1.0")
+                reals = [(REAL, above), (REAL, let(f"fsub double {x}, {let(f'fsub double {above}, 1.0')}"))]
+            name = function.include(f"own.{op[:3]}", DEFINITIONS[op[:3]])
+            return Value(function.call(REAL, name, *reals, *[(REAL, "0.0")] * (op == "log")))
+        if op in SPECIAL:
+            name = exported("scipy.special.cython_special", SPECIAL[op], *["double"] * len(args))
+            return Value(function.call(REAL, name, *reals, ("i32", "0")))
         if op == "pow":
             return self.spoilt(Value(function.call(REAL, "llvm.pow.f64", *reals)), *map(self.fault, args))
         if op in _INTRINSICS or op in _LIBM:
@@ -237,15 +257,18 @@ def constant(value: Any) -> Value:
     )
 
 
-def _softplus(f: Callable[..., Value], x: Value) -> Value:
-    return f("add", f("max", x, _ZERO), f("log1p", f("exp", f("neg", f("abs", x)))))
+def _decay(f: Callable[..., Value], x: Value) -> Value:
+    """exp(-|x|). A function and its derivative are written with the same one, which LLVM then computes once."""
+    return f("exp", f("neg", f("abs", x)))
 
 
-def _logaddexp(f: Callable[..., Value], a: Value, b: Value) -> Value:
-    """Clamping the larger operand keeps two equal infinities from making NaN."""
-    high = f("max", a, b)
-    gap = f("sub", f("min", a, b), f("min", f("max", high, constant(-1e308)), constant(1e308)))
-    return f("add", high, f("log1p", f("exp", gap)))
+def _gap(f: Callable[..., Value], a: Value, b: Value) -> Value:
+    """a - b, which is 0 for two equal infinities."""
+    return f("times", f("ne", a, b), f("sub", a, b))
+
+
+def _sigmoid(f: Callable[..., Value], x: Value) -> Value:
+    return f("mul", f("max", f("lt", _ZERO, x), _decay(f, x)), f("div", _ONE, f("add", _ONE, _decay(f, x))))
 
 
 _ZERO, _ONE = constant(0), constant(1)
@@ -257,7 +280,9 @@ _FORMULAS: dict[str, Callable[..., Value]] = {
     "sign": lambda f, x: f("sub", f("lt", _ZERO, x), f("lt", x, _ZERO)),
     "mod": lambda f, a, b: f("sub", a, f("mul", b, f("floor", f("div", a, b)))),
     "matches": lambda f, observed, x: f("or", f("missing", observed), f("eq", observed, x)),
-    "sigmoid": lambda f, x: f("div", _ONE, f("add", _ONE, f("exp", f("neg", x)))),
-    "softplus": _softplus,
-    "logaddexp": _logaddexp,
+    "sigmoid": _sigmoid,
+    "softplus": lambda f, x: f("add", f("max", x, _ZERO), f("log1p", _decay(f, x))),
+    "logaddexp": lambda f, a, b: f("add", f("max", a, b), f("log1p", _decay(f, _gap(f, a, b)))),
+    "share": lambda f, a, b: _sigmoid(f, _gap(f, a, b)),
+    "held": lambda f, x: x,
 }

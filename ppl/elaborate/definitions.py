@@ -124,6 +124,7 @@ class Definitions:
                 discrete=domain is not None,
                 event_rank=rank,
                 ordered=outcome is not None and type.word == "ordered",
+                type=type.word,
             )
             if len(lines) > 1:
                 self._refuse_overlap(node, lines, [inside & guard for guard in guards])

@@ -9,16 +9,27 @@ from __future__ import annotations
 import ctypes
 import struct
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import lru_cache
 
 import llvmlite.binding as llvm
 import numpy as np
 
-Native = Callable[[Sequence[np.ndarray], int, int], int]
 _SIGNATURE = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p, ctypes.c_int64, ctypes.c_int64)
 _lock = threading.Lock()
+
+
+class Native:
+    """A compiled function. Other threads can run while it does."""
+
+    def __init__(self, engine: llvm.ExecutionEngine, context: llvm.ContextRef) -> None:
+        self._code = engine, context  # the machine code lives as long as they do
+        self.address = engine.get_function_address("run")
+        self.call = _SIGNATURE(self.address)
+
+    def __call__(self, arrays: Sequence[np.ndarray], start: int, stop: int) -> int:
+        return self.call((ctypes.c_void_p * len(arrays))(*[array.ctypes.data for array in arrays]), start, stop)
 
 
 def literal(value: float) -> str:
@@ -32,7 +43,7 @@ class Function:
     def __init__(self) -> None:
         self._entry: list[str] = []
         self._lines: list[str] = []
-        self._declarations: dict[str, None] = {}
+        self._declarations: dict[str, str] = {}
         self._count = self._arrays = 0
 
     def fresh(self) -> str:
@@ -74,8 +85,14 @@ class Function:
         return str(base)
 
     def call(self, result: str, name: str, *args: tuple[str, str], flags: str = "") -> str:
-        self._declarations[f"declare {result} @{name}({', '.join(type for type, _ in args)})"] = None
-        return self.let(f"call {flags} {result} @{name}({', '.join(map(' '.join, args))})")
+        self._declarations.setdefault(name, f"declare {result} @{name}({', '.join(type for type, _ in args)})")
+        instruction = f"call {flags} {result} @{name}({', '.join(map(' '.join, args))})"
+        return self.let(instruction) if result != "void" else self.do(instruction) or ""  # type: ignore[func-returns-value]
+
+    def include(self, name: str, definition: str) -> str:
+        """Add another function for this one to call."""
+        self._declarations[name] = definition
+        return name
 
     @contextmanager
     def loop(self, stop: str | int, start: str | int = 0, step: int = 1, vectorise: bool = False) -> Iterator[str]:
@@ -101,7 +118,7 @@ class Function:
         numbers = range(self._arrays)
         arrays = "".join(f"ptr noalias %array{n}, " for n in numbers)
         lines = [
-            *self._declarations,
+            *self._declarations.values(),
             f"define internal i64 @body({arrays}i64 %start, i64 %stop) {{",
             *self._entry,
             *self._lines,
@@ -131,10 +148,4 @@ def _compile(text: str) -> Native:
     builder.getModulePassManager().run(module, builder)
     engine = llvm.create_mcjit_compiler(module, machine)
     engine.finalize_object()
-    function = _SIGNATURE(engine.get_function_address("run"))  # ctypes lets other threads run meanwhile
-
-    def call(arrays: Sequence[np.ndarray], start: int, stop: int) -> int:
-        return function((ctypes.c_void_p * len(arrays))(*[array.ctypes.data for array in arrays]), start, stop)
-
-    call.code = engine, context  # type: ignore[attr-defined]  # the machine code lives as long as they do
-    return call
+    return Native(engine, context)

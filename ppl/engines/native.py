@@ -11,7 +11,7 @@ import numba
 from numba.core import event
 
 _lock = threading.Lock()
-_OPTIONS = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True, "fastmath": {"contract"}}
+_OPTIONS = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
 
 
 class _Notice(event.Listener):
@@ -31,17 +31,19 @@ class _Notice(event.Listener):
 class Kernel:
     """A function compiled for one signature. Numba notices changes to its own file only, so its helpers live there."""
 
-    def __init__(self, function: Callable[..., Any], signature: str) -> None:
+    def __init__(self, function: Callable[..., Any], signature: str, reorder: bool = False) -> None:
+        """With `reorder`, sums may be taken in any order, which lets them vectorise."""
         self._function, self._signature = function, signature
+        self._options = _OPTIONS | {"fastmath": {"contract", *["reassoc"] * reorder}}
         self.call: Callable[..., Any] = self._first_call
 
     def _first_call(self, *args: Any) -> Any:
         with _lock, event.install_listener("numba:compile", _Notice()):
             if self.call == self._first_call:
                 try:
-                    self.call = self._cached() or numba.njit(self._signature, cache=True, **_OPTIONS)(self._function)
+                    self.call = self._cached() or numba.njit(self._signature, cache=True, **self._options)(self._function)
                 except RuntimeError:  # there is nowhere to write a cache
-                    self.call = numba.njit(self._signature, **_OPTIONS)(self._function)
+                    self.call = numba.njit(self._signature, **self._options)(self._function)
         return self.call(*args)
 
     def _cached(self) -> Callable[..., Any] | None:
@@ -53,7 +55,7 @@ class Kernel:
             from numba.core.compiler_lock import global_compiler_lock
             from numba.core.runtime import rtsys
 
-            dispatcher = numba.njit(cache=True, **_OPTIONS)(self._function)
+            dispatcher = numba.njit(cache=True, **self._options)(self._function)
             with global_compiler_lock:
                 rtsys.initialize(dispatcher.targetctx)
                 dispatcher.add_overload(dispatcher._cache._load_overload(self._signature, dispatcher.targetctx))
@@ -63,5 +65,5 @@ class Kernel:
         return dispatcher
 
 
-def kernel(signature: str) -> Callable[[Callable[..., Any]], Kernel]:
-    return lambda function: Kernel(function, signature)
+def kernel(signature: str, reorder: bool = False) -> Callable[[Callable[..., Any]], Kernel]:
+    return lambda function: Kernel(function, signature, reorder)

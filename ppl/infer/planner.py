@@ -138,6 +138,17 @@ def folded_plan(graph: Graph, evidence: Evidence, goal: Goal, memory: float) -> 
     return found
 
 
+def symbolic_plan(graph: Graph, evidence: Evidence, goal: Goal, memory: float) -> Elimination:
+    """The cheapest plan among those that hold whatever the observed values are."""
+    found = [_attempt(graph, evidence, goal, STRATEGIES[0])]
+    if not isinstance(found[0], Elimination) or found[0].was_split or found[0].bytes > memory:
+        found += [_attempt(graph, evidence, goal, Strategy(fold, False, False)) for fold in (True, False)]
+    if not (plans := [x for x in found if isinstance(x, Elimination)]):
+        raise found[0]  # type: ignore[misc]
+    require_fit(best := min(plans, key=lambda plan: _cost(plan, memory)), memory)
+    return best
+
+
 def _cost(plan: Elimination, memory: float) -> tuple[float, float]:
     return max(plan.bytes, memory), plan.work
 

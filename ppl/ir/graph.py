@@ -36,7 +36,7 @@ class Node:
     event_rank: int = 0
     #: Whether the cells are restricted to increase along the last axis.
     ordered: bool = False
-    #: For a parameter: the name of its type, which says what values it may take.
+    #: The name of its type, which says what values it may take.
     type: str = "real"
 
     @cached_property

@@ -101,6 +101,9 @@ OPS: dict[str, Op] = {
     "missing": Op(np.isnan, "bool"),
     "matches": Op(lambda observed, x: np.equal(observed, x) | np.isnan(observed), "bool"),
     "after": Op(lambda first, value: poison(value, first), "closed"),  # the value, unless `first` faults
+    "held": Op(lambda x: x, "closed"),  # the value, with no derivative
+    "times": Op(lambda a, b: np.where(np.equal(a, 0), 0.0, real(a) * b)),  # a product in which a zero `a` always wins
+    "share": Op(lambda a, b: np.where(np.equal(a, b), 0.5, _sigmoid(real(a) - b))),  # exp(a) / (exp(a) + exp(b))
     "eq": _comparison(np.equal),
     "ne": _comparison(np.not_equal),
     "lt": _comparison(np.less),
@@ -121,6 +124,7 @@ OPS: dict[str, Op] = {
     },
     "atan": Op(_on_reals(np.arctan)),
     "atan2": Op(_on_reals(np.arctan2)),
+    "digamma": _special("digamma"),
     "lgamma": _special("gammaln"),
     "normal_cdf": _special("ndtr"),
     "log_normal_cdf": _special("log_ndtr"),

@@ -1,0 +1,132 @@
+"""Reverse-mode differentiation of one cell's expression. The derivatives are expressions too."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Container, Mapping
+from functools import partial
+
+from ppl.ir import expr as ir
+from ppl.ir.expr import ONE, Expr, apply, select
+
+exp, log, lgamma = (partial(apply, op) for op in ("exp", "log", "lgamma"))
+Partial = Callable[..., Expr]  # takes the result, and then the operands
+
+
+def _log_normal(z: Expr) -> Expr:
+    return -(z**2) / 2 - 0.5 * math.log(2 * math.pi)
+
+
+def _numerical(op: str, n: int) -> Partial:
+    """A tail's slope in a shape parameter has no closed form. A central difference is good to about nine digits."""
+
+    def slope(_: Expr, *args: Expr) -> Expr:
+        above, below = (apply(op, *args[:n], args[n] * (1 + step), *args[n + 1 :]) for step in (1e-5, -1e-5))
+        return (above - below) / (2e-5 * args[n])
+
+    return slope
+
+
+def _gamma(a: Expr, x: Expr) -> Expr:
+    return exp((a - 1) * log(x) - x - lgamma(a))
+
+
+def _beta(_: Expr, a: Expr, b: Expr, x: Expr) -> Expr:
+    return exp((a - 1) * log(x) + (b - 1) * apply("log1p", -x) + lgamma(a + b) - lgamma(a) - lgamma(b))
+
+
+def _student(_: Expr, df: Expr, z: Expr) -> Expr:
+    return exp(lgamma((df + 1) / 2) - lgamma(df / 2) - log(df * math.pi) / 2 - (df + 1) / 2 * apply("log1p", z**2 / df))
+
+
+#: For each operation, its derivative in each operand. One that is not listed is flat, as `floor` is.
+_PARTIALS: dict[str, tuple[Partial | None, ...]] = {
+    "sub": (lambda *_: ONE, lambda *_: -ONE),
+    "neg": (lambda *_: -ONE,),
+    "after": (None, lambda *_: ONE),
+    "div": (lambda _, a, b: 1 / b, lambda r, a, b: -r * (1 / b)),
+    "mod": (lambda *_: ONE, lambda _, a, b: -apply("floor", a / b)),
+    "pow": (lambda _, a, b: apply("times", b, a ** (b - 1)), lambda r, a, b: apply("times", r, log(a))),
+    "square": (lambda _, x: 2 * x,),
+    "abs": (lambda _, x: select(x < 0, -1.0, 1.0),),
+    "sqrt": (lambda r, x: 0.5 / r,),
+    "exp": (lambda r, x: r,),
+    "expm1": (lambda r, x: r + 1,),
+    "log": (lambda _, x: 1 / x,),
+    "log1p": (lambda _, x: 1 / (1 + x),),
+    "log2": (lambda _, x: 1 / math.log(2) / x,),
+    "log10": (lambda _, x: 1 / math.log(10) / x,),
+    "sin": (lambda _, x: apply("cos", x),),
+    "cos": (lambda _, x: -apply("sin", x),),
+    "tan": (lambda r, x: 1 + r**2,),
+    "tanh": (lambda r, x: 1 - r**2,),
+    "atan": (lambda _, x: 1 / (1 + x**2),),
+    "atan2": (lambda _, y, x: x / (x**2 + y**2), lambda _, y, x: -y / (x**2 + y**2)),
+    "sigmoid": (lambda r, x: r * apply("sigmoid", -x),),
+    "softplus": (lambda _, x: apply("sigmoid", x),),
+    "logaddexp": (lambda _, a, b: apply("share", a, b), lambda _, a, b: apply("share", b, a)),
+    "min": (lambda _, a, b: select(a < b, 1.0, 0.0), lambda _, a, b: select(a < b, 0.0, 1.0)),
+    "max": (lambda _, a, b: select(a < b, 0.0, 1.0), lambda _, a, b: select(a < b, 1.0, 0.0)),
+    "lgamma": (lambda _, x: apply("digamma", x),),
+    "normal_cdf": (lambda _, z: exp(_log_normal(z)),),
+    "log_normal_cdf": (lambda r, z: exp(_log_normal(z) - r),),
+    "student_cdf": (_numerical("student_cdf", 0), _student),
+    "beta_cdf": (_numerical("beta_cdf", 0), _numerical("beta_cdf", 1), _beta),
+    "gamma_cdf": (_numerical("gamma_cdf", 0), lambda _, a, x: _gamma(a, x)),
+    "gamma_ccdf": (_numerical("gamma_ccdf", 0), lambda _, a, x: -_gamma(a, x)),
+}
+
+
+def adjoints(expr: Expr, seed: Expr, names: Container[str], stored: Mapping[Expr, Expr]) -> dict[ir.Read, Expr]:
+    """For each read of one of `names`, `seed` times the derivative in it. `stored` gives results that can be read.
+
+    The expression has no reduction, and `min`, `max` and `logaddexp` have two operands. A zero seed gives zero
+    even where the derivative is a fault, as it may be in a branch that is not taken.
+    """
+    order: list[Expr] = []
+    seen: set[Expr] = set()
+
+    def visit(part: Expr) -> None:
+        if part not in seen and any(name in names for name in part.names):
+            seen.add(part)
+            for arg in () if isinstance(part, ir.Read) else part.args:
+                visit(arg)
+            order.append(part)
+
+    visit(expr)
+    incoming: dict[Expr, list[Expr]] = {expr: [seed]}
+    result = {}
+    for part in reversed(order):
+        if part not in incoming:
+            continue
+        total = apply("add", *incoming.pop(part))
+        if isinstance(part, ir.Read):
+            result[part] = total
+            continue
+        for n, arg in enumerate(part.args):
+            if arg in seen and (passed := _through(part, n, total, stored.get(part, part))) is not None:
+                incoming.setdefault(arg, []).append(passed)
+    return result
+
+
+def _through(part: Expr, n: int, seed: Expr, result: Expr) -> Expr | None:
+    args = part.args
+    if isinstance(part, ir.Select) and (n % 2 or n == len(args) - 1):
+        earlier = [x for condition in args[: n - n % 2 : 2] for x in (condition, 0.0)]
+        return select(*earlier, *((args[n - 1], seed, 0.0) if n % 2 else (seed,)))
+    if isinstance(part, ir.Check) and n == 0 or isinstance(part, ir.Apply) and part.op == "add":
+        return seed
+    if not isinstance(part, ir.Apply):
+        return None
+    if part.op == "mul":
+        slope = apply("mul", *args[:n], *args[n + 1 :])
+    elif part.op in _PARTIALS and (rule := _PARTIALS[part.op][n]) is not None:
+        slope = rule(result, *args)
+    else:
+        return None
+    sound = isinstance(seed, ir.Const) or isinstance(slope, ir.Const) or isinstance(slope, Finite)
+    return seed * slope if sound else apply("times", seed, slope)
+
+
+class Finite(ir.Lookup):
+    """An element of an array that has no fault or infinity."""

@@ -1,0 +1,168 @@
+"""Statements over arrays, and their compilation into one native function."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ppl.codegen.emit import REAL, Emitter, Value, constant
+from ppl.codegen.maths import exported
+from ppl.engines.jit import Function, Native, literal
+from ppl.ir import expr as ir
+from ppl.ir.expr import Expr, Index
+
+
+class Assign(NamedTuple):
+    """`target = value` or, with an operation, `target = op(target, value)`."""
+
+    target: ir.Read
+    value: Expr
+    op: str | None = None
+
+
+class Nest(NamedTuple):
+    """Assignments for every setting of some indexes, in any order."""
+
+    indexes: tuple[Index, ...]
+    assigns: Sequence[Assign]
+
+
+@dataclass
+class Scan:
+    """Statements for one position of an index after another."""
+
+    along: Index
+    backwards: bool
+    statements: list[Statement] = field(default_factory=list)
+
+
+class Factorise(NamedTuple):
+    """For each matrix of `matrices`, in place: its Cholesky factor or, given the other three names, its LU factors."""
+
+    indexes: tuple[Index, ...]
+    matrices: ir.Read
+    #: The array that holds the identity and is to hold the inverse; those for the determinant's log and sign.
+    inverse: tuple[str, str, str] | None = None
+
+
+Statement = Nest | Scan | Factorise
+
+
+class Storage(NamedTuple):
+    shape: tuple[int, ...]
+    #: Whether it is in C order. Otherwise its longest axis is contiguous, since the inner loops run along that.
+    plain: bool = False
+    #: What it must hold before the statements run, if anything.
+    initial: float | None = None
+
+
+class Compiled(NamedTuple):
+    function: Native
+    #: For each of the function's arrays: a constant, or the name of one that it works in.
+    arguments: Sequence[np.ndarray | str]
+
+
+def compile_statements(statements: Sequence[Statement], storage: Mapping[str, Storage]) -> Compiled:
+    writer = _Writer(storage)
+    for name, (shape, _, initial) in storage.items():
+        if initial is not None:
+            with writer.function.loop(math.prod(shape), vectorise=True) as n:
+                writer.function.store(REAL, literal(initial), writer.function.element(REAL, writer.address(name)[0], n))
+    for statement in statements:
+        writer.write(statement)
+    return Compiled(writer.function.compiled(), writer.arguments)
+
+
+class _Writer(Emitter):
+    flags = "contract"
+
+    def __init__(self, storage: Mapping[str, Storage]) -> None:
+        super().__init__(Function(), {name: name for name in storage})
+        self._storage, self._named = storage, {}  # type: ignore[var-annotated]
+
+    def address(self, array: Any) -> tuple[str, str]:
+        if not isinstance(array, str):
+            return super().address(array)
+        if array not in self._named:
+            self._named[array] = self.function.array()
+            self.arguments.append(array)  # type: ignore[arg-type]
+        return self._named[array], REAL
+
+    def strides(self, array: Any) -> list[int]:
+        if not isinstance(array, str):
+            return super().strides(array)
+        shape, plain, _ = self._storage[array]
+        order = list(range(len(shape))) if plain else sorted(range(len(shape)), key=shape.__getitem__)
+        return [math.prod(shape[m] for m in order[order.index(n) + 1 :]) for n in range(len(shape))]
+
+    def write(self, statement: Statement) -> None:
+        outer, self.known = self.known, dict(self.known)  # what one statement has read, the next may have changed
+        with ExitStack() as loops:
+            if isinstance(statement, Scan):
+                loops.enter_context(self.over(statement.along, backwards=statement.backwards))
+                for inner in statement.statements:
+                    self.write(inner)
+            elif isinstance(statement, Factorise):
+                for index in statement.indexes:
+                    loops.enter_context(self.over(index))
+                self._factorise(statement)
+            else:
+                indexes = sorted(statement.indexes, key=lambda index: index.size)
+                for index in indexes[:-1]:
+                    loops.enter_context(self.over(index))
+                self._innermost(indexes[-1] if indexes else None, statement.assigns)
+        self.known = outer
+
+    def _innermost(self, index: Index | None, assigns: Sequence[Assign]) -> None:
+        """A cell that the whole loop adds to is kept in a register meanwhile."""
+        function = self.function
+        held = {
+            n: function.variable(REAL, literal(-0.0))
+            for n, assign in enumerate(assigns)
+            if assign.op == "add" and index is not None and index not in assign.target.free
+        }
+        with self.over(index, vectorise=True) if index else ExitStack():
+            values = [self.real(self.value(assign.value)) for assign in assigns]
+            for n, (assign, value) in enumerate(zip(assigns, values, strict=True)):
+                self._store(held.get(n) or self._cell(assign.target), value, assign.op)
+        for n, place in held.items():
+            self._store(self._cell(assigns[n].target), Value(function.load(REAL, place)), "add")
+
+    def _cell(self, read: ir.Read, *more: str) -> str:
+        return self.place(read.name, [*[self.safe(self.whole(self.value(x))) for x in read.args], *more])
+
+    def _store(self, place: str, value: Value, op: str | None) -> None:
+        if op == "add":
+            value = Value(self.function.let(f"fadd reassoc contract double {self.function.load(REAL, place)}, {value.name}"))
+        elif op is not None:
+            value = self.real(self.apply(op, Value(self.function.load(REAL, place)), value))
+        self.function.store(REAL, value.name, place)
+
+    def _factorise(self, statement: Factorise) -> None:
+        """LAPACK takes our matrices for their transposes, so its upper triangle is our lower one."""
+        function, matrices = self.function, statement.matrices
+        size, first = self._storage[matrices.name].shape[-1], self._cell(matrices, "0", "0")
+        n, info = ("ptr", function.variable("i32", str(size))), function.variable("i32", "0")
+        if statement.inverse is None:
+            upper, result = function.variable("i8", str(ord("U"))), first
+            routine, args = "dpotrf", [("ptr", upper), n, ("ptr", first), n]
+        else:
+            inverse, logs, signs = (ir.Read(name, matrices.args) for name in statement.inverse)
+            pivots, result = function.variable(f"[{size} x i32]", "poison"), self._cell(inverse, "0", "0")
+            routine, args = "dgesv", [n, n, ("ptr", first), n, ("ptr", pivots), ("ptr", result), n]
+        function.call("void", exported("scipy.linalg.cython_lapack", routine), *args, ("ptr", info))
+        with function.when(function.let(f"icmp ne i32 {function.load('i32', info)}, 0")), function.loop(size**2) as k:
+            function.store(REAL, literal(math.nan), function.element(REAL, result, k))
+        if statement.inverse is not None:
+            with function.loop(size, vectorise=True) as k:
+                pivot = Value(function.load(REAL, self._cell(matrices, k, k)))
+                row = function.let(f"sext i32 {function.load('i32', function.element('i32', pivots, k))} to i64")
+                kept = Value(function.let(f"icmp eq i64 {row}, {function.offset(1, (k, 1))}"), "i1")
+                sign = self.apply("mul", self.apply("sign", pivot), self.choose(kept, constant(1.0), constant(-1.0)))
+                self._store(self._cell(logs), self.apply("log", self.apply("abs", pivot)), "add")
+                self._store(self._cell(signs), sign, "mul")

@@ -1,0 +1,107 @@
+"""The log density of the continuous unknowns, over unconstrained numbers, with the finite unknowns summed out."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from ppl.codegen.gradient import Objective
+from ppl.distributions.continuous import FLAT
+from ppl.errors import Unsupported
+from ppl.infer.planner import symbolic_plan
+from ppl.infer.queries import Setting, is_unknown
+from ppl.ir import expr as ir
+from ppl.ir.graph import Evidence, Graph, Loop, Node, Step, Waves, names_in
+from ppl.ir.order import components, order_cells
+from ppl.lower.ancestral import draw
+from ppl.lower.factors import Goal, is_complete, relevant
+from ppl.lower.summing import log_total
+from ppl.lower.transforms import transformed
+
+
+def continuous_unknowns(setting: Setting, wanted: Collection[str] = ()) -> list[str]:
+    """Those that are wanted, and those that the evidence or the wanted names depend on."""
+    graph, evidence = setting.graph, setting.evidence
+    names = relevant(graph, evidence, Goal(tuple(wanted)))
+    read = {*wanted}.union(*[graph.nodes[name].parents for name in names], *[x.expr.names for x in evidence.events])
+    return [
+        name
+        for name in graph.variables
+        if name in read and graph.nodes[name].role == "random" and not graph.nodes[name].discrete and is_unknown(setting, name)
+    ]
+
+
+class Target:
+    """For sampling, the density of the unconstrained numbers. For a mode, that of the variables themselves."""
+
+    def __init__(self, setting: Setting, names: list[str], maximise: tuple[str, ...] | None = None) -> None:
+        """`maximise` lists the finite unknowns to maximise over, if a mode is wanted."""
+        graph, evidence = self.setting = setting[:2]
+        self.names, sampling = names, maximise is None
+        needed = relevant(graph, evidence, Goal((*names, *(maximise or ()))))
+        smooth = _smooth(graph, evidence, names, needed)
+        unknowns = [transformed(graph, evidence, graph.nodes[name], lambda x: x.names <= smooth, sampling) for name in names]
+        self._raw = {unknown.raw.name: unknown.raw for unknown in unknowns if 0 not in unknown.raw.shape}
+        nodes = {name: graph.nodes[name] for name in graph.variables if name in smooth and graph.nodes[name].role == "deterministic" and name not in evidence.values}
+        nodes |= {unknown.node.name: unknown.node for unknown in unknowns}
+        known = {name: x for name, x in evidence.values.items() if name not in nodes}
+        constants = {**graph.constants, **{name: x for name, x in known.items() if name in smooth}}
+        steps = [order_cells([nodes[name] for name in group], constants) for group in components({name: nodes[name].parents for name in nodes})]
+        self._map = Graph({**graph.nodes, **self._raw, **nodes}, constants, (*self._raw, *steps))
+
+        # To the eliminator, whatever the unconstrained numbers determine is observed.
+        flat = ir.Dist(FLAT, [ir.NEVER, ir.INF], [None])  # type: ignore[list-item]
+        fixed = {name: Node(name, "random", node.axes, node.span, flat) for name, node in (self._raw | nodes).items()}
+        rest = Evidence(
+            known | {name: np.broadcast_to(0.0, node.shape) for name, node in fixed.items()},
+            {name: x for name, x in evidence.bounds.items() if name not in nodes},
+            (*evidence.events, *[unknown.density for unknown in unknowns]),
+        )
+        summed = Graph({**graph.nodes, **fixed}, graph.constants, case=None)
+        plan = symbolic_plan(summed, rest, Goal(maximise=maximise or ()), setting.memory)
+        if plan.model.steps:
+            raise Unsupported("a recurrence of whole numbers cannot be differentiated", graph.nodes[names_in(plan.model.steps[0])[0]].span)
+
+        objective = Objective(plan.model.arrays(rest), {name: node.shape for name, node in self._raw.items()})
+        for step in steps:
+            for name in names_in(step):
+                objective.declare(nodes[name].shape, name)
+            _define(objective, step, nodes)
+        for unknown in unknowns if sampling else ():
+            objective.add(unknown.jacobian, unknown.node.axes)
+        objective.add(log_total(objective, plan.root, known)({}))
+        self.function, self.plan = objective.compile(), plan
+
+    def values(self, positions: np.ndarray) -> dict[str, np.ndarray]:
+        """The unknowns at each row of unconstrained numbers."""
+        raw = {name: positions[:, part].reshape(len(positions), *self._raw[name].shape) for name, part in self.function.parts.items()}
+        found = draw(self._map, len(positions), np.random.SeedSequence(0), self._map.ancestors(self.names), raw, {})
+        return {name: np.asarray(found[name], dtype=float) for name in self.names}
+
+
+def _smooth(graph: Graph, evidence: Evidence, names: Iterable[str], needed: set[str]) -> set[str]:
+    """The names whose values follow from the data and the continuous unknowns."""
+    found = {*graph.constants, *names, *[name for name, values in evidence.values.items() if is_complete(values)]}
+    for step in graph.steps:
+        group = [graph.nodes[name] for name in names_in(step) if name in needed and name not in found]
+        plain = {x.name for x in group if x.role == "deterministic" and x.name not in evidence.values and x.domain is None}
+        while failed := {name for name in plain if not graph.nodes[name].parents <= found | plain}:
+            plain -= failed
+        found |= plain
+    return found
+
+
+def _define(objective: Objective, step: Step, nodes: dict[str, Node]) -> None:
+    if isinstance(step, Waves):
+        node = nodes[names_in(step)[0]]
+        hint = "order the plate so that each cell reads earlier ones, by a fixed offset or `where k < j`"
+        raise Unsupported(f"`{node.name}` reads its own cells in an order that has no native gradient", node.span, hint)
+    if isinstance(step, Loop):
+        with objective.scan(step.index, step.backwards, names_in(step)):
+            for inner in step.steps:
+                _define(objective, inner, nodes)
+    else:
+        objective.assign(nodes[step].cell, nodes[step].expr, nodes[step].axes)
