@@ -18,7 +18,7 @@ from ppl.api.models import Model, load
 from ppl.data.arrays import from_words
 from ppl.data.tables import read_array, read_table
 from ppl.elaborate.definitions import Misspelt
-from ppl.errors import DataError, Error, Incomplete, ModelWarning, listing, plural
+from ppl.errors import DataError, Error, Incomplete, ModelError, ModelWarning, listing, plural
 from ppl.infer.posteriors import EXACT, SAMPLED
 from ppl.render.records import marginal_record, to_csv, to_json
 from ppl.render.text import show_marginals
@@ -146,6 +146,10 @@ def _run(model: Model, args: argparse.Namespace) -> tuple[dict[str, Any], str]:
     if not names and not texts:
         program = model._state.require()[0]
         names, texts = [name.removeprefix("`") for name in program.asked], list(program.questions)
+    if texts and args.filter:
+        raise ModelError(
+            f"`{texts[0]}` is given all the evidence, and cannot be filtered", hint="name a variable instead"
+        )
     measured = {text: model._measure(text, args.method, args.seed, args.memory) for text in texts}
     messages = [message for _, _, own in measured.values() for message in own]
     exact = all(is_exact for _, is_exact, _ in measured.values())

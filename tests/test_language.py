@@ -233,3 +233,24 @@ def test_an_invalid_value_in_a_branch_that_cannot_be_taken_is_no_error():
 def test_a_model_file_cannot_run_python():
     with pytest.raises(ppl.ModelError, match="no function"):
         ppl.model('x = __import__("os")')
+
+
+def test_long_ids_stay_apart():
+    model = ppl.model("z[g] ~ Bernoulli(0.5); x[i] ~ Normal(z[id[i]], 1)")
+    post = model.given(id=[12345678901234567, 12345678901234568], x=[1, -2]).infer()
+    assert post["z"].prob(1) == approx(special.expit([0.5, -2.5]))
+
+
+def test_rows_that_are_series_or_dicts_keep_their_labels():
+    model = ppl.model('plate j in {"a", "b"}; x[i, j] ~ Bernoulli(0.5)')
+    for rows in ([pd.Series({"b": 1, "a": 0}), pd.Series({"a": 1, "b": 0})], [{"b": 1, "a": 0}, {"a": 1, "b": 0}]):
+        assert model.given(x=rows).infer("x")["x"].prob(1).tolist() == [[0, 1], [1, 0]]
+
+
+def test_the_caller_s_type_names_what_a_def_gives():
+    model = ppl.model("""
+        c[j] ~ Bernoulli(0.5)
+        y: {"no", "yes"} ~ NoisyOr(c, [0.5, 0.5], 0)
+        e: {"none", "mild", "bad"} ~ NoisyMax(c, [[0.2, 0.5, 0.3], [0.6, 0.4, 0]], [0.9, 0.1, 0])
+    """)
+    assert (model.query('P(y = "no")'), model.query('P(e = "bad")')) == approx((0.75**2, 0.15))

@@ -211,6 +211,9 @@ class Model:
         setting, asked = self._ask(names, memory)
         wanted = tuple(dict.fromkeys(asked.values())) if asked else setting.graph.visible
         time, sampling = (time_index(setting.graph, filter) if filter else None, as_sampling(method, draws, seed))
+        for key, name in asked.items() if time else ():
+            if "`" in name and all(index.domain is not time.domain for index in setting.graph.nodes[name].axes):
+                raise ModelError(f"`{key}` has no steps to filter along", hint="ask for the whole variable")
         answer = posteriors.marginals(setting, wanted, time, as_order(setting, order) if order else (), sampling)
         return Posterior(self._state, setting, asked or None, answer, time)
 

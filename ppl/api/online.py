@@ -16,6 +16,7 @@ from ppl.api.results import UnknownName
 from ppl.api.state import State, checked_keys, observed
 from ppl.data.arrays import as_data
 from ppl.elaborate.horizon import Window
+from ppl.elaborate.outcomes import family_of, leaves
 from ppl.elaborate.outline import Outline, mentions
 from ppl.elaborate.program import Program
 from ppl.errors import DataError, Error, ImpossibleEvidence, ModelError, Unsupported, did_you_mean, listing
@@ -90,6 +91,14 @@ class Filter(Mapping[str, Marginal]):
         names, before = self._state.text.outline, self._progress
         axes = self._axes or time_axes(names, self._index)
         new = _slice(checked_keys(names, {**({} if table is None else table), **values}), axes, before.shapes)
+        for name in new.keys() & names.lines.keys():
+            target = names.lines[name][0].target
+            if (
+                new[name].ndim >= len(target.subscripts)
+                and not isinstance(target.type, t.Subscript)
+                and not _is_vector(names, name)
+            ):
+                raise DataError(f"`{name}` is given more than one step", hint="call `update` once for each step")
         now = before._replace(
             recent=(*before.recent, new), shapes={**before.shapes, **{k: x.shape for k, x in new.items()}}
         )
@@ -147,7 +156,9 @@ def start_filter(state: State, plate: str, start: int, memory: float) -> Filter:
         )
     if state.cases is not None:
         raise Unsupported("cases cannot be filtered online", hint="make the sequences a plate, as in `z[s, t]`")
-    given = [key for key, x in {**names.written, **state.values, **state.interventions}.items() if x is not None]
+    if set_ := [key for key in state.interventions if key.partition("[")[0] in time_axes(names, shown[plate])]:
+        raise Unsupported(f"`{set_[0]}` is set by `do`, which cannot be filtered online", hint="write it as a line")
+    given = [key for key, x in {**names.written, **state.values}.items() if x is not None]
     if early := [key for key in given if key.partition("[")[0] in time_axes(names, shown[plate])]:
         raise DataError(
             f"`{early[0]}` runs along `{plate}`, and is given already", hint="give it step by step, to `update`"
@@ -166,6 +177,11 @@ def time_axes(names: Outline, index: str) -> dict[str, int]:
                 if plain and any(x.partition("`")[0] == index.partition("`")[0] for x in mentions(item)):
                     found[name] = n
     return found
+
+
+def _is_vector(names: Outline, name: str) -> bool:
+    families = [family_of(leaf) for line in names.lines[name] for leaf in leaves(line.value)]
+    return any(family is None or family.event_rank for family in families)
 
 
 def _slice(values: Mapping[str, Any], axes: Mapping[str, int], shapes: Mapping[str, tuple[int, ...]]) -> Slice:

@@ -258,7 +258,7 @@ def select_columns(state: State, table: Table, also: Mapping[str, Any]) -> tuple
         if absent := [key for key in own if key not in columns]:
             if len(absent) == len(own) and (table.title is None or name in also):
                 continue  # it is given as an array already
-            hint = did_you_mean(absent[0], columns) or f"its columns are {listing(columns)}"
+            hint = did_you_mean(absent[0], columns) or f"its columns are {listing(columns)}; an index is not a column"
             raise DataError(
                 f"{table.title or 'the data'} has `{name}`, but not its key `{absent[0]}`", names.data[name].span, hint
             )
@@ -290,4 +290,9 @@ def select_columns(state: State, table: Table, also: Mapping[str, Any]) -> tuple
             hint=f"it has {listing(spare)}; the model takes {listing(unbound)}",
         )
     note = f"{plural(len(spare), 'column')} of {table.title} left out: {listing(spare)}"
+    note += "".join(
+        f"; to take the labels of `{key}` from its column, write `data x[{key}] by {key}`"
+        for key in spare
+        if key in names.indexes
+    )
     return wanted, (note,) * bool(spare)

@@ -77,7 +77,9 @@ class Emitter:
             self.hoist(body, {index})
         outer = self.known
         self.known = {key: pair for key, pair in outer.items() if index not in pair[0].free}
-        with self.function.loop(*((-1, index.size - 1, -1) if backwards else (index.size,)), vectorise=vectorise) as position:
+        with self.function.loop(
+            *((-1, index.size - 1, -1) if backwards else (index.size,)), vectorise=vectorise
+        ) as position:
             self.bind(index, Value(position, WHOLE))
             yield position
         self.known = outer

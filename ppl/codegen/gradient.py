@@ -72,7 +72,9 @@ class Objective(Stages):
             if isinstance(statement, Scan):
                 targets = [read for read in _targets(statement) if "`stage" not in read.name]
                 names = [self._adjoint_of(read).name for read in targets]  # a later step reads these
-                with self.scan(statement.along, not statement.backwards, [*names, *[_adjoint(x.name) for x in _targets(statement)]]):
+                with self.scan(
+                    statement.along, not statement.backwards, [*names, *[_adjoint(x.name) for x in _targets(statement)]]
+                ):
                     self._reverse(statement.statements)
             elif isinstance(statement, Factorise):
                 self._reverse_factorisation(statement)
@@ -109,7 +111,9 @@ class Objective(Stages):
                 terms.append(ir.Read(_adjoint(logs), batch) * turned[i, j])
         elif _adjoint(name := statement.matrices.name) in self.storage:
             # With L L' = A, and Φ taking the lower triangle with half its diagonal: S = L⁻ᵀ Φ(Lᵀ dL) L⁻¹, dA = Φ(S + Sᵀ).
-            factor, slopes = (mapped(lambda a, b, x=x: select(a >= b, matrix(x)[a, b], 0.0)) for x in (name, _adjoint(name)))
+            factor, slopes = (
+                mapped(lambda a, b, x=x: select(a >= b, matrix(x)[a, b], 0.0)) for x in (name, _adjoint(name))
+            )
             inverse = mapped(lambda a, b: ir.Call("inverse", [factor, a, b]))
             inner = product(mapped(lambda a, b: factor[b, a]), slopes)
             whole = product(mapped(lambda a, b: inverse[b, a]), lower_half(lambda a, b: inner[a, b]), inverse)
@@ -128,7 +132,9 @@ def _targets(statement: Statement) -> Iterator[ir.Read]:
 
 
 class Differentiable:
-    def __init__(self, compiled: Compiled, storage: Mapping[str, Storage], inputs: Mapping[str, tuple[int, ...]]) -> None:
+    def __init__(
+        self, compiled: Compiled, storage: Mapping[str, Storage], inputs: Mapping[str, tuple[int, ...]]
+    ) -> None:
         self.compiled, self.storage = compiled, storage
         ends = np.cumsum([0, *map(math.prod, inputs.values())]).tolist()
         self.size = ends[-1]
@@ -142,7 +148,9 @@ class Evaluator:
         #: `result` is the gradient, and then the value.
         self.position, self.result = np.zeros(function.size), np.zeros(function.size + 1)
         views = {name: self.position[part] for name, part in function.parts.items()}
-        views |= {_adjoint(name): self.result[part] for name, part in function.parts.items()} | {_TOTAL: self.result[-1:]}
+        views |= {_adjoint(name): self.result[part] for name, part in function.parts.items()} | {
+            _TOTAL: self.result[-1:]
+        }
         self._arrays = [
             x if not isinstance(x, str) else views[x] if x in views else np.zeros(math.prod(function.storage[x].shape))
             for x in function.compiled.arguments

@@ -124,7 +124,11 @@ class Stages:
         if isinstance(expr, ir.Apply) and expr.op in ("min", "max", "logaddexp"):
             return functools.reduce(lambda a, b: ir.Apply(expr.op, [a, b]), map(plain, args))
         if isinstance(expr, ir.Apply) and expr.op == "div" and 2 * _cells(args[1].free) <= _cells(over):
-            return plain(args[0]) * plain(1 / args[1]) if args[1].free != expr.free else expr.with_args([*map(plain, args)])
+            return (
+                plain(args[0]) * plain(1 / args[1])
+                if args[1].free != expr.free
+                else expr.with_args([*map(plain, args)])
+            )
         return expr.with_args([*map(plain, args)])
 
     def _array(self, expr: Expr) -> ir.Read:
@@ -187,7 +191,11 @@ class Stages:
             factors = self.declare(shape, plain=True)
             inverse = None
             if not cholesky:
-                inverse = (self.declare(shape, plain=True), self.declare(shape[:-2], initial=0), self.declare(shape[:-2], initial=1))
+                inverse = (
+                    self.declare(shape, plain=True),
+                    self.declare(shape[:-2], initial=0),
+                    self.declare(shape[:-2], initial=1),
+                )
             level.names.update([factors, *(inverse or ())] if level.bound else ())
             own = tuple(index for index in axes if index not in level.bound)
             copies = [Assign(ir.Read(factors, axes), apply("held", source))]
@@ -212,10 +220,16 @@ def _rewritten(reduction: ir.Reduce) -> Expr | None:
     term = select(*reduction.args, identity)  # type: ignore[arg-type]
     if k.size <= _LONGEST_UNROLLED and sum(k in part.free for part in ir.walk(term)) < 100:
         return apply(op, *[ir.substitute(term, {k: ir.Const(n)}) for n in range(k.size)])
-    if op not in ("logaddexp", "min", "max", "mul") or isinstance(reduction.args[1], ir.Apply) and reduction.args[1].op == "held":
+    if (
+        op not in ("logaddexp", "min", "max", "mul")
+        or isinstance(reduction.args[1], ir.Apply)
+        and reduction.args[1].op == "held"
+    ):
         return None
     fresh = Index("_", k.domain)
-    held = ir.Reduce("max" if op == "logaddexp" else op, fresh, ir.TRUE, ir.Apply("held", [ir.substitute(term, {k: fresh})]))
+    held = ir.Reduce(
+        "max" if op == "logaddexp" else op, fresh, ir.TRUE, ir.Apply("held", [ir.substitute(term, {k: fresh})])
+    )
 
     def total(body: Expr) -> Expr:
         return ir.Reduce("add", k, ir.TRUE, body)

@@ -138,7 +138,9 @@ class _Writer(Emitter):
 
     def _store(self, place: str, value: Value, op: str | None) -> None:
         if op == "add":
-            value = Value(self.function.let(f"fadd reassoc contract double {self.function.load(REAL, place)}, {value.name}"))
+            value = Value(
+                self.function.let(f"fadd reassoc contract double {self.function.load(REAL, place)}, {value.name}")
+            )
         elif op is not None:
             value = self.real(self.apply(op, Value(self.function.load(REAL, place)), value))
         self.function.store(REAL, value.name, place)

@@ -18,6 +18,7 @@ from ppl.errors import DataError, Span
 
 MISSING_WORDS = ("", "NA", "?", "NaN", "nan")
 TRUTH_WORDS = {"true": True, "false": False}
+_EXACT = 2**53  # floats tell whole numbers apart up to here
 _NUMBER = re.compile(r"[-+]?((\d+\.?\d*|\.\d+)([eE][-+]?\d+)?|[iI]nf(inity)?)", re.ASCII)
 
 
@@ -36,6 +37,8 @@ class Data:
     present: np.ndarray | None = None
     #: And for each key, whether its column was categorical, which gives its labels an order.
     ordered_keys: tuple[bool, ...] = ()
+    #: Whether its first axis has pandas's default row numbers.
+    numbered: bool = False
     #: Where a model's text has it, if it is written there.
     span: Span | None = None
 
@@ -53,7 +56,8 @@ class Data:
             return self.labels or ()
         words = [None if word in MISSING_WORDS else word for word in self.labels]
         parsed = [word and parse_word(word) for word in words]
-        return tuple(words if any(isinstance(value, str) for value in parsed) else parsed)
+        codes = len(set(parsed)) < len(set(words)) and any(re.match(r"0\d", word or "") for word in words)  # 007, 7
+        return tuple(words if codes or any(isinstance(value, str) for value in parsed) else parsed)
 
     @property
     def is_text(self) -> bool:
@@ -71,9 +75,10 @@ class Data:
 
 
 def parse_word(word: str) -> Any:
-    """The number or truth value that a word spells, or else the word."""
+    """The number or truth value that a word spells, or else the word. An id too long for a float stays a word."""
     if _NUMBER.fullmatch(word):
-        return int(word) if word.lstrip("+-").isdigit() and len(word) < 40 else float(word)
+        whole = word.lstrip("+-").isdigit()
+        return float(word) if not whole else int(word) if abs(float(word)) < _EXACT else word
     return TRUTH_WORDS.get(word.lower(), word)
 
 
@@ -84,13 +89,19 @@ def as_data(name: str, value: Any) -> Data:
     if (pandas := sys.modules.get("pandas")) is not None:
         if isinstance(value, pandas.DataFrame):
             axes = (_index_labels(name, value.index), _index_labels(name, value.columns))
-            return replace(as_data(name, value.to_numpy()), axes=axes)
+            return replace(as_data(name, value.to_numpy()), axes=axes, numbered=axes[0] is None)
         if isinstance(value, pandas.Series):
-            return replace(_from_series(name, value), axes=(_index_labels(name, value.index),))
+            data, labels = _from_series(name, value), _index_labels(name, value.index)
+            rest = [data.axis(n) for n in range(1, len(data.shape))]
+            return replace(data, axes=(labels, *rest), numbered=labels is None)
         if isinstance(value, pandas.Categorical | pandas.Index):
             return _from_series(name, pandas.Series(value))
     if isinstance(value, Mapping):
         return _from_mapping(name, value)
+    if isinstance(value, list | tuple) and value and hasattr(value[0], "keys"):  # rows that are dicts or series
+        rows = [dict(row) if hasattr(row, "keys") else row for row in value]
+        data = _from_mapping(name, dict(enumerate(rows)))
+        return replace(data, axes=(None, *data.axes[1:]))
     if isinstance(value, np.ma.MaskedArray):
         data = as_data(name, value.data)
         return replace(data, values=np.where(value.mask, np.nan if data.labels is None else -1, data.values))
@@ -101,7 +112,7 @@ def as_data(name: str, value: Any) -> Data:
         raise DataError(f"the rows of `{name}` differ in length", hint=hint) from None
     if array.dtype.kind == "b":
         return Data(array.astype(np.int8), (False, True))
-    if array.dtype.kind == "f" or array.dtype.kind in "iu" and np.abs(array).max(initial=0) <= 2**53:
+    if array.dtype.kind == "f" or array.dtype.kind in "iu" and np.abs(array).max(initial=0) < _EXACT:
         return Data(array.astype(float))
     if array.dtype.kind == "M":
         array = array.astype("datetime64[us]").astype(object)
@@ -129,7 +140,7 @@ def _factorise(name: str, items: Iterable[Any]) -> tuple[list[Any], np.ndarray]:
 def _coded(name: str, distinct: Sequence[Any], codes: np.ndarray, categorical: bool = False) -> Data:
     labels = [_label(name, item) for item in distinct]
     kept = [label for label in labels if label is not None]
-    if not categorical and all(type(x) is float or type(x) is int and abs(x) <= 2**53 for x in kept):
+    if not categorical and all(type(x) in (float, int) for x in kept):
         return Data(np.array([np.nan if label is None else label for label in [*labels, None]], float)[codes])
     if len(kept) < len(labels):
         present = np.array([label is not None for label in [*labels, None]])
@@ -142,7 +153,7 @@ def _label(name: str, item: Any) -> Any:
     if isinstance(item, np.generic):
         item = item.astype("datetime64[us]").item() if isinstance(item, np.datetime64) else item.item()
     if item is None or isinstance(item, str | int):
-        return item
+        return str(item) if isinstance(item, int) and abs(item) >= _EXACT else item
     if type(item).__name__ in ("NAType", "NaTType"):
         return None
     if isinstance(item, numbers.Number) and not isinstance(item, complex):

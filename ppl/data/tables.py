@@ -34,6 +34,8 @@ def as_table(value: Any) -> Table:
     if isinstance(value, list) and value and all(isinstance(row, Mapping) for row in value):
         names = dict.fromkeys(key for row in value for key in row)
         return Table({str(name): [row.get(name) for row in value] for name in names}, "the table")
+    if getattr(getattr(value, "index", None), "nlevels", 1) > 1:  # the levels of a pandas index are key columns
+        value = value.reset_index()
     keys = value.dtype.names if isinstance(value, np.ndarray) else getattr(value, "columns", None)
     if keys is None:
         hint = "give a data frame or a dict of columns, or name the value: `given(x=...)`"

@@ -8,6 +8,7 @@ labels, and every other clue must agree with it.
 from __future__ import annotations
 
 import datetime
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from enum import IntEnum
@@ -157,8 +158,22 @@ class Axis:
                 labels, clue = [label for labels, _ in found for label in labels], found[0][1]
                 alone = kind == Kind.WRITTEN or (kind == Kind.KEYS and len(found) == 1)
                 labels = list(dict.fromkeys(labels)) if alone else sort_labels(labels)
-            return self._in_time_order(labels, clue) if self.root.lagged else Domain(labels), clue
+            if not self.root.lagged:
+                return Domain(labels), clue
+            domain = self._in_time_order(labels, clue)
+            if kind == Kind.LABELLED and clue.data:
+                self._refuse_doubtful_order(labels, domain, clue)
+            return domain, clue
         return None
+
+    def _refuse_doubtful_order(self, labels: Sequence[Label], domain: Domain, clue: Clue) -> None:
+        """Labels are put in time order. That is in doubt if they are row numbers, or if other data has no labels."""
+        bare = any(other.kind == Kind.LENGTH and other.data for other in self.root.clues)
+        if bare or domain.labels == range(len(labels)):
+            places = [domain.position(label) or 0 for label in labels]
+            if places != sorted(places):
+                hint = "sort it by its labels, or drop them to keep its order: `sort_index()`, `reset_index(drop=True)`"
+                raise DataError(f"the labels of `{clue.data}` along {self.title} are not in order", clue.span, hint)
 
     def _picks_cells(self, labels: Sequence[Label], clue: Clue) -> bool:
         """Whether labelled data such as `{3: 1}` names some positions of a bare array."""
@@ -217,10 +232,13 @@ class Axis:
         if clue.kind == Kind.WRITTEN or clue.data is None or clue.what.startswith("the categories"):
             return Domain(labels)
         if odd := [label for label in labels if isinstance(label, str) and as_time(label) is None]:
-            hint = f"write dates as 2024-01-31, or declare the order: `plate {self.name or 't'} in {{...}}`"
+            hint = (
+                f"give numbers or dates such as 2024-01-31, or declare the order: `plate {self.name or 't'} in {{...}}`"
+            )
             message = f"{self.title} is stepped through in order, but the label {show_label(odd[0])} gives none"
             raise DataError(message, clue.span, hint)
-        return Domain(sort_labels(labels))
+        dated = all(isinstance(label, str) for label in labels)
+        return Domain(sorted(set(labels), key=_seconds) if dated else sort_labels(labels))
 
     def _undetermined(self) -> Incomplete:
         if self.name and any("`" not in name for name in self.names):
@@ -244,6 +262,8 @@ class Axis:
 
 
 def as_time(label: str) -> datetime.datetime | None:
+    if quarter := re.fullmatch(r"(\d{4})-?Q([1-4])", label):
+        label = f"{quarter[1]}-{3 * int(quarter[2]) - 2:02}"
     for text in (label, label + "-01"):
         try:
             return datetime.datetime.fromisoformat(text) if text[4:5] == "-" else None
@@ -252,12 +272,23 @@ def as_time(label: str) -> datetime.datetime | None:
     return None
 
 
+def _seconds(label: str) -> float:
+    time: Any = as_time(label)
+    return time.replace(tzinfo=time.tzinfo or datetime.UTC).timestamp()
+
+
+def has_shuffled_dates(domain: Domain) -> bool:
+    if not all(isinstance(label, str) and as_time(label) for label in domain.labels):
+        return False
+    return bool(np.any(np.diff([_seconds(label) for label in domain.labels]) < 0))
+
+
 def uneven(domain: Domain) -> tuple[Label, Label] | None:
     """Two neighbouring labels that lie further apart than the closest ones do, if there are such."""
     times: list[Any] = [as_time(label) if isinstance(label, str) else label for label in domain.labels]
     if None in times or len(times) < 3:
         return None
-    scales = [times] if domain.numeric else [[x.replace(tzinfo=x.tzinfo or datetime.UTC).timestamp() for x in times]]
+    scales = [times] if domain.numeric else [list(map(_seconds, domain.labels))]
     if not domain.numeric and (len({x.day for x in times}) == 1 or min(x.day for x in times) >= 28):
         scales.append([12 * x.year + x.month for x in times])
     steps = [np.abs(np.diff(scale)) for scale in scales]
@@ -280,4 +311,4 @@ def match_label(domain: Domain, label: Label) -> int | None:
     if isinstance(label, bool) and not domain.numeric:
         matches = [n for n, word in enumerate(domain.labels) if _BOOL_WORDS.get(str(word).lower()) is label]
         return matches[0] if len(matches) == 1 else None
-    return domain.position(str(tidy(label))) if np.isfinite(label) else None
+    return domain.position(str(tidy(label))) if abs(label) < np.inf else None

@@ -51,6 +51,8 @@ def wrong_rank(symbol: Symbol, data: Data, axes: Sequence[Axis]) -> DataError:
         )
     elif len(data.shape) == 1 < len(axes):
         hint += f"; a column of a long table needs its keys: `data {symbol.name}[s, t] by id, time`"
+    elif data.raw and not data.shape:
+        hint = f"write an array in brackets: `{symbol.name}=[1, 0, 1]`"
     has = f"shape {data.shape}" if data.shape else "a single value"
     return DataError(f"`{symbol.name}` {over}needs {needs}, but its data has {has}", data.span or symbol.span, hint)
 
@@ -59,6 +61,9 @@ def lay_out(name: str, data: Data, domains: Sequence[Domain], values: np.ndarray
     """Put each labelled axis of `values` in its domain's order, with missing cells for the labels that it lacks."""
     for n, domain in enumerate(domains[: values.ndim]):
         labels = data.axis(n)
+        if n == 0 and data.numbered and _is_shuffled(domain):
+            hint = "other data on this plate has those numbers in another order: reset or sort the indexes"
+            raise DataError(f"the rows of `{name}` could align by position or by their row numbers", span, hint)
         if labels is None and values.shape[n] < domain.size:  # a forecast has made the plate longer
             widths = [(0, (domain.size - values.shape[n]) * (m == n)) for m in range(values.ndim)]
             values = np.pad(values, widths, constant_values=np.nan)
@@ -76,6 +81,10 @@ def lay_out(name: str, data: Data, domains: Sequence[Domain], values: np.ndarray
         np.moveaxis(spread, n, 0)[np.array(places)] = np.moveaxis(values, n, 0)
         values = spread
     return values
+
+
+def _is_shuffled(domain: Domain) -> bool:
+    return domain.origin is None and np.array_equal(np.sort(domain.values), np.arange(domain.size))
 
 
 def encode(node: Node, data: Data, domain: Domain | None, notes: list[str] | None = None) -> np.ndarray:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from ppl.elaborate.axes import Axis, Kind, match_label
+from ppl.elaborate.axes import Axis, Kind, has_shuffled_dates, match_label
 from ppl.elaborate.context import Context
 from ppl.elaborate.domains import domain_axis, label_of
 from ppl.elaborate.subscripts import is_edge, position
@@ -91,6 +91,9 @@ def _comparable(context: Context, op: str, a: Term, b: Term, positions: tuple[Ex
     x, y = (term.at(*positions[: len(term.axes)]) for term in (a, b))
     domain, other = a.domain, b.domain
     ordering = op in ("lt", "le")
+    if ordering and domain is not None and has_shuffled_dates(domain):
+        hint = "sort the data by date, or give it with `by` keys"
+        raise ModelError(f"the dates {domain} compare one way as listed, and another in time", a.span, hint)
     if a.labels is not None and domain is not None and b.origin == "literal":
         label = (other.label_of(y.value) if other else y.value) if isinstance(y, ir.Const) else None
         if not domain.numeric or isinstance(label, str):

@@ -152,6 +152,8 @@ class Definitions:
             raise ModelError(f"this does not have the shape of a cell of `{symbol.name}`", node.span, hint)
         for axis, other in zip(axes, term.axes, strict=False):
             axis.unify(other)
+        if isinstance(node, Returned) and type.labels is not None and term.labels is not None:
+            term = _relabelled(term, type.labels)
         if labels is not None and type.labels is None and term.labels is not labels:
             labels.root.parts += [term.labels] * (term.labels is not None)  # type: ignore[list-item]
             labels.root.open |= term.labels is None
@@ -256,6 +258,18 @@ class Definitions:
             return Node(name, "input", (), use.span, ir.Const(open_size(context, name)))
 
         context.symbols[name] = Symbol(name, use.span, (), None, "input", build)
+
+
+def _relabelled(term: Term, labels: Axis) -> Term:
+    """The caller's type names what a def gives: two labels for a truth value, or the labels that it had none for."""
+    own = term.labels
+    assert own is not None
+
+    def build(*positions: Expr) -> Expr:
+        unnamed = own.finite and own.domain.labels == range(labels.domain.size)
+        return ir.value_at(labels.domain, term.at(*positions)) if unnamed else as_value(term, labels, *positions)
+
+    return Term(term.span, build, term.axes, labels)
 
 
 def unknown_name(context: Context, use: t.Name) -> Incomplete:

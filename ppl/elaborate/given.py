@@ -75,8 +75,10 @@ class Settings:
         if len(items) > len(symbol.axes) - rows:
             raise ModelError(f"`{symbol.name}` has fewer axes than this", items[-1].span, "take a subscript off")
         picks: list[Any] = [None] * len(symbol.axes)
+        others: list[Any] = []  # these say whose `first` and `last` are meant
         for n, item in enumerate(items, rows):
-            picks[n] = position(context, item, symbol.axes[n], symbol.name, []).at
+            picks[n] = position(context, item, symbol.axes[n], symbol.name, others).at
+            others.append((symbol.axes[n], picks[n]))
             self.by_cell.add(symbol.name)
         self._settings.append(_Setting(symbol, data, picks))
         attach(context, symbol, data, _free(symbol.axes, picks))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import calendar
 import datetime
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -42,6 +43,10 @@ def set_horizon(context: Context, horizon: Forecast | Window) -> None:
         hint = "give it as data"
         raise Unsupported(f"this has no entries for further steps of {axis.title}", written[0].span, hint)
     if isinstance(horizon, Window):
+        for clue in (x for x in axis.clues if x.kind == Kind.DECLARED and not hasattr(x.find, "is_open")):
+            if not isinstance(labels := clue.find().labels, range) or labels[0] != horizon.first:
+                hint = "remove that line, or pass its first label as `start=`"
+                raise Unsupported(f"online, {axis.title} counts up from {horizon.first}", clue.span, hint)
         axis.stretch(Domain(horizon.labels), None, horizon.first - horizon.labels[0])
     else:
         axis.stretch(_extended(axis.domain, horizon.steps), axis.domain)
@@ -58,17 +63,25 @@ def _extended(domain: Domain, steps: int) -> Domain:
         pace = labels[-1] - labels[-2] if len(labels) > 1 else 1
         new = [round(labels[-1] + n * pace, 12) for n in ahead]
     elif len(times) > 1 and None not in times and uneven(domain) is None:
-        new = [_later(times[-2], times[-1], n).isoformat()[: len(labels[-1])] for n in ahead]
+        new = [_spelled(_later(times[-2], times[-1], n), labels[-1]) for n in ahead]
+    if len({*labels, *new}) < len(labels) + steps:
+        raise Unsupported(f"cannot tell which labels come after {domain}", hint="put them in increasing order")
     return Domain([*labels, *new])
+
+
+def _spelled(time: datetime.datetime, like: str) -> str:
+    if "Q" in like:
+        return f"{time.year}{like[4:-1]}{(time.month + 2) // 3}"
+    return time.isoformat()[:7] if len(like) == len("2024-01") else time.isoformat().removesuffix("T00:00:00")
 
 
 def _later(before: datetime.datetime, last: datetime.datetime, steps: int) -> datetime.datetime:
     months, day = 12 * (last.year - before.year) + last.month - before.month, datetime.timedelta(1)
     if months and (before + day).day == (last + day).day == 1:  # the ends of months
         return _later(before + day, last + day, steps) - day
-    if months and before.day == last.day <= 28:
+    if months and before.day == last.day:
         year, month = divmod(12 * last.year + last.month - 1 + steps * months, 12)
-        return last.replace(year, month + 1)
+        return last.replace(year, month + 1, min(last.day, calendar.monthrange(year, month + 1)[1]))
     return last + steps * (last - before)
 
 

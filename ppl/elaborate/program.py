@@ -18,9 +18,11 @@ from ppl.elaborate.functions import declare_plates
 from ppl.elaborate.given import Given, Settings, intervene, sure_cells
 from ppl.elaborate.horizon import Forecast, Window, add_future_inputs, future_cells, refuse_whole_plate, set_horizon
 from ppl.elaborate.outline import Outline, question_name
-from ppl.errors import Incomplete, TooLarge
+from ppl.errors import DataError, Incomplete, TooLarge
 from ppl.ir import expr as ir
 from ppl.ir.evidence import NO_EVIDENCE, absorb
+from ppl.ir.evaluate import Scope
+from ppl.ir.faults import first_cell
 from ppl.ir.graph import CASE, Evidence, Graph, Question, Step
 from ppl.ir.order import components, order_cells
 from ppl.ir.support import Supports
@@ -122,9 +124,11 @@ def _elaborate(outline: Outline, given: Given) -> Program:
         refuse_whole_plate(graph.nodes, [(x.expr, x.span) for x in events], context.axis(horizon.index))
     if not isinstance(horizon, Window):
         check_reads(graph)
-    written = absorb(graph, NO_EVIDENCE, events)
+    written = absorb(graph, NO_EVIDENCE, events, inputs=True)
     future = {x: future_cells(context, x, horizon) for x in graph.nodes} if isinstance(horizon, Forecast) else {}
     _warn_of_uneven_steps(context)
+    for given_values in (values, written.values, changes):
+        _refuse_outside_sequences(context, graph, given_values)
     return Program(
         graph,
         _evidence(graph, written, observed.checked(graph, values), changes, given),
@@ -189,9 +193,27 @@ def _evidence(
     )
 
 
+def _refuse_outside_sequences(context: Context, graph: Graph, values: Mapping[str, Any]) -> None:
+    for node in (graph.nodes[name] for name in values if context.extents):
+        names = [index.name for index in node.axes if index.name in context.outline.indexes]
+        inside = Scope({}).over(node.axes).full(context.within_sequences(names))
+        if (wrong := ~np.isnan(values[node.name]) & (inside == 0)).any():
+            cell = node.show_cell(first_cell(wrong, node.shape))
+            hint = "give the table a row for that step, with its other values missing"
+            raise DataError(f"`{cell}` is given a value, but lies outside its sequence", node.span, hint)
+
+
 def _warn_of_uneven_steps(context: Context) -> None:
     roots = {axis.root: None for symbol in context.symbols.values() for axis in symbol.axes if axis.root.lagged}
     for axis in roots:
+        source, labels = axis.source, axis.domain.labels
+        if source and source.kind in (Kind.KEYS, Kind.LABELLED, Kind.VALUES) and isinstance(labels, range):
+            count = len(source.find())
+            if len(labels) > max(10 * count, 50) or count < len(labels) and 18000101 <= labels[0] <= 21991231:
+                context.warnings.append(
+                    f"{axis.title} has a step for each whole number in {axis.domain}, though the data has only "
+                    f"{count:,} of them; if those are dates, write them as 2024-01-31"
+                )
         if (
             axis.source
             and axis.source.data

@@ -12,6 +12,7 @@ from ppl.errors import ModelError, plural
 from ppl.ir import expr as ir
 from ppl.ir.expr import Expr
 from ppl.syntax import tree as t
+from ppl.syntax.printer import show
 
 Others = Sequence[tuple[Axis, Callable[[], Expr]]]
 
@@ -27,6 +28,7 @@ def subscript(context: Context, node: t.Subscript) -> Term:
         has, given = (plural(len(base.axes) - hidden, "axis", "axes"), plural(len(node.items) - hidden, "subscript"))
         also = [(f"its data has shape {context.bindings[name].shape}", None)] if name in context.bindings else []
         hint = "write a product with `*`" if base.origin == "index" else "take a subscript off, or give it that axis"
+        name = name if isinstance(inner, t.Name) else show(inner)
         raise ModelError(f"`{name}` has {has}, but is given {given}", node.span, hint, also)
     items = [*node.items, *[t.Whole(node.span)] * (len(base.axes) - len(node.items))]
     others: list[tuple[Axis, Callable[[], Expr]]] = []

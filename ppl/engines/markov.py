@@ -38,7 +38,10 @@ class Chain:
         """`density` is an `Evaluator` of its own."""
         self._density, self._rng, self.settings, size = density, rng, settings, len(start)
         library = ctypes.CDLL(np.random._generator.__file__)
-        noise = [ctypes.cast(x, ctypes.c_void_p).value for x in (library.random_standard_normal, library.random_standard_uniform)]
+        noise = [
+            ctypes.cast(x, ctypes.c_void_p).value
+            for x in (library.random_standard_normal, library.random_standard_uniform)
+        ]
         self._addresses = np.array([*density.addresses, *noise, rng.bit_generator.ctypes.bit_generator.value], np.int64)
         #: Each state's position, and its gradient and value. The first is the start.
         self.states = np.zeros((1 + settings.warmup + settings.draws, 2, size + 1))
@@ -65,7 +68,14 @@ class Chain:
         part = slice(self.done, stop + 1)
         density = self._density
         count = nuts.transitions.call(
-            self._addresses, density.position, density.result, *self.metric, self._tuning, self.states[part], self.stats[part], self._budget
+            self._addresses,
+            density.position,
+            density.result,
+            *self.metric,
+            self._tuning,
+            self.states[part],
+            self.stats[part],
+            self._budget,
         )
         spent = self.stats[self.done + 1 : self.done + 1 + count, 4].sum()
         self._budget = int(0.05 * spent / (time.perf_counter() - began + 1e-6)) + 1

@@ -41,7 +41,9 @@ class Kernel:
         with _lock, event.install_listener("numba:compile", _Notice()):
             if self.call == self._first_call:
                 try:
-                    self.call = self._cached() or numba.njit(self._signature, cache=True, **self._options)(self._function)
+                    self.call = self._cached() or numba.njit(self._signature, cache=True, **self._options)(
+                        self._function
+                    )
                 except RuntimeError:  # there is nowhere to write a cache
                     self.call = numba.njit(self._signature, **self._options)(self._function)
         return self.call(*args)

@@ -57,7 +57,12 @@ def _join(spans: np.ndarray, early: int, late: int) -> bool:
     """Make span `late` the two together. Says whether they turn back, as a whole or across their seam."""
     a = b = c = e = f = g = 0.0
     for d in range(spans.shape[2]):
-        first, before, after, last = spans[early, _FIRST, d], spans[early, _LAST, d], spans[late, _FIRST, d], spans[late, _LAST, d]
+        first, before, after, last = (
+            spans[early, _FIRST, d],
+            spans[early, _LAST, d],
+            spans[late, _FIRST, d],
+            spans[late, _LAST, d],
+        )
         left, right = spans[early, _SUM, d], spans[late, _SUM, d]
         a, b = a + (left + right) * first, b + (left + right) * last
         c, e = c + (left + after) * first, e + (left + after) * after
@@ -66,7 +71,9 @@ def _join(spans: np.ndarray, early: int, late: int) -> bool:
     return not (a > 0 and b > 0 and c > 0 and e > 0 and f > 0 and g > 0)
 
 
-@kernel("i8(i8[::1], f8[::1], f8[::1], f8[::1], f8[:, ::1], f8[::1], f8[::1], f8[:, :, ::1], f8[:, ::1], i8)", reorder=True)
+@kernel(
+    "i8(i8[::1], f8[::1], f8[::1], f8[::1], f8[:, ::1], f8[::1], f8[::1], f8[:, :, ::1], f8[:, ::1], i8)", reorder=True
+)
 def transitions(
     addresses: np.ndarray,
     position: np.ndarray,
@@ -110,7 +117,9 @@ def transitions(
                 spans[whole, _FIRST, d], spans[whole, _LAST, d] = ends[1 - side, _MOMENTUM, d], ends[side, _MOMENTUM, d]
             for leaf in range(1 << depth):
                 for d in range(size):
-                    velocity[d] = ends[side, _MOMENTUM, d] = ends[side, _MOMENTUM, d] + 0.5 * step * ends[side, _FORCE, d]
+                    velocity[d] = ends[side, _MOMENTUM, d] = (
+                        ends[side, _MOMENTUM, d] + 0.5 * step * ends[side, _FORCE, d]
+                    )
                 _stretch(velocity, directions, stretch)
                 for d in range(size):
                     position[d] = ends[side, _POSITION, d] = ends[side, _POSITION, d] + step * scale[d] * velocity[d]

@@ -30,7 +30,10 @@ def continuous_unknowns(setting: Setting, wanted: Collection[str] = ()) -> list[
     return [
         name
         for name in graph.variables
-        if name in read and graph.nodes[name].role == "random" and not graph.nodes[name].discrete and is_unknown(setting, name)
+        if name in read
+        and graph.nodes[name].role == "random"
+        and not graph.nodes[name].discrete
+        and is_unknown(setting, name)
     ]
 
 
@@ -43,13 +46,22 @@ class Target:
         self.names, sampling = names, maximise is None
         needed = relevant(graph, evidence, Goal((*names, *(maximise or ()))))
         smooth = _smooth(graph, evidence, names, needed)
-        unknowns = [transformed(graph, evidence, graph.nodes[name], lambda x: x.names <= smooth, sampling) for name in names]
+        unknowns = [
+            transformed(graph, evidence, graph.nodes[name], lambda x: x.names <= smooth, sampling) for name in names
+        ]
         self._raw = {unknown.raw.name: unknown.raw for unknown in unknowns if 0 not in unknown.raw.shape}
-        nodes = {name: graph.nodes[name] for name in graph.variables if name in smooth and graph.nodes[name].role == "deterministic" and name not in evidence.values}
+        nodes = {
+            name: graph.nodes[name]
+            for name in graph.variables
+            if name in smooth and graph.nodes[name].role == "deterministic" and name not in evidence.values
+        }
         nodes |= {unknown.node.name: unknown.node for unknown in unknowns}
         known = {name: x for name, x in evidence.values.items() if name not in nodes}
         constants = {**graph.constants, **{name: x for name, x in known.items() if name in smooth}}
-        steps = [order_cells([nodes[name] for name in group], constants) for group in components({name: nodes[name].parents for name in nodes})]
+        steps = [
+            order_cells([nodes[name] for name in group], constants)
+            for group in components({name: nodes[name].parents for name in nodes})
+        ]
         self._map = Graph({**graph.nodes, **self._raw, **nodes}, constants, (*self._raw, *steps))
 
         # To the eliminator, whatever the unconstrained numbers determine is observed.
@@ -63,7 +75,10 @@ class Target:
         summed = Graph({**graph.nodes, **fixed}, graph.constants, case=None)
         plan = symbolic_plan(summed, rest, Goal(maximise=maximise or ()), setting.memory)
         if plan.model.steps:
-            raise Unsupported("a recurrence of whole numbers cannot be differentiated", graph.nodes[names_in(plan.model.steps[0])[0]].span)
+            raise Unsupported(
+                "a recurrence of whole numbers cannot be differentiated",
+                graph.nodes[names_in(plan.model.steps[0])[0]].span,
+            )
 
         objective = Objective(plan.model.arrays(rest), {name: node.shape for name, node in self._raw.items()})
         for step in steps:
@@ -77,7 +92,10 @@ class Target:
 
     def values(self, positions: np.ndarray) -> dict[str, np.ndarray]:
         """The unknowns at each row of unconstrained numbers."""
-        raw = {name: positions[:, part].reshape(len(positions), *self._raw[name].shape) for name, part in self.function.parts.items()}
+        raw = {
+            name: positions[:, part].reshape(len(positions), *self._raw[name].shape)
+            for name, part in self.function.parts.items()
+        }
         found = draw(self._map, len(positions), np.random.SeedSequence(0), self._map.ancestors(self.names), raw, {})
         return {name: np.asarray(found[name], dtype=float) for name in self.names}
 
@@ -87,7 +105,9 @@ def _smooth(graph: Graph, evidence: Evidence, names: Iterable[str], needed: set[
     found = {*graph.constants, *names, *[name for name, values in evidence.values.items() if is_complete(values)]}
     for step in graph.steps:
         group = [graph.nodes[name] for name in names_in(step) if name in needed and name not in found]
-        plain = {x.name for x in group if x.role == "deterministic" and x.name not in evidence.values and x.domain is None}
+        plain = {
+            x.name for x in group if x.role == "deterministic" and x.name not in evidence.values and x.domain is None
+        }
         while failed := {name for name in plain if not graph.nodes[name].parents <= found | plain}:
             plain -= failed
         found |= plain

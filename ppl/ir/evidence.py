@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -17,8 +17,11 @@ from ppl.ir.graph import Event, Evidence, Graph, Node
 NO_EVIDENCE = Evidence({}, {}, ())
 
 
-def absorb(graph: Graph, evidence: Evidence, events: Iterable[Event]) -> Evidence:
-    """The evidence with some more events. An event that contradicts it stays an event, and so has probability zero."""
+def absorb(graph: Graph, evidence: Evidence, events: Iterable[Event], inputs: bool = False) -> Evidence:
+    """The evidence with some more events. An event that contradicts it stays an event, and so has probability zero.
+
+    With `inputs`, an event may give a value to a cell that no line defines.
+    """
     values, bounds, rest = dict(evidence.values), dict(evidence.bounds), list(evidence.events)
     for whole in events:
         for part in (whole.expr,) if whole.soft else ir.conjuncts(whole.expr):
@@ -30,6 +33,9 @@ def absorb(graph: Graph, evidence: Evidence, events: Iterable[Event]) -> Evidenc
             node = graph.nodes[read.name]
             if op == "eq" and node.role == "deterministic" and not node.discrete:
                 raise not_observable(node, event.span)
+            if node.defined is not ir.TRUE and not inputs and not _has_cells(graph, values, event, read):
+                rest.append(event)
+                continue
             if op == "eq" and (node.role == "random" or node.domain):
                 cells, given = _cells(graph, event, read, known)
                 if (merged := _assign(node, values.get(node.name), cells, given)) is not None:
@@ -49,7 +55,9 @@ def absorb(graph: Graph, evidence: Evidence, events: Iterable[Event]) -> Evidenc
 
 def not_observable(node: Node, span: Any) -> ModelError:
     hint = f"observe it through noise, as in `y ~ Normal({node.name}, 0.1)`, or observe an inequality"
-    return ModelError(f"`{node.name}` is continuous and defined by `=`, so it cannot be observed", span, hint)
+    return ModelError(
+        f"`{node.name}` is defined by `=` and is not a whole number, so it cannot be observed", span, hint
+    )
 
 
 def _unbounded(node: Node) -> tuple[np.ndarray, np.ndarray]:
@@ -79,6 +87,12 @@ def _cells(graph: Graph, event: Event, read: ir.Read, known: ir.Expr) -> tuple[n
         cells = cells * size + as_positions(checked(subscript, scope, graph.nodes, event.span))
     given = checked(known, scope, graph.nodes, event.span) if known.names else scope.evaluate(known)
     return cells, np.broadcast_to(np.asarray(given, dtype=float), scope.shape)
+
+
+def _has_cells(graph: Graph, values: Mapping[str, Any], event: Event, read: ir.Read) -> bool:
+    node, cells = graph.nodes[read.name], _cells(graph, event, read, ir.ZERO)[0]
+    exists = Scope(graph.constants).over(node.axes).full(node.defined) == 1
+    return bool((exists | ~np.isnan(values.get(node.name, np.nan))).ravel()[cells].all())
 
 
 def _assign(node: Node, before: Any, cells: np.ndarray, given: np.ndarray) -> np.ndarray | None:

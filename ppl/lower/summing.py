@@ -33,7 +33,9 @@ def log_total(stages: Stages, stage: Stage, observed: Mapping[str, Any]) -> Tabl
         tables.append(_renamed(log_total(stages, child, observed), child.problem.kept, scope))
     for variable, (v,) in zip(stage.marked, problem.blocks[-1] if stage.marked else (), strict=True):
         place = int(variable.domain.find(observed[variable.name])) if variable.name in observed else None
-        tables.append(lambda at, v=v, place=place: ir.ZERO if place is None else ir.log_indicator(ir.equal(at[v], place)))  # type: ignore[misc]
+        tables.append(
+            lambda at, v=v, place=place: ir.ZERO if place is None else ir.log_indicator(ir.equal(at[v], place))
+        )  # type: ignore[misc]
 
     def indexes(scope: Sequence[int]) -> dict[int, Index]:
         return {v: Index("_", Domain(range(problem.sizes[v]))) for v in scope}
@@ -94,11 +96,16 @@ def _block_tables(stages: Stages, block: Block, scopes: Sequence[Scope], folded:
         cases = [
             x
             for n, state in enumerate(states)
-            for x in (ir.equal(number + read.first, ir.lookup(block.slots[:, n], cell)), ir.value_at(state.domain, state))
+            for x in (
+                ir.equal(number + read.first, ir.lookup(block.slots[:, n], cell)),
+                ir.value_at(state.domain, state),
+            )
         ]
         return select(*cases, ir.FAULT)
 
-    placed = ir.substitute(block.factor.expr, {index: ir.lookup(along, cell) for index, along in block.positions.items()})
+    placed = ir.substitute(
+        block.factor.expr, {index: ir.lookup(along, cell) for index, along in block.positions.items()}
+    )
     entry = ir.replace_reads(placed, [ir.Variable.NAME], value_of)
     if cells.size == 1:
         yield lambda at: ir.substitute(entry, {state: at[v] for state, v in zip(states, scopes[0], strict=True)})

@@ -31,7 +31,9 @@ class Unknown(NamedTuple):
     jacobian: Expr
 
 
-def transformed(graph: Graph, evidence: Evidence, node: Node, smooth: Callable[[Expr], bool], sampling: bool) -> Unknown:
+def transformed(
+    graph: Graph, evidence: Evidence, node: Node, smooth: Callable[[Expr], bool], sampling: bool
+) -> Unknown:
     """`smooth` says whether an expression is free of finite unknowns. With `sampling`, the map may follow the prior."""
     law, known = node.body or ir.FAULT, evidence.values.get(node.name)
     dists = [branch for branch in ir.branches(law) if isinstance(branch, Dist)]
@@ -46,7 +48,9 @@ def transformed(graph: Graph, evidence: Evidence, node: Node, smooth: Callable[[
     density = select(node.defined, _density(graph, node, law), 0.0)
 
     if kind in _RANKS:
-        value, jacobian = {"simplex": _simplex, "covariance": _covariance, "correlation": _correlation}[kind](node, read)
+        value, jacobian = {"simplex": _simplex, "covariance": _covariance, "correlation": _correlation}[kind](
+            node, read
+        )
     elif sampling and free.all() and isinstance(law, Dist) and _follows_prior(graph, node, law, smooth):
         normals = ir.array([node.axes[0].domain], read)
         value, jacobian = law.family.from_normals(node.axes[0], normals, *arguments(law)), ir.ZERO
@@ -63,7 +67,14 @@ def transformed(graph: Graph, evidence: Evidence, node: Node, smooth: Callable[[
     if not free.all():
         chosen = ir.lookup(free, *node.axes)
         value, jacobian = select(chosen, value, rest), select(chosen, jacobian, 0.0)
-    plain = replace(node, role="deterministic", body=value, defined=ir.TRUE if free.all() else ir.lookup(_has_value(graph, node, known), *node.axes), event_rank=0, ordered=False)
+    plain = replace(
+        node,
+        role="deterministic",
+        body=value,
+        defined=ir.TRUE if free.all() else ir.lookup(_has_value(graph, node, known), *node.axes),
+        event_rank=0,
+        ordered=False,
+    )
     return Unknown(raw, plain, Event(density, node.plates, ir.TRUE, node.span, soft=True), jacobian)  # type: ignore[arg-type]
 
 
@@ -81,11 +92,15 @@ def _is_drawn(graph: Graph, law: Expr, node: Node) -> Expr:
     kinds = {isinstance(x, Dist) and not x.family.discrete for x in ir.branches(law)}
     if not isinstance(law, ir.Select) or len(kinds) == 1 and True in kinds:
         if isinstance(law, Dist) and law.family.discrete:
-            raise Unsupported(f"`{node.name}` is unknown, and is a count in some cells but continuous in others", node.span)
+            raise Unsupported(
+                f"`{node.name}` is unknown, and is a count in some cells but continuous in others", node.span
+            )
         return ir.TRUE if True in kinds else ir.FALSE
     if not all(graph.is_constant(condition) for condition, _ in law.cases):
         hint = "draw a continuous value and a finite switch, and multiply them"
-        raise Unsupported(f"`{node.name}` is unknown, and is continuous in one branch but not in another", node.span, hint)
+        raise Unsupported(
+            f"`{node.name}` is unknown, and is continuous in one branch but not in another", node.span, hint
+        )
     cases = [x for condition, value in law.cases for x in (condition, _is_drawn(graph, value, node))]
     return select(*cases, _is_drawn(graph, law.args[-1], node))
 
@@ -98,7 +113,9 @@ def _density(graph: Graph, node: Node, law: Expr) -> Expr:
         return density + apply("log", node.axes[-1] + 1)
     if node.ordered and not graph.is_constant(law):
         hint = "give its elements one distribution, or constant arguments"
-        raise Unsupported(f"how often `{node.name}` falls in order depends on unknowns, and is not known", node.span, hint)
+        raise Unsupported(
+            f"how often `{node.name}` falls in order depends on unknowns, and is not known", node.span, hint
+        )
     return density
 
 
@@ -117,7 +134,11 @@ def _raw(node: Node, free: np.ndarray) -> tuple[Node, Callable[..., Expr]]:
     numbers = np.maximum(np.cumsum(free).reshape(free.shape) - 1, 0)
 
     def read(*positions: Expr) -> Expr:
-        return select(ir.lookup(free, *positions), ir.Read(name, [ir.lookup(numbers, *positions)]), 0.0) if free.any() else ir.ZERO
+        return (
+            select(ir.lookup(free, *positions), ir.Read(name, [ir.lookup(numbers, *positions)]), 0.0)
+            if free.any()
+            else ir.ZERO
+        )
 
     return Node(name, "random", (Index("_", Domain(range(int(free.sum())))),), node.span), read
 
@@ -157,7 +178,9 @@ def _between(raw: Expr, low: Expr, high: Expr) -> tuple[Expr, Expr]:
     floor, ceiling, gap = low > ir.NEVER, high < ir.INF, apply("exp", raw)
     inside = low + (high - low) * apply("sigmoid", raw)
     slope = apply("log", high - low) - apply("softplus", raw) - apply("softplus", -raw)
-    return select(floor & ceiling, inside, floor, low + gap, ceiling, high - gap, raw), select(floor & ceiling, slope, floor | ceiling, raw, 0.0)
+    return select(floor & ceiling, inside, floor, low + gap, ceiling, high - gap, raw), select(
+        floor & ceiling, slope, floor | ceiling, raw, 0.0
+    )
 
 
 def _simplex(node: Node, read: Callable[..., Expr]) -> tuple[Expr, Expr]:
@@ -183,7 +206,9 @@ def _correlation(node: Node, read: Callable[..., Expr]) -> tuple[Expr, Expr]:
     *plates, i, j = node.axes
 
     def dot(a: Expr, b: Expr) -> Expr:
-        return ir.reduce("add", i.domain, lambda k: (read(*plates, a, k) + ir.equal(a, k)) * (read(*plates, b, k) + ir.equal(b, k)))
+        return ir.reduce(
+            "add", i.domain, lambda k: (read(*plates, a, k) + ir.equal(a, k)) * (read(*plates, b, k) + ir.equal(b, k))
+        )
 
     value = select(ir.equal(i, j), 1.0, dot(i, j) / apply("sqrt", dot(i, i) * dot(j, j)))
     return value, select(ir.equal(i, j), -(i.size + 1) / 2 * apply("log", dot(i, i)), 0.0)
