@@ -6,7 +6,7 @@ import argparse
 import os
 from pathlib import Path
 
-from benchmarks import chains, networks
+from benchmarks import chains, networks, sampling
 from benchmarks.timing import show_row, show_summary
 from ppl.engines.threads import thread_count
 
@@ -16,6 +16,7 @@ SUITES = {
     "sampling": networks.sampling,
     "loading": networks.loading,
     "chains": chains.hidden_markov,
+    "nuts": sampling.beside_samplers,
 }
 
 
@@ -24,7 +25,7 @@ def main() -> None:
     parser.add_argument("suites", nargs="*", help=f"any of {', '.join(SUITES)}; by default all")
     parser.add_argument("--data", type=Path, default=os.environ.get("PPL_REFERENCE_DATA", "../shared/data"))
     parser.add_argument("--threads", type=int, default=thread_count(), help="for both sides")
-    parser.add_argument("--only", nargs="+", default=[], metavar="NETWORK")
+    parser.add_argument("--only", nargs="+", default=[], metavar="NAME")
     options = parser.parse_args()
     if unknown := set(options.suites) - set(SUITES):
         parser.error(f"there is no suite {unknown.pop()}")
@@ -36,8 +37,9 @@ def main() -> None:
         for row in SUITES[name](options.data, options.threads, options.only):
             rows.append(row)
             print(show_row(row), flush=True)
-        if sum(row.ratio is not None for row in rows) > 1:
-            print(f"\n{show_summary(rows)}")
+        for group in dict.fromkeys(row.group for row in rows):
+            if len(timed := [row for row in rows if row.group == group and row.ratio]) > 1:
+                print(f"\n{group}{show_summary(timed)}")
 
 
 if __name__ == "__main__":

@@ -90,7 +90,7 @@ def marginals(data: Path, threads: int, only: Sequence[str]) -> Iterator[Row]:
         if only and name not in only:
             continue
         cells = ppl.load(path).explain().cells
-        evidence = draw_evidence(path, 1 + (200 if cells < 10**5 else 20 if cells < 10**6 else 8))
+        evidence = draw_evidence(path, 1 + (2000 if cells < 2000 else 200 if cells < 10**5 else 20 if cells < 10**6 else 8))
         ours, answers = capped(our_marginals, path, evidence)
         theirs, expected, peer = fastest_peer(path, evidence, threads)
         agreement = ""

@@ -23,6 +23,8 @@ class Row(NamedTuple):
     peer: str
     #: The greatest difference between the two sides' answers, in words.
     agreement: str
+    #: What its summary starts with, if a table has several.
+    group: str = ""
 
     @property
     def ratio(self) -> float | None:
@@ -60,7 +62,7 @@ def capped(function: Callable[..., Any], *args: Any) -> Any:
             return pool.submit(function, *args).result()
         except (MemoryError, BrokenExecutor):
             return None
-        except RuntimeError as error:
+        except Exception as error:
             if "bad_alloc" not in str(error):
                 raise
             return None
@@ -72,10 +74,14 @@ def require_close(work: str, difference: float, tolerance: float) -> str:
     return f"{difference:.0e}"
 
 
+def _milliseconds(seconds: float) -> str:
+    return f"{seconds * 1e3:,.0f}" if seconds >= 0.1 else f"{seconds * 1e3:.3g}"
+
+
 def show_row(row: Row) -> str:
-    theirs = f"over {MEMORY / 1e9:g} GB" if row.theirs is None else f"{row.theirs * 1e3:,.4g}"
+    theirs = f"over {MEMORY / 1e9:g} GB" if row.theirs is None else f"{_milliseconds(row.theirs)}"
     ratio = "" if row.ratio is None else f"{row.ratio:,.1f}"
-    return f"| {row.work} | {row.ours * 1e3:,.4g} | {theirs} | {row.peer} | {ratio} | {row.agreement} |"
+    return f"| {row.work} | {_milliseconds(row.ours)} | {theirs} | {row.peer} | {ratio} | {row.agreement} |"
 
 
 def show_summary(rows: Sequence[Row]) -> str:

@@ -14,12 +14,13 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from ppl.api.arguments import as_sampling
 from ppl.api.models import Model, load
 from ppl.data.arrays import from_words
 from ppl.data.tables import read_array, read_table
 from ppl.elaborate.definitions import Misspelt
-from ppl.errors import DataError, Error, Incomplete, ModelError, ModelWarning, listing, plural
-from ppl.infer.posteriors import EXACT, SAMPLED
+from ppl.errors import DataError, Error, Incomplete, ModelError, ModelWarning, Unsupported, listing, plural
+from ppl.infer.posteriors import EXACT
 from ppl.render.records import marginal_record, to_csv, to_json
 from ppl.render.text import show_marginals
 from ppl.resources import extension, write_text
@@ -60,7 +61,11 @@ def _parser(command: str) -> argparse.ArgumentParser:
     add("--do", metavar="NAME=VALUE", action="append", default=[], help="an intervention")
     if command == "run":
         add("--query", metavar="'P(...)'", action="append", default=[], help="P(a = 1 | b = 0), or E(expr)")
-        add("--method", default="auto", help="auto, or exact to fail rather than approximate")
+        add("--method", default="auto", help="auto, nuts, or exact to fail rather than approximate")
+        add("--draws", type=int, metavar="N", help="in each chain (default 1000), or in all if they are independent")
+        add("--chains", type=int, metavar="N", help="for NUTS (default 4)")
+        add("--warmup", type=int, metavar="N", help="for NUTS (default 1000)")
+        add("--target-accept", type=float, metavar="P", help="for NUTS: nearer 1 takes smaller steps")
     if command in ("run", "explain"):
         add("--filter", metavar="INDEX", help="condition each step of this plate on the past only")
     if command == "sample":
@@ -150,20 +155,20 @@ def _run(model: Model, args: argparse.Namespace) -> tuple[dict[str, Any], str]:
         raise ModelError(
             f"`{texts[0]}` is given all the evidence, and cannot be filtered", hint="name a variable instead"
         )
-    measured = {text: model._measure(text, args.method, args.seed, args.memory) for text in texts}
+    sampler = {key: getattr(args, key) for key in ("draws", "chains", "warmup", "target_accept")}
+    sampling = as_sampling(args.method, args.seed, sampler)
+    measured = {text: model._measure(text, sampling, args.memory) for text in texts}
     messages = [message for _, _, own in measured.values() for message in own]
-    exact = all(is_exact for _, is_exact, _ in measured.values())
+    methods, log_evidence = [method for _, method, _ in measured.values()], None
     marginals: Any = {}
     if names or not texts:
-        marginals = model.infer(*names, method=args.method, seed=args.seed, filter=args.filter, memory=args.memory)
-        exact, log_evidence, messages = (
-            exact and marginals.exact,
-            marginals.log_evidence,
-            marginals.warnings + messages,
-        )
+        marginals = model.infer(*names, method=args.method, seed=args.seed, filter=args.filter, memory=args.memory, **sampler)
+        methods, log_evidence, messages = [marginals.method, *methods], marginals.log_evidence, marginals.warnings + messages
     else:
-        log_evidence = model.log_evidence(memory=args.memory)
-    method, values = EXACT if exact else SAMPLED, {text: value for text, (value, _, _) in measured.items()}
+        with contextlib.suppress(Unsupported):
+            log_evidence = model.log_evidence(memory=args.memory)
+    method = next((method for method in methods if method != EXACT), EXACT)
+    exact, values = method == EXACT, {text: value for text, (value, _, _) in measured.items()}
     record = {"method": method, "exact": exact, "log_evidence": log_evidence, "warnings": messages}
     if args.json:
         return record | {
@@ -176,7 +181,7 @@ def _run(model: Model, args: argparse.Namespace) -> tuple[dict[str, Any], str]:
 def _map(model: Model, args: argparse.Namespace) -> tuple[dict[str, Any], str]:
     mode = model.map(*args.names, memory=args.memory)
     coords = {name: axes for name, axes in mode.coords.items() if axes}
-    return {"method": EXACT, "exact": True, "log_prob": mode.log_prob, "values": mode, "coords": coords}, mode.summary()
+    return {"method": mode.method, "exact": mode.exact, "log_prob": mode.log_prob, "values": mode, "coords": coords}, mode.summary()
 
 
 def _sample(model: Model, args: argparse.Namespace) -> tuple[dict[str, Any], str]:

@@ -115,7 +115,7 @@ def test_an_estimate_says_so():
     assert model.explain().method == post.method and abs(post["y"].prob(1) - 0.5) < 4 * 0.5 / np.sqrt(4000)
     with pytest.warns(ppl.ModelWarning, match="standard error"):
         model.query("P(y = 1)", seed=0)
-    for ask in (lambda: model.infer(method="exact"), model.given(y=1).infer, model.given(y=1).sample):
+    for ask in (lambda: model.infer(method="exact"), model.given(y=1).log_evidence):
         with pytest.raises(ppl.Unsupported, match="`x` is unknown and is continuous"):
             ask()
 

@@ -4,17 +4,20 @@ from __future__ import annotations
 
 import numbers
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
+from ppl.engines.markov import Settings
 from ppl.errors import ModelError, Unsupported, did_you_mean
+from ppl.infer.estimates import Sampling
 from ppl.infer.planner import DEFAULT_MEMORY
 from ppl.infer.queries import Setting
 
-_METHODS = ("auto", "exact")
-_NOT_YET = ("bp", "nuts", "gibbs", "importance", "rejection", "particle")
+_USUAL = Sampling()
+_METHODS = ("auto", "exact", "nuts")
+_NOT_YET = ("bp", "gibbs", "importance", "rejection", "particle")
 
 
 def as_names(names: Any) -> tuple[str, ...]:
@@ -37,14 +40,14 @@ def as_order(setting: Setting, order: Sequence[str]) -> tuple[str, ...]:
 
 def check_method(method: str) -> None:
     if method in _NOT_YET:
-        raise Unsupported(f'the method "{method}" is not available yet', hint='use "auto" or "exact"')
+        raise Unsupported(f'the method "{method}" is not available yet', hint='use "auto", "exact" or "nuts"')
     if method not in _METHODS:
-        raise ModelError(f'there is no method "{method}"', hint='use "auto" or "exact"')
+        raise ModelError(f'there is no method "{method}"', hint='use "auto", "exact" or "nuts"')
 
 
-def as_count(n: Any, least: int, what: str = "draws") -> int:
+def as_count(n: Any, least: int, what: str = "the number of draws") -> int:
     if type(n) is not int and not isinstance(n, numbers.Real) or not (n >= least and n % 1 == 0):  # type: ignore[operator]
-        raise ModelError(f"the number of {what} must be a whole number, at least {least}, but it is {n!r}")
+        raise ModelError(f"{what} must be a whole number, at least {least}, but it is {n!r}")
     return int(n)  # type: ignore[arg-type]
 
 
@@ -64,7 +67,20 @@ def as_bytes(memory: Any) -> float:
     return float(found[1]) * 1000 ** " kmgt".index(found[2] or " ")
 
 
-def as_sampling(method: str, draws: Any, seed: Any) -> tuple[int, int | None] | None:
-    """The number of draws and their seed, if the method allows an estimate."""
+def as_sampling(method: str, seed: Any, options: Mapping[str, Any]) -> Sampling | None:
+    """What to ask of a sampler, if the method allows an estimate."""
+    if method == "auto" and seed is None and not options:
+        return _USUAL
     check_method(method)
-    return None if method == "exact" else (as_count(draws, 2), seed if seed is None else as_seed(seed))
+    given = {key: value for key, value in options.items() if value is not None}
+    for key, value in given.items():
+        if key not in Settings._fields:
+            hint = did_you_mean(key, [*Settings._fields, "method", "seed", "filter", "order", "memory"])
+            raise ModelError(f"there is no option `{key}`", hint=hint or "give evidence with `given`")
+        if key == "target_accept" and not (isinstance(value, float) and 0 < value < 1):
+            raise ModelError(f"`target_accept` lies between 0 and 1, but this is {value!r}")
+        if key != "target_accept":
+            given[key] = as_count(value, {"warmup": 0, "draws": 2}.get(key, 1), f"`{key}`")
+    settings = Settings(**given)
+    settings = settings._replace(max_depth=min(settings.max_depth, 20))
+    return None if method == "exact" else Sampling(given.get("draws"), as_seed(seed), settings, method == "nuts")

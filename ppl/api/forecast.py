@@ -8,14 +8,16 @@ from typing import Any
 
 import numpy as np
 
+from ppl.api.prediction import Source, carried_over
 from ppl.api.state import State, checked_keys
 from ppl.data.arrays import as_data
 from ppl.elaborate.horizon import Forecast
 from ppl.errors import DataError, ModelError, did_you_mean, listing
 from ppl.infer import posteriors
+from ppl.infer.estimates import Sampling
 from ppl.infer.marginals import Marginal
 from ppl.infer.posteriors import Answer
-from ppl.infer.queries import Setting
+from ppl.infer.queries import Setting, is_unknown
 from ppl.ir.domain import Domain
 from ppl.ir.expr import Index
 
@@ -42,7 +44,8 @@ def forecast(
     steps: int,
     inputs: Mapping[str, Any],
     memory: float,
-    sampling: tuple[int, int | None] | None,
+    sampling: Sampling | None,
+    source: Source | None,
 ) -> tuple[State, Setting, list[str], Answer]:
     index = time_plate(state, plate)
     future = {key: as_data(key, x) for key, x in checked_keys(state.text.outline, inputs).items()}
@@ -54,7 +57,13 @@ def forecast(
             if name not in program.graph.nodes:
                 raise ModelError(f"the model has no variable `{name}`", hint=did_you_mean(name, program.graph.visible))
         names = list(names) or [name for name in program.graph.visible if name in program.future]
-        answer = posteriors.marginals(setting, tuple(names), None, (), sampling)
+        if source is None:
+            answer = posteriors.marginals(setting, tuple(names), None, (), sampling)
+        else:  # the chains' draws go on, each along its own future
+            before = Setting(state.require()[0].graph, state.require()[1])
+            random = [x for x in before.graph.variables if before.graph.nodes[x].role == "random" and x in program.graph.ancestors(names)]
+            kept = [name for name in random if is_unknown(before, name)]
+            answer = posteriors.estimated(setting, carried_over(setting, names, kept, source, sampling.seed if sampling else None, forwards=True))
     except DataError as error:
         if "is missing" not in error.message:
             raise

@@ -13,10 +13,14 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from ppl.api.arguments import as_bytes, as_count, as_names, as_order, as_sampling, as_seed, check_method
+import numpy as np
+
+from ppl.api.arguments import as_bytes, as_count, as_names, as_order, as_sampling, as_seed
+from ppl.api.exports import Density
 from ppl.api.online import Filter, start_filter
 from ppl.api.results import Mode, Posterior, Values, time_index
 from ppl.api.state import State, Text, normal, select_columns
+from ppl.codegen.gradient import Evaluator
 from ppl.data.tables import Table, as_table
 from ppl.elaborate.imports import inline_imports
 from ppl.elaborate.outline import question_name
@@ -25,10 +29,15 @@ from ppl.formats.bif import read_bif
 from ppl.formats.saving import with_data
 from ppl.formats.unrolled import unrolled
 from ppl.infer import measures, posteriors, queries
-from ppl.infer.explanation import Plan, describe
+from ppl.infer.density import continuous_unknowns, target_for
+from ppl.infer.estimates import Sampling, any_draws
+from ppl.infer.explanation import Plan, describe, describe_estimate
 from ppl.infer.marginals import as_labels
+from ppl.infer.mcmc import sampled_names
+from ppl.infer.optimise import OPTIMISED, optimise
 from ppl.infer.planner import plan
 from ppl.infer.queries import Setting
+from ppl.infer.starts import find_start
 from ppl.lower.factors import Goal
 from ppl.resources import extension, read_source, write_text
 from ppl.syntax import printer
@@ -139,12 +148,16 @@ class Model:
         return _warned(Model(state.given(columns, notes)), self) if columns else self
 
     def _validate(self, memory: Any) -> None:
-        """Compute every table, or failing that a few draws, to bring out invalid values and impossible evidence."""
+        """Compute every table, or failing that a start or a draw, to bring out invalid values and impossible evidence."""
         try:
             self.infer(method="exact", memory=memory)
         except (TooLarge, Unsupported):
+            setting, rng = self._ask((), memory)[0], np.random.default_rng(0)
             with contextlib.suppress(TooLarge, Unsupported):
-                self.sample(seed=0, memory=memory)
+                if names := continuous_unknowns(setting):
+                    find_start(target := target_for(setting, names), Evaluator(target.function), rng)
+                else:
+                    self.sample(seed=0, memory=memory)
 
     def cases(self, table: Any, shared: Sequence[str] = ()) -> Model:
         """Each row of a table as a case of the whole model. All cases share the parameters and the named variables."""
@@ -196,26 +209,33 @@ class Model:
         *names: str,
         method: str = "auto",
         seed: int | None = None,
-        draws: int = 4000,
         filter: str | None = None,
         order: Sequence[str] = (),
         memory: float | str | None = None,
+        **sampler: Any,
     ) -> Posterior:
         """The posterior of some names, cells or expressions, and by default of all unknowns.
 
-        It is exact if all that they and the evidence depend on is finite. With `method="auto"`, continuous
-        unknowns that have no evidence below them are estimated from `draws` independent draws instead.
-        `filter="t"` conditions each step of that plate on the past only. `order` lists names or cells to
-        eliminate first. Work past `memory`, in bytes, raises `TooLarge`.
+        It is exact if all that they and the evidence depend on is finite. Otherwise it is estimated: by NUTS if
+        evidence lies below a continuous unknown, and by independent draws if not. `sampler` is any of `draws`,
+        `chains`, `warmup`, `target_accept` and `max_depth`. `filter="t"` conditions each step of that plate on
+        the past only. `order` lists names or cells to eliminate first. Work past `memory` raises `TooLarge`.
         """
         setting, asked = self._ask(names, memory)
         wanted = tuple(dict.fromkeys(asked.values())) if asked else setting.graph.visible
-        time, sampling = (time_index(setting.graph, filter) if filter else None, as_sampling(method, draws, seed))
+        time, sampling = time_index(setting.graph, filter) if filter else None, as_sampling(method, seed, sampler)
         for key, name in asked.items() if time else ():
             if "`" in name and all(index.domain is not time.domain for index in setting.graph.nodes[name].axes):
                 raise ModelError(f"`{key}` has no steps to filter along", hint="ask for the whole variable")
         answer = posteriors.marginals(setting, wanted, time, as_order(setting, order) if order else (), sampling)
+        if answer.estimate is not None and answer.estimate.stats is not None:
+            _warn(answer.warnings)
         return Posterior(self._state, setting, asked or None, answer, time)
+
+    def density(self, *, memory: float | str | None = None) -> Density:
+        """The log density of the continuous unknowns and its gradient, as plain callables for other samplers."""
+        setting = self._ask((), memory)[0]
+        return Density(target_for(setting, sampled_names(setting, setting.graph.visible)))
 
     def online(self, plate: str = "t", *, start: int = 0, memory: float | str | None = None) -> Filter:
         """A filter that takes one step of a time plate at a time. Its steps are labelled from `start`.
@@ -240,28 +260,24 @@ class Model:
         except Unsupported as why:
             if filter:
                 raise
-            found = describe(plan(*setting[:2], Goal(sample=True), setting.memory), setting.memory)
-            reason = f"{why.message}; no evidence lies below it, so it is estimated from independent draws"
-            return Plan(posteriors.SAMPLED, reason, found.cliques, found.width, found.cells, found.bytes)
+            return describe_estimate(setting, [*asked.values()] or setting.graph.visible, why)
 
     def query(
-        self, text: str, *, method: str = "auto", seed: int | None = None, memory: float | str | None = None
+        self, text: str, *, method: str = "auto", seed: int | None = None, memory: float | str | None = None, **sampler: Any
     ) -> Any:
         """The value of `P(a = 1, b > 2 | c = 0)` or `E(expr | ...)`. After `cases`, one for each row."""
-        value, _, messages = self._measure(text, method, seed, memory)
+        value, _, messages = self._measure(text, as_sampling(method, seed, sampler), memory)
         _warn(messages)
         return value
 
-    def _measure(self, text: str, method: str, seed: int | None, memory: Any) -> tuple[Any, bool, list[str]]:
-        check_method(method)
+    def _measure(self, text: str, sampling: Sampling | None, memory: Any) -> tuple[Any, str, list[str]]:
         found = parse_questions(text)
         if len(found) != 1 or not isinstance(found[0], t.Measure):
             raise ModelError("a query is one `P(...)` or `E(...)`", found[0].span, "for a distribution, use `infer`")
         program, evidence = self._state.asking(found)
         (question,) = program.questions.values()
-        setting = Setting(program.graph, evidence, as_bytes(memory))
-        value, exact, messages = measures.measure(setting, question, method == "exact", as_seed(seed))
-        return (value, exact, [*(x for x in program.warnings if x not in self._state.require()[0].warnings), *messages])
+        value, method, messages = measures.measure(Setting(program.graph, evidence, as_bytes(memory)), question, sampling)
+        return value, method, [*(x for x in program.warnings if x not in self._state.require()[0].warnings), *messages]
 
     def log_evidence(self, *, memory: float | str | None = None) -> Any:
         """The log probability or density of the evidence. After `cases` that share no unknown, one for each row."""
@@ -272,29 +288,37 @@ class Model:
     def map(self, *names: str, order: Sequence[str] = (), memory: float | str | None = None) -> Mode:
         """The most probable joint value of some names, with the rest summed out, and by default of all unknowns."""
         setting, asked = self._ask(names, memory)
-        values, solution = queries.most_probable(setting, list(dict.fromkeys(asked.values())), as_order(setting, order))
+        wanted, method = list(dict.fromkeys(asked.values())), posteriors.EXACT
+        try:
+            values, solution = queries.most_probable(setting, wanted, as_order(setting, order))
+            log_prob, messages = solution.log_total, queries.impossible_rows(solution)
+        except Unsupported:
+            if not continuous_unknowns(setting, wanted or setting.graph.visible):
+                raise
+            (values, log_prob, messages), method = optimise(setting, wanted), OPTIMISED
         nodes = {key: setting.graph.nodes[name] for key, name in (asked or {name: name for name in values}).items()}
         labels = {key: as_labels(node, values[node.name]) for key, node in nodes.items()}
         mode = Mode(
             {key: x if x.shape else x.item() for key, x in labels.items()},
             {key: node.axes for key, node in nodes.items()},
         )
-        mode.log_prob = solution.log_total
-        _warn(queries.impossible_rows(solution))
+        mode.log_prob, mode.method = log_prob, method
+        _warn(messages)
         return mode
 
     def sample(
         self, n: int = 1, seed: int | None = None, *, names: Sequence[str] = (), memory: float | str | None = None
     ) -> Values:
-        """Exact, independent draws given the evidence: of every variable or of `names`, with the draws first."""
+        """Draws given the evidence: of every variable or of `names`, with the draws first.
+
+        They are exact and independent, unless a warning says that they come from NUTS.
+        """
         setting, asked = self._ask(as_names(names), memory)
         nodes = {
             key: setting.graph.nodes[name] for key, name in (asked or {x: x for x in setting.graph.visible}).items()
         }
-        values, solution = queries.sample(
-            setting, as_count(n, 1), as_seed(seed), [node.name for node in nodes.values()]
-        )
-        _warn(queries.impossible_rows(solution) if solution else ())
+        values, messages = any_draws(setting, [node.name for node in nodes.values()], as_count(n, 1), as_seed(seed))
+        _warn(messages)
         return Values(
             {key: as_labels(node, values[node.name]) for key, node in nodes.items()},
             {key: x.axes for key, x in nodes.items()},

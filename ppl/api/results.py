@@ -7,12 +7,16 @@ from typing import Any
 
 import numpy as np
 
-from ppl.api.arguments import as_count, as_names, as_sampling
+from ppl.api.arguments import as_count, as_names, as_sampling, as_seed
+from ppl.api.exports import to_arviz
 from ppl.api.forecast import forecast
+from ppl.api.prediction import predict
 from ppl.api.state import State, normal
 from ppl.errors import Error, ModelError, Source, Span, Unsupported, did_you_mean
 from ppl.infer import posteriors
+from ppl.infer.estimates import Estimate, Sampling, estimate
 from ppl.infer.marginals import Joint, Marginal, coords_of
+from ppl.infer.mcmc import NUTS
 from ppl.infer.posteriors import EXACT, Answer
 from ppl.infer.queries import Setting, is_unknown, unknowns
 from ppl.ir.expr import Index
@@ -108,23 +112,38 @@ class Posterior(Mapping[str, Marginal]):
         along: str | None = None,
         method: str = "auto",
         seed: int | None = None,
-        draws: int = 4000,
+        draws: int | None = None,
         **new: Any,
     ) -> Posterior:
-        """A forecast of the next `steps` steps of the time plate: of some names, and by default of all along it.
+        """What the model says of new rows, of replicates of its observations, or of the next `steps` steps in time.
 
-        Keywords give inputs their values at those steps. `along` names the plate if several are read with lags.
+        Keywords give the new rows, or the inputs at the new steps. `along` names the plate of time if several have lags.
         """
+        if self._state.horizon is not None or self._state.frozen:
+            raise Unsupported("this is a prediction already", hint="predict from the first posterior")
+        wanted, sampling = [normal(name) for name in as_names(names)], as_sampling(method, seed, {"draws": draws})
+        program, evidence = self._state.require()
+        old, chains = Setting(program.graph, evidence, self._setting.memory), self._answer.method == NUTS
+        if sampling is None and (steps is None or chains):
+            raise Unsupported("this prediction is made by sampling", hint='use the method "auto"')
+
+        def source(needed: list[str]) -> Estimate:
+            return self._answer.estimate if chains and self._answer.estimate else estimate(old, needed, sampling or Sampling())
+
         if steps is None:
-            raise Unsupported("only forecasts can be predicted so far", hint="pass `steps=`")
-        if self._state.horizon is not None:
-            raise Unsupported("this is a forecast already", hint="ask the first posterior for more steps")
-        wanted, count = [normal(name) for name in as_names(names)], as_count(steps, 1, "steps")
-        sampling = as_sampling(method, draws, seed)
-        state, setting, wanted, answer = forecast(
-            self._state, wanted, along, count, new, self._setting.memory, sampling
-        )
+            state, setting, wanted, found = predict(self._state, old, wanted, new, source, as_seed(seed))
+            answer = posteriors.estimated(setting, found)
+        else:
+            count = as_count(steps, 1, "`steps`")
+            state, setting, wanted, answer = forecast(self._state, wanted, along, count, new, old.memory, sampling, source if chains else None)
         return Posterior(state, setting, {name: name for name in wanted}, answer, None)
+
+    def to_arviz(self) -> Any:
+        """The draws with their labels, the sampler's statistics, the data, and each observed cell's log likelihood."""
+        found = self._answer.estimate
+        if found is None or found.stats is None or self._state.horizon is not None:
+            raise Unsupported("this posterior has no chains for ArviZ", hint='infer it with the method "nuts"')
+        return to_arviz(self._setting, self._names or {name: name for name in self}, found)
 
     def summary(self) -> str:
         """The marginals as readable tables."""
@@ -173,6 +192,11 @@ class Mode(Values):
     """The most probable values. `log_prob` is the log of their joint probability with the evidence."""
 
     log_prob: Any
+    method: str = EXACT
+
+    @property
+    def exact(self) -> bool:
+        return self.method == EXACT
 
     def summary(self) -> str:
-        return show_values(self, self.coords, self.log_prob)
+        return show_values(self, self.coords, self.log_prob, self.method, self.exact)

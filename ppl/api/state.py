@@ -23,7 +23,7 @@ from ppl.elaborate.outline import Outline, outline
 from ppl.elaborate.program import Program, elaborate
 from ppl.errors import DataError, Error, Incomplete, Source, Span, did_you_mean, listing, nearest, plural
 from ppl.infer.planner import remember
-from ppl.ir.graph import Evidence, Graph
+from ppl.ir.graph import Evidence, Graph, Node
 from ppl.syntax import tree as t
 
 
@@ -62,6 +62,8 @@ class State(NamedTuple):
     program: Program | None = None
     evidence: Evidence | None = None
     horizon: Forecast | Window | None = None
+    #: In a prediction: the variables whose draws are carried over, and whose labels therefore stay.
+    frozen: Mapping[str, Node] = {}
 
     def elaborate(self, text: Text | None = None) -> Program:
         names = (text or self.text).outline
@@ -79,7 +81,7 @@ class State(NamedTuple):
                 if x.shape and owners[key] in per_case
             }
             names = names.in_cases(per_case, cases.rows, self.text.span)
-        return elaborate(names, Given(values, interventions, self.overridden, self.horizon))
+        return elaborate(names, Given(values, interventions, self.overridden, self.horizon, self.frozen))
 
     def settled(self) -> State:
         """The state elaborated afresh. Lack of data is an error only once something is asked."""

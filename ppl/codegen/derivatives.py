@@ -112,8 +112,9 @@ def adjoints(expr: Expr, seed: Expr, names: Container[str], stored: Mapping[Expr
 def _through(part: Expr, n: int, seed: Expr, result: Expr) -> Expr | None:
     args = part.args
     if isinstance(part, ir.Select) and (n % 2 or n == len(args) - 1):
-        earlier = [x for condition in args[: n - n % 2 : 2] for x in (condition, 0.0)]
-        return select(*earlier, *((args[n - 1], seed, 0.0) if n % 2 else (seed,)))
+        tests = [apply("holds", condition) for condition in args[:-1:2]]  # a fault there is in the value already
+        earlier = [x for test in tests[: n // 2] for x in (test, 0.0)]
+        return select(*earlier, *((tests[n // 2], seed, 0.0) if n % 2 else (seed,)))
     if isinstance(part, ir.Check) and n == 0 or isinstance(part, ir.Apply) and part.op == "add":
         return seed
     if not isinstance(part, ir.Apply):

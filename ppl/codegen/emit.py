@@ -286,5 +286,6 @@ _FORMULAS: dict[str, Callable[..., Value]] = {
     "softplus": lambda f, x: f("add", f("max", x, _ZERO), f("log1p", _decay(f, x))),
     "logaddexp": lambda f, a, b: f("add", f("max", a, b), f("log1p", _decay(f, _gap(f, a, b)))),
     "share": lambda f, a, b: _sigmoid(f, _gap(f, a, b)),
+    "holds": lambda f, x: f("and", f("not", f("missing", x)), x)._replace(fault="false"),
     "held": lambda f, x: x,
 }

@@ -119,7 +119,8 @@ class Objective(Stages):
             whole = product(mapped(lambda a, b: inverse[b, a]), lower_half(lambda a, b: inner[a, b]), inverse)
             terms.append(lower_half(lambda a, b: whole[a, b] + whole[b, a])[i, j])
         if terms:
-            self.assign(self._adjoint_of(source), ir.apply("add", *terms), axes, "add")
+            failed = ir.apply("missing", matrix(statement.inverse[0] if statement.inverse else name)[i, j])
+            self.assign(self._adjoint_of(source), select(failed, 0.0, ir.apply("add", *terms)), axes, "add")
 
 
 def _targets(statement: Statement) -> Iterator[ir.Read]:

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
@@ -73,10 +73,10 @@ class Stages:
         target = ir.Read(target.name, [self._stored(x, True) for x in target.args])
         level.statements.append(Nest(indexes, [Assign(target, value, op)]))
 
-    def define(self, value: Expr, axes: Sequence[Index]) -> Callable[..., Expr]:
-        """The function from positions along some axes to the value there, which is computed once for each."""
-        stored = self._array(value) if self.is_live(value) else self._stored(value)
-        return lambda *positions: ir.substitute(stored, dict(zip(axes, positions, strict=True)))
+    def define(self, value: Expr) -> Expr:
+        """An equal expression that only reads an array, whose cells are computed once."""
+        value = isinstance(value, ir.Reduce) and self.is_live(value) and _rewritten(value) or value
+        return self._array(value) if self.is_live(value) else self._stored(value)
 
     def plain(self, value: Expr, over: Sequence[Index]) -> Expr:
         """An equal expression that is only arithmetic, for a loop over some indexes."""

@@ -34,6 +34,8 @@ class Given(NamedTuple):
     #: The names whose observations came before an intervention on them, which replaces those.
     overridden: frozenset[str]
     horizon: Forecast | Window | None
+    #: Nodes whose axes keep the labels that they have here, whatever the data says.
+    frozen: Mapping[str, Node]
 
 
 def split_key(outline: Outline, key: str) -> tuple[str, tuple[t.Expr, ...]] | None:

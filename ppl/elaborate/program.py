@@ -20,8 +20,9 @@ from ppl.elaborate.horizon import Forecast, Window, add_future_inputs, future_ce
 from ppl.elaborate.outline import Outline, question_name
 from ppl.errors import DataError, Incomplete, TooLarge
 from ppl.ir import expr as ir
-from ppl.ir.evidence import NO_EVIDENCE, absorb
+from ppl.ir.domain import Domain
 from ppl.ir.evaluate import Scope
+from ppl.ir.evidence import NO_EVIDENCE, absorb
 from ppl.ir.faults import first_cell
 from ppl.ir.graph import CASE, Evidence, Graph, Question, Step
 from ppl.ir.order import components, order_cells
@@ -50,6 +51,8 @@ class Program:
     lagged: frozenset[str]
     #: In a forecast, for each name along time: which axis that is, and the positions of the new steps.
     future: Mapping[str, tuple[int, np.ndarray]]
+    #: For each name that is the size of a plate, that plate's domain.
+    sizes: Mapping[str, Domain]
 
 
 def elaborate(outline: Outline, given: Given) -> Program:
@@ -99,6 +102,9 @@ def _elaborate(outline: Outline, given: Given) -> Program:
     observed, imposed = Settings(context, given.values), Settings(context, given.interventions)
     for merge in context.deferred:
         merge()
+    for name, node in given.frozen.items():
+        for axis, index in zip(context.symbols[name].axes, node.axes, strict=True):
+            axis.add(Kind.DECLARED, lambda index=index: index.domain, f"`{name}`, as it was inferred,", node.span)
     horizon = given.horizon
     if horizon is not None:
         set_horizon(context, horizon)
@@ -140,6 +146,12 @@ def _elaborate(outline: Outline, given: Given) -> Program:
         changes,
         frozenset(name for name in outline.indexes if context.axis(name).root.lagged),
         {name: cells for name, cells in future.items() if cells is not None},
+        {
+            binder.domain.id: context.axis(binder.index.id).domain
+            for line in outline.of_kind(t.Plates)
+            for binder in line.binders
+            if isinstance(binder.domain, t.Name) and binder.domain.id in context.bindings
+        },
     )
 
 

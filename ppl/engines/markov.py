@@ -23,7 +23,8 @@ class Settings(NamedTuple):
     chains: int = 4
     warmup: int = 1000
     draws: int = 1000
-    target_accept: float = 0.8
+    #: By default 0.8, and more if the warm-up meets divergences.
+    target_accept: float | None = None
     max_depth: int = 10
 
 
@@ -51,7 +52,7 @@ class Chain:
         self.metric = Metric(np.maximum(np.abs(density.result[:size]), 1) ** -0.5, np.zeros((0, size)), np.zeros(0))
         self._ends = sorted({end for share in _WINDOWS if (end := round(share * settings.warmup)) >= 5})
         self._tuning = np.zeros(8)
-        self._tuning[[nuts.TARGET, nuts.ADAPTING]] = settings.target_accept, settings.warmup > 0
+        self._tuning[[nuts.TARGET, nuts.ADAPTING]] = settings.target_accept or 0.8, settings.warmup > 0
         self._restart(0.25 * size**-0.25)
         self.done, self._budget = 0, 50
 
@@ -86,7 +87,15 @@ class Chain:
             n = self._ends.index(self.done)
             window = self.states[1 + (self._ends[n - 1] if n else 1) : 1 + self.done, :, :-1]
             self.metric = fit_metric(window[:, 0], window[:, 1], self.metric.scale, n >= _DIAGONAL_WINDOWS)
+            self._take_care(n)
             self._restart(min(math.exp(self._tuning[nuts.AVERAGE]), 1.0))
+
+    def _take_care(self, window: int) -> None:
+        """Aim at smaller steps if those of a late window diverged, once their size had settled."""
+        settled = self.stats[self._ends[window - 1] + 25 : self.done + 1, nuts.STATS.index("diverging")]
+        if self.settings.target_accept is None and window > _DIAGONAL_WINDOWS + 2 and settled.size:
+            rate = settled.mean()
+            self._tuning[nuts.TARGET] = 1 - (1 - self._tuning[nuts.TARGET]) / (5 if rate > 0.02 else 2.5 if rate > 0.004 else 1)
 
     def _restart(self, step: float) -> None:
         entries = [nuts.STEP, nuts.AVERAGE, nuts.SHORTFALL, nuts.COUNT, nuts.CENTRE]

@@ -3,15 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterable
-from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
 from ppl.codegen.gradient import Objective
 from ppl.distributions.continuous import FLAT
 from ppl.errors import Unsupported
-from ppl.infer.planner import symbolic_plan
+from ppl.infer.planner import remember, symbolic_plan
 from ppl.infer.queries import Setting, is_unknown
 from ppl.ir import expr as ir
 from ppl.ir.graph import Evidence, Graph, Loop, Node, Step, Waves, names_in
@@ -42,10 +40,10 @@ class Target:
 
     def __init__(self, setting: Setting, names: list[str], maximise: tuple[str, ...] | None = None) -> None:
         """`maximise` lists the finite unknowns to maximise over, if a mode is wanted."""
-        graph, evidence = self.setting = setting[:2]
+        graph, evidence, _ = self.setting = setting
         self.names, sampling = names, maximise is None
         needed = relevant(graph, evidence, Goal((*names, *(maximise or ()))))
-        smooth = _smooth(graph, evidence, names, needed)
+        smooth = smooth_names(setting, names, needed)
         unknowns = [
             transformed(graph, evidence, graph.nodes[name], lambda x: x.names <= smooth, sampling) for name in names
         ]
@@ -65,8 +63,7 @@ class Target:
         self._map = Graph({**graph.nodes, **self._raw, **nodes}, constants, (*self._raw, *steps))
 
         # To the eliminator, whatever the unconstrained numbers determine is observed.
-        flat = ir.Dist(FLAT, [ir.NEVER, ir.INF], [None])  # type: ignore[list-item]
-        fixed = {name: Node(name, "random", node.axes, node.span, flat) for name, node in (self._raw | nodes).items()}
+        fixed = {name: as_observed(node) for name, node in (self._raw | nodes).items()}
         rest = Evidence(
             known | {name: np.broadcast_to(0.0, node.shape) for name, node in fixed.items()},
             {name: x for name, x in evidence.bounds.items() if name not in nodes},
@@ -100,8 +97,23 @@ class Target:
         return {name: np.asarray(found[name], dtype=float) for name in self.names}
 
 
-def _smooth(graph: Graph, evidence: Evidence, names: Iterable[str], needed: set[str]) -> set[str]:
-    """The names whose values follow from the data and the continuous unknowns."""
+def target_for(setting: Setting, names: list[str]) -> Target:
+    """The density to sample from. That of the latest evidence is kept."""
+    known = setting.graph.cache.get(key := ("target", *names))
+    if known is None or known.setting.evidence is not setting.evidence:
+        remember(setting.graph, key, known := Target(setting, names))
+    return known
+
+
+def as_observed(node: Node) -> Node:
+    """A node whose values are given, and which adds nothing to a density."""
+    return Node(node.name, "random", node.axes, node.span, ir.Dist(FLAT, [ir.NEVER, ir.INF], [node.span]))  # type: ignore[list-item]
+
+
+def smooth_names(setting: Setting, names: Iterable[str], needed: Collection[str] | None = None) -> set[str]:
+    """The names whose values follow from the data and `names`. By default only those that the evidence bears on count."""
+    graph, evidence, names = setting.graph, setting.evidence, tuple(names)
+    needed = relevant(graph, evidence, Goal(names)) if needed is None else needed
     found = {*graph.constants, *names, *[name for name, values in evidence.values.items() if is_complete(values)]}
     for step in graph.steps:
         group = [graph.nodes[name] for name in names_in(step) if name in needed and name not in found]

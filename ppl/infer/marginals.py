@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,6 +11,7 @@ import numpy as np
 from ppl.distributions.family import Family
 from ppl.distributions.laws import log_probability
 from ppl.elaborate.axes import match_label
+from ppl.engines.diagnostics import Diagnostics, diagnose
 from ppl.errors import ModelError, Unsupported
 from ppl.ir import expr as ir
 from ppl.ir.domain import Domain
@@ -206,13 +208,23 @@ class Mixture(Marginal):
 
 
 class Sampled(Marginal):
-    def __init__(self, node: Node, values: np.ndarray) -> None:
+    def __init__(self, node: Node, values: np.ndarray, chains: int = 1) -> None:
         super().__init__(node)
-        self._values = np.asarray(values, dtype=float)
-        self.draws = as_labels(node, values)[None]
+        self._values, self._chains = np.asarray(values, dtype=float), chains
+        self.draws = as_labels(node, values).reshape(chains, -1, *node.shape)
+
+    @cached_property
+    def _diagnostics(self) -> Diagnostics:
+        return diagnose(self._values.reshape(self._chains, -1, *self._node.shape))
+
+    #: For each cell: R-hat, the effective sample sizes, and the Monte Carlo standard error of the mean.
+    rhat = property(lambda self: self._diagnostics.rhat[()])
+    ess_bulk = property(lambda self: self._diagnostics.ess_bulk[()])
+    ess_tail = property(lambda self: self._diagnostics.ess_tail[()])
+    mcse = property(lambda self: self._diagnostics.mcse[()])
 
     def _part(self, node: Node, pick: Callable[[np.ndarray], np.ndarray]) -> Marginal:
-        return Sampled(node, np.moveaxis(pick(np.moveaxis(self._values, 0, -1)), -1, 0))
+        return Sampled(node, np.moveaxis(pick(np.moveaxis(self._values, 0, -1)), -1, 0), self._chains)
 
     def _tabulate(self, domain: Domain) -> np.ndarray:
         shares = np.stack([(self._values == value).mean(axis=0) for value in domain.values], axis=-1)

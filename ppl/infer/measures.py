@@ -13,8 +13,12 @@ from typing import Any
 import numpy as np
 
 from ppl.distributions.laws import arguments
+from ppl.engines.diagnostics import diagnose
 from ppl.errors import ImpossibleEvidence, ModelError, Unsupported
-from ppl.infer.queries import Setting, attempt, blank_rows, impossible_rows, is_unknown, sample, solve
+from ppl.infer.density import continuous_unknowns
+from ppl.infer.estimates import Sampling, estimate
+from ppl.infer.posteriors import EXACT
+from ppl.infer.queries import Setting, attempt, blank_rows, impossible_rows, is_unknown, solve
 from ppl.ir import expr as ir
 from ppl.ir.domain import Domain
 from ppl.ir.evaluate import Scope
@@ -27,8 +31,8 @@ from ppl.lower.factors import Goal, Probe
 _MOST_DRAWS, _MOST_DRAWN_CELLS = 100_000, 20_000_000
 
 
-def measure(setting: Setting, question: Question, exact: bool, seed: Any) -> tuple[Any, bool, list[str]]:
-    """The value, whether it is exact, and warnings."""
+def measure(setting: Setting, question: Question, sampling: Sampling | None) -> tuple[Any, str, list[str]]:
+    """The value, the method that gave it, and warnings."""
     graph = setting.graph
     given = setting._replace(evidence=absorb(graph, setting.evidence, question.conditions))
     subject = ir.apply("and", *question.subjects) if question.kind == "P" else question.subjects[0]
@@ -45,6 +49,8 @@ def measure(setting: Setting, question: Question, exact: bool, seed: Any) -> tup
             raise ModelError(
                 f"`{continuous[0].name}` is continuous, so any one value has probability zero", continuous[0].span, hint
             )
+    if sampling is not None and sampling.nuts:
+        return _estimate(given, subject, question, sampling)
     shares = graph.case is not None and any(graph.case not in graph.nodes[name].axes for name in graph.variables)
     try:
         value, warnings = (
@@ -52,11 +58,11 @@ def measure(setting: Setting, question: Question, exact: bool, seed: Any) -> tup
             if question.kind == "P" and not shares
             else _expectation(given, subject, question)
         )
-    except Unsupported as why:
-        if exact:
+    except Unsupported:
+        if sampling is None:
             raise
-        return _estimate(given, subject, question, seed, why)
-    return value if np.ndim(value) else float(value), True, warnings
+        return _estimate(given, subject, question, sampling)
+    return value if np.ndim(value) else float(value), EXACT, warnings
 
 
 def _ratio(setting: Setting, event: Expr, question: Question) -> tuple[Any, list[str]]:
@@ -130,20 +136,21 @@ def _conditional_mean(setting: Setting, read: ir.Read) -> Expr | None:
     return ir.substitute(mean, dict(zip(node.axes, read.args, strict=True)))
 
 
-def _estimate(
-    setting: Setting, subject: Expr, question: Question, seed: Any, why: Unsupported
-) -> tuple[Any, bool, list[str]]:
+def _estimate(setting: Setting, subject: Expr, question: Question, sampling: Sampling) -> tuple[Any, str, list[str]]:
     graph = setting.graph
     cells = sum(math.prod(graph.nodes[name].shape) for name in graph.ancestors(subject.names))
     count = max(1000, min(_MOST_DRAWS, _MOST_DRAWN_CELLS // max(1, cells)))
-    draws, _ = sample(setting, count, seed, sorted(subject.names))
-    index = Index("_", Domain(range(count)))
+    names = sorted(subject.names)
+    found = estimate(setting, names, sampling._replace(draws=None if sampling.nuts or continuous_unknowns(setting) else count))
+    draws = {name: found.draws[name] for name in names}
+    index = Index("_", Domain(range(count := max(map(len, draws.values()), default=count))))
     in_draw = ir.replace_reads(subject, draws, lambda read: ir.Read(read.name, [index, *read.args], read.span))
     scope = Scope(draws).over([index, *question.plates])
     values = np.broadcast_to(checked(in_draw, scope, graph.nodes, question.span), scope.shape).astype(float)
-    error = max(np.max(values.std(axis=0, ddof=1)) / math.sqrt(count), (question.kind == "P") / count)
-    warning = (
-        f"`{question.span.text}` is estimated from {count:,} draws, with a standard error of {error:.2g}: {why.message}"
-    )
+    errors = values.std(axis=0, ddof=1) / math.sqrt(count)
+    if found.stats is not None:
+        errors = np.nan_to_num(diagnose(values.reshape(found.chains, -1, *values.shape[1:])).mcse)
+    error = max(np.max(errors), (question.kind == "P") / count)
+    warning = f"`{question.span.text}` is estimated from {count:,} draws by {found.method}, with a standard error of {error:.2g}"
     mean = values.mean(axis=0)
-    return mean if np.ndim(mean) else float(mean), False, [warning]
+    return mean if np.ndim(mean) else float(mean), found.method, [warning, *found.warnings]

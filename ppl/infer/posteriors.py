@@ -15,17 +15,18 @@ import numpy as np
 from ppl.distributions.family import Family
 from ppl.distributions.laws import arguments
 from ppl.errors import TooLarge, Unsupported
+from ppl.infer.estimates import Estimate, Sampling, estimate
 from ppl.infer.exact import Solution
 from ppl.infer.marginals import Component, Joint, Marginal, Mixture, Sampled, one_hot
 from ppl.infer.planner import show_bytes
-from ppl.infer.queries import Setting, blank_rows, defined_cells, impossible_rows, is_unknown, sample, solve
+from ppl.infer.queries import Setting, blank_rows, defined_cells, impossible_rows, is_unknown, solve
 from ppl.ir import expr as ir
 from ppl.ir.domain import BOOL, Domain
 from ppl.ir.evaluate import Scope
 from ppl.ir.graph import Graph, Node, Question
 from ppl.lower.factors import Goal, Probe
 
-EXACT, SAMPLED = "junction tree", "ancestral sampling"
+EXACT = "junction tree"
 
 
 class Answer(NamedTuple):
@@ -33,6 +34,7 @@ class Answer(NamedTuple):
     log_evidence: Any
     warnings: list[str]
     marginal: Callable[[str], Marginal]
+    estimate: Estimate | None = None
 
 
 def goal_for(setting: Setting, names: tuple[str, ...], time: ir.Index | None, order: tuple[str, ...]) -> Goal:
@@ -46,20 +48,18 @@ def goal_for(setting: Setting, names: tuple[str, ...], time: ir.Index | None, or
 
 
 def marginals(
-    setting: Setting,
-    names: tuple[str, ...],
-    time: ir.Index | None,
-    order: tuple[str, ...],
-    sampling: tuple[int, int | None] | None,
+    setting: Setting, names: tuple[str, ...], time: ir.Index | None, order: tuple[str, ...], sampling: Sampling | None
 ) -> Answer:
-    """Exact ones if possible. Otherwise, given `sampling` as a number of draws and a seed, estimates."""
-    try:
-        return answer_from(setting, solve(setting, goal_for(setting, names, time, order)))
-    except Unsupported as why:
-        if sampling is None or time is not None:
-            raise
-        reason = why
-    return sampled_marginals(setting, names, *sampling, reason)
+    """Exact ones if possible, and otherwise estimates, if `sampling` allows them."""
+    why = ""
+    if sampling is None or not sampling.nuts or time is not None:
+        try:
+            return answer_from(setting, solve(setting, goal_for(setting, names, time, order)))
+        except Unsupported as error:
+            if sampling is None or time is not None:
+                raise
+            why = f": {error.message}"
+    return estimated(setting, estimate(setting, [name for name in names if is_unknown(setting, name)], sampling), why)
 
 
 def answer_from(setting: Setting, solution: Solution) -> Answer:
@@ -144,23 +144,21 @@ def _mixture(setting: Setting, solution: Solution, node: Node, known: Any) -> Mi
     return Mixture(node, [part._replace(weights=blank_rows(part.weights, node, solution)) for part in components])
 
 
-def sampled_marginals(setting: Setting, names: Sequence[str], draws: int, seed: Any, why: Unsupported) -> Answer:
-    values, solution = sample(setting, draws, seed, names)
-    warning = f"these are estimates from {draws:,} independent draws, and not exact: {why.message}"
+def estimated(setting: Setting, found: Estimate, why: str = "") -> Answer:
+    """`why` says what kept the answer from being exact."""
+    warnings = [f"these are estimates from independent draws, and not exact{why}"] * (found.stats is None) + found.warnings
+    made: dict[str, Marginal] = {}
 
     def marginal(name: str) -> Marginal:
         node = setting.graph.nodes[name]
-        if name in values:
-            return Sampled(node, values[name])
-        known = setting.graph.constants.get(name, setting.evidence.values.get(name))
-        return Sampled(node, np.broadcast_to(known, (2, *node.shape)))
+        if name not in made and not is_unknown(setting, name):
+            known = setting.graph.constants.get(name, setting.evidence.values.get(name))
+            made[name] = Sampled(node, np.broadcast_to(known, (2, *node.shape)))
+        elif name not in made:
+            made[name] = Sampled(node, found.draws[name], found.chains)
+        return made[name]
 
-    return Answer(
-        SAMPLED,
-        solution.log_total if solution else 0.0,
-        [warning, *(impossible_rows(solution) if solution else ())],
-        marginal,
-    )
+    return Answer(found.method, found.log_evidence, warnings, marginal, found)
 
 
 def joint(setting: Setting, question: Question, names: Sequence[str], time: ir.Index | None) -> Joint:

@@ -82,7 +82,7 @@ def blank_rows(values: np.ndarray, node: Node, solution: Solution | None, lead: 
     return np.where(rows.reshape(-1, *[1] * (values.ndim - lead - 1)), np.nan, values)
 
 
-def _fixed(setting: Setting, solution: Solution) -> dict[str, Any]:
+def traced_values(setting: Setting, solution: Solution) -> dict[str, Any]:
     """The evidence, and the values that the trace back chose."""
     graph, fixed = setting.graph, dict(setting.evidence.values)
     for name, variable in solution.plan.model.variables.items():
@@ -108,9 +108,9 @@ def most_probable(
                 error.message, error.span, f"name the ones to decode: `map({finite[0]})`" if finite else error.hint
             )
     solution = solve(setting, Goal(maximise=tuple(free), order=order))
-    values = dict(graph.constants) | _fixed(setting, solution)
+    values = dict(graph.constants) | traced_values(setting, solution)
     if implied := [name for name in wanted if name not in free and is_unknown(setting, name)]:
-        values |= draw(graph, 1, np.random.SeedSequence(0), graph.ancestors(implied), _fixed(setting, solution), {})
+        values |= draw(graph, 1, np.random.SeedSequence(0), graph.ancestors(implied), traced_values(setting, solution), {})
     nodes = [graph.nodes[name] for name in wanted]
     return {x.name: blank_rows(np.broadcast_to(values[x.name], (1, *x.shape))[0], x, solution) for x in nodes}, solution
 
@@ -129,7 +129,7 @@ def sample(
     solution, fixed = None, {}
     if any(evidence):
         solution = solve(setting, Goal(sample=True), count, backwards)
-        fixed = _fixed(setting, solution)
+        fixed = traced_values(setting, solution)
     values = draw(graph, count, forwards, needed, fixed, evidence.bounds)
     values |= {
         name: np.broadcast_to(graph.constants[name], (count, *graph.nodes[name].shape)) for name in {*names} - needed

@@ -145,7 +145,7 @@ def not_finite(node: Node, name: str, span: Span | None) -> Unsupported:
     hint = (
         "observe it, or give it a finite type such as `0..50`"
         if node.discrete
-        else "observe it, or give it a finite prior"
+        else "observe it, give it a finite prior, or let `infer` sample it"
     )
     return Unsupported(
         f"`{name}` is unknown and {kind}, and exact inference sums over finite variables only", span or node.span, hint

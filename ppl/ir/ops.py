@@ -101,6 +101,7 @@ OPS: dict[str, Op] = {
     "missing": Op(np.isnan, "bool"),
     "matches": Op(lambda observed, x: np.equal(observed, x) | np.isnan(observed), "bool"),
     "after": Op(lambda first, value: poison(value, first), "closed"),  # the value, unless `first` faults
+    "holds": Op(lambda x: np.not_equal(x, 0) & ~np.isnan(x), "bool"),  # true, and not a fault
     "held": Op(lambda x: x, "closed"),  # the value, with no derivative
     "times": Op(lambda a, b: np.where(np.equal(a, 0), 0.0, real(a) * b)),  # a product in which a zero `a` always wins
     "share": Op(lambda a, b: np.where(np.equal(a, b), 0.5, _sigmoid(real(a) - b))),  # exp(a) / (exp(a) + exp(b))

@@ -54,7 +54,8 @@ def draw(
         rng = np.random.Generator(np.random.SFC64(piece[1]))
         return _draw_block(graph, part.stop - part.start, rng, names, kept, bounds)
 
-    blocks = list(in_parallel(block, list(zip(starts, seed.spawn(len(starts)), strict=True))))
+    seeds = [np.random.SeedSequence(seed.entropy, spawn_key=(*seed.spawn_key, n)) for n in range(len(starts))]
+    blocks = list(in_parallel(block, list(zip(starts, seeds, strict=True))))
     if len(blocks) == 1:
         return blocks[0]
     return {name: np.concatenate([found.pop(name) for found in blocks]) for name in list(blocks[0])}
@@ -71,13 +72,18 @@ def _draw_block(
     sampler = _Sampler(graph, count, rng, names, fixed, bounds)
     outer = Scope(sampler.arrays, noise=sampler.noise).over([sampler.index])
     for step in graph.steps:
-        if (group := names_in(step))[0] not in names:
+        if not (group := names_in(step)) or all(name not in names for name in group):
             continue
-        if all(name in fixed and faults(fixed[name]) is None for name in group):
+        if all(name in fixed and (faults(fixed[name]) is None or _is_given(graph.nodes[name])) for name in group):
             sampler.arrays.update({name: sampler.arrays[name + "`fixed"] for name in group})
         else:
             generate(step, sampler.nodes(group), sampler.arrays, sampler.produce, sampler.element, outer, rng)
     return {name: sampler.arrays[name] for name in graph.variables if name in names}
+
+
+def _is_given(node: Node) -> bool:
+    """Whether nothing could be drawn for it, so that its cells with no value stay without one."""
+    return isinstance(node.body, Dist) and node.body.family.draw is None and not node.body.truncated
 
 
 def _compact(node: Node, values: Any) -> Any:

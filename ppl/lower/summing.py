@@ -53,7 +53,7 @@ def log_total(stages: Stages, stage: Stage, observed: Mapping[str, Any]) -> Tabl
             own = indexes(scope)
             value = reduced(lambda at, a=a, b=b: a(at) + b(at), sorted(tree.union(merge).difference(scope)), own)  # type: ignore[misc]
             if scope and isinstance(value, ir.Reduce) and merge.out != tree.root:
-                value = stages.define(value, ())()
+                value = stages.define(value)
             tables.append(lambda at, value=value, own=own: ir.substitute(value, {own[v]: at[v] for v in own}))  # type: ignore[misc]
         return tables[tree.root if tree.merges else UNIT]
 

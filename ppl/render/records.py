@@ -13,7 +13,7 @@ import numpy as np
 
 from ppl.data.arrays import MISSING_WORDS, parse_word
 from ppl.errors import DataError
-from ppl.infer.marginals import Marginal
+from ppl.infer.marginals import Marginal, Sampled
 from ppl.syntax.printer import show_label
 
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
@@ -25,6 +25,8 @@ def marginal_record(marginal: Marginal) -> dict[str, Any]:
         if marginal.finite
         else {"mean": marginal.mean, "sd": marginal.sd}
     )
+    if isinstance(marginal, Sampled):
+        record |= {key: getattr(marginal, key) for key in ("rhat", "ess_bulk", "ess_tail", "mcse")}
     return record | ({"coords": marginal.coords} if marginal.coords else {})
 
 

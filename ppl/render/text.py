@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from ppl.infer.marginals import Marginal
+from ppl.infer.marginals import Marginal, Sampled
 
 MOST_ROWS = 200  # of one variable
 _MOST_COLUMNS = 12
@@ -60,10 +60,12 @@ def _shown(name: str, coords: Mapping[str, Sequence[Any]]) -> tuple[list[tuple[s
 def _marginal(name: str, marginal: Marginal) -> str:
     shown, more = _shown(name, marginal.coords)
     if not marginal.finite:
-        columns = [np.asarray(marginal.mean), np.asarray(marginal.sd)]
-        return (
-            table([["", "mean", "sd"], *([title, *[number(x[cell]) for x in columns]] for title, cell in shown)]) + more
-        )
+        columns = {"mean": marginal.mean, "sd": marginal.sd}
+        if isinstance(marginal, Sampled):
+            low, high = marginal.quantile([0.05, 0.95])
+            columns |= {"5%": low, "95%": high, "mcse": marginal.mcse, "ess": np.round(marginal.ess_bulk), "rhat": marginal.rhat}
+        rows = [[title, *[number(np.asarray(x)[cell]) for x in columns.values()]] for title, cell in shown]
+        return table([["", *columns], *rows]) + more
     labels, probs = list(map(plain, marginal.labels)), marginal.probs
     if probs.ndim > 1 and len(labels) <= _MOST_COLUMNS:
         return table([["", *labels], *([title, *map(number, probs[cell])] for title, cell in shown)]) + more
@@ -78,7 +80,7 @@ def _marginal(name: str, marginal: Marginal) -> str:
 
 
 def footer(method: str, exact: bool, log_evidence: Any) -> str:
-    total = float(np.sum(log_evidence))
+    total = 0.0 if log_evidence is None else float(np.sum(log_evidence))
     evidence = f"; log evidence {number(total)}{' over all cases' * bool(np.ndim(log_evidence))}" * (abs(total) > 1e-12)
     return f"{method}, {'exact' if exact else 'approximate'}{evidence}"
 
@@ -99,7 +101,7 @@ def show_marginals(
     return "\n\n".join([*parts, *["\n".join(lines)] * bool(lines), footer(method, exact, log_evidence)])
 
 
-def show_values(values: Mapping[str, Any], coords: Mapping[str, Mapping[str, Sequence[Any]]], log_prob: Any) -> str:
+def show_values(values: Mapping[str, Any], coords: Mapping[str, Mapping[str, Sequence[Any]]], log_prob: Any, method: str, exact: bool) -> str:
     parts = []
     for name, value in values.items():
         shown, more = _shown(name, coords[name])
@@ -107,5 +109,5 @@ def show_values(values: Mapping[str, Any], coords: Mapping[str, Mapping[str, Seq
             "\n".join(f"{title} = {plain(np.asarray(value, dtype=object)[cell])}" for title, cell in shown) + more
         )
     return "\n".join(
-        [*parts, "", f"exact; log probability with the evidence {number(float(np.sum(log_prob)))}"]
+        [*parts, "", f"{'exact' if exact else f'{method}, a local search'}; log probability with the evidence {number(float(np.sum(log_prob)))}"]
     ).lstrip("\n")

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import json
 import contextlib
+import json
 import unicodedata
 from functools import cache
 from pathlib import Path

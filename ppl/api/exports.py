@@ -1,0 +1,104 @@
+"""A posterior as ArviZ takes it, and a density as other samplers do."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from ppl.codegen.gradient import Evaluator
+from ppl.distributions.laws import log_density
+from ppl.errors import DataError, Unsupported
+from ppl.infer.density import Target
+from ppl.infer.estimates import Estimate
+from ppl.infer.marginals import coords_of
+from ppl.infer.queries import Setting
+from ppl.ir import expr as ir
+from ppl.ir.domain import Domain
+from ppl.ir.evaluate import Scope
+from ppl.ir.graph import Node
+
+
+class Density:
+    """The log density of a model's continuous unknowns and its evidence, over `size` unconstrained numbers.
+
+    Finite unknowns are summed out, and the Jacobian of the constraints is included.
+    """
+
+    def __init__(self, target: Target) -> None:
+        self._target, self._local, self.size = target, threading.local(), target.function.size
+
+    def __call__(self, position: Any) -> tuple[float, np.ndarray]:
+        """The log density and its gradient. Where an argument is invalid, the former is minus infinity."""
+        if not hasattr(self._local, "evaluate"):
+            self._local.evaluate = Evaluator(self._target.function)
+        value, gradient = self._local.evaluate(self._checked(position, 1))
+        return value if value == value else -np.inf, gradient
+
+    def log_density(self, position: Any) -> float:
+        return self(position)[0]
+
+    def gradient(self, position: Any) -> np.ndarray:
+        return self(position)[1]
+
+    def values(self, positions: Any) -> dict[str, np.ndarray]:
+        """Each unknown in its own coordinates, at one position or along the leading axes of many."""
+        positions = self._checked(positions, None)
+        found = self._target.values(positions.reshape(-1, self.size))
+        return {name: x.reshape(positions.shape[:-1] + x.shape[1:]) for name, x in found.items()}
+
+    def _checked(self, position: Any, rank: int | None) -> np.ndarray:
+        array = np.asarray(position, dtype=float)
+        if array.shape[-1:] != (self.size,) or rank not in (None, array.ndim):
+            raise DataError(f"a position has {self.size} numbers, but this has shape {array.shape}")
+        return array
+
+
+def to_arviz(setting: Setting, names: Mapping[str, str], found: Estimate) -> Any:
+    try:
+        import arviz
+        import xarray
+    except ImportError:
+        raise Unsupported("ArviZ is not installed", hint="run `pip install arviz`") from None
+    graph, observed, labels = setting.graph, setting.evidence.values, {}  # type: ignore[var-annotated]
+
+    def array(values: np.ndarray, axes: tuple[ir.Index, ...], drawn: bool = True) -> Any:
+        dims: list[str] = []
+        for dim, own in coords_of(axes).items():
+            while labels.setdefault(dim, own) != own or dim in (*dims, *graph.nodes, "chain", "draw"):
+                dim += "_"
+            dims.append(dim)
+        values = values.reshape(found.chains, -1, *values.shape[1:]) if drawn else values
+        coords = {"chain": range(len(values)), "draw": range(values.shape[1])} if drawn else {}
+        return xarray.DataArray(values, coords | {dim: labels[dim] for dim in dims}, [*coords, *dims])
+
+    likelihoods = [graph.nodes[name] for name in graph.visible if name in observed and graph.nodes[name].role == "random"]
+    groups = {
+        "posterior": {key: array(np.asarray(found.draws[name]), graph.nodes[name].axes) for key, name in names.items()},
+        "sample_stats": {key: array(x.ravel().astype(_STAT_TYPES.get(key, float)), ()) for key, x in (found.stats or {}).items()},
+        "log_likelihood": {x.name: array(*_pointwise(setting, x, found.draws)) for x in likelihoods},
+        "observed_data": {x.name: array(np.asarray(observed[x.name]), x.axes, False) for x in likelihoods},
+    }
+    datasets = {name: xarray.Dataset(group) for name, group in groups.items() if group}
+    return arviz.InferenceData(**datasets) if arviz.__version__.startswith("0.") else xarray.DataTree.from_dict(datasets)
+
+
+_STAT_TYPES: dict[str, type] = {"diverging": bool, "tree_depth": int, "n_steps": int}
+
+
+def _pointwise(setting: Setting, node: Node, draws: Any) -> tuple[np.ndarray, tuple[ir.Index, ...]]:
+    """The log likelihood of each observed cell given each draw. If some cells have none, the rest lie along one axis."""
+    graph, event = setting.graph, node.axes[len(node.plates) :]
+    arrays = {name: draws[name] for name in {node.name, *node.parents} if name not in graph.constants}
+    index = ir.Index("_", Domain(range(len(arrays[node.name]))))
+    density = log_density(node.body or ir.FAULT, ir.Array(event, node.cell) if event else node.cell)
+    density = ir.replace_reads(density, arrays, lambda read: ir.Read(read.name, [index, *read.args]))
+    values = Scope({**graph.constants, **arrays}).over([index, *node.plates]).full(density)
+    present = ~np.isnan(setting.evidence.values[node.name]).reshape(*values.shape[1:], -1).any(axis=-1)
+    present &= Scope(graph.constants).over(node.plates).full(node.defined) == 1
+    if present.all():
+        return np.array(values), node.plates
+    cells = [node.show_cell((*cell, *[0] * len(event))) for cell in np.argwhere(present)]
+    return values[:, present], (ir.Index(f"{node.name}_cell", Domain(cells)),)

@@ -1,0 +1,148 @@
+"""Run NUTS chains on all cores, and say in plain words whether their draws can be trusted."""
+
+from __future__ import annotations
+
+import sys
+import threading
+import time
+from collections.abc import Collection, Sequence
+from concurrent.futures import ThreadPoolExecutor, wait
+from typing import NamedTuple
+
+import numpy as np
+
+from ppl.codegen.gradient import Evaluator
+from ppl.engines.diagnostics import diagnose
+from ppl.engines.markov import Chain, Settings
+from ppl.engines.nuts import STATS
+from ppl.engines.threads import thread_count
+from ppl.errors import TooLarge, Unsupported, listing, plural
+from ppl.infer.completion import Completion
+from ppl.infer.density import Target, continuous_unknowns, target_for
+from ppl.infer.planner import show_bytes
+from ppl.infer.queries import Setting
+from ppl.infer.starts import find_start
+from ppl.ir import expr as ir
+
+NUTS = "NUTS"
+_GREATEST_RHAT, _LEAST_ESS = 1.01, 100  # the latter for each chain
+
+
+class Run(NamedTuple):
+    #: With the chains end to end.
+    draws: Completion
+    chains: int
+    #: Each of the sampler's statistics, as (chain, draw).
+    stats: dict[str, np.ndarray]
+    warnings: list[str]
+
+
+def sampled_names(setting: Setting, wanted: Collection[str]) -> list[str]:
+    """The continuous unknowns that the evidence bears on. If there are none, those that the question does."""
+    names = continuous_unknowns(setting) or continuous_unknowns(setting, wanted)
+    if not names:
+        raise Unsupported("NUTS samples continuous unknowns, and there are none here", hint='use the method "auto"')
+    for node in (setting.graph.nodes[name] for name in sorted(setting.graph.ancestors(wanted).difference(names))):
+        improper = any(isinstance(x, ir.Dist) and x.family.draw is None for x in ir.branches(node.expr))
+        if improper and node.name not in setting.evidence.values:
+            message = f"`{node.name}` has an improper prior and no evidence, so it has no posterior"
+            raise Unsupported(message, node.span, "give it a proper prior")
+    return names
+
+
+def run_nuts(setting: Setting, wanted: Collection[str], settings: Settings, seed: int | None) -> Run:
+    target = target_for(setting, sampled_names(setting, wanted))
+    size = 40.0 * settings.chains * (settings.warmup + settings.draws) * target.function.size
+    if size > setting.memory:
+        message = f"these chains need about {show_bytes(size)}, past the budget of {show_bytes(setting.memory)}"
+        raise TooLarge(message, hint="draw fewer, or raise `memory`")
+    rest, *seeds = np.random.SeedSequence(seed).spawn(1 + settings.chains)
+    chains = []
+    for own in seeds:
+        density, rng = Evaluator(target.function), np.random.Generator(np.random.SFC64(own))
+        chains.append(Chain(density, find_start(target, density, rng), rng, settings))
+    _advance(chains)
+    kept = slice(settings.warmup + 1, min(chain.done for chain in chains) + 1)
+    if kept.stop - kept.start < min(4, settings.draws):
+        raise KeyboardInterrupt
+    positions = np.concatenate([chain.states[kept, 0, :-1] for chain in chains])
+    stats = dict(zip(STATS, np.array([chain.stats[kept] for chain in chains]).transpose(2, 0, 1), strict=True))
+    values = target.values(positions)
+    draws = Completion(setting, values, len(positions), rest, wanted)
+    return Run(draws, len(chains), stats, _warnings(target, values, stats, settings))
+
+
+def _advance(chains: Sequence[Chain]) -> None:
+    """Each thread takes its chains in turn, so that all have come about as far when Ctrl-C stops them."""
+    stop, count, began = threading.Event(), min(thread_count(), len(chains)), time.monotonic()
+
+    def work(own: Sequence[Chain]) -> None:
+        while (open_ := [chain for chain in own if not chain.finished]) and not stop.is_set():
+            min(open_, key=lambda chain: chain.done).advance()
+
+    shown = False
+    with ThreadPoolExecutor(count) as pool:
+        futures = [pool.submit(work, chains[n::count]) for n in range(count)]
+        try:
+            while wait(futures, 0.2).not_done:
+                if shown := sys.stderr.isatty() and time.monotonic() - began > 1:
+                    print(f"\r{progress_bar(chains)}", end="", file=sys.stderr, flush=True)
+        except KeyboardInterrupt:
+            pass
+        finally:
+            stop.set()
+            print("\r\033[K" * shown, end="", file=sys.stderr)
+    for future in futures:
+        future.result()
+
+
+def progress_bar(chains: Sequence[Chain]) -> str:
+    share = sum(chain.done for chain in chains) / sum(len(chain.states) - 1 for chain in chains)
+    warming = any(chain.done < chain.settings.warmup for chain in chains)
+    return f"NUTS [{'#' * int(30 * share):30}] {share:4.0%} {'warming up' if warming else 'Ctrl-C keeps the draws so far'}"
+
+
+def _warnings(target: Target, values: dict[str, np.ndarray], stats: dict[str, np.ndarray], settings: Settings) -> list[str]:
+    graph, (chains, length), messages = target.setting.graph, stats["lp"].shape, []
+    if length < settings.draws:
+        messages.append(f"sampling was interrupted after {length:,} of {settings.draws:,} draws in each chain")
+    mixing, scarce = [], []
+    for name, draws in values.items():
+        found, node = diagnose(draws.reshape(chains, length, *draws.shape[1:])), graph.nodes[name]
+        # Among very many cells, the worst passes the usual threshold by chance.
+        rhat, ess = np.nan_to_num(found.rhat, nan=1, posinf=np.inf), np.nan_to_num(np.fmin(found.ess_bulk, found.ess_tail), nan=np.inf)
+        if rhat.max() > _GREATEST_RHAT + 0.002 * np.log10(rhat.size):
+            mixing.append((-rhat.max(), f"`{node.show_cell(np.unravel_index(rhat.argmax(), rhat.shape))}` ({rhat.max():.3g})"))
+        if ess.min() < _LEAST_ESS * chains:
+            scarce.append((ess.min(), f"`{node.show_cell(np.unravel_index(ess.argmin(), ess.shape))}` ({ess.min():.0f})"))
+    if mixing:
+        messages.append(
+            f"the chains disagree, so do not trust these answers: R-hat is above {_GREATEST_RHAT} for "
+            f"{listing([text for _, text in sorted(mixing)], 4)}; try more `warmup` and `draws`, tighter priors, "
+            "or an `ordered` type if components can swap places"
+        )
+    if scarce or length < 8:
+        whose = listing([text for _, text in sorted(scarce)], 4) or "every variable"
+        messages.append(f"the draws are worth too few independent ones for {whose}; try more `draws`")
+    if count := int(stats["diverging"].sum()):
+        messages.append(
+            f"{count:,} of {plural(chains * length, 'transition')} diverged, so the answers may be biased{_suspect(target, values, stats)}; "
+            "try `target_accept=0.99`, give each scale the type `positive`, or write `x = mean + scale * z` with `z ~ Normal(0, 1)`"
+        )
+    if (capped := (stats["tree_depth"] >= settings.max_depth).mean()) > 0.05:
+        messages.append(
+            f"{capped:.0%} of the trajectories were cut short at `max_depth`, which makes sampling slow; "
+            "look for unknowns that the data cannot tell apart, or a prior that is improper"
+        )
+    return messages
+
+
+def _suspect(target: Target, values: dict[str, np.ndarray], stats: dict[str, np.ndarray]) -> str:
+    """The cell whose divergent draws lie furthest to one side of its others."""
+    diverged, worst = np.roll(stats["diverging"].ravel() > 0, -1), (0.0, "")  # the draws that they set out from
+    for name, draws in values.items():
+        sides = np.where(np.isnan(draws[0]), 0, np.sign(draws[diverged] - np.median(draws, axis=0)).mean(axis=0))
+        cell = np.unravel_index(np.abs(sides).argmax(), sides.shape)
+        where = f"; most were where `{target.setting.graph.nodes[name].show_cell(cell)}` is {'large' if sides[cell] > 0 else 'small'}"
+        worst = max(worst, (abs(float(sides[cell])), where))
+    return worst[1] if worst[0] * np.sqrt(diverged.sum()) > 2 else ""

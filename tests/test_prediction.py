@@ -1,0 +1,68 @@
+"""`predict` for new rows, for replicates, and along time from sampled posteriors."""
+
+import numpy as np
+import pytest
+from scipy import special
+
+import ppl
+
+approx = pytest.approx
+RNG = np.random.default_rng(0)
+X, Y = RNG.normal(size=(40, 2)), RNG.normal(size=40)
+
+
+def near(marginal, expected):
+    return np.all(np.abs(marginal.mean - expected) < 4.5 * marginal.mcse)
+
+
+@pytest.mark.parametrize("rows", [3, 40])
+def test_new_rows_use_the_posterior_s_own_draws(rows):
+    model = ppl.model("plate i in N; w[j] ~ Normal(0, 1); p[i] = sigmoid(w . x[i]); y[i] ~ Bernoulli(p[i])")
+    post, new = model.given(x=X, y=Y > 0, N=40).infer("w", seed=0), RNG.normal(size=(rows, 2))
+    ahead, p = post.predict(x=new, seed=0), special.expit(post["w"].draws @ new.T)
+    np.testing.assert_allclose(ahead["p"].draws, p)
+    assert near(ahead["y"], p.mean(axis=(0, 1))) and not ahead.exact
+
+
+def test_a_summary_of_the_old_rows_keeps_its_value():
+    text = "b ~ Normal(0, 1); m[i] = b * (u[i] - {}); y[i] ~ Normal(m[i], 1); centre = mean(u)"
+    post = ppl.model(text.format("centre")).given(u=X[:, 0] + 5, y=Y).infer(seed=0)
+    np.testing.assert_allclose(post.predict("m", u=[7])["m"].draws[..., 0], post["b"].draws * (2 - X[:, 0].mean()))
+    with pytest.raises(ppl.Unsupported, match="reduces over all rows"):
+        ppl.model(text.format("mean(u)")).given(u=X[:, 0], y=Y).infer(seed=0).predict(u=[7])
+
+
+def test_new_evidence_bears_on_the_new_rows_only():
+    model = ppl.model("mu ~ Normal(2, 1); z[i] ~ Bernoulli(0.5); y[i] ~ Normal(mu * z[i], 1)")
+    post = model.given(y=[2.5, 0, 3], z=[1, 0, 1]).infer(seed=0)
+    mu = post["mu"].draws[..., None]
+    assert near(post.predict("z", y=[1, 2], seed=0)["z"], special.expit(mu * [1, 2] - mu**2 / 2).mean(axis=(0, 1)))
+
+
+def test_replicates_for_a_predictive_check():
+    post = ppl.model("mu ~ Normal(0, 1); y[i] ~ Normal(mu, 1)").given(y=Y).infer(seed=0)
+    again = post.predict(seed=0)["y"]
+    assert again.draws.shape == (4, 1000, 40) and near(again, Y.sum() / 41)
+    assert abs((again.draws - post["mu"].draws[..., None]).std() - 1) < 4.5 / np.sqrt(2 * again.draws.size)
+
+
+def test_new_rows_from_an_exact_posterior():
+    post = ppl.model("k ~ DiscreteUniform(1..3); y[i] ~ Bernoulli(k * u[i] / 4)").given(u=[1, 1, 1], y=[1, 1, 0]).infer()
+    assert near(post.predict(u=[0.5], seed=0)["y"], post["k"].mean / 8)
+
+
+def test_a_forecast_carries_each_draw_on():
+    y = np.cumsum(Y) / 3
+    post = ppl.model("a ~ Normal(0, 1); y[t] ~ Normal(a * y[t-1], 0.3) where t > first").given(y=y).infer(seed=0)
+    ahead, a = post.predict(steps=2, seed=0)["y"], post["a"].draws
+    assert ahead.coords == {"t": [40, 41]} and near(ahead, [a.mean() * y[-1], (a**2).mean() * y[-1]])
+
+
+def test_a_forecast_of_hidden_states():
+    model = ppl.model("""
+        stay ~ Beta(8, 2); z[0] ~ Bernoulli(0.5); z[t] ~ Bernoulli(if z[t-1] then stay else 1 - stay)
+        y[t] ~ Normal(z[t], 0.5)
+    """)
+    post = model.given(y=[0, 0.1, 1, 1.2, 0.9]).infer(seed=0)
+    stay, last = post["stay"].draws, post["z"].draws[..., -1]
+    assert near(post.predict("z", steps=1, seed=0)["z"], np.where(last, stay, 1 - stay).mean())
