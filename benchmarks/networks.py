@@ -6,6 +6,7 @@ import gzip
 import itertools
 import math
 import tempfile
+import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -90,7 +91,9 @@ def marginals(data: Path, threads: int, only: Sequence[str]) -> Iterator[Row]:
         if only and name not in only:
             continue
         cells = ppl.load(path).explain().cells
-        evidence = draw_evidence(path, 1 + (2000 if cells < 2000 else 200 if cells < 10**5 else 20 if cells < 10**6 else 8))
+        evidence = draw_evidence(
+            path, 1 + (2000 if cells < 2000 else 200 if cells < 10**5 else 20 if cells < 10**6 else 8)
+        )
         ours, answers = capped(our_marginals, path, evidence)
         theirs, expected, peer = fastest_peer(path, evidence, threads)
         agreement = ""
@@ -120,19 +123,22 @@ def cases(data: Path, threads: int, only: Sequence[str]) -> Iterator[Row]:
 
 
 def sampling(data: Path, threads: int, only: Sequence[str]) -> Iterator[Row]:
-    """ppl gives arrays of labels. pyAgrum is timed only until it holds the codes, which is less work."""
+    """ppl gives arrays of labels. pyAgrum first holds codes that a program cannot read, and is timed to both points."""
     path, rows = data / "networks" / "alarm.bif.gz", 1_000_000
     net, theirs_net = ppl.load(path), peer_network(path)
     pyagrum.setNumberOfThreads(threads)
     generator = pyagrum.BNDatabaseGenerator(theirs_net)
     (ours, draws), (theirs, _) = side_by_side(4, lambda: net.sample(rows, 0), lambda: generator.drawSamples(rows))
-    frame, post, worst = generator.to_pandas(with_labels=True), net.infer(), 0.0
+    began, frame = time.perf_counter(), generator.to_pandas(with_labels=True)
+    labelling, post, worst = time.perf_counter() - began, net.infer(), 0.0
     for name in draws:
         for label, p in zip(post[name].labels, post[name].probs, strict=True):
             gap = (draws[name] == label).mean() - (frame[name] == label).mean()
             worst = max(worst, abs(gap) / math.sqrt(2 * p * (1 - p) / rows))
     require_close("sampling", worst, 5)
-    yield Row("1,000,000 draws of alarm", ours, theirs, "BNDatabaseGenerator", f"{worst:.1f} standard errors")
+    agreement = f"{worst:.1f} standard errors"
+    yield Row("1,000,000 draws of alarm, the peer's as codes", ours, theirs, "drawSamples", agreement, "codes")
+    yield Row("the same, both as labels", ours, theirs + labelling, "and to_pandas", agreement, "labels")
 
 
 def loading(data: Path, threads: int, only: Sequence[str]) -> Iterator[Row]:

@@ -1,6 +1,6 @@
 """Five models in each of three languages. Run as a script, it samples one in a fresh process on one core.
 
-    python -m benchmarks.samplers TOOL MODEL SEED DATA.npz OUT.npz
+python -m benchmarks.samplers TOOL MODEL SEED DATA.npz OUT.npz
 """
 
 from __future__ import annotations
@@ -54,7 +54,8 @@ STAN = {
         parameters { ordered[2] mu; vector<lower=0>[2] sigma; real<lower=0, upper=1> theta; }
         model {
           mu ~ normal(0, 2); sigma ~ normal(0, 2); theta ~ beta(5, 5);
-          for (i in 1:N) target += log_mix(theta, normal_lpdf(y[i] | mu[1], sigma[1]), normal_lpdf(y[i] | mu[2], sigma[2]));
+          for (i in 1:N)
+            target += log_mix(theta, normal_lpdf(y[i] | mu[1], sigma[1]), normal_lpdf(y[i] | mu[2], sigma[2]));
         }""",
     "hmm": """
         data { int N; vector[N] y; }
@@ -65,7 +66,8 @@ STAN = {
           mu ~ normal([3, 10], 1);
           for (t in 2:N) {
             vector[2] before = now;
-            for (k in 1:2) now[k] = log_sum_exp(before[1] + moves[1, k], before[2] + moves[2, k]) + normal_lpdf(y[t] | mu[k], 1);
+            for (k in 1:2)
+              now[k] = log_sum_exp(before[1] + moves[1, k], before[2] + moves[2, k]) + normal_lpdf(y[t] | mu[k], 1);
           }
           target += log_sum_exp(now);
         }""",
@@ -96,7 +98,10 @@ def with_stanli(model: str, data: dict[str, Any], seed: int) -> Sampler:
 
     def sample() -> dict[str, Any]:
         fit = compiled.sample(seed=seed + 1, parallel_chains=1, refresh=0)
-        cells = sorted(fit.names, key=lambda cell: [int(n) for n in cell.replace("[", ".").replace(",", ".").rstrip("]").split(".")[1:]])
+        cells = sorted(
+            fit.names,
+            key=lambda cell: [int(n) for n in cell.replace("[", ".").replace(",", ".").rstrip("]").split(".")[1:]],
+        )
         own = {name: [x for x in cells if x.replace("[", ".").partition(".")[0] == name] for name in NAMES[model]}
         return {name: np.stack([fit.draws(cell) for cell in own[name]], axis=-1) for name in own}
 
@@ -104,6 +109,10 @@ def with_stanli(model: str, data: dict[str, Any], seed: int) -> Sampler:
 
 
 def with_numpyro(model: str, data: dict[str, Any], seed: int) -> Sampler:
+    # XLA then compiles each whole loop into one kernel, which makes small models up to nine times faster.
+    os.environ["XLA_FLAGS"] = (
+        f"--xla_backend_extra_options=xla_cpu_small_while_loop_byte_threshold={0 if model == 'logistic' else 10**8}"
+    )
     import jax
     import jax.numpy as jnp
     import numpyro
@@ -115,7 +124,11 @@ def with_numpyro(model: str, data: dict[str, Any], seed: int) -> Sampler:
     y = data["y"]
 
     def eight_schools() -> None:
-        mu, tau, z = sample("mu", dist.Normal(0, 5)), sample("tau", dist.HalfCauchy(5)), sample("z", dist.Normal(jnp.zeros(8)))
+        mu, tau, z = (
+            sample("mu", dist.Normal(0, 5)),
+            sample("tau", dist.HalfCauchy(5)),
+            sample("z", dist.Normal(jnp.zeros(8))),
+        )
         sample("y", dist.Normal(mu + tau * z, data["sigma"]), obs=y)
 
     def varying_intercepts() -> None:
@@ -130,35 +143,44 @@ def with_numpyro(model: str, data: dict[str, Any], seed: int) -> Sampler:
     def mixture() -> None:
         mu = sample("mu", dist.ImproperUniform(constraints.ordered_vector, (), (2,)))
         sigma, theta = sample("sigma", dist.HalfNormal(2).expand([2])), sample("theta", dist.Beta(5, 5))
-        parts = [jnp.log(share) + dist.Normal(mu[k], sigma[k]).log_prob(y) for k, share in enumerate((theta, 1 - theta))]
+        parts = [
+            jnp.log(share) + dist.Normal(mu[k], sigma[k]).log_prob(y) for k, share in enumerate((theta, 1 - theta))
+        ]
         factor("y", dist.Normal(0, 2).log_prob(mu).sum() + jnp.logaddexp(*parts).sum())
 
     def hmm() -> None:
         moves = jnp.log(sample("A", dist.Dirichlet(jnp.ones((2, 2)))))
         mu = sample("mu", dist.ImproperUniform(constraints.positive_ordered_vector, (), (2,)))
         seen = dist.Normal(mu, 1).log_prob(y[:, None])
-        last, _ = jax.lax.scan(lambda x, row: (jnp.logaddexp(x[0] + moves[0], x[1] + moves[1]) + row, None), seen[0], seen[1:])
+        last, _ = jax.lax.scan(
+            lambda x, row: (jnp.logaddexp(x[0] + moves[0], x[1] + moves[1]) + row, None), seen[0], seen[1:]
+        )
         factor("y", dist.Normal(jnp.array([3, 10]), 1).log_prob(mu).sum() + jax.nn.logsumexp(last))
 
-    kernel = numpyro.infer.NUTS(dict(zip(PPL, (eight_schools, varying_intercepts, logistic, mixture, hmm), strict=True))[model])
+    kernel = numpyro.infer.NUTS(
+        dict(zip(PPL, (eight_schools, varying_intercepts, logistic, mixture, hmm), strict=True))[model]
+    )
 
-    @jax.jit  # so that a second call compiles nothing
-    def chains(key: Any) -> Any:
-        def chain(own: Any) -> Any:
-            mcmc = numpyro.infer.MCMC(kernel, num_warmup=1000, num_samples=1000, progress_bar=False)
-            mcmc.run(own)
-            return mcmc.get_samples()
+    @jax.jit  # so that no later call compiles anything
+    def chain(key: Any) -> Any:
+        mcmc = numpyro.infer.MCMC(kernel, num_warmup=1000, num_samples=1000, progress_bar=False)
+        mcmc.run(key)
+        return mcmc.get_samples()
 
-        return jax.lax.map(chain, jax.random.split(key, 4))
+    def chains() -> dict[str, Any]:
+        runs = jax.device_get([chain(key) for key in jax.random.split(jax.random.PRNGKey(seed), 4)])
+        return {name: [run[name] for run in runs] for name in NAMES[model]}
 
-    return lambda: jax.block_until_ready(chains(jax.random.PRNGKey(seed)))
+    return chains
 
 
 def main(tool: str, model: str, seed: str, source: str, target: str) -> None:
     os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
     import numpy as np
 
-    sample = {"ppl": with_ppl, "stanli": with_stanli, "NumPyro": with_numpyro}[tool](model, dict(np.load(source)), int(seed))
+    sample = {"ppl": with_ppl, "stanli": with_stanli, "NumPyro": with_numpyro}[tool](
+        model, dict(np.load(source)), int(seed)
+    )
     began, draws = time.perf_counter(), sample()
     cold, warm = time.process_time(), time.perf_counter() - began
     for _ in range(5 if warm < 1 else tool != "stanli"):  # stanli's first call compiles nothing

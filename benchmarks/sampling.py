@@ -58,11 +58,21 @@ def beside_samplers(data: Path, threads: int, only: Sequence[str]) -> Iterator[R
             np.savez(source := Path(folder) / "data.npz", **_data(data, model))
             runs = [{tool: _run(tool, model, seed, source) for tool in ("ppl", *PEERS)} for seed in SEEDS]
         gaps = [
-            statistics.median(np.max(np.abs(run["ppl"].mean - run[peer].mean) / np.hypot(run["ppl"].error, run[peer].error)) for run in runs)
+            statistics.median(
+                np.max(np.abs(run["ppl"].mean - run[peer].mean) / np.hypot(run["ppl"].error, run[peer].error))
+                for run in runs
+            )
             for peer in PEERS
         ]
         require_close(model, max(gaps), 5)
         for field, title in (("per_thousand", "1,000 effective draws"), ("cold", "cold start")):
             times = {tool: statistics.median(getattr(run[tool], field) for run in runs) for tool in runs[0]}
             peer = min(PEERS, key=times.__getitem__)
-            yield Row(f"{model}, {title}", times["ppl"], times[peer], peer, f"{max(gaps):.1f} standard errors", f"{title.capitalize()}: ")
+            yield Row(
+                f"{model}, {title}",
+                times["ppl"],
+                times[peer],
+                peer,
+                f"{max(gaps):.1f} standard errors",
+                f"{title.capitalize()}: ",
+            )

@@ -1,5 +1,3 @@
-import sys
+from ppl.cli import command
 
-from ppl.cli import main
-
-sys.exit(main())
+command()

@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 import contextlib
 import dataclasses
+import gc
 import json
 import os
 import re
@@ -12,7 +13,7 @@ import sys
 import warnings
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 from ppl.api.arguments import as_sampling
 from ppl.api.models import Model, load
@@ -75,6 +76,12 @@ def _parser(command: str) -> argparse.ArgumentParser:
     add("--json", action="store_true", help="write JSON")
     add("-o", "--output", metavar="FILE", type=Path, help="write the result to a file")
     return parser
+
+
+def command() -> NoReturn:
+    status = main()
+    gc.freeze()  # or Python would spend a tenth of a second collecting what is about to vanish
+    sys.exit(status)
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -162,8 +169,14 @@ def _run(model: Model, args: argparse.Namespace) -> tuple[dict[str, Any], str]:
     methods, log_evidence = [method for _, method, _ in measured.values()], None
     marginals: Any = {}
     if names or not texts:
-        marginals = model.infer(*names, method=args.method, seed=args.seed, filter=args.filter, memory=args.memory, **sampler)
-        methods, log_evidence, messages = [marginals.method, *methods], marginals.log_evidence, marginals.warnings + messages
+        marginals = model.infer(
+            *names, method=args.method, seed=args.seed, filter=args.filter, memory=args.memory, **sampler
+        )
+        methods, log_evidence, messages = (
+            [marginals.method, *methods],
+            marginals.log_evidence,
+            marginals.warnings + messages,
+        )
     else:
         with contextlib.suppress(Unsupported):
             log_evidence = model.log_evidence(memory=args.memory)
@@ -181,7 +194,13 @@ def _run(model: Model, args: argparse.Namespace) -> tuple[dict[str, Any], str]:
 def _map(model: Model, args: argparse.Namespace) -> tuple[dict[str, Any], str]:
     mode = model.map(*args.names, memory=args.memory)
     coords = {name: axes for name, axes in mode.coords.items() if axes}
-    return {"method": mode.method, "exact": mode.exact, "log_prob": mode.log_prob, "values": mode, "coords": coords}, mode.summary()
+    return {
+        "method": mode.method,
+        "exact": mode.exact,
+        "log_prob": mode.log_prob,
+        "values": mode,
+        "coords": coords,
+    }, mode.summary()
 
 
 def _sample(model: Model, args: argparse.Namespace) -> tuple[dict[str, Any], str]:

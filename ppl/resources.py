@@ -2,13 +2,28 @@
 
 from __future__ import annotations
 
+import contextlib
+import gc
 import gzip
 import zlib
+from collections.abc import Iterator
 from pathlib import Path
 
 from ppl.errors import DataError, Source, TooLarge
 
 LONGEST_FILE = 1 << 29  # characters, once decompressed
+
+
+@contextlib.contextmanager
+def without_collecting() -> Iterator[None]:
+    """Loading makes many small objects that all stay alive, so looking for garbage meanwhile only wastes time."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()
 
 
 def shipped(folder: str) -> Path:

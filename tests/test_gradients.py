@@ -12,21 +12,43 @@ from ppl.codegen.derivatives import _PARTIALS
 from ppl.ir.ops import OPS
 
 UNKNOWNS = "plate k in 6, m in 3, n in m; a[k] ~ Normal(0, 1); p[k] = sigmoid(a[k]); s[k] = 0.5 + exp(a[k])\n"
-MATRIX = "M[m, n] = p[m + 1] * p[n + 1] + (m == n) * s[m + 1]; W[m, n] = sin(a[m + 1] + 2 * a[n + 3]) + 2 * (m == n); v[m] = a[m + 3]\n"
+MATRIX = """
+M[m, n] = p[m + 1] * p[n + 1] + (m == n) * s[m + 1]
+W[m, n] = sin(a[m + 1] + 2 * a[n + 3]) + 2 * (m == n)
+v[m] = a[m + 3]
+"""
 LAWS = [
-    ("Bernoulli(p[0])", 1), ("Bernoulli(logit=a[0])", 0), ("Categorical(softmax(a))", 2), ("Categorical(logits=a)", 4),
-    ("Binomial(7, p[0])", 3), ("Poisson(s[0])", 2), ("Geometric(p[0])", 3), ("NegativeBinomial(s[0], s[1])", 4),
-    ("Normal(a[0], s[1])", 0.3), ("StudentT(s[2], a[0], s[1])", 0.3), ("Cauchy(a[0], s[1])", 0.3),
-    ("Laplace(a[0], s[1])", 0.3), ("Logistic(a[0], s[1])", 0.3), ("LogNormal(a[0], s[1])", 0.3), ("Exponential(s[0])", 0.3),
-    ("Gamma(s[0], s[1])", 0.3), ("InverseGamma(s[0], s[1])", 0.3), ("Weibull(s[0], s[1])", 0.3), ("Beta(s[0], s[1])", 0.3),
+    ("Bernoulli(p[0])", 1),
+    ("Bernoulli(logit=a[0])", 0),
+    ("Categorical(softmax(a))", 2),
+    ("Categorical(logits=a)", 4),
+    ("Binomial(7, p[0])", 3),
+    ("Poisson(s[0])", 2),
+    ("Geometric(p[0])", 3),
+    ("NegativeBinomial(s[0], s[1])", 4),
+    ("Normal(a[0], s[1])", 0.3),
+    ("StudentT(s[2], a[0], s[1])", 0.3),
+    ("Cauchy(a[0], s[1])", 0.3),
+    ("Laplace(a[0], s[1])", 0.3),
+    ("Logistic(a[0], s[1])", 0.3),
+    ("LogNormal(a[0], s[1])", 0.3),
+    ("Exponential(s[0])", 0.3),
+    ("Gamma(s[0], s[1])", 0.3),
+    ("InverseGamma(s[0], s[1])", 0.3),
+    ("Weibull(s[0], s[1])", 0.3),
+    ("Beta(s[0], s[1])", 0.3),
     ("Uniform(-s[0], s[1])", 0.3),
-]  # fmt: skip
+]
 ARRAY_LAWS = [
-    ("MvNormal(v, M)", [0.1, 1, -1]), ("MvNormal(v, precision=M)", [0.1, 1, -1]), ("Dirichlet(exp(v))", [0.2, 0.3, 0.5]),
-    ("MvNormal(v, cholesky=cholesky(M))", [0.1, 1, -1]), ("Multinomial(4, softmax(v))", [1, 0, 3]),
-    ("Wishart(3 + s[5], M)", np.eye(3) + 0.2), ("InverseWishart(3 + s[5], M)", np.eye(3) + 0.2),
+    ("MvNormal(v, M)", [0.1, 1, -1]),
+    ("MvNormal(v, precision=M)", [0.1, 1, -1]),
+    ("Dirichlet(exp(v))", [0.2, 0.3, 0.5]),
+    ("MvNormal(v, cholesky=cholesky(M))", [0.1, 1, -1]),
+    ("Multinomial(4, softmax(v))", [1, 0, 3]),
+    ("Wishart(3 + s[5], M)", np.eye(3) + 0.2),
+    ("InverseWishart(3 + s[5], M)", np.eye(3) + 0.2),
     ("LKJ(s[0])", 0.8 * np.eye(3) + 0.2),
-]  # fmt: skip
+]
 EXPRESSIONS = [
     "exp(a[0]) + expm1(a[1]) * log(s[2]) - log1p(s[3]) / log2(2 + s[4]) + log10(s[5])",
     "sin(a[0]) * cos(a[1]) + tan(p[2]) + atan(a[3]) * tanh(a[4]) + sqrt(s[5])",
@@ -101,7 +123,10 @@ def test_each_continuous_prior_with_its_jacobian(text):
 )
 def test_each_type_with_its_jacobian(line, own):
     density, point, value = check(model := ppl.model(line))
-    slopes = [np.subtract(*[own(density.values(point + sign * h)["x"]) for sign in (1, -1)]) for h in 1e-6 * np.eye(len(point))]
+    slopes = [
+        np.subtract(*[own(density.values(point + sign * h)["x"]) for sign in (1, -1)])
+        for h in 1e-6 * np.eye(len(point))
+    ]
     jacobian = np.linalg.slogdet(np.array(slopes) / 2e-6)[1]
     assert value == pytest.approx(model.given(density.values(point)).log_evidence() + jacobian, abs=1e-6)
 
@@ -114,11 +139,15 @@ def test_each_type_with_its_jacobian(line, own):
         "P[0] = M; P[t] = inverse(P[t-1] + M); y[t] ~ Normal(logdet(P[t]), 1)",
         "z[t] ~ Categorical(softmax(a)); y[t] ~ Normal(a[z[t]], s[z[t]])",
         "z[0] ~ Categorical(softmax(v)); z[t] ~ Categorical(softmax(W[z[t-1]])); y[t] ~ Normal(v[z[t]], 1)",
-        "r ~ Bernoulli(p[0]); z[t] ~ Bernoulli(if t < 2 then p[1] else p[z[t-1] + 2 * z[t-2] + r]); y[t] ~ Normal(z[t], s[0])",
+        "r ~ Bernoulli(p[0]); z[t] ~ Bernoulli(if t < 2 then p[1] else p[z[t-1] + 2 * z[t-2] + r]); "
+        "y[t] ~ Normal(z[t], s[0])",
         "tau ~ DiscreteUniform(t); y[t] ~ Normal(if t < tau then a[0] else a[1], s[2])",
-        "z[m] ~ Bernoulli(p[m + 1]); y[t] ~ Normal(z[t % 3] * a[4] + z[0], 1); o ~ Bernoulli(p[2 * z[1]]); observe o = 1",
-        "z[t] ~ Bernoulli(p[0]); u[t, m] ~ Bernoulli(p[m + z[t]]); observe factor u[t, m] * v[m]; y[t] ~ Normal(z[t], 1)",
-        "c[j] ~ Bernoulli(p[0]); plate j in 12; e ~ NoisyOr(c, p[1] * ones(j), p[2]); observe e = 1; y[t] ~ Normal(0, 1)",
+        "z[m] ~ Bernoulli(p[m + 1]); "
+        "y[t] ~ Normal(z[t % 3] * a[4] + z[0], 1); o ~ Bernoulli(p[2 * z[1]]); observe o = 1",
+        "z[t] ~ Bernoulli(p[0]); u[t, m] ~ Bernoulli(p[m + z[t]]); observe factor u[t, m] * v[m]; "
+        "y[t] ~ Normal(z[t], 1)",
+        "c[j] ~ Bernoulli(p[0]); plate j in 12; e ~ NoisyOr(c, p[1] * ones(j), p[2]); observe e = 1; "
+        "y[t] ~ Normal(0, 1)",
         "y[0] ~ Normal(0, 1); y[t] ~ Normal(a[0] * y[t-1], s[1])",
         "x[0] = a[0]; x[t] ~ Normal(x[t-1], s[1]); y[t] ~ Normal(x[t], 1)",
     ],
@@ -132,7 +161,11 @@ def random_model(seed):
     rng = random.Random(seed)
 
     def term(indexes, depth):
-        leaves = ["c", "0.7", "a[0]"] + ["a[j]", "b[j]"] * ("j" in indexes) + ["u[i]", "a[g[i]]", "b[z[i]]"] * ("i" in indexes)
+        leaves = (
+            ["c", "0.7", "a[0]"]
+            + ["a[j]", "b[j]"] * ("j" in indexes)
+            + ["u[i]", "a[g[i]]", "b[z[i]]"] * ("i" in indexes)
+        )
         leaves += ["X[i, j]"] * 2 * ({"i", "j"} <= {*indexes})
         if not depth:
             return rng.choice(leaves)
@@ -173,7 +206,9 @@ def test_random_models(seed):
 def test_the_inlined_functions_are_accurate(text, function, points):
     density = ppl.model(f"x ~ Flat(); observe factor {text}").density()
     with np.errstate(all="ignore"):
-        np.testing.assert_allclose([density.log_density([x]) for x in points], function(points), rtol=1e-15, atol=1e-323)
+        np.testing.assert_allclose(
+            [density.log_density([x]) for x in points], function(points), rtol=1e-15, atol=1e-323
+        )
 
 
 def test_a_density_drives_another_optimiser():
@@ -181,4 +216,6 @@ def test_a_density_drives_another_optimiser():
 
     density = ppl.model("x ~ Normal(1, 2); y ~ Normal(x, 2)").given(y=3).density()
     found = optimize.minimize(lambda x: -density.log_density(x), [0], jac=lambda x: -density.gradient(x))
-    assert density.values(found.x)["x"] == pytest.approx(2) and -found.fun == pytest.approx(2 * stats.norm.logpdf(1, 0, 2))
+    assert density.values(found.x)["x"] == pytest.approx(2) and -found.fun == pytest.approx(
+        2 * stats.norm.logpdf(1, 0, 2)
+    )

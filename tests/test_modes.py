@@ -41,7 +41,10 @@ def test_least_squares_on_a_bad_scale():
 def test_finite_unknowns_are_summed_out_or_decoded():
     model = ppl.model("mu ~ Normal(2, 0.5); z[i] ~ Bernoulli(0.5); y[i] ~ Normal(mu * z[i], 1)").given(y=[3, 0.1, 2.6])
     found = optimize.minimize_scalar(
-        lambda mu: -stats.norm.logpdf(mu, 2, 0.5) - np.log((stats.norm.pdf([3, 0.1, 2.6], mu) + stats.norm.pdf([3, 0.1, 2.6])) / 2).sum()
+        lambda mu: (
+            -stats.norm.logpdf(mu, 2, 0.5)
+            - np.log((stats.norm.pdf([3, 0.1, 2.6], mu) + stats.norm.pdf([3, 0.1, 2.6])) / 2).sum()
+        )
     )
     assert (model.map("mu")["mu"], model.map("mu").log_prob) == approx((found.x, -found.fun))
     assert model.map()["z"].tolist() == [1, 0, 1] and model.map()["mu"] == approx((8 + 5.6) / 6)

@@ -68,7 +68,9 @@ def by_quadrature(density, low=-12, high=12):
 
 def test_a_truncation_s_normaliser_moves_the_posterior():
     post = ppl.model("mu ~ Normal(0, 2); x: positive ~ Normal(mu, 1)").given(x=0.4).infer(seed=0)
-    assert_near(post["mu"], *by_quadrature(lambda mu: stats.norm.pdf(mu, 0, 2) * stats.norm.pdf(0.4, mu) / stats.norm.cdf(mu)))
+    assert_near(
+        post["mu"], *by_quadrature(lambda mu: stats.norm.pdf(mu, 0, 2) * stats.norm.pdf(0.4, mu) / stats.norm.cdf(mu))
+    )
 
 
 def test_censored_and_missing_cells():
@@ -112,7 +114,11 @@ def test_a_seed_gives_one_result_on_any_number_of_threads(monkeypatch):
 @tolerant
 def test_a_start_survives_an_exploding_recurrence():
     y = np.random.default_rng(0).normal(size=3000)
-    post = ppl.model("a ~ Normal(0, 2); m[0] = 0; m[t] = a * m[t-1] + 0.3 * y[t-1]; y[t] ~ Normal(m[t], 1)").given(y=y).infer("a", seed=0)
+    post = (
+        ppl.model("a ~ Normal(0, 2); m[0] = 0; m[t] = a * m[t-1] + 0.3 * y[t-1]; y[t] ~ Normal(m[t], 1)")
+        .given(y=y)
+        .infer("a", seed=0)
+    )
     assert -1 < post["a"].mean < 0.2 and post["a"].rhat < 1.02
 
 
@@ -120,7 +126,11 @@ def test_a_start_survives_an_exploding_recurrence():
     ("text", "options", "message"),
     [
         ("x ~ Normal(0, 10); y ~ Normal(x^2, 0.1); observe y = 9", {"chains": 8}, "chains disagree.*`x`"),
-        ("s ~ LogNormal(0, 3); plate i in 9; x[i] ~ Normal(0, s)", {"method": "nuts", "target_accept": 0.5}, "diverged.*`s` is"),
+        (
+            "s ~ LogNormal(0, 3); plate i in 9; x[i] ~ Normal(0, s)",
+            {"method": "nuts", "target_accept": 0.5},
+            "diverged.*`s`",
+        ),
         ("x ~ Normal(0, 1); y ~ Normal(x, 1); observe y = 1", {"draws": 40}, "too few independent ones for `x`"),
         ("a ~ Flat(); b ~ Flat(); y ~ Normal(a + b, 1); observe y = 1", {"max_depth": 6}, "chains disagree"),
     ],
@@ -151,16 +161,22 @@ def test_ctrl_c_keeps_the_draws_so_far_and_a_terminal_shows_progress(monkeypatch
 @tolerant
 def test_radon_from_its_table(reference):
     table = pd.read_csv(reference / "tables" / "radon.csv")
-    post = ppl.model("""
+    post = (
+        ppl.model("""
         a[c] ~ Normal(mu, tau); mu ~ Normal(0, 10); b ~ Normal(0, 10); tau ~ Exponential(1); sigma ~ Exponential(1)
         log_radon[i] ~ Normal(a[county[i]] + b * floor[i], sigma)
-    """).given(table).infer(seed=0)
+    """)
+        .given(table)
+        .infer(seed=0)
+    )
     counties = post["a"].coords["c"]
     assert counties == sorted(set(table["county"])) and post["b"].mean < 0 and post["tau"].rhat < 1.02
     # Given the rest, each intercept is a weighted mean, so the draws of it must average to those.
     rows = table[table["county"] == "HENNEPIN"]
     mu, b, tau, sigma = (post[name].draws for name in ("mu", "b", "tau", "sigma"))
-    means = (mu / tau**2 + (rows["log_radon"].sum() - b * rows["floor"].sum()) / sigma**2) / (tau**-2 + len(rows) / sigma**2)
+    means = (mu / tau**2 + (rows["log_radon"].sum() - b * rows["floor"].sum()) / sigma**2) / (
+        tau**-2 + len(rows) / sigma**2
+    )
     n = counties.index("HENNEPIN")
     assert abs(post["a"].mean[n] - means.mean()) < 4.5 * post["a"].mcse[n]
     new = post.predict(county=["HENNEPIN"], floor=[0], seed=0)["log_radon"]

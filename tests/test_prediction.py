@@ -47,7 +47,9 @@ def test_replicates_for_a_predictive_check():
 
 
 def test_new_rows_from_an_exact_posterior():
-    post = ppl.model("k ~ DiscreteUniform(1..3); y[i] ~ Bernoulli(k * u[i] / 4)").given(u=[1, 1, 1], y=[1, 1, 0]).infer()
+    post = (
+        ppl.model("k ~ DiscreteUniform(1..3); y[i] ~ Bernoulli(k * u[i] / 4)").given(u=[1, 1, 1], y=[1, 1, 0]).infer()
+    )
     assert near(post.predict(u=[0.5], seed=0)["y"], post["k"].mean / 8)
 
 

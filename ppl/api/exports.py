@@ -74,22 +74,28 @@ def to_arviz(setting: Setting, names: Mapping[str, str], found: Estimate) -> Any
         coords = {"chain": range(len(values)), "draw": range(values.shape[1])} if drawn else {}
         return xarray.DataArray(values, coords | {dim: labels[dim] for dim in dims}, [*coords, *dims])
 
-    likelihoods = [graph.nodes[name] for name in graph.visible if name in observed and graph.nodes[name].role == "random"]
+    likelihoods = [
+        graph.nodes[name] for name in graph.visible if name in observed and graph.nodes[name].role == "random"
+    ]
     groups = {
         "posterior": {key: array(np.asarray(found.draws[name]), graph.nodes[name].axes) for key, name in names.items()},
-        "sample_stats": {key: array(x.ravel().astype(_STAT_TYPES.get(key, float)), ()) for key, x in (found.stats or {}).items()},
+        "sample_stats": {
+            key: array(x.ravel().astype(_STAT_TYPES.get(key, float)), ()) for key, x in (found.stats or {}).items()
+        },
         "log_likelihood": {x.name: array(*_pointwise(setting, x, found.draws)) for x in likelihoods},
         "observed_data": {x.name: array(np.asarray(observed[x.name]), x.axes, False) for x in likelihoods},
     }
     datasets = {name: xarray.Dataset(group) for name, group in groups.items() if group}
-    return arviz.InferenceData(**datasets) if arviz.__version__.startswith("0.") else xarray.DataTree.from_dict(datasets)
+    return (
+        arviz.InferenceData(**datasets) if arviz.__version__.startswith("0.") else xarray.DataTree.from_dict(datasets)
+    )
 
 
 _STAT_TYPES: dict[str, type] = {"diverging": bool, "tree_depth": int, "n_steps": int}
 
 
 def _pointwise(setting: Setting, node: Node, draws: Any) -> tuple[np.ndarray, tuple[ir.Index, ...]]:
-    """The log likelihood of each observed cell given each draw. If some cells have none, the rest lie along one axis."""
+    """Each observed cell's log likelihood in each draw. If some cells have none, the rest lie along one axis."""
     graph, event = setting.graph, node.axes[len(node.plates) :]
     arrays = {name: draws[name] for name in {node.name, *node.parents} if name not in graph.constants}
     index = ir.Index("_", Domain(range(len(arrays[node.name]))))

@@ -61,9 +61,15 @@ def forecast(
             answer = posteriors.marginals(setting, tuple(names), None, (), sampling)
         else:  # the chains' draws go on, each along its own future
             before = Setting(state.require()[0].graph, state.require()[1])
-            random = [x for x in before.graph.variables if before.graph.nodes[x].role == "random" and x in program.graph.ancestors(names)]
+            random = [
+                x
+                for x in before.graph.variables
+                if before.graph.nodes[x].role == "random" and x in program.graph.ancestors(names)
+            ]
             kept = [name for name in random if is_unknown(before, name)]
-            answer = posteriors.estimated(setting, carried_over(setting, names, kept, source, sampling.seed if sampling else None, forwards=True))
+            answer = posteriors.estimated(
+                setting, carried_over(setting, names, kept, source, sampling.seed if sampling else None, forwards=True)
+            )
     except DataError as error:
         if "is missing" not in error.message:
             raise

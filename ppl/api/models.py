@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import contextlib
-import gc
 import numbers
 import os
 import re
 import textwrap
 import warnings
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -39,7 +38,7 @@ from ppl.infer.planner import plan
 from ppl.infer.queries import Setting
 from ppl.infer.starts import find_start
 from ppl.lower.factors import Goal
-from ppl.resources import extension, read_source, write_text
+from ppl.resources import extension, read_source, without_collecting, write_text
 from ppl.syntax import printer
 from ppl.syntax import tree as t
 from ppl.syntax.parser import parse, parse_questions
@@ -57,19 +56,7 @@ def model(text: str) -> Model:
     return _parsed(Source("<model>", text), Path(), ())
 
 
-@contextlib.contextmanager
-def _without_collecting() -> Iterator[None]:
-    """A large model is many small objects that all stay alive, so looking for garbage would double the time."""
-    was_on = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_on:
-            gc.enable()
-
-
-@_without_collecting()
+@without_collecting()
 def load(path: str | os.PathLike[str]) -> Model:
     """The model in a `.ppl` or `.bif` file, which may be gzipped."""
     path = Path(path)
@@ -148,7 +135,7 @@ class Model:
         return _warned(Model(state.given(columns, notes)), self) if columns else self
 
     def _validate(self, memory: Any) -> None:
-        """Compute every table, or failing that a start or a draw, to bring out invalid values and impossible evidence."""
+        """Compute every table, or else a start or a draw, to bring out invalid values and impossible evidence."""
         try:
             self.infer(method="exact", memory=memory)
         except (TooLarge, Unsupported):
@@ -224,8 +211,12 @@ class Model:
         setting, asked = self._ask(names, memory)
         wanted = tuple(dict.fromkeys(asked.values())) if asked else setting.graph.visible
         time, sampling = time_index(setting.graph, filter) if filter else None, as_sampling(method, seed, sampler)
-        for key, name in asked.items() if time else ():
-            if "`" in name and all(index.domain is not time.domain for index in setting.graph.nodes[name].axes):
+        for key, name in asked.items():
+            if (
+                time
+                and "`" in name
+                and all(index.domain is not time.domain for index in setting.graph.nodes[name].axes)
+            ):
                 raise ModelError(f"`{key}` has no steps to filter along", hint="ask for the whole variable")
         answer = posteriors.marginals(setting, wanted, time, as_order(setting, order) if order else (), sampling)
         if answer.estimate is not None and answer.estimate.stats is not None:
@@ -263,7 +254,13 @@ class Model:
             return describe_estimate(setting, [*asked.values()] or setting.graph.visible, why)
 
     def query(
-        self, text: str, *, method: str = "auto", seed: int | None = None, memory: float | str | None = None, **sampler: Any
+        self,
+        text: str,
+        *,
+        method: str = "auto",
+        seed: int | None = None,
+        memory: float | str | None = None,
+        **sampler: Any,
     ) -> Any:
         """The value of `P(a = 1, b > 2 | c = 0)` or `E(expr | ...)`. After `cases`, one for each row."""
         value, _, messages = self._measure(text, as_sampling(method, seed, sampler), memory)
@@ -276,7 +273,9 @@ class Model:
             raise ModelError("a query is one `P(...)` or `E(...)`", found[0].span, "for a distribution, use `infer`")
         program, evidence = self._state.asking(found)
         (question,) = program.questions.values()
-        value, method, messages = measures.measure(Setting(program.graph, evidence, as_bytes(memory)), question, sampling)
+        value, method, messages = measures.measure(
+            Setting(program.graph, evidence, as_bytes(memory)), question, sampling
+        )
         return value, method, [*(x for x in program.warnings if x not in self._state.require()[0].warnings), *messages]
 
     def log_evidence(self, *, memory: float | str | None = None) -> Any:

@@ -39,29 +39,46 @@ def predict(
     else:
         observed = old.evidence.values
         inputs = {x: np.where(defined_cells(graph, graph.nodes[x]), np.nan, observed[x]) for x in observed}
-        setting = Setting(graph, Evidence({x: cells for x, cells in inputs.items() if not np.isnan(cells).all()}, {}, ()), old.memory)
+        setting = Setting(
+            graph, Evidence({x: cells for x, cells in inputs.items() if not np.isnan(cells).all()}, {}, ()), old.memory
+        )
         default = [name for name in graph.visible if name in observed or name in old.evidence.bounds]
-        kept = [name for name in random if name not in default and not any(name.startswith(f"{x}.") and graph.nodes[x].role != "random" for x in default)]
+        kept = [
+            name
+            for name in random
+            if name not in default
+            and not any(name.startswith(f"{x}.") and graph.nodes[x].role != "random" for x in default)
+        ]
     for name in names:
         if name not in setting.graph.nodes:
             raise ModelError(f"the model has no variable `{name}`", hint=did_you_mean(name, graph.visible))
     if not (wanted := list(names) or default):
         raise ModelError("there is nothing to predict", hint="give new data, or name a variable")
-    needed = setting.graph.ancestors([*wanted, *setting.evidence.values, *[x for event in setting.evidence.events for x in event.expr.names]])
+    needed = setting.graph.ancestors(
+        [*wanted, *setting.evidence.values, *[x for event in setting.evidence.events for x in event.expr.names]]
+    )
     kept = [name for name in kept if name in needed]
     return state, setting, wanted, carried_over(setting, wanted, kept, source, seed)
 
 
-def carried_over(setting: Setting, wanted: list[str], kept: list[str], source: Source, seed: int | None, forwards: bool = False) -> Estimate:
+def carried_over(
+    setting: Setting, wanted: list[str], kept: list[str], source: Source, seed: int | None, forwards: bool = False
+) -> Estimate:
     """With `forwards`, no evidence is new, but a kept variable may have grown along a plate, as in a forecast."""
     found = source(kept or [next(iter(setting.graph.variables))])
     count = len(found.draws[kept[0] if kept else next(iter(setting.graph.variables))])
-    fixed, partial = {}, {}
+    fixed: dict[str, np.ndarray] = {}
+    partial: dict[str, np.ndarray] = {}
     for name in kept:
         values = np.asarray(found.draws[name], dtype=float)
-        widths = [(0, size - before) for size, before in zip((count, *setting.graph.nodes[name].shape), values.shape, strict=True)]
+        widths = [
+            (0, size - before)
+            for size, before in zip((count, *setting.graph.nodes[name].shape), values.shape, strict=True)
+        ]
         (partial if np.any(widths) else fixed)[name] = np.pad(values, widths, constant_values=np.nan)
-    draws = Completion(setting, fixed, count, np.random.SeedSequence(seed, spawn_key=(1, 1)), wanted, partial if forwards else None)
+    draws = Completion(
+        setting, fixed, count, np.random.SeedSequence(seed, spawn_key=(1, 1)), wanted, partial if forwards else None
+    )
     return found._replace(draws=draws, log_evidence=None)
 
 
@@ -70,7 +87,7 @@ def _is_along(node: Node, plates: Sequence[Any]) -> bool:
 
 
 def _replaced_plates(old: Setting, new: Mapping[str, Data], sizes: Mapping[str, Any]) -> list[Any]:
-    """For each new array, the plate of its rows: the one that changes length, or else the first that is observed along."""
+    """For each new array, the plate of its rows: the one that changes length, or else the first with evidence."""
     graph, plates = old.graph, []
     observed = [graph.nodes[name] for name in (*old.evidence.values, *old.evidence.bounds)]
     for name, data in new.items():

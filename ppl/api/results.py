@@ -117,7 +117,7 @@ class Posterior(Mapping[str, Marginal]):
     ) -> Posterior:
         """What the model says of new rows, of replicates of its observations, or of the next `steps` steps in time.
 
-        Keywords give the new rows, or the inputs at the new steps. `along` names the plate of time if several have lags.
+        Keywords give the new rows, or the inputs at the new steps. `along` names the plate of time.
         """
         if self._state.horizon is not None or self._state.frozen:
             raise Unsupported("this is a prediction already", hint="predict from the first posterior")
@@ -128,14 +128,20 @@ class Posterior(Mapping[str, Marginal]):
             raise Unsupported("this prediction is made by sampling", hint='use the method "auto"')
 
         def source(needed: list[str]) -> Estimate:
-            return self._answer.estimate if chains and self._answer.estimate else estimate(old, needed, sampling or Sampling())
+            return (
+                self._answer.estimate
+                if chains and self._answer.estimate
+                else estimate(old, needed, sampling or Sampling())
+            )
 
         if steps is None:
             state, setting, wanted, found = predict(self._state, old, wanted, new, source, as_seed(seed))
             answer = posteriors.estimated(setting, found)
         else:
             count = as_count(steps, 1, "`steps`")
-            state, setting, wanted, answer = forecast(self._state, wanted, along, count, new, old.memory, sampling, source if chains else None)
+            state, setting, wanted, answer = forecast(
+                self._state, wanted, along, count, new, old.memory, sampling, source if chains else None
+            )
         return Posterior(state, setting, {name: name for name in wanted}, answer, None)
 
     def to_arviz(self) -> Any:

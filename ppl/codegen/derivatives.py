@@ -125,7 +125,7 @@ def _through(part: Expr, n: int, seed: Expr, result: Expr) -> Expr | None:
         slope = rule(result, *args)
     else:
         return None
-    sound = isinstance(seed, ir.Const) or isinstance(slope, ir.Const) or isinstance(slope, Finite)
+    sound = isinstance(seed, ir.Const) or isinstance(slope, ir.Const | Finite)
     return seed * slope if sound else apply("times", seed, slope)
 
 

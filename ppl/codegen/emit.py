@@ -77,9 +77,8 @@ class Emitter:
             self.hoist(body, {index})
         outer = self.known
         self.known = {key: pair for key, pair in outer.items() if index not in pair[0].free}
-        with self.function.loop(
-            *((-1, index.size - 1, -1) if backwards else (index.size,)), vectorise=vectorise
-        ) as position:
+        stop, start, step = (-1, index.size - 1, -1) if backwards else (index.size, 0, 1)
+        with self.function.loop(stop, start, step, vectorise) as position:
             self.bind(index, Value(position, WHOLE))
             yield position
         self.known = outer

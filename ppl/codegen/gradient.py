@@ -110,7 +110,8 @@ class Objective(Stages):
             if _adjoint(logs) in self.storage:
                 terms.append(ir.Read(_adjoint(logs), batch) * turned[i, j])
         elif _adjoint(name := statement.matrices.name) in self.storage:
-            # With L L' = A, and Φ taking the lower triangle with half its diagonal: S = L⁻ᵀ Φ(Lᵀ dL) L⁻¹, dA = Φ(S + Sᵀ).
+            # With L Lᵀ = A, and Φ taking the lower triangle with half its diagonal:
+            # S = L⁻ᵀ Φ(Lᵀ dL) L⁻¹, dA = Φ(S + Sᵀ).
             factor, slopes = (
                 mapped(lambda a, b, x=x: select(a >= b, matrix(x)[a, b], 0.0)) for x in (name, _adjoint(name))
             )

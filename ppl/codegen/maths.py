@@ -32,7 +32,8 @@ SPECIAL = {
 
 def _polynomial(x: str, coefficients: list[float]) -> str:
     """Instructions that leave its value in `%series`. Estrin's scheme pairs the terms, so few wait for each other."""
-    lines, terms, power = [], [literal(c) for c in coefficients], x
+    lines: list[str] = []
+    terms, power = [literal(c) for c in coefficients], x
     while len(terms) > 1:
         paired = []
         for low, high in zip(terms[::2], terms[1::2], strict=False):

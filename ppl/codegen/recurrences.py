@@ -1,7 +1,4 @@
-"""Run a recurrence such as `x[t] ~ Normal(a * x[t-1], 1)` as a native loop.
-
-Noise comes from the C functions behind NumPy's generator, which NumPy exports for such use.
-"""
+"""Run a recurrence such as `x[t] ~ Normal(a * x[t-1], 1)` as a native loop."""
 
 from __future__ import annotations
 
@@ -15,7 +12,7 @@ import llvmlite.binding as llvm
 import numpy as np
 
 from ppl.codegen.emit import REAL, TRUTH, WHOLE, Emitter, NotNative, Value, constant
-from ppl.engines.jit import Function, literal
+from ppl.engines.jit import Function, literal, numpy_generators
 from ppl.ir import expr as ir
 from ppl.ir.evaluate import Scope
 from ppl.ir.expr import Expr, Index
@@ -109,7 +106,7 @@ class _Drawing(Emitter):
 
     def _draw(self, kind: str, *operands: tuple[str, str]) -> Value:
         name = "random_standard_uniform" if kind == "random" else f"random_{kind}"
-        library = ctypes.CDLL(np.random._generator.__file__)
+        library = numpy_generators()
         if not hasattr(library, name):
             raise NotNative
         llvm.add_symbol(name, ctypes.cast(getattr(library, name), ctypes.c_void_p).value)

@@ -53,8 +53,8 @@ def expand(statements: Sequence[t.Statement], namespace: Mapping[str, Macro]) ->
     """The statements with no def left in them, and with `Line`s for their definitions."""
     expander = _Expander(statements)
     for statement in normalise([line for line in statements if not isinstance(line, t.Def)]):
-        uses_def = any(isinstance(node, t.Call) and node.function in namespace for node in t.walk(statement))
-        if uses_def:
+        stored = isinstance(statement, Line) and isinstance(statement.value, t.DenseTable)  # from a network's file
+        if not stored and any(isinstance(node, t.Call) and node.function in namespace for node in t.walk(statement)):
             expander.statement(statement, _Place(namespace))
         else:
             expander.result.append(statement)

@@ -1,17 +1,21 @@
 """Rank-normalised R-hat and effective sample sizes, after Vehtari, Gelman, Simpson, Carpenter and Bürkner (2021).
 
-Arrays have the axes (quantity, chain, draw). A quantity that never varies gets NaN.
+A quantity that never varies gets NaN.
 """
 
 from __future__ import annotations
 
+import math
 from functools import lru_cache
 from statistics import NormalDist
 from typing import NamedTuple
 
+import numba
 import numpy as np
 
-_BLOCK = 32  # quantities at a time
+from ppl.engines.native import kernel
+
+_BLOCK = 1 << 20  # numbers at a time
 
 
 class Diagnostics(NamedTuple):
@@ -25,65 +29,103 @@ class Diagnostics(NamedTuple):
 def diagnose(draws: np.ndarray) -> Diagnostics:
     """`draws` has the axes (chain, draw) first, and the results have the rest."""
     chains, length, *shape = draws.shape
-    if length < 8:
-        return Diagnostics(*np.full((4, *shape), np.nan))
     flat, half = draws.reshape(chains, length, -1).transpose(2, 0, 1), length // 2
-    split = np.concatenate([flat[..., :half], flat[..., -half:]], axis=1)
-    with np.errstate(all="ignore"):
-        parts = [_diagnose(split[n : n + _BLOCK]) for n in range(0, len(split), _BLOCK)]
-    return Diagnostics(*np.concatenate(parts, axis=1).reshape(4, *shape))
-
-
-def _diagnose(draws: np.ndarray) -> np.ndarray:
-    scores, ordered = _normal_scores(draws)
-    last = ordered.shape[1] - 1
-    median = (ordered[:, last // 2] + ordered[:, (last + 1) // 2])[:, None, None] / 2
-    rhat = np.fmax(_rhat(scores), _rhat(_normal_scores(np.abs(draws - median))[0]))
-    tails = [draws <= ordered[:, int(share * last), None, None] for share in (0.05, 0.95)]
-    bulk, plain, low, high = _ess(np.concatenate([scores, draws, *tails])).reshape(4, -1)
-    found = np.array([rhat, bulk, np.fmin(low, high), draws.std(axis=(1, 2), ddof=1) / np.sqrt(plain)])
-    return np.where(ordered[:, 0] < ordered[:, -1], found, np.nan)
+    found, count = np.full((len(flat), 4), np.nan), max(1, _BLOCK // (chains * length))
+    for start in range(0, len(flat) if length >= 8 else 0, count):
+        part = flat[start : start + count]
+        split = np.empty((len(part), 2 * chains, half))  # each half of a chain counts as a chain
+        split[:, :chains], split[:, chains:] = part[..., :half], part[..., -half:]
+        split = split.reshape(len(part), -1)
+        _diagnose.call(split, np.argsort(split), _normal_scores(split.shape[1]), half, found[start : start + count])
+    return Diagnostics(*found.T.reshape(4, *shape))
 
 
 @lru_cache(maxsize=4)
-def _quantiles(count: int) -> np.ndarray:
+def _normal_scores(count: int) -> np.ndarray:
     """Blom's normal score for each rank, and for each half-way rank between two."""
-    lower = [NormalDist().inv_cdf((n / 2 + 5 / 8) / (count + 1 / 4)) for n in range(count)]
+    quantile = NormalDist().inv_cdf
+    lower = [quantile((n / 2 + 5 / 8) / (count + 1 / 4)) for n in range(count)]
     return np.concatenate([lower, np.negative(lower[-2::-1])])
 
 
-def _normal_scores(draws: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Each draw's score, with ties sharing their mean rank; and each quantity's draws in order."""
-    flat = draws.reshape(len(draws), -1)
-    order, count = np.argsort(flat, axis=1), flat.shape[1]
-    order = (order + np.arange(len(flat))[:, None] * count).ravel()
-    ordered = flat.ravel()[order]
-    fresh = np.append(True, ordered[1:] != ordered[:-1])
-    fresh[::count] = True
-    starts = np.flatnonzero(fresh)
-    lengths = np.diff(starts, append=len(ordered))
-    scores = np.empty(len(ordered))
-    scores[order] = np.repeat(_quantiles(count)[2 * (starts % count) + lengths - 1], lengths)
-    return scores.reshape(draws.shape), ordered.reshape(flat.shape)
+@numba.njit(fastmath={"reassoc"})
+def _score(values: np.ndarray, order: np.ndarray, table: np.ndarray, scores: np.ndarray) -> None:
+    """Ties share their mean rank."""
+    first = 0
+    for last in range(len(order)):
+        if last + 1 == len(order) or values[order[last + 1]] != values[order[last]]:
+            for n in range(first, last + 1):
+                scores[order[n]] = table[first + last]
+            first = last + 1
 
 
-def _rhat(draws: np.ndarray) -> np.ndarray:
-    within, length = draws.var(axis=2, ddof=1).mean(axis=1), draws.shape[2]
-    return np.sqrt((length - 1) / length + draws.mean(axis=2).var(axis=1, ddof=1) / within)
+@numba.njit(fastmath={"reassoc"})
+def _covariance(centred: np.ndarray, length: int, lag: int) -> float:
+    total = 0.0
+    for start in range(0, len(centred), length):
+        early, late = centred[start : start + length - lag], centred[start + lag : start + length]
+        for n in range(len(early)):
+            total += early[n] * late[n]
+    return total / len(centred)
 
 
-def _ess(draws: np.ndarray) -> np.ndarray:
-    """Geyer's initial monotone sequence: add up pairs of autocorrelations while they are positive and falling."""
-    _, chains, length = draws.shape
-    means = draws.mean(axis=2)
-    spectrum = np.fft.rfft(draws - means[..., None], 1 << (2 * length - 1).bit_length())
-    power = (spectrum.real**2 + spectrum.imag**2).mean(axis=1)
-    covariance = np.fft.irfft(power)[:, : length - length % 2] / length
-    within, total = covariance[:, :1] * length / (length - 1), covariance[:, :1] + means.var(axis=1, ddof=1)[:, None]
-    correlation = 1 - (within - covariance) / total
-    correlation[:, 0] = 1
-    pairs = (correlation[:, ::2] + correlation[:, 1::2])[:, :-1]
-    positive = np.logical_and.accumulate(pairs > 0, axis=1)
-    following = np.take_along_axis(correlation, 2 * positive.sum(axis=1, keepdims=True), axis=1)[:, 0]
-    time = 2 * (np.minimum.accumulate(pairs, axis=1) * positive).sum(axis=1) - 1 + np.maximum(following, 0)
-    return chains * length / np.maximum(time, 1 / np.log10(chains * length))
+@numba.njit(fastmath={"reassoc"}, error_model="numpy")
+def _mixing(values: np.ndarray, length: int, lags: int) -> tuple[float, float]:
+    """R-hat and the effective sample size. It centres each chain's values in place."""
+    chains, count = len(values) // length, len(values)
+    means = np.zeros(chains)
+    for chain in range(chains):
+        own, total = values[chain * length : (chain + 1) * length], 0.0
+        for n in range(length):
+            total += own[n]
+        means[chain] = total / length
+        for n in range(length):
+            own[n] -= total / length
+    within = _covariance(values, length, 0) * length / (length - 1)
+    pooled = within * (length - 1) / length
+    for chain in range(chains):
+        pooled += (means[chain] - means.sum() / chains) ** 2 / (chains - 1)
+    # Geyer's initial monotone sequence: add up pairs of autocorrelations while they are positive and falling.
+    time, before = -1.0, math.inf
+    for lag in range(0, lags - 1, 2):
+        even = 1 - (within - _covariance(values, length, lag)) / pooled if lag else 1.0
+        pair = even + 1 - (within - _covariance(values, length, lag + 1)) / pooled
+        if not pair > 0 or lag + 4 > lags:
+            time += max(even, 0.0)
+            break
+        before = min(before, pair)
+        time += 2 * before
+    return math.sqrt(pooled / within), count / max(time, 1 / math.log10(count)) if pooled > 0 else math.inf
+
+
+@kernel("void(f8[:, ::1], i8[:, ::1], f8[::1], i8, f8[:, ::1])")
+def _diagnose(draws: np.ndarray, orders: np.ndarray, table: np.ndarray, length: int, found: np.ndarray) -> None:
+    count = draws.shape[1]
+    work, distances, by_distance = np.empty(count), np.empty(count), np.empty(count, np.int64)
+    for q in range(len(draws)):
+        values, order = draws[q], orders[q]
+        if not values[order[0]] < values[order[-1]]:
+            continue
+        _score(values, order, table, work)
+        rhat, found[q, 1] = _mixing(work, length, length)
+        median, below, above = (
+            (values[order[count // 2 - 1]] + values[order[count // 2]]) / 2,
+            count // 2 - 1,
+            count // 2,
+        )
+        for n in range(count):
+            distances[n] = abs(values[n] - median)
+        for n in range(count):  # the two halves of the order, merged outwards from the median
+            down = above == count or below >= 0 and distances[order[below]] <= distances[order[above]]
+            by_distance[n], below, above = order[below if down else above], below - down, above + (not down)
+        _score(distances, by_distance, table, work)
+        folded = _mixing(work, length, 0)[0]
+        found[q, 0], found[q, 2] = folded if folded > rhat else rhat, math.inf
+        for share in (0.05, 0.95):
+            for n in range(count):
+                work[n] = values[n] <= values[order[int(share * (count - 1))]]
+            found[q, 2] = min(found[q, 2], _mixing(work, length, length)[1])
+        mean, spread = values.sum() / count, 0.0
+        for n in range(count):
+            spread += (values[n] - mean) ** 2
+        found[q, 3] = math.sqrt(spread / (count - 1) / _mixing(values, length, length)[1])

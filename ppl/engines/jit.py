@@ -32,6 +32,12 @@ class Native:
         return self.call((ctypes.c_void_p * len(arrays))(*[array.ctypes.data for array in arrays]), start, stop)
 
 
+@lru_cache(maxsize=1)
+def numpy_generators() -> ctypes.CDLL:
+    """The C functions behind `numpy.random.Generator`, which NumPy exports for native code to call."""
+    return ctypes.CDLL(np.random._generator.__file__)
+
+
 def literal(value: float) -> str:
     """A double, bit for bit."""
     return "0x" + struct.pack(">d", value).hex()

@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ppl.engines import nuts
+from ppl.engines.jit import numpy_generators
 
 _WINDOWS = (0.008, 0.02, 0.04, 0.08, 0.16, 0.4, 0.8)  # shares of the warm-up, after each of which the metric is fitted
 _DIAGONAL_WINDOWS, _EARLY_DEPTH, _GREATEST_RANK = 2, 6, 64
@@ -38,7 +39,7 @@ class Chain:
     def __init__(self, density: Any, start: np.ndarray, rng: np.random.Generator, settings: Settings) -> None:
         """`density` is an `Evaluator` of its own."""
         self._density, self._rng, self.settings, size = density, rng, settings, len(start)
-        library = ctypes.CDLL(np.random._generator.__file__)
+        library = numpy_generators()
         noise = [
             ctypes.cast(x, ctypes.c_void_p).value
             for x in (library.random_standard_normal, library.random_standard_uniform)
@@ -54,7 +55,7 @@ class Chain:
         self._tuning = np.zeros(8)
         self._tuning[[nuts.TARGET, nuts.ADAPTING]] = settings.target_accept or 0.8, settings.warmup > 0
         self._restart(0.25 * size**-0.25)
-        self.done, self._budget = 0, 50
+        self.done, self._budget = 0, 200
 
     @property
     def finished(self) -> bool:
@@ -95,7 +96,9 @@ class Chain:
         settled = self.stats[self._ends[window - 1] + 25 : self.done + 1, nuts.STATS.index("diverging")]
         if self.settings.target_accept is None and window > _DIAGONAL_WINDOWS + 2 and settled.size:
             rate = settled.mean()
-            self._tuning[nuts.TARGET] = 1 - (1 - self._tuning[nuts.TARGET]) / (5 if rate > 0.02 else 2.5 if rate > 0.004 else 1)
+            self._tuning[nuts.TARGET] = 1 - (1 - self._tuning[nuts.TARGET]) / (
+                5 if rate > 0.02 else 2.5 if rate > 0.004 else 1
+            )
 
     def _restart(self, step: float) -> None:
         entries = [nuts.STEP, nuts.AVERAGE, nuts.SHORTFALL, nuts.COUNT, nuts.CENTRE]

@@ -44,7 +44,9 @@ def conditioned(setting: Setting, fixed: Mapping[str, np.ndarray], count: int) -
         node = as_observed(node) if name in fixed and node.parents <= smooth else node
         nodes[name] = replace(node, axes=(index, *node.axes), body=in_draw(node.body or ir.FAULT), ordered=False)
     values = {name: spread(name, x) for name, x in {**evidence.values, **fixed}.items()}
-    bounds = {name: (spread(name, x[0]), spread(name, x[1])) for name, x in evidence.bounds.items() if name not in fixed}
+    bounds = {
+        name: (spread(name, x[0]), spread(name, x[1])) for name, x in evidence.bounds.items() if name not in fixed
+    }
     events = tuple(x._replace(expr=in_draw(x.expr), plates=(index, *x.plates)) for x in evidence.events)
     return Setting(Graph(nodes, graph.constants, graph.steps), Evidence(values, bounds, events), setting.memory)
 
@@ -53,14 +55,22 @@ class Completion:
     """Draws of every variable, each made when it is first wanted. What is wanted first makes no difference."""
 
     def __init__(
-        self, setting: Setting, fixed: Mapping[str, np.ndarray], count: int, seed: np.random.SeedSequence, names: Collection[str], partial: Mapping[str, np.ndarray] | None = None
+        self,
+        setting: Setting,
+        fixed: Mapping[str, np.ndarray],
+        count: int,
+        seed: np.random.SeedSequence,
+        names: Collection[str],
+        partial: Mapping[str, np.ndarray] | None = None,
     ) -> None:
-        """`partial` has draws of all the cells that the evidence bears on, and NaN in others, which are drawn forwards."""
+        """`partial` has draws of the cells that the evidence bears on, and NaN in those to be drawn forwards."""
         graph, self._partial = setting.graph, partial or {}
         self.setting, self.count, self.fixed, self._seeds = setting, count, fixed, seed.spawn(2)
         self._values = dict(fixed)
         with_evidence = relevant(graph, setting.evidence._replace(values={**setting.evidence.values, **fixed}), Goal())
-        random = [x for x in graph.variables if graph.nodes[x].role == "random" and x not in fixed and is_unknown(setting, x)]
+        random = [
+            x for x in graph.variables if graph.nodes[x].role == "random" and x not in fixed and is_unknown(setting, x)
+        ]
         self._traced = [name for name in random if name in with_evidence and partial is None]
         self._forwards = graph.ancestors(names).intersection(random)
 
@@ -90,13 +100,18 @@ class Completion:
         while stack:
             if (name := stack.pop()) not in found and name not in self.setting.graph.constants:
                 found.add(name)
-                stack += () if name in self.fixed or not is_unknown(self.setting, name) else self.setting.graph.nodes[name].parents
+                stack += (
+                    ()
+                    if name in self.fixed or not is_unknown(self.setting, name)
+                    else self.setting.graph.nodes[name].parents
+                )
         return found
 
     def _require_room(self, names: Collection[str]) -> int:
         cells = sum(math.prod(self.setting.graph.nodes[name].shape) for name in names)
         if (size := 16.0 * cells * self.count) > self.setting.memory:
-            message = f"{self.count:,} draws need about {show_bytes(size)}, past the budget of {show_bytes(self.setting.memory)}"
+            budget = show_bytes(self.setting.memory)
+            message = f"{self.count:,} draws need about {show_bytes(size)}, past the budget of {budget}"
             raise TooLarge(message, hint="ask about fewer variables, draw fewer, or raise `memory`")
         return cells
 
@@ -120,6 +135,9 @@ class Completion:
         needed = self._needed(*names)
         self._require_room([name for name in needed if is_unknown(self.setting, name)])
         fixed = {name: x for name, x in {**evidence.values, **self._partial, **self._values}.items() if name in needed}
-        whole = {name: graph.nodes[name] if name not in self.fixed else as_observed(graph.nodes[name]) for name in graph.nodes}
+        whole = {
+            name: graph.nodes[name] if name not in self.fixed else as_observed(graph.nodes[name])
+            for name in graph.nodes
+        }
         found = draw(replace(graph, nodes=whole), self.count, self._seeds[1], needed, fixed, evidence.bounds)
         self._values |= {name: found[name] for name in names}

@@ -111,7 +111,7 @@ def as_observed(node: Node) -> Node:
 
 
 def smooth_names(setting: Setting, names: Iterable[str], needed: Collection[str] | None = None) -> set[str]:
-    """The names whose values follow from the data and `names`. By default only those that the evidence bears on count."""
+    """The names whose values follow from the data and `names`, by default among those that the evidence reads."""
     graph, evidence, names = setting.graph, setting.evidence, tuple(names)
     needed = relevant(graph, evidence, Goal(names)) if needed is None else needed
     found = {*graph.constants, *names, *[name for name, values in evidence.values.items() if is_complete(values)]}

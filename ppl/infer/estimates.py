@@ -42,7 +42,9 @@ def estimate(setting: Setting, names: Sequence[str], sampling: Sampling) -> Esti
     if not sampling.nuts:
         try:
             draws, solution = sample(setting, sampling.draws or INDEPENDENT_DRAWS, sampling.seed, names)
-            return Estimate(SAMPLED, draws, impossible_rows(solution) if solution else [], solution.log_total if solution else 0.0)
+            return Estimate(
+                SAMPLED, draws, impossible_rows(solution) if solution else [], solution.log_total if solution else 0.0
+            )
         except Unsupported:
             if not continuous_unknowns(setting):
                 raise
@@ -51,7 +53,9 @@ def estimate(setting: Setting, names: Sequence[str], sampling: Sampling) -> Esti
     return Estimate(NUTS, run.draws, run.warnings, None, run.chains, run.stats)
 
 
-def any_draws(setting: Setting, names: Sequence[str], count: int, seed: int | None) -> tuple[dict[str, np.ndarray], list[str]]:
+def any_draws(
+    setting: Setting, names: Sequence[str], count: int, seed: int | None
+) -> tuple[dict[str, np.ndarray], list[str]]:
     """Just `count` draws, with warnings. Chains run to their usual length at least, so that they can be judged."""
     try:
         draws, solution = sample(setting, count, seed, names)

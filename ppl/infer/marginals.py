@@ -46,7 +46,7 @@ def as_labels(node: Node, values: Any) -> np.ndarray:
     if node.domain is not None and not node.domain.numeric:
         positions = np.where(absent, -1, values).astype(np.intp) if values.dtype == float else values
         labels = np.array([*node.domain.labels, None], dtype=object)
-        return labels.take(positions.reshape(-1), mode="wrap").reshape(values.shape)
+        return labels.take(positions.reshape(-1)).reshape(values.shape)
     whole = node.discrete and (node.domain is None or node.domain.values.dtype != float)
     fits = values.dtype != float or not np.any(absent) and np.abs(values).max(initial=0) < 2**63
     return values.astype(np.int64 if whole and fits else float)

@@ -99,10 +99,14 @@ def _advance(chains: Sequence[Chain]) -> None:
 def progress_bar(chains: Sequence[Chain]) -> str:
     share = sum(chain.done for chain in chains) / sum(len(chain.states) - 1 for chain in chains)
     warming = any(chain.done < chain.settings.warmup for chain in chains)
-    return f"NUTS [{'#' * int(30 * share):30}] {share:4.0%} {'warming up' if warming else 'Ctrl-C keeps the draws so far'}"
+    return (
+        f"NUTS [{'#' * int(30 * share):30}] {share:4.0%} {'warming up' if warming else 'Ctrl-C keeps the draws so far'}"
+    )
 
 
-def _warnings(target: Target, values: dict[str, np.ndarray], stats: dict[str, np.ndarray], settings: Settings) -> list[str]:
+def _warnings(
+    target: Target, values: dict[str, np.ndarray], stats: dict[str, np.ndarray], settings: Settings
+) -> list[str]:
     graph, (chains, length), messages = target.setting.graph, stats["lp"].shape, []
     if length < settings.draws:
         messages.append(f"sampling was interrupted after {length:,} of {settings.draws:,} draws in each chain")
@@ -110,11 +114,18 @@ def _warnings(target: Target, values: dict[str, np.ndarray], stats: dict[str, np
     for name, draws in values.items():
         found, node = diagnose(draws.reshape(chains, length, *draws.shape[1:])), graph.nodes[name]
         # Among very many cells, the worst passes the usual threshold by chance.
-        rhat, ess = np.nan_to_num(found.rhat, nan=1, posinf=np.inf), np.nan_to_num(np.fmin(found.ess_bulk, found.ess_tail), nan=np.inf)
+        rhat, ess = (
+            np.nan_to_num(found.rhat, nan=1, posinf=np.inf),
+            np.nan_to_num(np.fmin(found.ess_bulk, found.ess_tail), nan=np.inf),
+        )
         if rhat.max() > _GREATEST_RHAT + 0.002 * np.log10(rhat.size):
-            mixing.append((-rhat.max(), f"`{node.show_cell(np.unravel_index(rhat.argmax(), rhat.shape))}` ({rhat.max():.3g})"))
+            mixing.append(
+                (-rhat.max(), f"`{node.show_cell(np.unravel_index(rhat.argmax(), rhat.shape))}` ({rhat.max():.3g})")
+            )
         if ess.min() < _LEAST_ESS * chains:
-            scarce.append((ess.min(), f"`{node.show_cell(np.unravel_index(ess.argmin(), ess.shape))}` ({ess.min():.0f})"))
+            scarce.append(
+                (ess.min(), f"`{node.show_cell(np.unravel_index(ess.argmin(), ess.shape))}` ({ess.min():.0f})")
+            )
     if mixing:
         messages.append(
             f"the chains disagree, so do not trust these answers: R-hat is above {_GREATEST_RHAT} for "
@@ -126,8 +137,10 @@ def _warnings(target: Target, values: dict[str, np.ndarray], stats: dict[str, np
         messages.append(f"the draws are worth too few independent ones for {whose}; try more `draws`")
     if count := int(stats["diverging"].sum()):
         messages.append(
-            f"{count:,} of {plural(chains * length, 'transition')} diverged, so the answers may be biased{_suspect(target, values, stats)}; "
-            "try `target_accept=0.99`, give each scale the type `positive`, or write `x = mean + scale * z` with `z ~ Normal(0, 1)`"
+            f"{count:,} of {plural(chains * length, 'transition')} diverged, so the answers may be biased"
+            f"{_suspect(target, values, stats)}; "
+            "try `target_accept=0.99`, give each scale the type `positive`, "
+            "or write `x = mean + scale * z` with `z ~ Normal(0, 1)`"
         )
     if (capped := (stats["tree_depth"] >= settings.max_depth).mean()) > 0.05:
         messages.append(
@@ -138,11 +151,14 @@ def _warnings(target: Target, values: dict[str, np.ndarray], stats: dict[str, np
 
 
 def _suspect(target: Target, values: dict[str, np.ndarray], stats: dict[str, np.ndarray]) -> str:
-    """The cell whose divergent draws lie furthest to one side of its others."""
-    diverged, worst = np.roll(stats["diverging"].ravel() > 0, -1), (0.0, "")  # the draws that they set out from
+    """The cell whose draws before a divergence lie furthest to one side of its others."""
+    before, suspects = np.roll(stats["diverging"].ravel() > 0, -1), []
     for name, draws in values.items():
-        sides = np.where(np.isnan(draws[0]), 0, np.sign(draws[diverged] - np.median(draws, axis=0)).mean(axis=0))
+        sides = np.nan_to_num(np.sign(draws[before] - np.median(draws, axis=0)).mean(axis=0))
         cell = np.unravel_index(np.abs(sides).argmax(), sides.shape)
-        where = f"; most were where `{target.setting.graph.nodes[name].show_cell(cell)}` is {'large' if sides[cell] > 0 else 'small'}"
-        worst = max(worst, (abs(float(sides[cell])), where))
-    return worst[1] if worst[0] * np.sqrt(diverged.sum()) > 2 else ""
+        suspects.append((abs(sides[cell]), target.setting.graph.nodes[name].show_cell(cell), sides[cell] > 0))
+    lean, cell_name, large = max(suspects)
+    if lean * np.sqrt(before.sum()) > 2:
+        return f"; most were where `{cell_name}` is {'large' if large else 'small'}"
+    scales = [f"`{name}`" for name, draws in values.items() if np.nanmin(draws) > 0]
+    return f"; look first at {listing(scales, 3) or f'`{cell_name}`'}"

@@ -141,7 +141,9 @@ def _estimate(setting: Setting, subject: Expr, question: Question, sampling: Sam
     cells = sum(math.prod(graph.nodes[name].shape) for name in graph.ancestors(subject.names))
     count = max(1000, min(_MOST_DRAWS, _MOST_DRAWN_CELLS // max(1, cells)))
     names = sorted(subject.names)
-    found = estimate(setting, names, sampling._replace(draws=None if sampling.nuts or continuous_unknowns(setting) else count))
+    found = estimate(
+        setting, names, sampling._replace(draws=None if sampling.nuts or continuous_unknowns(setting) else count)
+    )
     draws = {name: found.draws[name] for name in names}
     index = Index("_", Domain(range(count := max(map(len, draws.values()), default=count))))
     in_draw = ir.replace_reads(subject, draws, lambda read: ir.Read(read.name, [index, *read.args], read.span))
@@ -151,6 +153,7 @@ def _estimate(setting: Setting, subject: Expr, question: Question, sampling: Sam
     if found.stats is not None:
         errors = np.nan_to_num(diagnose(values.reshape(found.chains, -1, *values.shape[1:])).mcse)
     error = max(np.max(errors), (question.kind == "P") / count)
-    warning = f"`{question.span.text}` is estimated from {count:,} draws by {found.method}, with a standard error of {error:.2g}"
+    how = f"{count:,} draws by {found.method}"
+    warning = f"`{question.span.text}` is estimated from {how}, with a standard error of {error:.2g}"
     mean = values.mean(axis=0)
     return mean if np.ndim(mean) else float(mean), found.method, [warning, *found.warnings]

@@ -52,8 +52,12 @@ def optimise(setting: Setting, asked: Sequence[str]) -> Optimum:
             f"`{name.removesuffix('`raw')}`; tighten its prior, or use `infer`"
         )
     elif log_prob - min(density(x)[0] for x, is_peak in ends if is_peak) > 0.01:
-        warnings.append(f"{_STARTS} searches ended at different peaks; this is the highest, but there may be a higher one")
-    warnings += [f"`log_prob` leaves out the constant that orders `{name}`" for name in names if _is_unlike(graph.nodes[name])]
+        warnings.append(
+            f"{_STARTS} searches ended at different peaks; this is the highest, but there may be a higher one"
+        )
+    warnings += [
+        f"`log_prob` leaves out the constant that orders `{name}`" for name in names if _is_unlike(graph.nodes[name])
+    ]
     return Optimum({name: rest[name][0] for name in wanted}, log_prob, warnings)
 
 
@@ -81,7 +85,9 @@ def _polish(density: Evaluator, point: np.ndarray) -> tuple[np.ndarray, bool]:
         return point, bool(np.abs(gradient).max() < 1e-3 * max(1, abs(value)) ** 0.5 and np.abs(point).max() < 1e15)
     for _ in range(30):
         sizes = 1e-5 * np.maximum(np.abs(point), 1)
-        curvature: Any = np.array([density(point - h)[1] - density(point + h)[1] for h in np.diag(sizes)]) / (2 * sizes[:, None])
+        curvature: Any = np.array([density(point - h)[1] - density(point + h)[1] for h in np.diag(sizes)]) / (
+            2 * sizes[:, None]
+        )
         try:
             root = np.linalg.cholesky((curvature + curvature.T) / 2)
         except np.linalg.LinAlgError:

@@ -146,7 +146,9 @@ def _mixture(setting: Setting, solution: Solution, node: Node, known: Any) -> Mi
 
 def estimated(setting: Setting, found: Estimate, why: str = "") -> Answer:
     """`why` says what kept the answer from being exact."""
-    warnings = [f"these are estimates from independent draws, and not exact{why}"] * (found.stats is None) + found.warnings
+    warnings = [f"these are estimates from independent draws, and not exact{why}"] * (
+        found.stats is None
+    ) + found.warnings
     made: dict[str, Marginal] = {}
 
     def marginal(name: str) -> Marginal:

@@ -110,7 +110,9 @@ def most_probable(
     solution = solve(setting, Goal(maximise=tuple(free), order=order))
     values = dict(graph.constants) | traced_values(setting, solution)
     if implied := [name for name in wanted if name not in free and is_unknown(setting, name)]:
-        values |= draw(graph, 1, np.random.SeedSequence(0), graph.ancestors(implied), traced_values(setting, solution), {})
+        values |= draw(
+            graph, 1, np.random.SeedSequence(0), graph.ancestors(implied), traced_values(setting, solution), {}
+        )
     nodes = [graph.nodes[name] for name in wanted]
     return {x.name: blank_rows(np.broadcast_to(values[x.name], (1, *x.shape))[0], x, solution) for x in nodes}, solution
 

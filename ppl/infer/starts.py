@@ -53,16 +53,23 @@ def _why_not(target: Target, point: np.ndarray) -> Error:
             return DataError(message, laws[0].span, "mend the data, or choose a distribution whose support has it")
         if laws and node.parents <= smooth:
             event = node.axes[len(node.plates) :]
-            density = ir.select(node.defined, log_density(node.body or ir.FAULT, ir.Array(event, node.cell) if event else node.cell), 0)
+            density = ir.select(
+                node.defined, log_density(node.body or ir.FAULT, ir.Array(event, node.cell) if event else node.cell), 0
+            )
             given = ~np.isnan(seen.arrays[node.name]).reshape(*seen.shape, -1).any(axis=-1)
             if (wrong := ~np.isfinite(found := seen.full(density)) & given).any():
                 if np.isnan(found[cell := first_cell(wrong, seen.shape)]):
                     return blame(density, seen, wrong, graph.nodes, node.span)
-                name, hint = node.show_cell((*cell, *[0] * node.event_rank)), "check its data, and the priors of what it reads"
+                name, hint = (
+                    node.show_cell((*cell, *[0] * node.event_rank)),
+                    "check its data, and the priors of what it reads",
+                )
                 return ModelError(f"{tries}: the density of `{name}` is {np.exp(found[cell]):g}", node.span, hint)
     with contextlib.suppress(Unsupported):
         solve(conditioned(setting, fixed, 1), Goal())  # this names a conflict that involves finite unknowns or events
-    return ModelError(f"{tries}: its gradient is not finite", graph.nodes[target.names[0]].span, "look for a root or a log of 0")
+    return ModelError(
+        f"{tries}: its gradient is not finite", graph.nodes[target.names[0]].span, "look for a root or a log of 0"
+    )
 
 
 def _outside_support(node: Node, laws: list[ir.Dist], scope: Scope) -> np.ndarray:
@@ -72,6 +79,8 @@ def _outside_support(node: Node, laws: list[ir.Dist], scope: Scope) -> np.ndarra
         if law.outcomes is not None or len(laws) < len(ir.branches(node.body or ir.FAULT)):
             return np.zeros(scope.shape, dtype=bool)
         lows, highs = zip(law.family.support(*law.args[:-2]), law.args[-2:], strict=True)
-        tests = [x >= low for low in lows if isinstance(low, ir.Const)] + [x <= high for high in highs if isinstance(high, ir.Const)]
+        tests = [x >= low for low in lows if isinstance(low, ir.Const)] + [
+            x <= high for high in highs if isinstance(high, ir.Const)
+        ]
         possible.append(ir.apply("and", *tests, *[ir.equal(x, ir.apply("floor", x))] * law.family.discrete))
     return scope.full(ir.select(node.defined, ir.apply("or", *possible), True)) == 0

@@ -19,6 +19,8 @@ from ppl.ir.ops import MATRIX_OPS, OPS, faults, is_float, number, poison, real, 
 
 BLOCK = 1 << 20  # elements that a reduction computes at a time
 LARGEST_MATRIX_STACK = 1 << 28
+_COUNTING = np.arange(1 << 16)
+_COUNTING.flags.writeable = False
 
 
 class Scope:
@@ -46,7 +48,7 @@ class Scope:
         inner._own = tuple(indexes)
         for n, (index, run) in enumerate(zip(indexes, runs, strict=True)):
             behind = len(inner.shape) - n - 1
-            inner.indexes[index] = np.arange(run.start, run.stop).reshape(-1, *[1] * behind)
+            inner.indexes[index] = _positions(run).reshape(-1, *[1] * behind)
             inner.runs[index] = slice(run.start, run.stop), behind
         return inner
 
@@ -125,6 +127,10 @@ class Scope:
         view = array[tuple(run[0] for run in runs if run)]
         view = view.transpose(sorted(range(len(runs)), key=lambda n: -behind[n]))
         return view[tuple(slice(None) if n in behind else None for n in range(max(behind), -1, -1))]
+
+
+def _positions(run: range) -> np.ndarray:
+    return _COUNTING[run.start : run.stop] if run.stop <= len(_COUNTING) else np.arange(run.start, run.stop)
 
 
 def with_rank(values: Any, rank: int) -> np.ndarray:

@@ -30,6 +30,8 @@ def components(parents: Mapping[str, Iterable[str]]) -> Iterator[list[str]]:
     """The groups of names that read each other, each after the groups that it reads."""
     rank = {name: n for n, name in enumerate(parents)}
     inner = {name: sorted(filter(rank.__contains__, parents[name]), key=rank.__getitem__) for name in rank}
+    if all(rank[parent] <= rank[name] for name in rank for parent in inner[name]):
+        return ([name] for name in rank)
     try:
         order = list(TopologicalSorter({k: [p for p in v if p != k] for k, v in inner.items()}).static_order())
         return ([name] for name in order)

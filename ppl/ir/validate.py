@@ -16,7 +16,7 @@ _END = 4  # cells at each end of an axis
 
 def check_reads(graph: Graph) -> None:
     """An offset goes wrong at the ends of a plate, so only the ends are looked at. Evaluation checks the rest."""
-    for name in graph.variables:
+    for name in graph.variables if any(graph.nodes[name].axes for name in graph.nodes if "`" not in name) else ():
         node = graph.nodes[name]
         if any(isinstance(part, ir.Within) for part in ir.walk(node.expr)) and len(node.plates) <= 4:
             _check_ends(graph, node)

@@ -32,10 +32,7 @@ def log_total(stages: Stages, stage: Stage, observed: Mapping[str, Any]) -> Tabl
     for child, (scope,) in zip(stage.children, problem.blocks[len(stage.blocks) :], strict=False):
         tables.append(_renamed(log_total(stages, child, observed), child.problem.kept, scope))
     for variable, (v,) in zip(stage.marked, problem.blocks[-1] if stage.marked else (), strict=True):
-        place = int(variable.domain.find(observed[variable.name])) if variable.name in observed else None
-        tables.append(
-            lambda at, v=v, place=place: ir.ZERO if place is None else ir.log_indicator(ir.equal(at[v], place))
-        )  # type: ignore[misc]
+        tables.append(_indicator(v, variable.domain, observed.get(variable.name)))
 
     def indexes(scope: Sequence[int]) -> dict[int, Index]:
         return {v: Index("_", Domain(range(problem.sizes[v]))) for v in scope}
@@ -76,6 +73,10 @@ def log_total(stages: Stages, stage: Stage, observed: Mapping[str, Any]) -> Tabl
         return ir.Read(forward, [*region.batch, ir.Const(time.size - 1), *[at[v] for v in scope]])
 
     return lambda at: reduced(last, scope[len(problem.kept) :], at)
+
+
+def _indicator(variable: int, domain: Domain, value: Any) -> Table:
+    return lambda at: ir.ZERO if value is None else ir.log_indicator(ir.equal(at[variable], int(domain.find(value))))
 
 
 def _renamed(table: Table, own: Scope, outer: Scope) -> Table:

@@ -63,7 +63,13 @@ def _marginal(name: str, marginal: Marginal) -> str:
         columns = {"mean": marginal.mean, "sd": marginal.sd}
         if isinstance(marginal, Sampled):
             low, high = marginal.quantile([0.05, 0.95])
-            columns |= {"5%": low, "95%": high, "mcse": marginal.mcse, "ess": np.round(marginal.ess_bulk), "rhat": marginal.rhat}
+            columns |= {
+                "5%": low,
+                "95%": high,
+                "mcse": marginal.mcse,
+                "ess": np.round(marginal.ess_bulk),
+                "rhat": marginal.rhat,
+            }
         rows = [[title, *[number(np.asarray(x)[cell]) for x in columns.values()]] for title, cell in shown]
         return table([["", *columns], *rows]) + more
     labels, probs = list(map(plain, marginal.labels)), marginal.probs
@@ -101,13 +107,18 @@ def show_marginals(
     return "\n\n".join([*parts, *["\n".join(lines)] * bool(lines), footer(method, exact, log_evidence)])
 
 
-def show_values(values: Mapping[str, Any], coords: Mapping[str, Mapping[str, Sequence[Any]]], log_prob: Any, method: str, exact: bool) -> str:
+def show_values(
+    values: Mapping[str, Any],
+    coords: Mapping[str, Mapping[str, Sequence[Any]]],
+    log_prob: Any,
+    method: str,
+    exact: bool,
+) -> str:
     parts = []
     for name, value in values.items():
         shown, more = _shown(name, coords[name])
         parts.append(
             "\n".join(f"{title} = {plain(np.asarray(value, dtype=object)[cell])}" for title, cell in shown) + more
         )
-    return "\n".join(
-        [*parts, "", f"{'exact' if exact else f'{method}, a local search'}; log probability with the evidence {number(float(np.sum(log_prob)))}"]
-    ).lstrip("\n")
+    how, total = "exact" if exact else f"{method}, a local search", number(float(np.sum(log_prob)))
+    return "\n".join([*parts, "", f"{how}; log probability with the evidence {total}"]).lstrip("\n")
