@@ -26,7 +26,7 @@ def force(monkeypatch, strategy, compiled=False):
     for name, value in {"_CELLS_PER_MOVE": 0.1, "_FEWEST_MOVES": 0, "_MOST_MOVES": 200}.items():
         monkeypatch.setattr(rotation, name, value)
     monkeypatch.setattr(loading, "TILE", 1 << 8)
-    monkeypatch.setattr(loading, "FEWEST_COMPILED", 1 if compiled else 10**9)
+    monkeypatch.setattr(loading, "FEWEST_COMPILED", 0.1 if compiled else 10**9)
     monkeypatch.setattr(paths, "LOOKAHEAD", 1)
     monkeypatch.setattr(chains, "END_STEPS", 1)
     monkeypatch.setattr(chains, "TILES_KEPT", 1)

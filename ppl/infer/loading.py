@@ -31,7 +31,7 @@ from ppl.lower.stages import Stage
 from ppl.lower.unrolling import Block
 
 TILE = 1 << 18  # numbers that go into and come out of one tile
-FEWEST_COMPILED = 50_000  # iterations of a slice: with fewer, compiling it costs more than it saves
+FEWEST_COMPILED = 50_000  # iterations of a small slice: with fewer, compiling it costs more than it saves
 
 
 class Inputs(NamedTuple):
@@ -88,7 +88,8 @@ class Loader:
         #: The iterations in a tile.
         self.length = max(1, int(min(TILE // moving, 1e8 // max(1, tree.work))) // self.lanes)
         self.length -= 8 * (self.length % 256 == 0)  # such a stride would put a table's cells in one cache set
-        self._compiles = len(steps or ()) * -(-stage.rows // self.lanes) >= FEWEST_COMPILED and len(tree.merges) < 40
+        repeats = len(steps or ()) * -(-stage.rows // self.lanes)
+        self._compiles = repeats >= FEWEST_COMPILED * (1 if len(tree.merges) <= 6 else 10) and len(tree.merges) < 40
         self._schedules: dict[tuple, Schedule] = {}
         self._layouts: dict[tuple, Layout] = {}
         self._constant: dict[bool, tuple[dict[int, np.ndarray], list[int], float, float]] = {}

@@ -151,14 +151,11 @@ def _warnings(
 
 
 def _suspect(target: Target, values: dict[str, np.ndarray], stats: dict[str, np.ndarray]) -> str:
-    """The cell whose draws before a divergence lie furthest to one side of its others."""
+    """Scales are the usual cause. Of those, the cell whose draws before a divergence lie most to one side."""
     before, suspects = np.roll(stats["diverging"].ravel() > 0, -1), []
-    for name, draws in values.items():
-        sides = np.nan_to_num(np.sign(draws[before] - np.median(draws, axis=0)).mean(axis=0))
-        cell = np.unravel_index(np.abs(sides).argmax(), sides.shape)
-        suspects.append((abs(sides[cell]), target.setting.graph.nodes[name].show_cell(cell), sides[cell] > 0))
-    lean, cell_name, large = max(suspects)
-    if lean * np.sqrt(before.sum()) > 2:
-        return f"; most were where `{cell_name}` is {'large' if large else 'small'}"
-    scales = [f"`{name}`" for name, draws in values.items() if np.nanmin(draws) > 0]
-    return f"; look first at {listing(scales, 3) or f'`{cell_name}`'}"
+    scales = {name: draws for name, draws in values.items() if np.nanmin(draws) > 0}
+    for name, draws in (scales or values).items():
+        sides = np.abs(np.nan_to_num(np.sign(draws[before] - np.median(draws, axis=0)).mean(axis=0)))
+        cell = np.unravel_index(sides.argmax(), sides.shape)
+        suspects.append((sides[cell], target.setting.graph.nodes[name].show_cell(cell)))
+    return f"; look first at `{max(suspects)[1]}`"

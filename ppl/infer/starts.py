@@ -32,7 +32,7 @@ def find_start(target: Target, density: Evaluator, rng: np.random.Generator) -> 
             best, start = value, point
         if start is not None and n + 1 >= len(_RADII):
             return start
-    raise _why_not(target, rng.uniform(-1, 1, (1, target.function.size)))
+    raise _why_not(target, np.random.default_rng(0).uniform(-1, 1, (1, target.function.size)))
 
 
 def _why_not(target: Target, point: np.ndarray) -> Error:
