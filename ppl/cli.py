@@ -118,6 +118,8 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _bind(model: Model, args: argparse.Namespace) -> Model:
+    if not model._state.text.statements:
+        raise ModelError(f"{args.model} has no statements", hint="a model has lines such as `rain ~ Bernoulli(0.2)`")
     arrays = {}
     tables = []
     for item in args.data:

@@ -88,6 +88,7 @@ def test_notes_go_to_standard_error(run):
 @pytest.mark.parametrize(
     ("line", "files", "message"),
     [
+        ("run a.ppl", {"a_ppl": "# nothing yet\n"}, "a.ppl has no statements"),
         ("run nowhere.ppl", {}, "cannot read nowhere.ppl"),
         ("run coins.ppl --data a.csv", {"a_csv": "head\n1\n"}, "has a column `head`"),
         ("run coins.ppl --data a.csv", {"a_csv": "heads;day\n1;a\n"}, "not separated by commas"),

@@ -1,9 +1,11 @@
 """Native densities against SciPy and the eliminator, and their gradients against finite differences."""
 
 import random
+import re
 
 import numpy as np
 import pytest
+from generator import RandomModel
 from scipy import special, stats
 from test_distributions import SCALARS, is_discrete
 
@@ -190,6 +192,14 @@ def random_model(seed):
 @pytest.mark.parametrize("seed", range(15))
 def test_random_models(seed):
     check_with_value(random_model(seed))
+
+
+@pytest.mark.filterwarnings("ignore:the codes in")
+@pytest.mark.parametrize("seed", range(8))
+def test_random_finite_models_with_a_continuous_unknown(seed):
+    case = next(x for n in range(seed, 999, 8) if (x := RandomModel(n, 4 if seed % 2 else None)).world().weight.any())
+    text = re.sub(r"logit=|log_rate=|sigmoid\(|Normal\(|observe factor ", r"\g<0>q * ", case.text)
+    check_with_value(ppl.model(text + "\nq ~ Normal(0, 1); observe factor q").given(case.data))
 
 
 @pytest.mark.parametrize(
