@@ -62,3 +62,8 @@ def test_finite_unknowns_are_summed_out_or_decoded():
 def test_a_density_with_no_peak_gets_a_warning(text):
     with pytest.warns(ppl.ModelWarning, match="found no peak"):
         ppl.model(text).map()
+
+
+def test_missing_cells_in_a_joint_mode_get_a_warning():
+    with pytest.warns(ppl.ModelWarning, match="missing cells of `y` are maximised"):
+        ppl.model("s: positive ~ Normal(0, 2); y[i] ~ Normal(0, s)").given(y=[1, 2, None]).map()

@@ -201,3 +201,26 @@ def test_arviz_agrees_with_our_diagnostics_and_runs_loo():
     expected = stats.bernoulli.logpmf(y[1:], special.expit(post["w"].draws @ x.to_numpy()[1:].T))
     np.testing.assert_allclose(data.log_likelihood["y"], expected)
     assert np.asarray(arviz.loo(data, pointwise=True).pareto_k).shape == (59,)
+
+
+@pytest.mark.parametrize(("plate", "y"), [("", [1, None]), ("[i]", [[1, None]])])
+def test_a_partly_observed_vector(plate, y):
+    post = ppl.model(f"mu[k] ~ Normal(0, 1); y{plate} ~ MvNormal(mu, [[1, 0.8], [0.8, 1]])").given(y=y).infer(seed=0)
+    assert_near(post["mu"], [0.5, 0], np.sqrt([0.5, 1]))
+    assert abs(post["y"].mean.flat[1] - 0.4) < 4.5 * post["y"].mcse.flat[1]
+
+
+@tolerant
+def test_a_probit_written_with_its_latent_variable():
+    post = ppl.model("mu ~ Normal(0, 1); z[i] ~ Normal(mu, 1); y[i] = z[i] > 0").given(y=[1, 1, 0] * 4).infer(seed=0)
+    assert_near(
+        post["mu"], *by_quadrature(lambda mu: stats.norm.pdf(mu) * stats.norm.cdf(mu) ** 8 * stats.norm.sf(mu) ** 4)
+    )
+
+
+@pytest.mark.filterwarnings("ignore::FutureWarning")
+def test_censored_cells_have_their_tail_as_likelihood():
+    model = ppl.model("r ~ Gamma(2, 1); T[i] ~ Exponential(r); observe T[i] > 3 where censored[i]")
+    post = model.given(T=[1, None], censored=[0, 1]).infer("r", seed=0)
+    r = post["r"].draws
+    np.testing.assert_allclose(post.to_arviz().log_likelihood["T"], np.stack([np.log(r) - r, -3 * r], axis=-1))

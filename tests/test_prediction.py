@@ -68,3 +68,23 @@ def test_a_forecast_of_hidden_states():
     post = model.given(y=[0, 0.1, 1, 1.2, 0.9]).infer(seed=0)
     stay, last = post["stay"].draws, post["z"].draws[..., -1]
     assert near(post.predict("z", steps=1, seed=0)["z"], np.where(last, stay, 1 - stay).mean())
+
+
+def test_a_replicate_of_an_observed_function_draws_its_noise_afresh():
+    post = ppl.model("q ~ Beta(1, 1); a[i] ~ Bernoulli(q); b[i] ~ Bernoulli(0.1); y[i] = a[i] or b[i]").given(
+        y=[1, 1, 1, 0]
+    )
+    post = post.infer(seed=0)
+    assert near(post.predict(seed=0)["y"], 1 - 0.9 * (1 - post["q"].mean))
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("plate j in i; K[i, j] = exp(-(x[i] - x[j])^2); f ~ MvNormal(0, K); y[i] ~ Normal(f[i], 1)", "ties all rows"),
+        ("real_x[i] ~ Normal(0, 1); x[i] ~ Normal(real_x[i], 1); y[i] ~ Normal(real_x[i], 1)", "evidence on `real_x`"),
+    ],
+)
+def test_what_draws_cannot_be_carried_over_to_is_refused(text, message):
+    with pytest.raises(ppl.Unsupported, match=message):
+        ppl.model(text).given(x=[0, 1, 2], y=[1, 2, -1]).infer(seed=0).predict(x=[0.5])

@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import threading
+import warnings
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
 from ppl.codegen.gradient import Evaluator
-from ppl.distributions.laws import log_density
-from ppl.errors import DataError, Unsupported
+from ppl.distributions.laws import log_density, log_probability
+from ppl.errors import DataError, ModelWarning, Unsupported, listing
 from ppl.infer.density import Target
 from ppl.infer.estimates import Estimate
 from ppl.infer.marginals import coords_of
@@ -74,16 +75,20 @@ def to_arviz(setting: Setting, names: Mapping[str, str], found: Estimate) -> Any
         coords = {"chain": range(len(values)), "draw": range(values.shape[1])} if drawn else {}
         return xarray.DataArray(values, coords | {dim: labels[dim] for dim in dims}, [*coords, *dims])
 
-    likelihoods = [
-        graph.nodes[name] for name in graph.visible if name in observed and graph.nodes[name].role == "random"
-    ]
+    seen = [graph.nodes[name] for name in graph.visible if name in observed or name in setting.evidence.bounds]
+    likelihoods = [node for node in seen if node.role == "random"]
+    if left := [node.name for node in seen if node.role != "random"] + [x.span.text for x in setting.evidence.events]:
+        message = f"the evidence {listing(f'`{x}`' for x in left)} has no pointwise likelihood, so `loo` leaves it out"
+        warnings.warn(message, ModelWarning, stacklevel=3)
     groups = {
         "posterior": {key: array(np.asarray(found.draws[name]), graph.nodes[name].axes) for key, name in names.items()},
         "sample_stats": {
             key: array(x.ravel().astype(_STAT_TYPES.get(key, float)), ()) for key, x in (found.stats or {}).items()
         },
         "log_likelihood": {x.name: array(*_pointwise(setting, x, found.draws)) for x in likelihoods},
-        "observed_data": {x.name: array(np.asarray(observed[x.name]), x.axes, False) for x in likelihoods},
+        "observed_data": {
+            x.name: array(np.asarray(observed[x.name]), x.axes, False) for x in seen if x.name in observed
+        },
     }
     datasets = {name: xarray.Dataset(group) for name, group in groups.items() if group}
     return (
@@ -95,15 +100,23 @@ _STAT_TYPES: dict[str, type] = {"diverging": bool, "tree_depth": int, "n_steps":
 
 
 def _pointwise(setting: Setting, node: Node, draws: Any) -> tuple[np.ndarray, tuple[ir.Index, ...]]:
-    """Each observed cell's log likelihood in each draw. If some cells have none, the rest lie along one axis."""
-    graph, event = setting.graph, node.axes[len(node.plates) :]
+    """The log likelihood of each observed or censored cell in each draw. If some have none, the rest form one axis."""
+    graph, event, law = setting.graph, node.axes[len(node.plates) :], node.body or ir.FAULT
     arrays = {name: draws[name] for name in {node.name, *node.parents} if name not in graph.constants}
-    index = ir.Index("_", Domain(range(len(arrays[node.name]))))
-    density = log_density(node.body or ir.FAULT, ir.Array(event, node.cell) if event else node.cell)
+    index, cells_only = ir.Index("_", Domain(range(len(arrays[node.name])))), Scope(graph.constants).over(node.plates)
+    known = np.broadcast_to(setting.evidence.values.get(node.name, np.nan), node.shape)
+    present = ~np.isnan(known).reshape(*cells_only.shape, -1).any(axis=-1)
+    density = log_density(law, ir.Array(event, node.cell) if event else node.cell)
+    if node.name in setting.evidence.bounds:
+        low, high = setting.evidence.bounds[node.name]
+        tail = log_probability(law, ir.lookup(low, *node.axes), ir.lookup(high, *node.axes))
+        density, present = (
+            ir.select(ir.lookup(present, *node.axes), density, tail),
+            present | np.isfinite(low) | np.isfinite(high),
+        )
     density = ir.replace_reads(density, arrays, lambda read: ir.Read(read.name, [index, *read.args]))
     values = Scope({**graph.constants, **arrays}).over([index, *node.plates]).full(density)
-    present = ~np.isnan(setting.evidence.values[node.name]).reshape(*values.shape[1:], -1).any(axis=-1)
-    present &= Scope(graph.constants).over(node.plates).full(node.defined) == 1
+    present = present & (cells_only.full(node.defined) == 1)
     if present.all():
         return np.array(values), node.plates
     cells = [node.show_cell((*cell, *[0] * len(event))) for cell in np.argwhere(present)]

@@ -14,6 +14,7 @@ from ppl.api.state import State, checked_keys
 from ppl.data.arrays import Data, as_data
 from ppl.errors import DataError, ModelError, Unsupported, did_you_mean
 from ppl.infer.completion import Completion
+from ppl.infer.density import continuous_unknowns
 from ppl.infer.estimates import Estimate
 from ppl.infer.queries import Setting, defined_cells, is_unknown
 from ppl.ir import expr as ir
@@ -43,12 +44,8 @@ def predict(
             graph, Evidence({x: cells for x, cells in inputs.items() if not np.isnan(cells).all()}, {}, ()), old.memory
         )
         default = [name for name in graph.visible if name in observed or name in old.evidence.bounds]
-        kept = [
-            name
-            for name in random
-            if name not in default
-            and not any(name.startswith(f"{x}.") and graph.nodes[x].role != "random" for x in default)
-        ]
+        redrawn = {source for name in default for source in _own_noise(graph, graph.nodes[name])}
+        kept = [name for name in random if name not in redrawn]
     for name in names:
         if name not in setting.graph.nodes:
             raise ModelError(f"the model has no variable `{name}`", hint=did_you_mean(name, graph.visible))
@@ -58,6 +55,10 @@ def predict(
         [*wanted, *setting.evidence.values, *[x for event in setting.evidence.events for x in event.expr.names]]
     )
     kept = [name for name in kept if name in needed]
+    if data and (local := [name for name in continuous_unknowns(setting) if name not in kept]):
+        hint = "add the new rows to the data, with their outcomes missing, and infer again"
+        message = f"the new data is evidence on `{local[0]}`, which is continuous and has no draws to carry over"
+        raise Unsupported(message, setting.graph.nodes[local[0]].span, hint)
     return state, setting, wanted, carried_over(setting, wanted, kept, source, seed)
 
 
@@ -82,6 +83,20 @@ def carried_over(
     return found._replace(draws=draws, log_evidence=None)
 
 
+def _own_noise(graph: Graph, node: Node) -> set[str]:
+    """What a replicate draws afresh: a random node itself or, for `y[i] = z[i] > 0`, the `z` in its own plates."""
+    if node.role == "random":
+        return {node.name}
+    found, stack, seen = set(), [node], {node.name}
+    while stack:
+        for parent in (graph.nodes[name] for name in stack.pop().parents - seen if name not in graph.constants):
+            seen.add(parent.name)
+            stack += [parent] * (parent.role != "random")
+            if parent.role == "random" and all(_is_along(parent, [index.domain]) for index in node.axes):
+                found.add(parent.name)
+    return found
+
+
 def _is_along(node: Node, plates: Sequence[Any]) -> bool:
     return any(index.domain is plate for index in node.axes for plate in plates)
 
@@ -96,6 +111,8 @@ def _replaced_plates(old: Setting, new: Mapping[str, Data], sizes: Mapping[str, 
             continue
         if (node := graph.nodes.get(name)) is None or len(data.shape) != len(node.axes):
             raise DataError(f"new data for `{name}` must have as many axes as the old had")
+        if not node.axes and name in graph.variables:
+            raise DataError(f"`{name}` is not along a plate, so it has no new rows", hint="set it with `do`, and infer")
         along = [x for x in node.axes if any(_is_along(other, [x.domain]) for other in observed)] or node.axes
         changed = [x for x, size in zip(node.axes, data.shape, strict=True) if x in along and x.size != size]
         plates += [index.domain for index in (changed or along)[:1]]
@@ -107,6 +124,9 @@ def _with_new_rows(state: State, graph: Graph, new: Mapping[str, Data], plates: 
         raise Unsupported("cases cannot be given new rows", hint="write the rows as a plate, as in `y[i]`")
     on = {name for name, node in graph.nodes.items() if _is_along(node, plates)}
     for node in (graph.nodes[name] for name in sorted(on)):
+        if node.role == "random" and any(x.domain is plate for x in node.axes[len(node.plates) :] for plate in plates):
+            hint = "add the new rows to the data, with their outcomes missing, and infer again"
+            raise Unsupported(f"`{node.name}` ties all rows together, so new rows cannot replace them", node.span, hint)
         for part in ir.walk(node.expr):
             whole = isinstance(part, ir.Reduce) and any(part.index.domain is plate for plate in plates)
             if whole and not any(index.domain is plate for index in part.free for plate in plates):

@@ -159,7 +159,7 @@ class Stages:
         axes = sorted(_canonical(expr, ())[1], key=lambda index: index.size)
         values = Scope(self._constants).over(axes).full(expr)
         finite = bool(np.isfinite(values).all())
-        if (values == values.flat[0]).all():
+        if values.size == 1 or (values == values.flat[0]).all():
             found: Expr = ir.Const(int(values.flat[0]) if finite and subscript else values.flat[0].item())
         else:
             kind = np.int64 if finite and (subscript or values.dtype == bool) else float

@@ -19,7 +19,7 @@ from ppl.infer.planner import show_bytes
 from ppl.infer.queries import Setting, is_unknown, solve, traced_values
 from ppl.ir import expr as ir
 from ppl.ir.domain import Domain
-from ppl.ir.graph import Evidence, Graph
+from ppl.ir.graph import CASE, Evidence, Graph
 from ppl.lower.ancestral import draw
 from ppl.lower.factors import Goal, relevant
 
@@ -29,7 +29,7 @@ _CELLS_AT_ONCE = 1 << 22
 def conditioned(setting: Setting, fixed: Mapping[str, np.ndarray], count: int) -> Setting:
     """Every variable gets a first axis over `count` draws, and `fixed` is observed along it."""
     graph, evidence = setting.graph, setting.evidence
-    index, varying, smooth = ir.Index("`draw", Domain(range(count))), set(graph.variables), smooth_names(setting, fixed)
+    index, varying, smooth = ir.Index(CASE, Domain(range(count))), set(graph.variables), smooth_names(setting, fixed)
 
     def in_draw(expr: ir.Expr) -> ir.Expr:
         return ir.replace_reads(expr, varying, lambda read: ir.Read(read.name, [index, *read.args], read.span))

@@ -12,7 +12,8 @@ from ppl.errors import Unsupported
 from ppl.infer.planner import remember, symbolic_plan
 from ppl.infer.queries import Setting, is_unknown
 from ppl.ir import expr as ir
-from ppl.ir.graph import Evidence, Graph, Loop, Node, Step, Waves, names_in
+from ppl.ir.evidence import absorb
+from ppl.ir.graph import Event, Evidence, Graph, Loop, Node, Step, Waves, names_in
 from ppl.ir.order import components, order_cells
 from ppl.lower.ancestral import draw
 from ppl.lower.factors import Goal, is_complete, relevant
@@ -25,6 +26,9 @@ def continuous_unknowns(setting: Setting, wanted: Collection[str] = ()) -> list[
     graph, evidence = setting.graph, setting.evidence
     names = relevant(graph, evidence, Goal(tuple(wanted)))
     read = {*wanted}.union(*[graph.nodes[name].parents for name in names], *[x.expr.names for x in evidence.events])
+    for name, values in evidence.values.items():  # the rest of a vector is evidence on its missing elements
+        if own := tuple(range(-graph.nodes[name].event_rank, 0)):
+            read.update([name] * bool((np.isnan(values).any(axis=own) != np.isnan(values).all(axis=own)).any()))
     return [
         name
         for name in graph.variables
@@ -43,9 +47,9 @@ class Target:
         graph, evidence, _ = self.setting = setting
         self.names, sampling = names, maximise is None
         needed = relevant(graph, evidence, Goal((*names, *(maximise or ()))))
-        smooth = smooth_names(setting, names, needed)
+        smooth, bounded = smooth_names(setting, names, needed), _with_implied_bounds(graph, evidence)
         unknowns = [
-            transformed(graph, evidence, graph.nodes[name], lambda x: x.names <= smooth, sampling) for name in names
+            transformed(graph, bounded, graph.nodes[name], lambda x: x.names <= smooth, sampling) for name in names
         ]
         self._raw = {unknown.raw.name: unknown.raw for unknown in unknowns if 0 not in unknown.raw.shape}
         nodes = {
@@ -95,6 +99,17 @@ class Target:
         }
         found = draw(self._map, len(positions), np.random.SeedSequence(0), self._map.ancestors(self.names), raw, {})
         return {name: np.asarray(found[name], dtype=float) for name in self.names}
+
+
+def _with_implied_bounds(graph: Graph, evidence: Evidence) -> Evidence:
+    """Observing `y = z > 0` bounds `z`. A sampler that knows so never meets the wall."""
+    events = []
+    for name, values in evidence.values.items():
+        node, body = graph.nodes[name], graph.nodes[name].expr
+        if isinstance(body, ir.Apply) and body.op in ("lt", "le") and node.span:
+            for value, test in ((1, body), (0, body.with_args(body.args[::-1]))):
+                events.append(Event(test, node.axes, ir.lookup(np.asarray(values == value), *node.axes), node.span))
+    return evidence._replace(bounds=absorb(graph, evidence, events).bounds)
 
 
 def target_for(setting: Setting, names: list[str]) -> Target:

@@ -44,7 +44,11 @@ def optimise(setting: Setting, asked: Sequence[str]) -> Optimum:
     rest = Completion(setting, fixed, 1, np.random.SeedSequence(0), wanted)
     for name in (name for name in wanted if rest.is_random(name)):
         raise Unsupported(f"`{name}` depends on unknowns that are summed out", graph.nodes[name].span, "name those too")
-    warnings = []
+    warnings = [
+        f"the missing cells of `{name}` are maximised too, which can shrink scales; to sum them out, name the rest"
+        for name in names
+        if not asked and name in setting.evidence.values and name not in continuous_unknowns(setting)
+    ]
     if not settled:
         name = max(target.function.parts, key=lambda key: np.abs(point[target.function.parts[key]]).max())
         warnings.append(

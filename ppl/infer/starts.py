@@ -8,7 +8,7 @@ import numpy as np
 
 from ppl.codegen.gradient import Evaluator
 from ppl.distributions.laws import log_density
-from ppl.errors import DataError, Error, ModelError, Unsupported
+from ppl.errors import DataError, Error, ImpossibleEvidence, ModelError, Unsupported
 from ppl.infer.completion import conditioned
 from ppl.infer.density import Target, smooth_names
 from ppl.infer.queries import solve
@@ -65,8 +65,12 @@ def _why_not(target: Target, point: np.ndarray) -> Error:
                     "check its data, and the priors of what it reads",
                 )
                 return ModelError(f"{tries}: the density of `{name}` is {np.exp(found[cell]):g}", node.span, hint)
-    with contextlib.suppress(Unsupported):
-        solve(conditioned(setting, fixed, 1), Goal())  # this names a conflict that involves finite unknowns or events
+    try:
+        with contextlib.suppress(Unsupported):
+            solve(conditioned(setting, fixed, 1), Goal())
+    except ImpossibleEvidence as conflict:  # at this one point, which proves nothing of the others
+        hint = "check the data, and write a limit on a continuous unknown as its type or as `observe x > 0`"
+        return ModelError(f"{tries}; at one of them {conflict.message}", conflict.span, hint)
     return ModelError(
         f"{tries}: its gradient is not finite", graph.nodes[target.names[0]].span, "look for a root or a log of 0"
     )
