@@ -224,3 +224,18 @@ def test_censored_cells_have_their_tail_as_likelihood():
     post = model.given(T=[1, None], censored=[0, 1]).infer("r", seed=0)
     r = post["r"].draws
     np.testing.assert_allclose(post.to_arviz().log_likelihood["T"], np.stack([np.log(r) - r, -3 * r], axis=-1))
+
+
+@tolerant
+def test_what_is_drawn_afterwards_fits_each_draw_in_whatever_order_it_is_read():
+    model = ppl.model("""
+        a ~ Normal(0, 0.3); x[0] ~ Normal(0, 1); x[t] ~ Normal(pull[t] + z[t], 1); y[t] ~ Normal(x[t], 1)
+        pull[0] = 0; pull[t] = a * x[t-1]; z[0] ~ Bernoulli(0.5); z[t] ~ Bernoulli(logit=x[t-1]); extra ~ Normal(0, 1)
+    """).given(y=[0.3, None, 1.2, 2])
+    names = ["pull", "extra", "y", "z", "x", "a"]
+    one, other = model.infer(seed=0), model.infer(seed=0)
+    draws, reverse = {name: one[name].draws for name in names}, {name: other[name].draws for name in names[::-1]}
+    assert all(np.array_equal(draws[name], reverse[name]) for name in names)
+    np.testing.assert_allclose(draws["pull"][..., 1:], draws["a"][..., None] * draws["x"][..., :-1])
+    noise = draws["y"][..., 1] - draws["x"][..., 1]
+    assert abs((noise * draws["extra"]).mean()) < 4.5 / np.sqrt(noise.size)

@@ -183,5 +183,6 @@ class Workspace:
     def trace(self, states: np.ndarray, rng: np.random.Generator | None) -> None:
         """Fill in `states`, as `trace.trace_back` says. With no generator, only the maximised variables count."""
         shape = (len(states), states.shape[1] - 1, len(self.layout.schedule.choices), states.shape[-1])
-        uniforms = np.zeros(shape) if rng is None else rng.random(shape)
+        unread = self.layout.schedule.semiring == Semiring.MAX
+        uniforms = rng.random(shape) if rng else np.empty(shape) if unread else np.zeros(shape)
         trace_back.call(self.memory, *self.layout.trace_tables, states, uniforms, self.one == 0)

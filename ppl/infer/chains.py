@@ -77,7 +77,7 @@ class ChainSweeper(Sweeper):
         guesses = paths is not None and not keeps and semiring == Semiring.MAX and self.kept_cells == 1
         first_mode = Mode(semiring) if returns and not (keeps or guesses) else mode
         alone = len(rows) == self.stage.rows and len(runs) > TILES_KEPT  # so another core is free
-        prepared: Callable[..., Iterator[Any]] = ahead if alone else map
+        prepared: Callable[..., Iterator[Any]] = ahead if alone and not guesses else map
 
         message, kept = np.zeros((len(rows), self.kept_cells)), []
         carry: Any = self.initial(semiring)

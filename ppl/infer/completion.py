@@ -64,48 +64,41 @@ class Completion:
         partial: Mapping[str, np.ndarray] | None = None,
     ) -> None:
         """`partial` has draws of the cells that the evidence bears on, and NaN in those to be drawn forwards."""
-        graph, self._partial = setting.graph, partial or {}
-        self.setting, self.count, self.fixed, self._seeds = setting, count, fixed, seed.spawn(2)
-        self._values = dict(fixed)
+        graph = setting.graph
+        self.setting, self.count, self.fixed, self._seed = setting, count, fixed, seed
+        self._values, self._partial = dict(fixed), dict(partial or {})
+        self._random = {x for x in graph.variables if graph.nodes[x].role == "random" and is_unknown(setting, x)} - {*fixed}
         with_evidence = relevant(graph, setting.evidence._replace(values={**setting.evidence.values, **fixed}), Goal())
-        random = [
-            x for x in graph.variables if graph.nodes[x].role == "random" and x not in fixed and is_unknown(setting, x)
-        ]
-        self._traced = [name for name in random if name in with_evidence and partial is None]
-        self._forwards = graph.ancestors(names).intersection(random)
+        self._untraced = {x for x in self._random & with_evidence if graph.nodes[x].domain and partial is None}
+        self._asked = self._needed(*names) & self._random
 
     def __getitem__(self, name: str) -> np.ndarray:
-        graph, evidence = self.setting.graph, self.setting.evidence
+        graph = self.setting.graph
+        if not is_unknown(self.setting, name):
+            known = graph.constants[name] if name in graph.constants else self.setting.evidence.values[name]
+            return np.broadcast_to(known, (self.count, *graph.nodes[name].shape))
+        if name not in self._values and self.is_random(name) and not self._asked <= self._values.keys():
+            self._draw(self._asked, 0)
         if name not in self._values:
-            if not is_unknown(self.setting, name):
-                known = graph.constants[name] if name in graph.constants else evidence.values[name]
-                return np.broadcast_to(known, (self.count, *graph.nodes[name].shape))
-            needed = self._needed(name)
-            if needed & {*self._traced}:
-                self._trace()
-            if needed & self._forwards and name not in self._values:
-                self._draw(self._forwards)
-                self._forwards = set()
-            if name not in self._values:
-                self._draw({name})
+            self._draw({name}, 1 + graph.variables.index(name))
         return self._values[name]
 
     def is_random(self, name: str) -> bool:
         """Whether the draws that were given leave some of its value open."""
-        return not self._needed(name).isdisjoint({*self._traced, *self._forwards})
+        return not self._needed(name).isdisjoint(self._random)
 
     def _needed(self, *names: str) -> set[str]:
-        """The names, and their ancestors as far as those that have draws or are observed."""
+        """The names, and their ancestors as far as those that were given draws or are observed."""
         found, stack = set(), list(names)
         while stack:
             if (name := stack.pop()) not in found and name not in self.setting.graph.constants:
                 found.add(name)
-                stack += (
-                    ()
-                    if name in self.fixed or not is_unknown(self.setting, name)
-                    else self.setting.graph.nodes[name].parents
-                )
+                if name not in self.fixed and is_unknown(self.setting, name):
+                    stack += self.setting.graph.nodes[name].parents
         return found
+
+    def _seed_for(self, *key: int) -> np.random.SeedSequence:
+        return np.random.SeedSequence(self._seed.entropy, spawn_key=(*self._seed.spawn_key, *key))
 
     def _require_room(self, names: Collection[str]) -> int:
         cells = sum(math.prod(self.setting.graph.nodes[name].shape) for name in names)
@@ -116,28 +109,24 @@ class Completion:
         return cells
 
     def _trace(self) -> None:
-        length = max(1, _CELLS_AT_ONCE // max(1, self._require_room(self._traced)))
-        starts, parts = range(0, self.count, length), []
-        for start, seed in zip(starts, self._seeds[0].spawn(len(starts)), strict=True):
+        """Draw the finite cells that the evidence bears on."""
+        length, parts = max(1, _CELLS_AT_ONCE // max(1, self._require_room(self._untraced))), []
+        for start in range(0, self.count, length):
             fixed = {name: x[start : start + length] for name, x in self.fixed.items()}
             setting = conditioned(self.setting, fixed, min(length, self.count - start))
-            solution = solve(setting, Goal(sample=True), 1, seed)
+            solution = solve(setting, Goal(sample=True), 1, self._seed_for(0, start))
             found = traced_values(setting, solution)
-            parts.append({name: found[name][0] for name in self._traced if name in solution.plan.model.variables})
-        self._values |= {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
-        self._forwards = self._forwards.union(self._traced).difference(self._values)
-        self._traced = []
+            parts.append({name: found[name][0] for name in self._untraced if name in solution.plan.model.variables})
+        self._partial |= {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+        self._untraced = set()
 
-    def _draw(self, names: set[str]) -> None:
-        graph, evidence = self.setting.graph, self.setting.evidence
-        if self._needed(*names) & {*self._traced}:
-            self._trace()
-        needed = self._needed(*names)
+    def _draw(self, names: set[str], key: int) -> None:
+        graph, evidence, needed = self.setting.graph, self.setting.evidence, self._needed(*names)
         self._require_room([name for name in needed if is_unknown(self.setting, name)])
-        fixed = {name: x for name, x in {**evidence.values, **self._partial, **self._values}.items() if name in needed}
-        whole = {
-            name: graph.nodes[name] if name not in self.fixed else as_observed(graph.nodes[name])
-            for name in graph.nodes
-        }
-        found = draw(replace(graph, nodes=whole), self.count, self._seeds[1], needed, fixed, evidence.bounds)
-        self._values |= {name: found[name] for name in names}
+        if needed & self._untraced:
+            self._trace()
+        known = {name: x for name, x in {**evidence.values, **self._partial, **self._values}.items() if name in needed}
+        whole = {name for name in known if name in self._values or not is_unknown(self.setting, name)}
+        nodes = {name: as_observed(node) if name in whole else node for name, node in graph.nodes.items()}
+        found = draw(replace(graph, nodes=nodes), self.count, self._seed_for(1, key), needed, known, evidence.bounds)
+        self._values |= {name: found[name] for name in (names | needed & self._random) - whole}

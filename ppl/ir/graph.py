@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Literal, NamedTuple
@@ -121,6 +121,17 @@ def names_in(step: Step) -> list[str]:
     if isinstance(step, Loop):
         return [name for inner in step.steps for name in names_in(inner)]
     return list(step.numbers) if isinstance(step, Waves) else [step]
+
+
+def restricted(step: Step, keeps: Callable[[str], bool]) -> Step | None:
+    """The step for some of its names only, if it has any of them."""
+    if isinstance(step, Loop):
+        inner = tuple(kept for part in step.steps if (kept := restricted(part, keeps)))
+        return Loop(step.index, step.backwards, inner) if inner else None
+    if isinstance(step, Waves):
+        numbers = {name: waves for name, waves in step.numbers.items() if keeps(name)}
+        return Waves(numbers) if numbers else None
+    return step if keeps(step) else None
 
 
 @dataclass(frozen=True, eq=False)

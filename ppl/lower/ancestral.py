@@ -22,7 +22,7 @@ from ppl.ir.domain import Domain
 from ppl.ir.evaluate import Scope, as_positions
 from ppl.ir.expr import Dist, Expr, Index
 from ppl.ir.faults import blame
-from ppl.ir.graph import Graph, Node, names_in
+from ppl.ir.graph import Graph, Node, names_in, restricted
 from ppl.ir.ops import faults, poison
 
 _BLOCK = 1 << 16  # cells of one node
@@ -71,13 +71,11 @@ def _draw_block(
 ) -> dict[str, np.ndarray]:
     sampler = _Sampler(graph, count, rng, names, fixed, bounds)
     outer = Scope(sampler.arrays, noise=sampler.noise).over([sampler.index])
-    for step in graph.steps:
-        if not (group := names_in(step)) or all(name not in names for name in group):
-            continue
-        if all(name in fixed and (faults(fixed[name]) is None or _is_given(graph.nodes[name])) for name in group):
-            sampler.arrays.update({name: sampler.arrays[name + "`fixed"] for name in group})
-        else:
-            generate(step, sampler.nodes(group), sampler.arrays, sampler.produce, sampler.element, outer, rng)
+    given = {name for name in fixed if faults(fixed[name]) is None or _is_given(graph.nodes[name])}
+    sampler.arrays.update({name: fixed[name] for name in given})
+    for whole in graph.steps:
+        if step := restricted(whole, lambda name: name in names and name not in given):
+            generate(step, sampler.nodes(names_in(step)), sampler.arrays, sampler.produce, sampler.element, outer, rng)
     return {name: sampler.arrays[name] for name in graph.variables if name in names}
 
 
