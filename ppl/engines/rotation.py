@@ -30,7 +30,9 @@ def rotate(tree: Tree, repeats: int) -> None:
     bit = {variable: 1 << n for n, variable in enumerate(variables)}
     masks = {table: sum(bit[v] for v in tree.scopes[table]) for merge in heavy for table in merge[:3]}
     merges = {merge.out: merge for merge in heavy}
-    if not _anneal(merges, masks, [tree.problem.sizes[v] for v in variables], min(moves, min(1500, 30 * len(heavy)) * len(heavy))):
+    if not _anneal(
+        merges, masks, [tree.problem.sizes[v] for v in variables], min(moves, min(1500, 30 * len(heavy)) * len(heavy))
+    ):
         return
     for out in merges:
         tree.scopes[out] = tuple(v for v in variables if masks[out] & bit[v])

@@ -63,13 +63,15 @@ def read_bif(source: Source) -> tuple[t.Statement, ...]:
         raise ModelError("this network has no variables", Span(source, 0, 1))
 
     statements = []
-    known: dict[str, list[float]] = {}
+    known: dict[Any, np.ndarray] = {}  # large networks repeat their tables
     for name, (span, own) in labels.items():
         if name not in tables:
             raise ModelError(f"`{name}` has no `probability` block", span, "add one")
         parents, block = tables[name]
         axes = tuple(labels[parent][1] for parent in parents)
-        rows = t.Numbers(block.head, _table(text, block, axes, len(own), known))
+        if (key := (text[block.body.start : block.body.end], axes, len(own))) not in known:
+            known[key] = _table(text, block, axes, len(own))
+        rows = t.Numbers(block.head, known[key])
         table = t.DenseTable(block.head, tuple(t.Name(block.head, parent) for parent in parents), axes, rows)
         type = t.Labels(span, tuple(t.Text(span, label) for label in own))
         statements.append(t.Definition(span, t.Target(span, name, (), type), True, table))
@@ -109,10 +111,7 @@ def _labels(text: str, block: _Block, name: str) -> tuple[str, ...]:
     return labels
 
 
-def _table(
-    text: str, block: _Block, axes: tuple[tuple[str, ...], ...], size: int, known: dict[str, list[float]]
-) -> np.ndarray:
-    """`known` has the rows of numbers that have been read so far, most of which come again."""
+def _table(text: str, block: _Block, axes: tuple[tuple[str, ...], ...], size: int) -> np.ndarray:
     shape = tuple(map(len, axes))
     if (count := math.prod(shape)) * size > LARGEST_TABLE or len(shape) > 30:
         raise TooLarge(f"this table has more entries than the limit of {LARGEST_TABLE:,}", block.head)
@@ -137,9 +136,7 @@ def _table(
     for row in rows:
         head, keyword, numbers = row.groups()
         try:
-            values = known.get(numbers) or known.setdefault(
-                numbers, list(map(float, numbers.replace(",", " ").split()))
-            )
+            values = list(map(float, numbers.replace(",", " ").split()))
         except ValueError:
             raise fault(row, "this row holds something that is not a number") from None
         if len(values) != (needed := size * count if keyword == "table" else size):

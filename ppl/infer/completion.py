@@ -67,7 +67,9 @@ class Completion:
         graph = setting.graph
         self.setting, self.count, self.fixed, self._seed = setting, count, fixed, seed
         self._values, self._partial = dict(fixed), dict(partial or {})
-        self._random = {x for x in graph.variables if graph.nodes[x].role == "random" and is_unknown(setting, x)} - {*fixed}
+        self._random = {x for x in graph.variables if graph.nodes[x].role == "random" and is_unknown(setting, x)} - {
+            *fixed
+        }
         with_evidence = relevant(graph, setting.evidence._replace(values={**setting.evidence.values, **fixed}), Goal())
         self._untraced = {x for x in self._random & with_evidence if graph.nodes[x].domain and partial is None}
         self._asked = self._needed(*names) & self._random
