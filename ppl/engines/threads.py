@@ -8,6 +8,8 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TypeVar
 
+import numpy as np
+
 A = TypeVar("A")
 B = TypeVar("B")
 
@@ -17,6 +19,11 @@ def thread_count() -> int:
     if (setting := os.environ.get("PPL_THREADS", "")).isdigit():
         return max(1, int(setting))
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def seed_for(seed: np.random.SeedSequence, *piece: int) -> np.random.SeedSequence:
+    """The seed of one piece of work. Unlike `spawn`, it does not depend on which pieces came before."""
+    return np.random.SeedSequence(seed.entropy, spawn_key=(*seed.spawn_key, *piece))
 
 
 def in_parallel(function: Callable[[A], B], pieces: Sequence[A]) -> Iterator[B]:

@@ -6,17 +6,15 @@ recovers the finite unknowns of all draws side by side, and what lies below the 
 
 from __future__ import annotations
 
-import math
 from collections.abc import Collection, Mapping
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from ppl.errors import TooLarge
+from ppl.engines.threads import seed_for
 from ppl.infer.density import as_observed, smooth_names
-from ppl.infer.planner import show_bytes
-from ppl.infer.queries import Setting, is_unknown, solve, traced_values
+from ppl.infer.queries import Setting, is_unknown, require_room, solve, traced_values
 from ppl.ir import expr as ir
 from ppl.ir.domain import Domain
 from ppl.ir.graph import CASE, Evidence, Graph
@@ -99,16 +97,8 @@ class Completion:
                     stack += self.setting.graph.nodes[name].parents
         return found
 
-    def _seed_for(self, *key: int) -> np.random.SeedSequence:
-        return np.random.SeedSequence(self._seed.entropy, spawn_key=(*self._seed.spawn_key, *key))
-
     def _require_room(self, names: Collection[str]) -> int:
-        cells = sum(math.prod(self.setting.graph.nodes[name].shape) for name in names)
-        if (size := 16.0 * cells * self.count) > self.setting.memory:
-            budget = show_bytes(self.setting.memory)
-            message = f"{self.count:,} draws need about {show_bytes(size)}, past the budget of {budget}"
-            raise TooLarge(message, hint="ask about fewer variables, draw fewer, or raise `memory`")
-        return cells
+        return require_room(self.setting, names, self.count, "ask about fewer variables, draw fewer, or raise `memory`")
 
     def _trace(self) -> None:
         """Draw the finite cells that the evidence bears on."""
@@ -116,7 +106,7 @@ class Completion:
         for start in range(0, self.count, length):
             fixed = {name: x[start : start + length] for name, x in self.fixed.items()}
             setting = conditioned(self.setting, fixed, min(length, self.count - start))
-            solution = solve(setting, Goal(sample=True), 1, self._seed_for(0, start))
+            solution = solve(setting, Goal(sample=True), 1, seed_for(self._seed, 0, start))
             found = traced_values(setting, solution)
             parts.append({name: found[name][0] for name in self._untraced if name in solution.plan.model.variables})
         self._partial |= {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
@@ -130,5 +120,7 @@ class Completion:
         known = {name: x for name, x in {**evidence.values, **self._partial, **self._values}.items() if name in needed}
         whole = {name for name in known if name in self._values or not is_unknown(self.setting, name)}
         nodes = {name: as_observed(node) if name in whole else node for name, node in graph.nodes.items()}
-        found = draw(replace(graph, nodes=nodes), self.count, self._seed_for(1, key), needed, known, evidence.bounds)
+        found = draw(
+            replace(graph, nodes=nodes), self.count, seed_for(self._seed, 1, key), needed, known, evidence.bounds
+        )
         self._values |= {name: found[name] for name in (names | needed & self._random) - whole}

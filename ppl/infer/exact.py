@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from ppl.engines.threads import seed_for
 from ppl.errors import Unsupported
 from ppl.infer.chains import ChainSweeper
 from ppl.infer.loading import Inputs
@@ -63,8 +64,7 @@ class Solution:
             )
         messages = messages or [self._outcomes[child].message for child in stage.children]
         if self._seed is not None:
-            key = (*self._seed.spawn_key, list(plan.root.all()).index(stage))
-            more["seed"] = np.random.SeedSequence(self._seed.entropy, spawn_key=key)
+            more["seed"] = seed_for(self._seed, list(plan.root.all()).index(stage))
         return self._run(stage, sweeper, Request(Inputs(self._arrays, self._faults, messages, {}), **more))
 
     def _run(self, stage: Stage, sweeper: Any, request: Request) -> Outcome:

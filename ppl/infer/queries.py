@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -117,16 +117,22 @@ def most_probable(
     return {x.name: blank_rows(np.broadcast_to(values[x.name], (1, *x.shape))[0], x, solution) for x in nodes}, solution
 
 
+def require_room(setting: Setting, names: Iterable[str], count: int, hint: str) -> int:
+    """Refuse draws that would not fit in memory. Gives the cells in one draw."""
+    cells = sum(math.prod(setting.graph.nodes[name].shape) for name in names)
+    if (size := 16.0 * count * cells) > setting.memory:
+        message = f"{count:,} draws need about {show_bytes(size)}, past the budget of {show_bytes(setting.memory)}"
+        raise TooLarge(message, hint=hint)
+    return cells
+
+
 def sample(
     setting: Setting, count: int, seed: Any, names: Sequence[str]
 ) -> tuple[dict[str, np.ndarray], Solution | None]:
     """Exact draws: what the evidence bears on by tracing back through the eliminator, and then the rest forwards."""
     graph, evidence = setting.graph, setting.evidence
     needed = graph.ancestors(names)
-    size = 16.0 * count * sum(math.prod(graph.nodes[name].shape) for name in needed)
-    if size > setting.memory:
-        message = f"{count:,} draws need about {show_bytes(size)}, past the budget of {show_bytes(setting.memory)}"
-        raise TooLarge(message, hint="draw fewer at a time, or raise `memory`")
+    require_room(setting, needed, count, "draw fewer at a time, or raise `memory`")
     backwards, forwards = np.random.SeedSequence(seed).spawn(2)
     solution, fixed = None, {}
     if any(evidence):

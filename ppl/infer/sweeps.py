@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ppl.engines.steps import Semiring
-from ppl.engines.threads import in_parallel
+from ppl.engines.threads import in_parallel, seed_for
 from ppl.engines.transfer import by_row, copy_in
 from ppl.infer.loading import Inputs, Loader, Mode
 from ppl.ir.evaluate import Scope
@@ -35,10 +35,7 @@ class Request(NamedTuple):
         return Mode(semiring, self.weights is not None, self.given is not None, self.filtering)
 
     def generator(self, rows: range) -> np.random.Generator | None:
-        if self.seed is None:
-            return None
-        key = (*self.seed.spawn_key, rows.start)
-        return np.random.default_rng(np.random.SeedSequence(self.seed.entropy, spawn_key=key))
+        return None if self.seed is None else np.random.default_rng(seed_for(self.seed, rows.start))
 
 
 class Outcome(NamedTuple):

@@ -15,7 +15,7 @@ from ppl.codegen.emit import NotNative
 from ppl.codegen.generate import generate
 from ppl.distributions.laws import arguments, log_normaliser, log_probability
 from ppl.engines.draw import draw_rows
-from ppl.engines.threads import in_parallel
+from ppl.engines.threads import in_parallel, seed_for
 from ppl.errors import Unsupported
 from ppl.ir import expr as ir
 from ppl.ir.domain import Domain
@@ -54,7 +54,7 @@ def draw(
         rng = np.random.Generator(np.random.SFC64(piece[1]))
         return _draw_block(graph, part.stop - part.start, rng, names, kept, bounds)
 
-    seeds = [np.random.SeedSequence(seed.entropy, spawn_key=(*seed.spawn_key, n)) for n in range(len(starts))]
+    seeds = [seed_for(seed, n) for n in range(len(starts))]
     blocks = list(in_parallel(block, list(zip(starts, seeds, strict=True))))
     if len(blocks) == 1:
         return blocks[0]
