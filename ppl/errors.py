@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import difflib
 import importlib
+import math
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
@@ -176,3 +177,15 @@ def as_written(name: str) -> str:
 
 def plural(count: int, noun: str, nouns: str = "") -> str:
     return f"{count:,} {noun if count == 1 else nouns or noun + 's'}"
+
+
+def show_count(count: int) -> str:
+    return f"{count:,}" if count < 10**12 else f"about 10^{math.floor(math.log10(count))}"
+
+
+def show_bytes(count: float) -> str:
+    for unit in ("bytes", "kB", "MB", "GB", "TB"):
+        if count < 999.5:
+            return f"{count:.3g} {unit}"
+        count /= 1000
+    return f"{count * 1e15:.1e} bytes"

@@ -1,5 +1,6 @@
 import gc
 import os
+import signal
 from pathlib import Path
 
 import pytest
@@ -17,6 +18,12 @@ def reference():
     if not folder.is_dir():
         pytest.skip("no reference data: set PPL_REFERENCE_DATA to its folder")
     return folder
+
+
+@pytest.fixture(scope="session", autouse=True)
+def keyboard():
+    """Let Ctrl-C through: a test run that a shell starts in the background would ignore it."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(scope="module", autouse=True)

@@ -32,7 +32,7 @@ def test_a_wide_field_is_sampled_and_says_so():
         post = model.infer(seed=0, warmup=50, draws=300)
     assert (post.exact, post.method) == (False, model.explain().method) and "approximate" in post.summary()
     assert model.explain().width >= 30 and "past the budget" in model.explain().reason
-    with pytest.warns(ppl.ModelWarning, match="by Gibbs sampling, with a standard error of .* past the budget"):
+    with pytest.warns(ppl.ModelWarning, match="by Gibbs sampling, with a standard error of .* too wide"):
         assert model.query("E(s[20, 20] * s[20, 21])", seed=0, warmup=50, draws=400) == pytest.approx(onsager, abs=0.12)
     for insist in (lambda: model.infer(method="exact"), lambda: model.sample(method="exact")):
         with pytest.raises(ppl.TooLarge):

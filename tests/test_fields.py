@@ -213,18 +213,6 @@ def test_the_library_codes_and_channels(channel, y, likelihood):
             assert posterior.exact and posterior["x"].prob(1) == pytest.approx(weights @ words / weights.sum())
 
 
-def test_a_large_grid_is_refused_without_a_search_of_all_of_it(monkeypatch):
-    rows, columns = np.indices((120, 120))
-    cells = 120 * rows + columns
-    a, b = np.append(cells[1:], cells[:, 1:]), np.append(cells[:-1], cells[:, :-1])
-    model = ppl.model("plate i in 14400; var s[i]: {-1, 1}; factor 0.2 * s[a[e]] * s[b[e]]").given(a=a, b=b)
-    with monkeypatch.context() as patch, pytest.raises(ppl.TooLarge, match="the graph of `s` is too wide"):
-        patch.setattr("ppl.lower.elimination.stages.contract", None)
-        model.infer(method="exact")
-    walls = np.where((rows % 2 == 0) | (columns % 2 == 0), 1.0, np.nan).ravel()
-    assert model.given(s=walls).infer(method="exact")["s"].mean[121] == pytest.approx(math.tanh(0.8))
-
-
 def test_the_search_for_an_order_stops_where_all_orders_tie(monkeypatch):
     from ppl.engines.elimination import ordering
 

@@ -3,7 +3,6 @@
 import _thread
 import json
 import re
-import signal
 import threading
 import time
 
@@ -144,15 +143,7 @@ def test_trouble_is_a_warning_that_names_the_variable(text, options, message):
     assert any(re.search(message, warning) for warning in post.warnings), post.warnings
 
 
-@pytest.fixture
-def keyboard():
-    """Let Ctrl-C through: a test run that a shell starts in the background would ignore it."""
-    before = signal.signal(signal.SIGINT, signal.default_int_handler)
-    yield
-    signal.signal(signal.SIGINT, before)
-
-
-def test_ctrl_c_keeps_the_draws_so_far_and_a_terminal_shows_progress(monkeypatch, capsys, keyboard):
+def test_ctrl_c_keeps_the_draws_so_far_and_a_terminal_shows_progress(monkeypatch, capsys):
     rng = np.random.default_rng(0)
     model = LOGISTIC.given(x=rng.normal(size=(20_000, 2)), y=rng.integers(2, size=20_000))
     monkeypatch.setattr("sys.stderr.isatty", lambda: True)

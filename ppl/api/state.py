@@ -22,7 +22,6 @@ from ppl.elaborate.horizon import Forecast, Window
 from ppl.elaborate.outline import Outline, outline
 from ppl.elaborate.program import Program, elaborate
 from ppl.errors import DataError, Error, Incomplete, Source, Span, did_you_mean, listing, nearest
-from ppl.infer.elimination.planner import remember
 from ppl.ir.domain import Domain
 from ppl.ir.graph import Evidence, Graph, Node
 from ppl.syntax import tree as t
@@ -109,12 +108,12 @@ class State(NamedTuple):
         """The model with these in place of its file's `query` lines."""
         program, evidence = self.require()
         key = ("asking", tuple(question.span.text for question in questions), getattr(questions[0], "kind", ""))
-        if (asked := program.graph.cache.get(key)) is None:
+
+        def elaborated() -> Program:
             lines = [line for line in self.text.statements if not isinstance(line, t.Query)]
-            asked = self.elaborate(
-                Text([*lines, t.Query(questions[0].span, tuple(questions))], self.text.source, False)
-            )
-            remember(program.graph, key, asked)
+            return self.elaborate(Text([*lines, t.Query(questions[0].span, tuple(questions))], self.text.source, False))
+
+        asked = program.graph.cached(key, elaborated)
         return asked, Evidence(evidence.values, evidence.bounds, asked.evidence.events)
 
     def given(self, new: Mapping[str, Any], notes: tuple[str, ...] = ()) -> State:
@@ -170,9 +169,8 @@ class State(NamedTuple):
         state = self._replace(values={**self.values, **columns}, cases=cases, notes=self.notes + notes)
         bare = self.program is not None and self.evidence is not None and not self.evidence.values
         if bare and self.program and self.program.replaceable.issuperset(columns):
-            if (empty := self.program.graph.cache.get(key := ("cases", cases.rows, shared))) is None:
-                empty = self._replace(cases=cases._replace(columns=frozenset())).elaborate()
-                remember(self.program.graph, key, empty)
+            unobserved = self._replace(cases=cases._replace(columns=frozenset()))
+            empty = self.program.graph.cached(("cases", cases.rows, shared), unobserved.elaborate)
             if (evidence := observed(empty, empty.evidence, columns)) is not None:
                 return state._replace(program=empty, evidence=evidence)
         return state.settled()

@@ -28,8 +28,7 @@ from ppl.data.lines import read_lines
 from ppl.data.scalars import as_count, as_seed
 from ppl.elaborate.binding import encode, missing_note
 from ppl.engines.threads import seed_for
-from ppl.errors import Error, ModelWarning, TooLarge, Unsupported
-from ppl.infer.elimination.planner import show_bytes
+from ppl.errors import Error, ModelWarning, TooLarge, Unsupported, show_bytes
 from ppl.infer.queries import ImpossibleRows, impossible_wording
 from ppl.infer.setting import Setting, is_unknown
 from ppl.render.records import to_csv

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from ppl.errors import TooLarge
-from ppl.infer.elimination.planner import Elimination, require_fit, show_count
+from ppl.errors import TooLarge, show_count
+from ppl.infer.elimination.planner import Elimination, require_fit
 
 MOST_WORK = 2e11  # multiply-adds, which take a minute or two
 _WORK_PER_CELL = 1e6  # sampling one unknown cell takes about as long as this many

@@ -20,7 +20,7 @@ from ppl.errors import Error, TooLarge, Unsupported, as_written, listing, plural
 from ppl.infer.budget import variable_cells
 from ppl.infer.continuous import continuous_unknowns
 from ppl.infer.density import Target, collapsed_target
-from ppl.infer.elimination.planner import Elimination, remember
+from ppl.infer.elimination.planner import Elimination
 from ppl.infer.sampling.draws import Sampling
 from ppl.infer.sampling.mcmc import NUTS, bytes_for, sampled_names
 from ppl.infer.sampling.starts import find_start
@@ -228,9 +228,8 @@ def _refuse_open_counts(target: Target) -> None:
 
 def _slabbed(setting: Setting) -> Setting:
     graph, evidence = setting[:2]
-    if (known := graph.cache.get(key := ("slabs", *evidence.values, *evidence.bounds))) is None:
-        remember(graph, key, known := with_slabs(graph, evidence))
-    return setting._replace(graph=known)
+    key = ("slabs", *evidence.values, *evidence.bounds)
+    return setting._replace(graph=graph.cached(key, lambda: with_slabs(graph, evidence)))
 
 
 def _shown(names: Iterable[str]) -> str:

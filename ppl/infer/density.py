@@ -12,7 +12,7 @@ from ppl.codegen.gradient import Objective
 from ppl.distributions.continuous import FLAT
 from ppl.errors import Unsupported
 from ppl.infer.continuous import integrated_names
-from ppl.infer.elimination.planner import remember, symbolic_plan
+from ppl.infer.elimination.planner import symbolic_plan
 from ppl.infer.setting import Setting
 from ppl.ir import expr as ir
 from ppl.ir.evidence import absorb
@@ -112,11 +112,8 @@ def with_implied_bounds(graph: Graph, evidence: Evidence) -> Evidence:
 
 
 def target_for(setting: Setting, names: list[str]) -> Target:
-    """The density to sample from. That of the latest evidence is kept."""
-    known = setting.graph.cache.get(key := ("target", *names))
-    if known is None or known.setting.evidence is not setting.evidence:
-        remember(setting.graph, key, known := Target(setting, names))
-    return known
+    """The density to sample from."""
+    return setting.graph.cached(("target", *names), lambda: Target(setting, names), setting.evidence)
 
 
 def collapsed_target(setting: Setting, names: list[str]) -> Target:
@@ -129,17 +126,16 @@ def collapsed_target(setting: Setting, names: list[str]) -> Target:
 
     if not any(map(has_unknown_spread, names)):
         return target_for(setting, names)
-    known = graph.cache.get(key := ("collapsed target", *names))
-    if known is None or known.setting.evidence is not setting.evidence:
+
+    def target() -> Target:
         from ppl.infer.closed.block import largest_block
 
         block = largest_block(setting, names)
         if block is not None and block.pays:
-            known = Target(setting, [name for name in names if name not in block.hidden], block=block)
-        else:
-            known = target_for(setting, names)
-        remember(graph, key, known)
-    return known
+            return Target(setting, [name for name in names if name not in block.hidden], block=block)
+        return target_for(setting, names)
+
+    return graph.cached(("collapsed target", *names), target, setting.evidence)
 
 
 def marginal_target(setting: Setting, names: list[str], maximise: tuple[str, ...] = ()) -> Target:

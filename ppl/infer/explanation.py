@@ -5,8 +5,8 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass
 
-from ppl.errors import as_written, listing, plural
-from ppl.infer.elimination.planner import Elimination, show_bytes, show_count
+from ppl.errors import as_written, listing, plural, show_bytes, show_count
+from ppl.infer.elimination.planner import Elimination
 from ppl.infer.methods import JUNCTION_TREE
 from ppl.lower.elimination.stages import Stage
 

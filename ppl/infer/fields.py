@@ -16,7 +16,7 @@ import numpy as np
 from ppl.errors import ImpossibleEvidence, ModelError, TooLarge, Unsupported, listing
 from ppl.infer.continuous import integrated_names
 from ppl.infer.elimination.exact import Solution
-from ppl.infer.elimination.planner import Elimination, remember, symbolic_plan
+from ppl.infer.elimination.planner import Elimination, symbolic_plan
 from ppl.infer.queries import attempt, eliminate
 from ppl.infer.setting import Setting
 from ppl.ir import expr as ir
@@ -54,14 +54,12 @@ def directed(setting: Setting, names: Iterable[str] = ()) -> Directed:
     fields = tuple(field for field in graph.fields if field.names[0] in needed)
     if not fields:
         return Directed(setting, setting)
-    if (found := graph.cache.get(key := ("directed", fields))) is None:
-        remember(graph, key, found := unweighted(graph, fields))
-    flat, events = found
+    flat, events = graph.cached(("directed", fields), lambda: unweighted(graph, fields))
     varying = [field for field in fields if _is_conditional(setting, field) and _table(setting, field).model.slots]
     events += tuple(_table(setting, field).division(setting) for field in varying)
     known = flat.cache.get("evidence")  # plans for sliced evidence are kept by its identity
     if known is None or known[0] is not evidence or known[1].events[len(evidence.events) :] != events:
-        remember(flat, "evidence", known := (evidence, evidence._replace(events=(*evidence.events, *events))))
+        flat.remember("evidence", known := (evidence, evidence._replace(events=(*evidence.events, *events))))
     constant = tuple(field for field in fields if field not in varying)
     return Directed(setting._replace(graph=flat, evidence=known[1]), setting, constant)
 
@@ -232,5 +230,5 @@ def _table(setting: Setting, field: Field) -> _Table:
     if known is None or not all(
         a is b or np.ndim(a) == np.ndim(b) == 0 and a == b for a, b in zip(known[0], read, strict=True)
     ):
-        remember(graph, key, known := (read, _Table(setting, field)))
+        graph.remember(key, known := (read, _Table(setting, field)))
     return known[1]

@@ -7,9 +7,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ppl.errors import TooLarge, Unsupported
+from ppl.errors import TooLarge, Unsupported, show_bytes
 from ppl.infer.answer import Answer
-from ppl.infer.elimination.planner import show_bytes
 from ppl.infer.marginals import Joint
 from ppl.infer.mixtures import JointMoments
 from ppl.infer.posteriors import solve_exactly

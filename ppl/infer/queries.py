@@ -117,9 +117,9 @@ def to_decode(setting: Setting, names: Sequence[str]) -> tuple[str, ...]:
 
 def decoded(setting: Setting, names: Sequence[str], solution: Solution) -> dict[str, np.ndarray]:
     graph, wanted, free = setting.graph, list(names) or unknowns(setting), solution.plan.goal.maximise
-    values = dict(graph.constants) | traced_values(setting, solution)
+    values = dict(graph.constants) | (traced := traced_values(setting, solution))
     if implied := [name for name in wanted if name not in free and is_unknown(setting, name)]:
-        graph, traced = solution.plan.model.graph, traced_values(setting, solution)
+        graph = solution.plan.model.graph
         values |= draw(graph, 1, np.random.SeedSequence(0), graph.ancestors(implied), traced, {})
     nodes = [graph.nodes[name] for name in wanted]
     return {x.name: blank_rows(np.broadcast_to(values[x.name], (1, *x.shape))[0], x, solution) for x in nodes}

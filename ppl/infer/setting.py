@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ppl.errors import TooLarge, plural
-from ppl.infer.elimination.planner import DEFAULT_MEMORY, show_bytes
+from ppl.errors import TooLarge, plural, show_bytes
+from ppl.infer.elimination.planner import DEFAULT_MEMORY
 from ppl.ir import expr as ir
 from ppl.ir.evaluate import Scope
 from ppl.ir.graph import Evidence, Graph, Node

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import threading
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -17,6 +18,9 @@ from ppl.syntax.printer import show_label
 
 Role = Literal["input", "param", "deterministic", "random"]
 CASE = "`case"  # the name of the plate that `cases` adds
+_MOST_CACHED = 32
+_lock = threading.Lock()
+T = TypeVar("T")
 
 
 @dataclass(frozen=True, eq=False)
@@ -167,6 +171,19 @@ class Graph:
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"cache": {}, "probes": {}}  # plans hold compiled code
+
+    def remember(self, key: Any, value: Any) -> None:
+        with _lock:
+            self.cache[key] = value
+            while len(self.cache) > _MOST_CACHED:
+                del self.cache[next(iter(self.cache))]
+
+    def cached(self, key: Any, make: Callable[[], T], evidence: Evidence | None = None) -> T:
+        """What `make` gives. If that depends on the `evidence`, only the result for the latest is kept."""
+        known = self.cache.get(key)
+        if known is None or known[0] is not evidence:
+            self.remember(key, known := (evidence, make()))
+        return known[1]
 
     @cached_property
     def variables(self) -> tuple[str, ...]:

@@ -17,8 +17,7 @@ from ppl.codegen.generate import compute
 from ppl.data.estimators import Estimator, clone
 from ppl.elaborate.predictors import Layout, Predictor, rows_of
 from ppl.engines.threads import seed_for
-from ppl.errors import DataError, Error, Span, TooLarge, Unsupported, listing, plural
-from ppl.infer.elimination.planner import show_bytes
+from ppl.errors import DataError, Error, Span, TooLarge, Unsupported, listing, plural, show_bytes
 from ppl.infer.setting import Setting, defined_cells
 from ppl.ir import expr as ir
 from ppl.ir.evaluate import Scope

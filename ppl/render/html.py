@@ -11,8 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from ppl.errors import plural
-from ppl.infer.elimination.planner import show_bytes, show_count
+from ppl.errors import plural, show_bytes, show_count
 from ppl.infer.explanation import Plan
 from ppl.infer.marginals import Marginal
 from ppl.render.text import cells, footer, marginal_rows, number, plain

@@ -34,6 +34,10 @@ class Settings(NamedTuple):
     maximum: bool = False
 
 
+#: One pass in each direction, which is exact on a forest.
+TWO_PASSES = Settings(iterations=2, tolerance=-1.0, schedule="sequential")
+
+
 class Result(NamedTuple):
     """Each array has the cases first."""
 
@@ -51,7 +55,7 @@ Watcher = Callable[[np.ndarray, np.ndarray, np.ndarray], None]
 def propagate(network: Network, settings: Settings, watch: Watcher | None = None) -> Result:
     order = network.forest_order if settings.schedule is None else None
     if order is not None:
-        settings = Settings(2, 0.0, -1.0, "sequential", False, settings.maximum)
+        settings = TWO_PASSES._replace(maximum=settings.maximum)
     plain = order is None and watch is None and not settings.maximum
     engine = (_Odds.fitting(network, settings) if plain else None) or _General(network, settings, order)
     cases, length = len(network.priors), max(1, _BATCH // max(1, network.places[-1]))

@@ -16,6 +16,8 @@ from ppl.engines.elimination.ordering import elimination_order
 from ppl.engines.elimination.rotation import rotate
 from ppl.engines.elimination.tree import UNIT, Merge, Problem, Tree
 
+_VAST = 1 << 30  # cells
+
 
 def contract(problem: Problem, repeats: int = 1, limit: float = math.inf, first: Sequence[int] = ()) -> Tree:
     """The tree for a searched order, which starts with the variables in `first`.
@@ -31,6 +33,7 @@ def contract(problem: Problem, repeats: int = 1, limit: float = math.inf, first:
     if tree.cells(widest := max([*tree.scopes, result], key=tree.cells)) > limit:
         tree.cliques, tree.work = [widest], math.inf
         return tree
+    repeats *= tree.cells(widest) < _VAST  # no order makes that table smaller, so the first will do
 
     holders: dict[int, set[int]] = {}
     for table, scope in enumerate(tree.scopes):

@@ -60,9 +60,12 @@ def _order_greedily(edges: np.ndarray, *rest: Any) -> float:
 
 
 def least_cells(sizes: np.ndarray, edges: np.ndarray, limit: float) -> float:
-    """The cells of all cliques under the better of two greedy orders, counted only until they pass `limit`."""
+    """The cells of all cliques under the better of two greedy orders, counted only until they pass `limit`.
+
+    No edge may be listed twice.
+    """
     cells, order = sizes.astype(float), np.empty(len(sizes), np.int64)
-    edges = np.ascontiguousarray(np.unique(np.sort(edges, axis=1), axis=0), np.int64)
+    edges = np.ascontiguousarray(edges, np.int64)
     return min(_order_greedily(edges, cells, cells**power, np.ones(len(cells)), limit, order) for power in (0, 1))
 
 

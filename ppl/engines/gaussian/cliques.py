@@ -6,14 +6,13 @@ is tried. Either way a deterministic cell goes before those that it reads, so it
 
 from __future__ import annotations
 
-from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
+from ppl.engines.gaussian.superlu import factorised
 from ppl.engines.gaussian.system import CELLS, COEFFICIENTS, GROUP, ROWS, TARGETS, VARIANCES, WIDTH, System
 from ppl.engines.native import kernel
-from ppl.engines.threads import interruptibly
 
 #: The columns of `cliques`: the first position that it eliminates, and where its members and its table start.
 FIRST, MEMBERS, TABLE = range(3)
@@ -137,9 +136,7 @@ def _minimum_degree(system: System) -> np.ndarray:
     if len(light):
         # SciPy gives SuperLU's ordering only with a factorisation, so this asks for one that drops every entry.
         graph = sparse.csc_matrix(moral[light][:, light] + 1e12 * sparse.eye_array(len(light)))
-        options = {"SymmetricMode": True}
-        factorise = partial(spilu, graph, 1.0, 1, permc_spec="MMD_AT_PLUS_A", diag_pivot_thresh=0, options=options)
-        rank[light] = interruptibly(_REORDERING_PER_CELL * graph.nnz, factorise).perm_c
+        rank[light] = factorised(spilu, graph, drop_tol=1.0, fill_factor=1, permc_spec="MMD_AT_PLUS_A").perm_c
     return rank
 
 

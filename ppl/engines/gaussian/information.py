@@ -14,6 +14,7 @@ from scipy import sparse
 from scipy.sparse.linalg import splu
 
 from ppl.engines.gaussian.cliques import Tree, sparsest_tree
+from ppl.engines.gaussian.superlu import factorised
 from ppl.engines.gaussian.system import CELLS, COEFFICIENTS, GROUP, ROWS, TARGETS, VARIANCES, WIDTH, System
 
 
@@ -71,9 +72,7 @@ class Field:
         """An equal system, and each group's log total. There is none unless the precision is positive definite."""
         (precision, shift, constant), system, count = self.information, self._system, len(order)
         precision, shift, cells = sparse.csc_matrix(precision[order][:, order]), shift[order], self.cells[order]
-        try:
-            found = splu(precision, "NATURAL", diag_pivot_thresh=0, options={"SymmetricMode": True})
-        except RuntimeError:  # it is exactly singular
+        if (found := factorised(splu, precision, permc_spec="NATURAL")) is None:
             return None
         upper, back = sparse.csr_array(found.U).sorted_indices(), np.argsort(found.perm_c)
         pivots, mean, cells, shift = upper.diagonal(), found.solve(shift)[back], cells[back], shift[back]

@@ -14,7 +14,7 @@ import numpy as np
 from scipy import sparse
 
 from ppl.engines.beliefs.network import forest_order
-from ppl.engines.beliefs.propagation import Settings
+from ppl.engines.beliefs.propagation import TWO_PASSES, Settings
 from ppl.engines.gaussian.information import Information
 from ppl.engines.native import kernel
 
@@ -70,7 +70,7 @@ class Propagation:
         self.exact = order is not None and settings.schedule is None
         if self.exact:
             self.pairs, self._couplings = self.pairs[order], self._couplings[order]
-        self._settings = Settings(2, 0.0, -1.0, "sequential") if self.exact else settings
+        self._settings = TWO_PASSES if self.exact else settings
         diagonal, signs = precision.diagonal(), np.random.default_rng(0).choice([-1.0, 1.0], count)
         self._priors = np.column_stack([diagonal, shift, signs * np.sqrt(np.abs(diagonal)) * np.linspace(1, 2, count)])
         self.beliefs, self.messages = self._priors.copy(), np.zeros((len(self.pairs), 2, 3))

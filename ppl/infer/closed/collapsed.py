@@ -18,7 +18,6 @@ from ppl.distributions.laws import dist
 from ppl.infer.closed.conjugate import Conjugates
 from ppl.infer.closed.gaussian import Gaussian
 from ppl.infer.elimination.exact import Solution
-from ppl.infer.elimination.planner import remember
 from ppl.infer.fields import directed
 from ppl.infer.queries import solve
 from ppl.infer.setting import Setting, is_unknown
@@ -37,7 +36,7 @@ def collapsed(setting: Setting, names: Sequence[str], hidden: Collection[str], t
     key = ("collapsed", frozenset(names), frozenset(hidden), time, *setting[2:])
     known = setting.graph.cache.get("collapsed")
     if known is None or known[0] != key or known[1].setting.evidence is not setting.evidence:
-        remember(setting.graph, "collapsed", known := (key, Collapsed(setting, names, hidden, time)))
+        setting.graph.remember("collapsed", known := (key, Collapsed(setting, names, hidden, time)))
     return known[1]
 
 

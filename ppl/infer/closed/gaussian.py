@@ -16,10 +16,9 @@ from ppl.engines.gaussian.kalman import Filter, Moments, Watch
 from ppl.engines.gaussian.smoother import Smoother
 from ppl.engines.gaussian.steady import Chain, smooth
 from ppl.engines.gaussian.system import CELLS, VARIANCES, WIDTH, System
-from ppl.errors import Error, ModelError, TooLarge, Unsupported, as_written, listing, plural
+from ppl.errors import Error, ModelError, TooLarge, Unsupported, as_written, listing, plural, quoted, show_bytes
 from ppl.infer.budget import MOST_WORK
 from ppl.infer.closed.steady import Steady
-from ppl.infer.elimination.planner import show_bytes
 from ppl.infer.methods import FILTER, GAUSSIAN, HYBRID, SMOOTHER
 from ppl.ir import expr as ir
 from ppl.ir.evaluate import Scope
@@ -44,6 +43,10 @@ def require_proper(smoother: Smoother, layout: Layout, nodes: Mapping[str, Node]
         node, name = layout.describe(cell, nodes)
         message = f"the posterior is improper: there is a flat prior, and the evidence does not determine `{name}`"
         raise Improper(message, node.span, "give it a proper prior, or remove inputs that repeat each other")
+
+
+#: As measured on chains and grids. An entry is one of the Cholesky factor.
+_BYTES_PER_CELL, _BYTES_PER_FACTOR, _BYTES_PER_ENTRY = 370, 280, 55
 
 
 class Gaussian:
@@ -97,11 +100,24 @@ class Gaussian:
         return layout.system(layout.numbers(), settings, self._keys * (self.time is not None or settings > 1))
 
     @cached_property
+    def _field_bytes(self) -> float:
+        """About what it takes to write the precision down, which is half, and to order its cells."""
+        cells = int(np.count_nonzero(self.layout.unknown))
+        factors = sum(min(cells, math.prod(index.size for index in event.plates)) for event in self.part.events)
+        return _BYTES_PER_CELL * cells + _BYTES_PER_FACTOR * min(factors, 3 * cells)
+
+    def _require_room(self, size: float) -> None:
+        if size > self._memory:
+            needs = f"the Gaussian field of {quoted(self.layout.hidden)} needs {show_bytes(size)} or more"
+            raise TooLarge(f"{needs}, past the budget of {show_bytes(self._memory)}", self.part.span, "raise `memory`")
+
+    @cached_property
     def field(self) -> Field:
         """The part in information form, which is how one with factors is solved."""
         from ppl.engines.gaussian.information import Field
         from ppl.lower.closed.quadratic import information
 
+        self._require_room(self._field_bytes / 2)
         more = information(self._quadratics if self.part.events else (), self.part, self.layout, self._arrays)
         try:
             with np.errstate(all="ignore"):
@@ -120,7 +136,10 @@ class Gaussian:
         """The system, and what its log evidence lacks."""
         if not self.part.events:
             return self._equations, 0.0
-        if (found := self.field.directed(self._affordable(self.field.tree(self._memory)).order)) is None:
+        self._require_room(self._field_bytes)
+        tree = self._affordable(self.field.tree(self._memory))
+        self._require_room(self._field_bytes + _BYTES_PER_ENTRY * tree.entries)
+        if (found := self.field.directed(tree.order)) is None:
             message = "the posterior is improper: these factors do not fall away in every direction"
             raise Improper(message, self.part.events[0].span, "add a factor that holds each cell, such as `-x^2 / 2`")
         return found

@@ -12,13 +12,12 @@ from scipy import sparse
 
 from ppl.engines.gaussian.information import Information
 from ppl.engines.gaussian.messages import PRECISION, SHIFT, Propagation
-from ppl.errors import ModelError, TooLarge, Unsupported, plural
+from ppl.errors import ModelError, TooLarge, Unsupported, plural, show_bytes
 from ppl.infer.answer import Answer
 from ppl.infer.closed.collapsed import collapsed
 from ppl.infer.closed.gaussian import Gaussian, Improper
 from ppl.infer.continuous import continuous_unknowns
 from ppl.infer.elimination.answers import known_marginal
-from ppl.infer.elimination.planner import show_bytes
 from ppl.infer.explanation import Plan
 from ppl.infer.marginals import Marginal
 from ppl.infer.methods import FOREST

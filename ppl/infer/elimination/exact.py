@@ -177,17 +177,15 @@ class Solution:
         factor, columns = blocks[0].factor, self._outcomes[stage].marginals
         assert columns is not None
         unrolled = [index for index in factor.plates if index not in stage.region.folded]
-        outcomes = max(math.prod(map(len, block.states)) for block in blocks)
+        outcomes = max(block.size for block in blocks)
         shape = (stage.rows, stage.steps, math.prod(index.size for index in unrolled), outcomes)
         results: list[np.ndarray] = [np.zeros(shape) for _ in range(1 + len(factor.values))]
         outer = Scope(self._arrays).over(stage.region.folded)
         for block in blocks:
-            (distinct, which), size = block.tables, math.prod(map(len, block.states))
+            (distinct, which), size = block.tables, block.size
             weights = columns[:, :, stage.columns[block] :][:, :, : len(distinct) * size].reshape(*shape[:2], -1, size)
             weights = weights if which is None else weights[:, :, which]
-            cells = (
-                np.ravel_multi_index(list(block.positions.values()), [i.size for i in unrolled]) if unrolled else [0]
-            )
+            cells = block.cells(unrolled)
             results[0][:, :, cells, :size] = weights
             scope = block.scope(outer)
             for result, expr in zip(results[1:], factor.values, strict=True):

@@ -133,7 +133,7 @@ class _Tallier:
             for block, scopes in self._stage.tallied.items():
                 tally = self._tallies[block.factor.probe].with_exprs(loader.narrowed(block).factor.values)  # type: ignore[index]
                 leaves = [loader.pooled[scope] for scope in scopes if scope in loader.pooled]
-                size = math.prod(map(len, block.states))
+                size = block.size
                 starts = size * np.arange(len(leaves)) if leaves else np.array([columns[scope] for scope in scopes])
                 starts = starts if block.tables[1] is None else starts[block.tables[1]]
                 found += [_Probed(block, tally, starts, leaves)] * (not ir.is_const(tally.weight, 0))
@@ -187,7 +187,7 @@ class _Probed:
 
     def native(self, cells: Cells | None, width: int) -> Adder | None:
         """The same as one loop over a tile's marginals, if that can be compiled."""
-        tally, size = self.tally, math.prod(map(len, self.block.states))
+        tally, size = self.tally, self.block.size
         if cells is None or tally.length > LONGEST_UNROLLED:
             return None
         place: Any = ir.ZERO

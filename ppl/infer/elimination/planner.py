@@ -8,27 +8,24 @@ arithmetic would take longer than planning afresh.
 from __future__ import annotations
 
 import math
-import threading
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
 
-from ppl.errors import TooLarge, Unsupported, as_written, listing
+from ppl.errors import TooLarge, Unsupported, as_written, listing, show_bytes, show_count
 from ppl.infer.elimination.loading import TILE
 from ppl.ir.graph import Evidence, Graph
 from ppl.lower.elimination.anchors import anchor_cells
 from ppl.lower.elimination.factors import FactorGraph, Goal, factor_graph, is_complete, relevant
-from ppl.lower.elimination.regions import Region, regions, share_indexes
+from ppl.lower.elimination.regions import regions, share_indexes
 from ppl.lower.elimination.split import split_reductions
 from ppl.lower.elimination.stages import Stage, lower_region
 from ppl.lower.elimination.sums import split_sums
 
 DEFAULT_MEMORY = 4e9
-_PLANS_KEPT = 32
 _WORK_PER_CELL = 2e6  # planning one unrolled cell takes as long as this many multiply-adds
 _WIDEST_COSTED = 2.0**62
-_MOST_UNCHECKED = 2000  # unrolled cells
-_lock = threading.Lock()
+_BEYOND_MACHINES = 1e18  # bytes
 
 
 class Strategy(NamedTuple):
@@ -101,24 +98,30 @@ class Elimination:
         return sum(math.prod(index.size for index in x.axes if index is not folded) for x in variables)
 
 
+Attempt = Elimination | TooLarge | Unsupported
+
+
 def plan(graph: Graph, evidence: Evidence, goal: Goal, memory: float = DEFAULT_MEMORY) -> Elimination:
     """The cheapest plan, preferring one that fits in memory."""
-    best = first = _general(graph, evidence, goal)
+    first = _general(graph, evidence, goal)
     if (
         isinstance(first, Elimination)
         and first.bytes <= memory
         and first.work <= _WORK_PER_CELL * len(first.model.variables)
     ):
         return first
-    key = ("sliced", goal, memory)
-    if (known := graph.cache.get(key)) is not None and known[0] is evidence:
-        return known[1]
+    return graph.cached(("sliced", goal, memory), lambda: _cheapest(graph, evidence, goal, memory, first), evidence)
+
+
+def _cheapest(graph: Graph, evidence: Evidence, goal: Goal, memory: float, first: Attempt) -> Elimination:
+    best = first
+    refused: dict[Any, Attempt] = {}
     for strategy in STRATEGIES[1:]:
         if isinstance(best, Elimination) and not _worth_trying(strategy, best, first, memory, evidence):
             continue
         rival = isinstance(best, Elimination)
         candidate = _attempt(
-            graph, evidence, goal, strategy, min(100 * memory, _WIDEST_COSTED) if rival else _WIDEST_COSTED
+            graph, evidence, goal, strategy, min(100 * memory, _WIDEST_COSTED) if rival else _WIDEST_COSTED, refused
         )
         if isinstance(candidate, Elimination) and (
             not isinstance(best, Elimination)
@@ -128,7 +131,6 @@ def plan(graph: Graph, evidence: Evidence, goal: Goal, memory: float = DEFAULT_M
             best = candidate
     if not isinstance(best, Elimination):
         raise type(best)(*best.args)
-    remember(graph, key, (evidence, best))
     return best
 
 
@@ -159,7 +161,7 @@ def _cost(plan: Elimination, memory: float) -> tuple[float, float]:
     return max(plan.bytes, memory), plan.work
 
 
-def _worth_trying(strategy: Strategy, best: Elimination, first: Any, memory: float, evidence: Evidence) -> bool:
+def _worth_trying(strategy: Strategy, best: Elimination, first: Attempt, memory: float, evidence: Evidence) -> bool:
     if isinstance(first, Elimination):
         plated = any(variable.axes for variable in first.model.variables.values())
         if not strategy.split and not first.was_split or not strategy.fold and not plated:
@@ -175,7 +177,7 @@ def _worth_trying(strategy: Strategy, best: Elimination, first: Any, memory: flo
     return best.bytes > memory or best.work > _WORK_PER_CELL * cells
 
 
-def _general(graph: Graph, evidence: Evidence, goal: Goal) -> Elimination | TooLarge | Unsupported:
+def _general(graph: Graph, evidence: Evidence, goal: Goal) -> Attempt:
     marked = graph.marked
     key = (
         goal,
@@ -186,21 +188,19 @@ def _general(graph: Graph, evidence: Evidence, goal: Goal) -> Elimination | TooL
         tuple(evidence.bounds),
         evidence.events,
     )
-    if (found := graph.cache.get(key)) is None:
-        remember(graph, key, found := _attempt(graph, evidence, goal, STRATEGIES[0]))
-    return found
-
-
-def remember(graph: Graph, key: Any, value: Any) -> None:
-    with _lock:
-        graph.cache[key] = value
-        while len(graph.cache) > _PLANS_KEPT:
-            del graph.cache[next(iter(graph.cache))]
+    return graph.cached(key, lambda: _attempt(graph, evidence, goal, STRATEGIES[0]))
 
 
 def _attempt(
-    graph: Graph, evidence: Evidence, goal: Goal, strategy: Strategy, limit: float = _WIDEST_COSTED
-) -> Elimination | TooLarge | Unsupported:
+    graph: Graph,
+    evidence: Evidence,
+    goal: Goal,
+    strategy: Strategy,
+    limit: float = _WIDEST_COSTED,
+    refused: dict[Any, Attempt] | None = None,
+) -> Attempt:
+    """`refused` keeps each refusal by the way that the model was lowered, since two strategies may come to the same."""
+    refused, way = {} if refused is None else refused, None
     try:
         model = factor_graph(graph, evidence, goal, strategy.sliced)
         split_sums(model)
@@ -210,23 +210,13 @@ def _attempt(
             anchor_cells(model, goal.filter)
         arrays = model.arrays(evidence) if strategy.sliced else None
         outermost = regions(model, strategy.fold, goal.filter)
-        if evidence.events and not goal.order and not goal.filter:
-            _look_at_width(model, outermost, evidence, goal, limit)
+        if (way := (was_split, len(outermost.all()))) in refused:
+            return refused[way]
         root = lower_region(model, outermost, goal, arrays, limit)
     except (TooLarge, Unsupported) as error:
+        refused[way] = error
         return error
     return Elimination(model, root, goal, strategy, was_split)
-
-
-def _look_at_width(model: FactorGraph, root: Region, evidence: Evidence, goal: Goal, limit: float) -> None:
-    """Searching all of a large field for an order would take minutes, only to fail."""
-    case = model.graph.case
-    unrolled = [root, *[x for x in root.children if x.folded == (case,)]]
-    variables = [model.variables[name] for region in unrolled for name in region.variables]
-    if sum(math.prod(index.size for index in x.axes if index is not case) for x in variables) > _MOST_UNCHECKED:
-        from ppl.infer.elimination.width import require_narrow
-
-        require_narrow(model.graph, evidence, goal, {x.name for x in variables}, limit)
 
 
 def widest(plan: Elimination) -> tuple[Stage, tuple[int, ...]]:
@@ -242,23 +232,12 @@ def require_fit(plan: Elimination, memory: float) -> None:
     where = f"a slice of `{as_written(stage.region.time.name)}` is too wide: its" if stage.region.time else "its"
     cells = show_count(stage.tree.cells(clique))
     cause = f"{where} largest clique joins {len(clique)} variables ({names}) in {cells} cells"
-    if stage.tree.cells(clique) * 8 < plan.bytes / 100:
+    if 8 * stage.tree.cells(clique) < min(plan.bytes / 100, memory):
         cause = f"its tables repeat along plates of {stage.rows * stage.steps:,} cells"
     owner = (
         plan.model.graph.nodes.get(stage.numbering.describe(int(stage.numbers[clique[0]]))[0].name) if clique else None
     )
     hint = "ask about fewer variables, observe more of them, or raise `memory`; `explain` shows the plan"
-    message = f"exact inference needs about {show_bytes(plan.bytes)}, past the budget of {show_bytes(memory)}: {cause}"
+    need = f"about {show_bytes(plan.bytes)}" if plan.bytes < _BEYOND_MACHINES else "more memory than any machine has"
+    message = f"exact inference needs {need}, past the budget of {show_bytes(memory)}: {cause}"
     raise TooLarge(message, owner.span if owner else None, hint)
-
-
-def show_count(count: int) -> str:
-    return f"{count:,}" if count < 10**12 else f"about 10^{math.floor(math.log10(count))}"
-
-
-def show_bytes(count: float) -> str:
-    for unit in ("bytes", "kB", "MB", "GB", "TB"):
-        if count < 999.5:
-            return f"{count:.3g} {unit}"
-        count /= 1000
-    return f"{count * 1e15:.1e} bytes"

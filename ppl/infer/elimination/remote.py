@@ -37,7 +37,7 @@ class _Block(NamedTuple):
 def remote_tiles(
     workers: Workers, sweeper: Sweeper, request: Request, starts: range, result: Outcome
 ) -> Iterator[tuple[Any, np.ndarray]]:
-    """Does what `sweeper.tile` would for each of the starts."""
+    """Does what `sweeper.tiles` would for each of the starts."""
     assert request.origin is not None
     (model, evidence), faults, tallier = request.origin, request.inputs.faults, request.tallier
     job, sent = workers.jobs.get(sweeper, (None, evidence))

@@ -29,7 +29,7 @@ class Faults:
 def log_tables(block: Block, outer: Scope, noted: Faults, shared: dict[Block, Scope] | None) -> np.ndarray:
     """With the axes (table, cell), and then those of `outer`, each of length 1 if nothing varies along it."""
     distinct, which = block.tables
-    cells, rank = math.prod(map(len, block.states)), len(block.states)
+    cells, rank = block.size, len(block.states)
     if block.factor.probe is not None:
         return np.zeros((len(distinct), cells, *[1] * len(outer.shape)))
     length = max(1, 4 * BLOCK // (cells * math.prod(outer.shape)))

@@ -19,7 +19,7 @@ from ppl.infer.explanation import Plan
 from ppl.infer.fields import constant_normaliser, directed, unsatisfiable
 from ppl.infer.measures import finite_expectation
 from ppl.infer.methods import FOREST
-from ppl.infer.propagation.networks import bytes_for, cells_of, is_forest, require_room
+from ppl.infer.propagation.networks import bytes_for, is_forest, require_room
 from ppl.infer.propagation.propagating import LOOPY, Beliefs, ground_for
 from ppl.infer.queries import decoded, to_decode
 from ppl.infer.setting import Setting, unknowns
@@ -119,7 +119,7 @@ def describe_bp(setting: Setting, names: Sequence[str]) -> Plan:
     reason += f", in each of {plural(ground.rows, 'case')}" * bool(ground.batch)
     method = FOREST if is_forest(ground) else LOOPY
     reason += "; those form no loop, so it is exact" if method == FOREST else "; those form loops, so it is approximate"
-    cells = sum(map(cells_of, ground.blocks)) * ground.rows
+    cells = sum(len(block.slots) * block.size for block in ground.blocks) * ground.rows
     return Plan(method, reason, tuple(cliques), max(map(len, cliques), default=1) - 1, cells, int(size))
 
 

@@ -6,14 +6,12 @@ given no more states than its table tells apart, so `sum(x) % 2 == 0` has two an
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterator, Sequence
 
 import numpy as np
 
 from ppl.engines.beliefs.network import Network, Tables, Tallies, starts_of
-from ppl.errors import TooLarge
-from ppl.infer.elimination.planner import show_bytes, show_count
+from ppl.errors import TooLarge, show_bytes, show_count
 from ppl.infer.elimination.tables import Faults, log_tables
 from ppl.ir.evaluate import Scope
 from ppl.ir.faults import checked
@@ -24,22 +22,20 @@ from ppl.lower.propagation.tallies import Tally
 _LONGEST_PERIOD = 16
 
 
-def cells_of(block: Block) -> int:
-    return len(block.slots) * math.prod(map(len, block.states))
-
-
 def bytes_for(ground: Ground) -> float:
     """About what a run allocates: tables, messages with their indexes, and priors and beliefs for each case."""
     blocks = [*ground.blocks, *[block for _, terms in ground.tallies for block in terms]]
-    tables = sum(cells_of(x) * (1 if x.factor.expr.free.isdisjoint(ground.batch) else ground.rows) for x in blocks)
+    tables = sum(
+        len(x.slots) * x.size * (1 if x.factor.expr.free.isdisjoint(ground.batch) else ground.rows) for x in blocks
+    )
     edges = sum(len(block.slots) * sum(len(states) + 2 for states in block.states) for block in blocks)
-    return 8.0 * min(2 * tables + edges + 2 * ground.rows * int(ground.sizes.sum()), 10**300)
+    return 8.0 * min(2 * tables + edges + 2 * ground.rows * int(ground.numbering.sizes.sum()), 10**300)
 
 
 def require_room(ground: Ground, size: float, memory: float) -> None:
     if size > memory:
-        block = max(ground.blocks, key=cells_of)
-        cells = math.prod(map(len, block.states))
+        block = max(ground.blocks, key=lambda block: len(block.slots) * block.size)
+        cells = block.size
         cause = f": a factor joins {len(block.states)} variables in {show_count(cells)} cells" * (cells > 10_000)
         message = f"belief propagation needs about {show_bytes(size)}, past the budget of {show_bytes(memory)}{cause}"
         hint = (
@@ -50,7 +46,7 @@ def require_room(ground: Ground, size: float, memory: float) -> None:
 
 def network_of(ground: Ground, faults: Faults, memory: float) -> Network:
     require_room(ground, bytes_for(ground), memory)
-    sizes, constant, groups = ground.sizes, np.zeros(ground.rows), []
+    sizes, constant, groups = ground.numbering.sizes, np.zeros(ground.rows), []
     for block in ground.blocks:
         slots, logs = block.tables[0], _evaluated(ground, block, faults)
         if not slots.shape[1]:
@@ -78,7 +74,7 @@ def network_of(ground: Ground, faults: Faults, memory: float) -> Network:
 
 def is_forest(ground: Ground) -> bool:
     """From the factors' scopes, with no table computed."""
-    sizes, nothing = ground.sizes, np.zeros((1, 1, 0))
+    sizes, nothing = ground.numbering.sizes, np.zeros((1, 1, 0))
     scopes = [Tables(block.tables[0], nothing) for block in ground.blocks if len(block.states) > 1]
     tallies = _tallies(ground, [], sizes)
     return Network(sizes, nothing, nothing, list(_merged(scopes, sizes)), tallies).forest_order is not None
@@ -155,9 +151,8 @@ def _terms(ground: Ground, tally: Tally, blocks: Sequence[Block]) -> Iterator[tu
     for block in blocks:
         scope = block.scope(outer)
         values = checked(block.factor.values[0], scope, ground.model.graph.nodes, block.factor.span)
-        cells = np.ravel_multi_index([block.positions[x] for x in axes], [x.size for x in axes]) if axes else 0
         weights = np.broadcast_to(values, scope.shape).reshape(-1, len(block.slots)).T.astype(np.int64)
-        yield np.broadcast_to(cells, len(block.slots)), block.slots, weights
+        yield block.cells(axes), block.slots, weights
 
 
 def _cut_down(totals: np.ndarray, groups: list[Tables], sizes: np.ndarray) -> bool:

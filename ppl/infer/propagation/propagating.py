@@ -14,10 +14,9 @@ from ppl.engines.beliefs.network import Network
 from ppl.engines.beliefs.propagation import Settings, propagate
 from ppl.errors import ModelError, Unsupported, did_you_mean, listing, plural
 from ppl.infer.elimination.tables import Faults
-from ppl.infer.elimination.width import grounded
 from ppl.infer.fields import Directed, directed
 from ppl.infer.methods import FOREST
-from ppl.infer.propagation.networks import cells_of, network_of
+from ppl.infer.propagation.networks import network_of
 from ppl.infer.propagation.watching import Sweep
 from ppl.infer.queries import impossible_rows
 from ppl.infer.setting import Setting
@@ -110,12 +109,10 @@ class Beliefs:
         factor = blocks[0].factor
         unrolled = [index for index in factor.plates if index not in ground.batch]
         shape = [index.size for index in unrolled]
-        results = np.zeros(
-            (1 + len(factor.values), ground.rows, math.prod(shape), max(cells_of(x) // len(x.slots) for x in blocks))
-        )
+        results = np.zeros((1 + len(factor.values), ground.rows, math.prod(shape), max(x.size for x in blocks)))
         for block in blocks:
-            cells = np.ravel_multi_index(list(block.positions.values()), shape) if unrolled else [0]
-            size, scope = cells_of(block) // len(block.slots), block.scope(Scope(ground.arrays).over(ground.batch))
+            cells = block.cells(unrolled)
+            size, scope = block.size, block.scope(Scope(ground.arrays).over(ground.batch))
             places = self.network.starts[block.slots] + np.arange(size)
             results[0][:, cells, :size] = weights = self.result.beliefs[:, places] if block.states else np.ones(1)
             possible = np.broadcast_to(weights > 0, (ground.rows, len(block.slots), size)).T.reshape(scope.shape)
@@ -161,7 +158,8 @@ def not_converged(settings: Settings, change: float, where: str = "") -> str:
 
 def ground_for(setting: Setting, goal: Goal) -> tuple[Directed, Ground]:
     flat = directed(setting, goal.names)
-    ground = grounded(*flat.setting[:2], goal)
+    graph, evidence = flat.setting[:2]
+    ground = graph.cached(("ground", goal), lambda: Ground(graph, evidence, goal), evidence)
     for block in (block for blocks in ground.probes for block in blocks if len(block.states) > 1):
         message = "belief propagation gives the variables one at a time, and this reads several at once"
         raise Unsupported(message, block.factor.span, "give it a name, or use `infer` for its distribution")

@@ -16,7 +16,6 @@ from ppl.engines.sampling.nuts import STATS
 from ppl.engines.shipping import Recipe
 from ppl.engines.workers import Job, available
 from ppl.errors import TooLarge, Unsupported, listing, plural
-from ppl.infer.elimination.planner import remember
 from ppl.infer.queries import solve
 from ppl.infer.sampling.draws import Draws, Estimate, Sampling
 from ppl.infer.sampling.monitoring import advance_all, interrupted, mixing_warnings, run_out
@@ -41,7 +40,7 @@ def scheme_for(setting: Setting, names: Sequence[str]) -> Scheme:
     require_room(setting, hidden.nodes, 1, "raise `memory`")
     known = Scheme(hidden)
     if informed:
-        remember(graph, "gibbs", known)
+        graph.remember("gibbs", known)
     return known
 
 

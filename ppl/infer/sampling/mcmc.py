@@ -16,10 +16,9 @@ from ppl.engines.sampling.nuts import STATS
 from ppl.engines.shipping import Recipe
 from ppl.engines.threads import seed_for
 from ppl.engines.workers import Job, available
-from ppl.errors import TooLarge, Unsupported, plural
+from ppl.errors import TooLarge, Unsupported, plural, show_bytes
 from ppl.infer.continuous import continuous_unknowns
 from ppl.infer.density import Target, collapsed_target
-from ppl.infer.elimination.planner import show_bytes
 from ppl.infer.sampling.completion import Completion
 from ppl.infer.sampling.draws import Estimate
 from ppl.infer.sampling.monitoring import advance_all, interrupted, mixing_warnings, run_out

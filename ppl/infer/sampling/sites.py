@@ -130,8 +130,7 @@ class Sweep:
         else:
             slots, strides, plates = block.slots, np.zeros(1, int), block.factor.plates
             ties = ties[block.tables[1]] if np.ndim(ties) and block.tables[1] is not None else ties
-            shape = [index.size for index in plates]
-            bases = np.ravel_multi_index([block.positions[index] for index in plates], shape) if plates else 0
+            bases = block.cells(plates)
             if block.factor.owner in sites.names:
                 strides = slots == np.reshape(sites.parts[block.factor.owner].start + bases, (-1, 1))
         watched = not narrow and len(sizes) > 1 and entries > 0

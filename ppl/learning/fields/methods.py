@@ -8,9 +8,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from ppl.errors import ImpossibleEvidence, TooLarge, Unsupported, listing, plural
+from ppl.errors import ImpossibleEvidence, TooLarge, Unsupported, listing, plural, show_count
 from ppl.infer.budget import variable_cells
-from ppl.infer.elimination.planner import Elimination, folded_plan, plan, require_fit, show_count
+from ppl.infer.elimination.planner import Elimination, folded_plan, plan, require_fit
 from ppl.infer.elimination.tallies import in_blocks
 from ppl.infer.setting import Setting
 from ppl.ir import expr as ir

@@ -35,6 +35,9 @@ class Region:
     def folded(self) -> tuple[Index, ...]:
         return self.batch if self.time is None else (*self.batch, self.time)
 
+    def all(self) -> list[Region]:
+        return [self, *[region for child in self.children for region in child.all()]]
+
 
 class SharedIndexes:
     """One index for all those that run over the same plate, whatever the lines call them."""
@@ -144,7 +147,7 @@ def _groups(model: FactorGraph, region: Region, plate: Index) -> Iterator[tuple[
     """The variables along a plate that factors connect, with those factors, unless a child region has one."""
     variables, _ = _along(model, region, plate)
     inside = set(variables)
-    reads = {factor: factor.expr.names & inside for factor in _all_factors(region)}
+    reads = {factor: factor.expr.names & inside for inner in region.all() for factor in inner.factors}
     groups = linked(variables, reads.values())
     number = {name: n for n, group in enumerate(groups) for name in group}
     touching: list[list[Factor]] = [[] for _ in groups]
@@ -153,10 +156,6 @@ def _groups(model: FactorGraph, region: Region, plate: Index) -> Iterator[tuple[
             touching[number[min(names)]].append(factor)
     own = set(region.factors)
     return (pair for pair in zip(groups, touching, strict=True) if own.issuperset(pair[1]))
-
-
-def _all_factors(region: Region) -> list[Factor]:
-    return [*region.factors, *[factor for child in region.children for factor in _all_factors(child)]]
 
 
 def _lag(model: FactorGraph, plate: Index, variables: Sequence[str], factors: Sequence[Factor]) -> int | None:

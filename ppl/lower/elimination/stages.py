@@ -15,6 +15,7 @@ from ppl.ir import expr as ir
 from ppl.lower.elimination.factors import Factor, FactorGraph, Goal, Variable, seen
 from ppl.lower.elimination.regions import Region
 from ppl.lower.elimination.unrolling import Block, Numbering, Unrolling
+from ppl.lower.elimination.width import require_narrow
 
 _EVALUATION = 30  # a cell of a table takes about as long to compute as this many products
 
@@ -84,7 +85,7 @@ class Stage:
         tables = 0.0
         for block in self.blocks:
             summed = [part.index.size for part in ir.walk(block.factor.expr) if isinstance(part, ir.Reduce)]
-            cells = min(len(block.slots) * math.prod(map(len, block.states)) * max(summed, default=1), 1e300)
+            cells = min(len(block.slots) * block.size * max(summed, default=1), 1e300)
             repeats = math.prod(index.size for index in self.region.folded if index in block.factor.expr.free)
             tables += cells * repeats
         return passes * self.tree.work * self.rows * self.steps + _EVALUATION * tables
@@ -121,7 +122,10 @@ def lower_region(
     prunable = (
         outermost and arrays is not None and any(model.variables[name].axes for name in {*region.variables} - asked)
     )
-    blocks = list(unrolling.blocks(needed if prunable else None))
+    for corner in (True, False) if unrolling.has_corner else (False,):
+        blocks = list(unrolling.blocks(needed if prunable else None, corner))
+        if not goal.order:  # the user's order may beat any that a search finds
+            require_narrow(model, numbering, blocks, limit)
 
     tables = [block.tables[0] for block in blocks] + [interface[None] for interface in interfaces]
     tables += [np.array([[numbering.first[variable.name]] for variable in marked])] * bool(marked)

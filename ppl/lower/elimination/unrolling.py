@@ -10,7 +10,7 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -25,6 +25,7 @@ from ppl.lower.elimination.regions import Region
 
 MOST_CELLS = 2_000_000  # of unrolled variables
 MOST_TABLES = 20_000_000
+_CORNER, _CORNER_READS = 8000, 200_000  # cells of a factor, and all that they read
 
 
 def distinct_rows(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:
@@ -49,6 +50,17 @@ class Block:
     #: The numbers of the variables that each cell reads, a row for each cell, and the values of each column.
     slots: np.ndarray
     states: Sequence[np.ndarray]
+
+    @property
+    def size(self) -> int:
+        """The entries of one cell's table."""
+        return math.prod(map(len, self.states))
+
+    def cells(self, axes: Sequence[Index]) -> np.ndarray:
+        """The place of each cell among all those of some plates, in C order."""
+        if not axes:
+            return np.zeros(len(self.slots), np.intp)
+        return np.ravel_multi_index([self.positions[index] for index in axes], [index.size for index in axes])
 
     @cached_property
     def tables(self) -> tuple[np.ndarray, np.ndarray | None]:
@@ -83,6 +95,11 @@ class Numbering:
         self.first = dict(zip(names, self._starts.tolist(), strict=False))
         self.count = int(self._starts[-1])
 
+    @property
+    def sizes(self) -> np.ndarray:
+        """Of the domain of each number's variable."""
+        return np.repeat(np.array([x.domain.size for x in self.variables], np.int64), np.diff(self._starts))
+
     def axes(self, variable: Variable) -> tuple[Index, ...]:
         return tuple(index for index in variable.axes if index not in self._folded)
 
@@ -116,6 +133,15 @@ class Numbering:
         return cell if when is None or when is self._time else ir.Apply("after", [when, cell])
 
 
+class _Reads(NamedTuple):
+    """Each pair of one of a factor's cells, counted within `shape`, and a variable that it reads, in order."""
+
+    factor: Factor
+    shape: tuple[int, ...]
+    readers: np.ndarray
+    numbers: np.ndarray
+
+
 class Unrolling:
     def __init__(
         self, model: FactorGraph, region: Region, numbering: Numbering, sliced: set[str], arrays: Mapping[str, Any]
@@ -124,7 +150,6 @@ class Unrolling:
         self._model, self._region, self._numbering = model, region, numbering
         self._sliced, self._arrays = sliced, arrays
         self._factors = [self._summed(map_factor(factor, self._numbered)) for factor in region.factors]
-        self._pairs = [self._reads(factor) for factor in self._factors]
 
     def _numbered(self, expr: Expr) -> Expr:
         def cell(read: ir.Read) -> Expr:
@@ -158,22 +183,41 @@ class Unrolling:
     def _certain(self, expr: Expr) -> bool:
         return expr.free.isdisjoint(self._region.folded) and all(name in self._arrays for name in expr.names)
 
-    def _reads(self, factor: Factor) -> tuple[np.ndarray, np.ndarray]:
-        """Each pair of one of the factor's cells and a variable that it reads, in order."""
-        plates, count = self._unrolled(factor), max(1, self._numbering.count)
-        if math.prod(index.size for index in plates) > MOST_TABLES:
+    def _shape(self, factor: Factor, corner: bool) -> tuple[int, ...]:
+        """Of the factor's unrolled cells; or of their far corner, as near to a cube as they allow."""
+        shape = [index.size for index in self._unrolled(factor)]
+        if math.prod(shape) > MOST_TABLES:
             raise TooLarge(f"unrolling this takes more than the limit of {MOST_TABLES:,} tables", factor.span)
+        if corner and shape:
+            sums = [x for x in ir.walk(factor.expr) if isinstance(x, ir.Reduce) and ir.Variable.NAME in x.names]
+            room = min(_CORNER, _CORNER_READS / max([1, *[x.index.size for x in sums]]))
+            for done, n in enumerate(np.argsort(shape)):
+                shape[n] = min(shape[n], math.ceil(room ** (1 / (len(shape) - done))))
+                room /= max(1, shape[n])
+        return tuple(shape)
+
+    @property
+    def has_corner(self) -> bool:
+        """Whether a corner is so much smaller than the whole as to be worth a look."""
+        plated = [factor for factor in self._factors if factor.plates]
+        return any(math.prod(self._shape(x, False)) > 4 * math.prod(self._shape(x, True)) for x in plated)
+
+    def _reads(self, factor: Factor, shape: tuple[int, ...]) -> _Reads:
+        plates, count = self._unrolled(factor), max(1, self._numbering.count)
         parts = list(ir.walk(factor.expr))
         reads = [part for part in parts if isinstance(part, ir.Variable)]
         if not plates and not any(read.args for read in reads) and not any(isinstance(x, ir.Select) for x in parts):
-            return np.divmod(np.array(sorted({read.first for read in reads}), dtype=np.intp), count)
-        found = edges(factor.expr, Scope(self._arrays).over(plates), {ir.Variable.NAME: ()}, self._certain)
+            return _Reads(factor, shape, *np.divmod(np.array(sorted({x.first for x in reads}), np.intp), count))
+        scope = Scope(self._arrays).over(
+            plates, [range(x.size - n, x.size) for x, n in zip(plates, shape, strict=True)]
+        )
+        found = edges(factor.expr, scope, {ir.Variable.NAME: ()}, self._certain)
         keys = [edge.readers * count + edge.cells + edge.read.first for edge in found]  # type: ignore[attr-defined]
         pairs = np.sort(np.concatenate([np.zeros(0, np.intp), *keys]), kind="stable")  # which merges ordered runs
         readers, numbers = np.divmod(pairs[np.diff(pairs, prepend=-1) > 0], count)
         if self._sliced and (cut := self._sliced_out[numbers]).any():  # `x[c]` may be any cell, if `c` is unknown
-            return readers[~cut], numbers[~cut]
-        return readers, numbers
+            readers, numbers = readers[~cut], numbers[~cut]
+        return _Reads(factor, shape, readers, numbers)
 
     @cached_property
     def _sliced_out(self) -> np.ndarray:
@@ -183,21 +227,27 @@ class Unrolling:
             found[self._numbering.numbers(variable)] = ~np.isnan(self._arrays[seen(variable.name)]).reshape(-1)
         return found
 
-    def blocks(self, needed: Sequence[np.ndarray] | None) -> Iterator[Block]:
-        """Given some `needed` variables, the cells on which neither they nor any evidence depends are left out."""
-        keep = self._ancestors(needed) if needed is not None else None
-        for factor, (readers, numbers) in zip(self._factors, self._pairs, strict=True):
+    def blocks(self, needed: Sequence[np.ndarray] | None, corner: bool = False) -> Iterator[Block]:
+        """Given some `needed` variables, the cells on which neither they nor any evidence depends are left out.
+
+        With `corner`, so are all but the last few thousand cells of each factor. Evidence on a chain is at its end.
+        """
+        reads = [self._reads(factor, self._shape(factor, corner)) for factor in self._factors]
+        keep = self._ancestors(reads, needed) if needed is not None else None
+        for factor, shape, readers, numbers in reads:
             plates = self._unrolled(factor)
-            shape = tuple(index.size for index in plates)
             counts = np.bincount(readers, minlength=math.prod(shape))
             starts = np.cumsum(counts) - counts
             if keep is not None and factor.owner is not None:
-                counts = np.where(keep[self._numbering.numbers(self._model.variables[factor.owner])], counts, -1)
+                counts = np.where(keep[self._own(factor.owner, shape)], counts, -1)
             for count in np.flatnonzero(np.bincount(counts[counts >= 0])) if plates else counts[counts >= 0]:
                 cells = np.flatnonzero(counts == count)
                 slots = numbers[starts[cells, None] + np.arange(count)]
                 for rows in self._alike(slots):
-                    positions = dict(zip(plates, np.unravel_index(cells[rows], shape), strict=True)) if plates else {}
+                    along = np.unravel_index(cells[rows], shape) if plates else ()
+                    positions = {
+                        x: at + (x.size - n) if corner else at for x, at, n in zip(plates, along, shape, strict=True)
+                    }
                     owners = self._numbering.owners(slots[rows][0])
                     states = [self._numbering.variables[n].domain.values for n in owners]
                     yield Block(factor, positions, slots[rows], states)
@@ -217,19 +267,27 @@ class Unrolling:
             [kinds.setdefault(variable.domain, len(kinds)) for variable in self._numbering.variables], dtype=int
         )
 
-    def _ancestors(self, needed: Sequence[np.ndarray]) -> np.ndarray:
+    def _own(self, name: str, shape: tuple[int, ...]) -> np.ndarray:
+        """The numbers of a variable's cells, in a far corner of this shape."""
+        variable = self._model.variables[name]
+        whole = self._numbering.numbers(variable).reshape([index.size for index in self._numbering.axes(variable)])
+        return whole[tuple(slice(-n, None) for n in shape)].ravel()
+
+    def _ancestors(self, reads: Sequence[_Reads], needed: Sequence[np.ndarray]) -> np.ndarray:
         empty = np.zeros(0, np.intp)
         seeds, children, parents = [empty, *needed], [empty], [empty]
-        for factor, (readers, numbers) in zip(self._factors, self._pairs, strict=True):
+        for factor, shape, readers, numbers in reads:
             if factor.owner is None:
                 seeds.append(numbers)
                 continue
-            own = self._numbering.numbers(self._model.variables[factor.owner])
+            own = self._own(factor.owner, shape)
             children.append(own[readers])
             parents.append(numbers)
             seeds.append(own[self._sliced_out[own]])
         successors = Successors(np.concatenate(children), np.concatenate(parents), self._numbering.count)
-        keep, wave = np.zeros(self._numbering.count, dtype=bool), np.concatenate(seeds)
+        keep = np.zeros(self._numbering.count, dtype=bool)
+        keep[np.concatenate(seeds)] = True
+        wave = successors.of(np.flatnonzero(keep))
         while (wave := np.unique(wave[~keep[wave]])).size:
             keep[wave] = True
             wave = successors.of(wave)

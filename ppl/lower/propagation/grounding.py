@@ -65,13 +65,6 @@ class Ground:
         region = Region(self.batch, list(self.model.variables), factors)
         return list(Unrolling(self.model, region, self.numbering, self._sliced, self.arrays).blocks(None))
 
-    @property
-    def sizes(self) -> np.ndarray:
-        """Of each variable's domain."""
-        variables = self.numbering.variables
-        counts = [math.prod(self.numbering.shape(variable)) for variable in variables]
-        return np.repeat(np.array([variable.domain.size for variable in variables], np.int64), counts)
-
     def in_axes(self, values: np.ndarray, axes: Sequence[ir.Index]) -> np.ndarray:
         """From the axes (row, unrolled cell, last) to `axes` and then the last."""
         stored = [*self.batch, *[index for index in axes if index not in self.batch]]
