@@ -6,9 +6,9 @@ import argparse
 import os
 from pathlib import Path
 
-from benchmarks import chains, fields, fitting, kalman, networks, sampling, scale, streaming, structure
+from benchmarks import chains, fields, fitting, kalman, limits, networks, sampling, scale, streaming, structure
 from benchmarks.report import PAGE, rewritten, table
-from ppl.engines.threads import thread_count
+from ppl.threads import thread_count
 
 SUITES = {
     "marginals": networks.marginals,
@@ -26,7 +26,12 @@ SUITES = {
     "pc-pgmpy": structure.pc_beside_pgmpy,
 }
 #: These have no peer, and make their own tables.
-ALONE = {"scale": scale.table, "streaming": streaming.table}
+ALONE = {
+    "scale": scale.table,
+    "refusals": limits.refusals,
+    "interrupts": limits.interrupts,
+    "streaming": streaming.table,
+}
 
 
 def main() -> None:

@@ -36,7 +36,7 @@ SWINGING = "x[0] ~ Normal(0, 1); x[t] ~ Normal(sin(x[t-1]), 1); y[t] ~ Normal(x[
 MIXTURE = "plate k in 3; param p: simplex[k]; param mu[k]; z[i] ~ Categorical(p); y[i] ~ Normal(mu[z[i]], 1)"
 
 
-def _noise(*shape: int) -> np.ndarray:
+def noise(*shape: int) -> np.ndarray:
     return np.random.default_rng(0).normal(size=shape)
 
 
@@ -63,7 +63,7 @@ def _parsing(n: int) -> Task:
 
 def _loading(n: int) -> Task:
     folder = tempfile.TemporaryDirectory()
-    rows = "".join(f"{x:.5f},{y:.5f},g{int(abs(x) * 3)}\n" for x, y in _noise(1000, 2).tolist())
+    rows = "".join(f"{x:.5f},{y:.5f},g{int(abs(x) * 3)}\n" for x, y in noise(1000, 2).tolist())
     Path(folder.name, "a.csv").write_text("x,y,g\n" + rows * (n // 1000))
     model = ppl.model("a[k] ~ Normal(0, 1); y[i] ~ Normal(a[g[i]] + x[i], 1)")
     return lambda: model.given(read_table(Path(folder.name, "a.csv")))
@@ -75,24 +75,24 @@ def _elimination(n: int) -> Task:
 
 
 def _chain(n: int) -> Task:
-    return _inferring(HMM, "junction tree", {**EIGHT_STATES, "y": _noise(n)}, "z")
+    return _inferring(HMM, "junction tree", {**EIGHT_STATES, "y": noise(n)}, "z")
 
 
 def _gaussian_tree(n: int) -> Task:
-    return _inferring(TREE, "Gaussian junction tree", {"y": _noise(n // 10, 10)}, "b")
+    return _inferring(TREE, "Gaussian junction tree", {"y": noise(n // 10, 10)}, "b")
 
 
 def _kalman(n: int) -> Task:
-    return _inferring(TREND, "Kalman smoother", {"y": np.where(_noise(n)[::-1] > 1, np.nan, _noise(n))}, "x")
+    return _inferring(TREND, "Kalman smoother", {"y": np.where(noise(n)[::-1] > 1, np.nan, noise(n))}, "x")
 
 
 def _conjugate(n: int) -> Task:
     text = "p[g] ~ Beta(1, 1); y[g, j] ~ Bernoulli(p[g])"
-    return _inferring(text, "conjugate update", {"y": _noise(n // 10, 10) > 0}, "p")
+    return _inferring(text, "conjugate update", {"y": noise(n // 10, 10) > 0}, "p")
 
 
 def _beliefs(n: int) -> Task:
-    return _inferring(ISING, "loopy belief propagation", {"y": _noise(n // 100, 100)}, "s", method="bp")
+    return _inferring(ISING, "loopy belief propagation", {"y": noise(n // 100, 100)}, "s", method="bp")
 
 
 def _ancestral(n: int) -> Task:
@@ -101,26 +101,26 @@ def _ancestral(n: int) -> Task:
 
 def _weighting(n: int) -> Task:
     text = "rate ~ Gamma(2, 1); n[i] ~ Poisson(rate); y[i] ~ Normal(n[i], 2)"
-    return _inferring(text, "likelihood weighting", {"y": _noise(5)}, "rate", method="importance", draws=n)
+    return _inferring(text, "likelihood weighting", {"y": noise(5)}, "rate", method="importance", draws=n)
 
 
 def _gibbs(n: int) -> Task:
     options = {"method": "gibbs", "draws": 200, "warmup": 200}
-    return _inferring(ISING, "Gibbs sampling", {"y": _noise(n // 10, 10)}, "s", **options)
+    return _inferring(ISING, "Gibbs sampling", {"y": noise(n // 10, 10)}, "s", **options)
 
 
 def _particles(n: int) -> Task:
-    return _inferring(SWINGING, "particle smoother", {"y": _noise(n)}, "x", method="particle", draws=1000)
+    return _inferring(SWINGING, "particle smoother", {"y": noise(n)}, "x", method="particle", draws=1000)
 
 
 def _nuts(n: int) -> Task:
-    x = _noise(n, 11)
+    x = noise(n, 11)
     data = {"x": x[:, 1:], "y": x[:, 0] + x[:, 1] > 0}
     return _inferring("w[j] ~ Normal(0, 1); y[i] ~ Bernoulli(sigmoid(w . x[i]))", "NUTS", data, "w")
 
 
 def _em(n: int) -> Task:
-    y = _noise(n) + 4 * (np.arange(n) % 3)
+    y = noise(n) + 4 * (np.arange(n) % 3)
     return lambda: ppl.model(MIXTURE).given(y=y).fit(seed=0, restarts=1)
 
 
@@ -169,14 +169,15 @@ def _measure(work: Work, size: int) -> tuple[float, float]:
     return time.perf_counter() - start, _resident("VmHWM") - before
 
 
+def forked(function: Callable[..., Any], *args: Any) -> Any:
+    with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as pool:
+        return pool.submit(function, *args).result()
+
+
 def _row(work: Work) -> str:
-    found = []
     with warnings.catch_warnings(action="ignore"):
         work.prepare(work.usual // 2)()  # another size, whose compiled density the measured ones cannot share
-        for size in (work.usual, 10 * work.usual):
-            with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as pool:
-                found.append(pool.submit(_measure, work, size).result())
-    (seconds, small), (longer, large) = found
+        (seconds, small), (longer, large) = (forked(_measure, work, n * work.usual) for n in (1, 10))
     figures = f"{seconds:.2f} | {longer:.2f} | {longer / seconds:.1f} | {small / 1e6:,.0f} | {large / 1e6:,.0f}"
     return f"| {work.title} | {work.usual:,} {work.unit} | {figures} |"
 

@@ -62,17 +62,26 @@ def read_bytes(path: Path) -> bytes:
     content, packed = io.BytesIO(), path.suffix.lower() == ".gz"
     try:
         with path.open("rb") as raw, gzip.open(raw) if packed else raw as file:
-            size = os.fstat(raw.fileno()).st_size
+            size = stored = os.fstat(raw.fileno()).st_size
             while size <= LARGEST_FILE and content.write(file.read(_PIECE)):
                 size = content.tell()
-                if packed and size > _SMALL_FILE and size > MOST_EXPANSION * raw.tell():
-                    hint = "if it is meant to be that large, unpack it first"
-                    raise TooLarge(f"{path} expands past the limit of {MOST_EXPANSION} times its size", hint=hint)
+                if packed and size > _SMALL_FILE:
+                    _check_growth(path, size / raw.tell(), stored)
     except (OSError, EOFError, ValueError, zlib.error) as error:
         raise DataError(f"cannot read {path}: {getattr(error, 'strerror', None) or error}") from None
     if size > LARGEST_FILE:
         raise TooLarge(f"{path} holds more than the limit of {LARGEST_FILE:,} bytes")
     return content.getvalue()
+
+
+def _check_growth(path: Path, growth: float, stored: int) -> None:
+    """A packed file is judged by its start, since unpacking it as far as the limit would take seconds."""
+    hint = "if it is meant to be that large, unpack it first"
+    if growth > MOST_EXPANSION:
+        raise TooLarge(f"{path} expands past the limit of {MOST_EXPANSION} times its size", hint=hint)
+    if growth * stored > LARGEST_FILE:
+        message = f"{path} expands past the limit of {LARGEST_FILE:,} bytes, if it goes on as it starts"
+        raise TooLarge(message, hint="if it is smaller than that, unpack it first")
 
 
 def read_source(path: Path) -> Source:

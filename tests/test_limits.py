@@ -21,8 +21,9 @@ import pytest
 from conftest import ROOT
 
 import ppl
-from ppl import resources
+from ppl import resources, threads
 from ppl.api import guards
+from ppl.ir.ops import MATRIX_OPS
 
 linux = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux's signals, devices and limits")
 PATIENCE = 120  # seconds
@@ -57,6 +58,7 @@ def test_what_is_past_a_limit_is_refused_in_2_gb(tmp_path):
 
     (tmp_path / "endless.ppl.gz").write_bytes(gzip.compress(b" " * (1 << 24)) * 256)
     shutil.copy(tmp_path / "endless.ppl.gz", tmp_path / "endless.csv.gz")
+    (tmp_path / "steady.ppl.gz").write_bytes(gzip.compress(np.random.default_rng(0).bytes(10**4).ljust(1 << 20)) * 600)
     os.truncate(file("long.ppl", ""), 1 << 32)
     for n in range(40):
         file(f"import{n}.ppl", f'import "import{n + 1}.ppl"')
@@ -68,6 +70,7 @@ def test_what_is_past_a_limit_is_refused_in_2_gb(tmp_path):
         (["run", file("sized.ppl", f"plate i in N; {COIN}"), "--given", f"N={10**12}"], "more labels than the limit"),
         (["run", str(tmp_path / "endless.ppl.gz")], "expands past the limit"),
         (["learn", str(tmp_path / "endless.csv.gz")], "expands past the limit"),
+        (["run", str(tmp_path / "steady.ppl.gz")], "if it goes on as it starts"),
         (["run", str(tmp_path / "long.ppl")], "holds more than the limit"),
         (["run", file("nested.ppl", "x = " + "(" * 10_000 + "1" + ")" * 10_000)], "nest deeper than the limit"),
         (["run", file("doubling.ppl", DOUBLING + "x = f60(1)")], "expand more often than the limit"),
@@ -285,6 +288,36 @@ def test_ctrl_c_stops_a_deep_call():
     with pytest.raises(KeyboardInterrupt):
         guards.guarded(descend)(5000)
     assert stopped.wait(PATIENCE)
+
+
+@linux
+def test_ctrl_c_does_not_wait_for_a_large_factorisation(monkeypatch):
+    released, cholesky = threading.Event(), MATRIX_OPS["cholesky"]
+
+    def deaf(matrix):
+        assert threading.current_thread() is not threading.main_thread()
+        signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+        released.wait(PATIENCE)
+        return cholesky(matrix)
+
+    model = ppl.model("f ~ MvNormal(0, K)").given(K=4 * np.eye(700))
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setitem(MATRIX_OPS, "cholesky", deaf)
+        model.sample(1)
+    assert model.sample(1, seed=0)["f"].std() == pytest.approx(2, abs=4 * 2 / math.sqrt(2 * 700))
+    released.set()
+
+
+@pytest.mark.parametrize(("text", "options"), SHARED.values(), ids=SHARED)
+def test_work_that_is_waited_for_gives_the_same(text, options, monkeypatch):
+    def answer():
+        with warnings.catch_warnings(action="ignore"):
+            z = ppl.model(text).given(y=np.linspace(0.1, 1, 5)).infer("z", seed=0, **options)["z"]
+        return z.mean, z.sd, z.quantile(0.3)
+
+    direct = answer()
+    monkeypatch.setattr(threads, "_LONG_WORK", 0)
+    np.testing.assert_array_equal(answer(), direct)
 
 
 # Caches

@@ -5,9 +5,12 @@ import math
 import networkx as nx
 import numpy as np
 import pytest
+from conftest import force
+from differential import Trial
 
 import ppl
 from ppl.engines.gaussian import superlu
+from ppl.infer.elimination.planner import STRATEGIES
 from ppl.lower.elimination import stages, unrolling, width
 
 LISTED = "plate i in N; var s[i]: {-1, 1}; factor 0.2 * s[a[e]] * s[b[e]]"
@@ -89,6 +92,29 @@ def test_a_minor_is_never_wider_than_its_graph(seed):
     assert 50 < len(np.unique(minor.edges)) <= 100 and (minor.edges[0] < minor.edges[1]).all()
     assert nx.approximation.treewidth_min_fill_in(nx.Graph(minor.edges.T.tolist()))[0] <= 3
     assert minor.sizes.mean() < sizes.mean()
+
+
+def test_a_corner_has_only_tables_that_the_whole_has(monkeypatch):
+    blocks, smaller = unrolling.Unrolling.blocks, []
+
+    def tables(found):
+        rows = [(x.factor, zip(*x.positions.values(), *x.slots.T, strict=True)) for x in found]
+        return {(factor, row) for factor, each in rows for row in each}
+
+    def compared(self, needed, corner=False):
+        part, whole = (tables(blocks(self, needed, x)) for x in (True, False))
+        assert part <= whole
+        smaller.append(0 < len(part) < len(whole))
+        return blocks(self, needed, corner)
+
+    force(monkeypatch, STRATEGIES[2])
+    monkeypatch.setattr(unrolling.Unrolling, "blocks", compared)
+    monkeypatch.setattr(unrolling, "_CORNER", 2)
+    monkeypatch.setattr(width, "MOST_UNCHECKED", 0)
+    for trial in (x for x in map(Trial, range(40)) if x.all_finite and x.possible):
+        for variable in trial.finite:
+            trial.compare(trial.model.infer(variable.name), variables=[variable])
+    assert sum(smaller) > 10
 
 
 def test_a_gaussian_field_keeps_to_the_budget(monkeypatch):

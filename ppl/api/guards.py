@@ -16,8 +16,8 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from typing import Any, TypeVar, cast
 
-from ppl.engines.threads import LoneThread
 from ppl.errors import TooLarge
+from ppl.threads import LoneThread, awaited
 
 F = TypeVar("F", bound=Callable[..., Any])
 C = TypeVar("C", bound=type)
@@ -112,7 +112,7 @@ def _on_deep_stack(task: Callable[[], Any]) -> Any:
     worker = LoneThread(target=run, daemon=True)
     try:
         _start_deep(worker)
-        return outcome.result()
+        return awaited(outcome)
     except KeyboardInterrupt:
         if not outcome.done():
             stop = ctypes.py_object(KeyboardInterrupt)

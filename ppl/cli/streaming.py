@@ -27,12 +27,12 @@ from ppl.data.blocks import Block, LongSheet
 from ppl.data.lines import read_lines
 from ppl.data.scalars import as_count, as_seed
 from ppl.elaborate.binding import encode, missing_note
-from ppl.engines.threads import seed_for
 from ppl.errors import Error, ModelWarning, TooLarge, Unsupported, show_bytes
 from ppl.infer.queries import ImpossibleRows, impossible_wording
 from ppl.infer.setting import Setting, is_unknown
 from ppl.render.records import to_csv
 from ppl.render.text import footer, marginal_rows, measure_lines, more_rows, table
+from ppl.threads import seed_for
 
 DRAWN_CELLS = 1 << 19  # in a block of draws
 _NOTABLE = 1e8  # bytes

@@ -18,6 +18,7 @@ from ppl.data.words import EXACT, MISSING_WORDS, composed, parse_word, unescaped
 from ppl.errors import DataError, Span, TooLarge
 
 MOST_CELLS = 1 << 26  # that are read one by one
+_PIECE = 1 << 18
 MOST_AXES = 32  # which is as many as NumPy can broadcast
 
 
@@ -142,6 +143,11 @@ def as_data(name: str, value: Any) -> Data:
     except SystemError:  # NumPy's, for a number past the end of Unicode
         raise DataError(f"`{name}` holds damaged text", hint="save its array again") from None
     return _coded(name, distinct, codes.reshape(array.shape))
+
+
+def floats(words: Sequence[str]) -> np.ndarray:
+    """A piece at a time, so that Ctrl-C is heard."""
+    return np.concatenate([np.array(words[n : n + _PIECE], dtype=float) for n in range(0, len(words), _PIECE)])
 
 
 def from_words(words: Sequence[str], shape: tuple[int, ...]) -> Data:

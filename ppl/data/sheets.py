@@ -91,7 +91,8 @@ def find_separator(text: str, extension: str) -> str:
 def _rows(source: Source, separator: str) -> tuple[list[Row], list[int]]:
     """From the first row that holds anything to the last, each with its line number."""
     text = source.text.rstrip("\n")
-    records, rows, lines = reader(io.StringIO(text), separator, True), [], [0]
+    each = (line[0] for line in re.finditer(r".*\n|.+", text))  # a `StringIO` would copy all at four bytes a letter
+    records, rows, lines = reader(each, separator, True), [], [0]
     try:
         for row in records:
             rows.append(row)

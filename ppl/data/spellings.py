@@ -10,9 +10,7 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
-import numpy as np
-
-from ppl.data.arrays import Data, from_words
+from ppl.data.arrays import Data, floats, from_words
 from ppl.data.words import MISSING_WORDS, NUMBER
 
 _PLAIN = str.maketrans("\u2212\u00a0\u202f\u2009", "-   ")
@@ -49,7 +47,7 @@ def _measurements(words: Sequence[str]) -> Data | None:
     if len({word for word in words[:_MANY] if "." in word}) < _MANY / 2 or re.search(r"[^-+.0-9eE]", "".join(words)):
         return None
     try:
-        return Data(np.array(words, dtype=float))
+        return Data(floats(words))
     except ValueError:
         return None
 

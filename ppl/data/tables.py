@@ -86,7 +86,7 @@ def sheet_table(path: Path, sheet: Sheet) -> Table:
     from ppl.data.spellings import read_columns
 
     refuse_repeats(sheet.header, str(path))
-    cells = {name: words for name, words in zip(sheet.header, zip(*sheet.rows, strict=True), strict=True) if name}
+    cells = {name: [row[n] for row in sheet.rows] for n, name in enumerate(sheet.header) if name}
     read = read_columns(cells.values(), sheet.separator)
     whole = Table(dict(zip(cells, read, strict=True)), str(path), sheet.notes)
     if not sheet.blanks:

@@ -18,6 +18,7 @@ from ppl.ir import expr as ir
 from ppl.ir.domain import Domain
 from ppl.ir.evaluate import Scope
 from ppl.ir.faults import checked
+from ppl.threads import PER_ELEMENT, interruptibly
 
 _MOST_SHOWN = 12  # numbers in one argument
 _MOST_DRAWN = 1 << 31
@@ -153,7 +154,9 @@ class Distribution:
         if family.draw is None:
             raise Unsupported(f"{family.name} cannot be drawn from by itself", hint="use the model's `sample`")
         if family.event_rank:
-            return family.draw(rng, (n, *self.shape, *[self._domain.size] * family.event_rank), *self._args)
+            shape = (n, *self.shape, *[self._domain.size] * family.event_rank)
+            work = (math.prod(shape) + self._args[-1].size) * max(PER_ELEMENT, self._domain.size)
+            return interruptibly(work, family.draw, rng, shape, *self._args)
         return self._evaluate(family.draw, lead=(n,), rng=rng).astype(int if family.discrete else float)
 
     def _form(self, part: str, *first: Any) -> Any:

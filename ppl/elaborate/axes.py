@@ -246,6 +246,9 @@ class Axis:
             hint = f"add a line such as `plate {self.name} in 10`, or give data that has this axis"
             return Incomplete(f"nothing determines {self.title}", self.span, hint)
         hint = 'give it a type such as `{"low", "high"}` or `vector[3]`, or give data for it'
+        if self.name and self.root.lagged:  # a sequence or a grid, made by a def
+            hint = "give data for it, or subscript it with plates of known size in another line"
+            return Incomplete(f"nothing determines the length of this along its index `{self.name}`", self.span, hint)
         return Incomplete("nothing determines the labels of this", self.span, hint)
 
     def _disagreement(self, domain: Domain, clue: Clue, has: str) -> Error:

@@ -172,6 +172,8 @@ def label_position(axis: Axis, label: Label, span: Span) -> int:
 def unknown_label(axis: Axis, label: Label, span: Span) -> Error:
     domain, source = axis.domain, axis.root.source
     owner = axis.title if axis.name else source.what if source else "this"
+    if owner.startswith("this ") and source and source.span:  # the excerpt shows the label, and not its source
+        owner = f"the {owner.removeprefix('this ')} at {source.span}"
     hint = domain.suggest(label)
     if label in (0, 1, -1) and axis.name:
         hint += "; `first` and `last` stand for the two ends"

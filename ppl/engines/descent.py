@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from ppl.engines.native import kernel
-from ppl.engines.threads import interruptibly
+from ppl.threads import interruptibly
 
 
 def lasso(curvature: np.ndarray, slope: np.ndarray, penalties: np.ndarray, start: np.ndarray) -> np.ndarray:

@@ -17,7 +17,7 @@ from functools import lru_cache
 import llvmlite.binding as llvm
 import numpy as np
 
-from ppl.engines.threads import interruptibly
+from ppl.threads import interruptibly
 
 _SIGNATURE = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p, ctypes.c_int64, ctypes.c_int64)
 _lock = threading.Lock()

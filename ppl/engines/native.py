@@ -13,7 +13,7 @@ import numba
 from numba.core import event
 
 from ppl.engines.cache import keep_on_disk
-from ppl.engines.threads import interruptibly
+from ppl.threads import interruptibly
 
 _lock = threading.Lock()
 _OPTIONS = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}

@@ -12,6 +12,10 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
+from ppl.threads import interruptibly
+
+_SPECIAL_WORK = 500  # multiply-adds, for one value of a special function
+
 
 class Op(NamedTuple):
     compute: Callable[..., Any]
@@ -55,7 +59,7 @@ def _special(name: str) -> Op:
     def compute(*args: Any) -> Any:
         from scipy import special
 
-        return getattr(special, name)(*map(real, args))
+        return interruptibly(_SPECIAL_WORK * np.broadcast(*args).size, getattr(special, name), *map(real, args))
 
     return Op(compute)
 

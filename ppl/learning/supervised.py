@@ -16,7 +16,6 @@ import numpy as np
 from ppl.codegen.generate import compute
 from ppl.data.estimators import Estimator, clone
 from ppl.elaborate.predictors import Layout, Predictor, rows_of
-from ppl.engines.threads import seed_for
 from ppl.errors import DataError, Error, Span, TooLarge, Unsupported, listing, plural, show_bytes
 from ppl.infer.setting import Setting, defined_cells
 from ppl.ir import expr as ir
@@ -26,6 +25,7 @@ from ppl.ir.foreign import Foreign, gathered
 from ppl.ir.graph import Node, restricted
 from ppl.learning.parameters.records import Options
 from ppl.syntax.printer import show_label
+from ppl.threads import seed_for
 
 _COPIES = 4  # of the rows: as the model holds them, gathered, as columns, and as the estimator takes them
 _FOLDS = 5

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 from lark import Lark, Token, Transformer, UnexpectedCharacters, UnexpectedToken, v_args
 
+from ppl.data.arrays import floats
 from ppl.data.words import composed
 from ppl.errors import ModelError, Source, Span
 from ppl.resources import shipped
@@ -179,7 +180,7 @@ class _Builder(Transformer):
         return t.Name(token.value, _identifier(token))
 
     def numbers(self, token: Token) -> t.Node:
-        return t.Numbers(token.value, np.array(token[1:-1].split(","), dtype=float))
+        return t.Numbers(token.value, floats(token[1:-1].split(",")))
 
     def array(self, *parts: Any) -> t.Node:
         items, span = parts[1:-1], _span(*parts)

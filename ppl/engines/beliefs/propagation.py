@@ -16,7 +16,7 @@ from ppl.engines.beliefs import messages as general
 from ppl.engines.beliefs.messages import BETHE, ITERATIONS, RUNNING, STATE
 from ppl.engines.beliefs.network import Network, starts_of
 from ppl.engines.beliefs.odds import propagate_odds
-from ppl.engines.threads import in_parallel
+from ppl.threads import in_parallel
 
 _CALL = 4e6  # a kernel is given about this many messages' states, or their worth in cells of tables
 _BATCH = 1 << 17  # numbers in the messages of the cases that go together

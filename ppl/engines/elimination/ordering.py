@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from ppl.engines.native import kernel
-from ppl.engines.threads import interruptibly
+from ppl.threads import interruptibly
 
 Neighbours = dict[int, set[int]]
 

@@ -18,7 +18,7 @@ from ppl.engines.elimination.steps import Semiring
 from ppl.engines.elimination.trace import trace_back, trace_tables
 from ppl.engines.elimination.tree import UNIT
 from ppl.engines.jit import Native
-from ppl.engines.threads import interruptibly
+from ppl.threads import interruptibly
 
 _LARGEST_KEPT = 1 << 26  # numbers in a workspace that is kept for the next run
 _WORK_PER_CALL = 2e8  # a kernel cannot be interrupted, so it returns about every 100 ms

@@ -14,7 +14,7 @@ import numpy as np
 
 from ppl.engines.gaussian.system import CELLS, COEFFICIENTS, GROUP, ROWS, TARGETS, VARIANCES, WIDTH, System
 from ppl.engines.native import kernel
-from ppl.engines.threads import interruptibly
+from ppl.threads import interruptibly
 
 
 class Moments(NamedTuple):

@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ppl.engines.native import kernel
-from ppl.engines.threads import interruptibly
+from ppl.threads import interruptibly
 
 _SETTLED = 2e-15  # the relative change in a step, at which rounding is all that is left
 _LEAST_PIVOT = 1e-5  # as a share of its column. Below that, too many digits have cancelled

@@ -3,19 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import partial
 from typing import Any
-
-from ppl.engines.threads import interruptibly
-
-_WORK_PER_ENTRY = 1000  # multiply-adds, with the fill
 
 
 def factorised(method: Callable[..., Any], matrix: Any, **options: Any) -> Any:
     """By SciPy's `splu` or `spilu`. There are no factors of a matrix that is exactly singular."""
-    factorise = partial(method, matrix, diag_pivot_thresh=0, options={"SymmetricMode": True}, **options)
     try:
-        return interruptibly(_WORK_PER_ENTRY * matrix.nnz, factorise)
+        return method(matrix, diag_pivot_thresh=0, options={"SymmetricMode": True}, **options)
     except RuntimeError as error:  # which is also how it reports a failed allocation
         if "singular" not in str(error):
             raise MemoryError from None

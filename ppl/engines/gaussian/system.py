@@ -28,6 +28,11 @@ class System(NamedTuple):
     sequence: np.ndarray
     groups: int
 
+    @property
+    def size(self) -> int:
+        """The numbers that say where its equations lie."""
+        return self.factors.size + self.cells.size
+
     def makers(self) -> np.ndarray:
         """For each unknown cell, the factor that defines it. One that has none has a flat prior."""
         found = np.full(len(self.unknown) + 1, -1, np.int32)

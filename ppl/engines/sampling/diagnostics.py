@@ -14,6 +14,7 @@ import numba
 import numpy as np
 
 from ppl.engines.native import kernel
+from ppl.threads import interruptibly
 
 _BLOCK = 1 << 20  # numbers at a time
 
@@ -36,7 +37,8 @@ def diagnose(draws: np.ndarray) -> Diagnostics:
         split = np.empty((len(part), 2 * chains, half))  # each half of a chain counts as a chain
         split[:, :chains], split[:, chains:] = part[..., :half], part[..., -half:]
         split = split.reshape(len(part), -1)
-        _diagnose.call(split, np.argsort(split), _normal_scores(split.shape[1]), half, found[start : start + count])
+        arguments = split, np.argsort(split), _normal_scores(split.shape[1]), half, found[start : start + count]
+        interruptibly(split.size * half / 10, _diagnose.call, *arguments)  # a chain that is stuck needs every lag
     return Diagnostics(*found.T.reshape(4, *shape))
 
 

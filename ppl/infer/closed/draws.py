@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from ppl.engines.threads import seed_for
 from ppl.errors import Unsupported
 from ppl.infer.closed.collapsed import Collapsed, collapsed
 from ppl.infer.continuous import continuous_unknowns, integrated_names
@@ -17,6 +16,7 @@ from ppl.infer.queries import blank_rows, traced_values
 from ppl.infer.sampling.completion import Completion, conditioned
 from ppl.infer.setting import Setting, defined_cells, fields_under, is_unknown, require_room
 from ppl.lower.elimination.factors import Goal
+from ppl.threads import seed_for
 
 _CELLS_AT_ONCE = 1 << 20
 

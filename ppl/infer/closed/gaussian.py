@@ -29,6 +29,7 @@ from ppl.lower.closed.gaussian import Equations, equations, fixed_cells
 from ppl.lower.closed.layout import Layout
 from ppl.lower.closed.parts import Part, observations, time_of
 from ppl.lower.closed.steady import chain
+from ppl.threads import PER_ELEMENT, interruptibly
 
 if TYPE_CHECKING:
     from ppl.engines.gaussian.information import Field
@@ -139,7 +140,7 @@ class Gaussian:
         self._require_room(self._field_bytes)
         tree = self._affordable(self.field.tree(self._memory))
         self._require_room(self._field_bytes + _BYTES_PER_ENTRY * tree.entries)
-        if (found := self.field.directed(tree.order)) is None:
+        if (found := interruptibly(tree.work + PER_ELEMENT * tree.entries, self.field.directed, tree.order)) is None:
             message = "the posterior is improper: these factors do not fall away in every direction"
             raise Improper(message, self.part.events[0].span, "add a factor that holds each cell, such as `-x^2 / 2`")
         return found

@@ -16,12 +16,12 @@ import numpy as np
 from ppl.engines.elimination.steps import SAW_TINY, SAW_ZERO, Semiring
 from ppl.engines.elimination.transfer import padded
 from ppl.engines.elimination.workspace import Workspace
-from ppl.engines.threads import ahead
 from ppl.infer.elimination.loading import Loader, Mode, Tile
 from ppl.infer.elimination.paths import Paths
 from ppl.infer.elimination.sweeps import Outcome, Request, Sweeper
 from ppl.ir.evaluate import Scope
 from ppl.lower.elimination.stages import Stage
+from ppl.threads import ahead
 
 END_STEPS = 4  # initial and final lines apply in these, so the steps between can share their tables
 TILES_KEPT = 8

@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from ppl.engines.threads import seed_for
 from ppl.errors import Unsupported
 from ppl.infer.elimination.chains import ChainSweeper
 from ppl.infer.elimination.loading import Inputs
@@ -20,6 +19,7 @@ from ppl.ir.expr import Index
 from ppl.ir.faults import blame
 from ppl.ir.graph import Evidence
 from ppl.lower.elimination.stages import Stage
+from ppl.threads import seed_for
 
 _SURE = np.ones((1, 1))  # the posterior of no variables
 

@@ -16,12 +16,12 @@ from ppl.engines.elimination.steps import Semiring
 from ppl.engines.elimination.transfer import by_row, copy_in
 from ppl.engines.elimination.workspace import Workspace
 from ppl.engines.shipping import Rebuilt
-from ppl.engines.threads import in_parallel, seed_for
 from ppl.engines.workers import available
 from ppl.infer.elimination.loading import Inputs, Loader, Mode
 from ppl.ir.evaluate import Scope
 from ppl.ir.graph import Evidence
 from ppl.lower.elimination.stages import Stage
+from ppl.threads import in_parallel, seed_for
 
 
 class Tallier(Protocol):

@@ -12,7 +12,6 @@ from typing import Any
 
 import numpy as np
 
-from ppl.engines.threads import seed_for
 from ppl.infer.density import as_observed, smooth_names
 from ppl.infer.queries import solve, traced_values
 from ppl.infer.setting import Setting, is_unknown, known_values, require_room
@@ -21,6 +20,7 @@ from ppl.ir.domain import Domain
 from ppl.ir.graph import CASE, Evidence, Graph
 from ppl.lower.elimination.factors import Goal, relevant
 from ppl.lower.sampling.ancestral import draw
+from ppl.threads import seed_for
 
 _CELLS_AT_ONCE = 1 << 22
 

@@ -13,7 +13,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ppl.engines.threads import in_parallel, seed_for
 from ppl.errors import DataError, Error, ModelError, TooLarge, Unsupported
 from ppl.infer.queries import solve
 from ppl.infer.sampling.draws import Draws, Estimate, Sampling
@@ -25,6 +24,7 @@ from ppl.ir.evidence import open_cells
 from ppl.lower.elimination.factors import Factor, Goal
 from ppl.lower.sampling.ancestral import draw_block, in_draws
 from ppl.lower.sampling.hidden import Hidden
+from ppl.threads import in_parallel, seed_for
 
 IMPORTANCE = "likelihood weighting"
 #: Cells, after which no more are drawn for the sake of a larger sample.

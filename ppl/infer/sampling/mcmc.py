@@ -14,7 +14,6 @@ from ppl.codegen.gradient import Evaluator
 from ppl.engines.sampling.markov import Chain, Settings
 from ppl.engines.sampling.nuts import STATS
 from ppl.engines.shipping import Recipe
-from ppl.engines.threads import seed_for
 from ppl.engines.workers import Job, available
 from ppl.errors import TooLarge, Unsupported, plural, show_bytes
 from ppl.infer.continuous import continuous_unknowns
@@ -26,6 +25,7 @@ from ppl.infer.sampling.starts import find_start
 from ppl.infer.setting import Setting
 from ppl.ir import expr as ir
 from ppl.ir.graph import Loop, names_in
+from ppl.threads import seed_for
 
 NUTS = "NUTS"
 _GREATEST_RHAT, _LEAST_ESS = 1.01, 100  # the latter for each chain

@@ -14,10 +14,10 @@ import numpy as np
 
 from ppl.engines.sampling.diagnostics import diagnose
 from ppl.engines.sampling.markov import Settings
-from ppl.engines.threads import thread_count
 from ppl.engines.workers import abandoned
 from ppl.errors import listing
 from ppl.ir.graph import Graph, Node
+from ppl.threads import thread_count
 
 DISAGREE = "the chains disagree"
 _MOST_JUDGED = 500

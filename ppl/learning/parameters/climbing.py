@@ -6,6 +6,8 @@ from collections.abc import Callable
 
 import numpy as np
 
+from ppl.threads import interruptible
+
 #: The value and the gradient. The value is not finite where the point is not allowed.
 Function = Callable[[np.ndarray], tuple[float, np.ndarray]]
 
@@ -85,6 +87,7 @@ def curvature(function: Function, point: np.ndarray) -> np.ndarray:
     return (rows + rows.T) / 2
 
 
+@interruptible(lambda matrix: len(matrix) ** 3)
 def decomposed(matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The eigenvalues of a symmetric matrix scaled to a unit diagonal, and the eigenvectors scaled back."""
     diagonal = np.abs(np.diag(matrix))

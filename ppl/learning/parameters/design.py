@@ -17,6 +17,7 @@ from ppl.ir.evaluate import Scope, as_positions
 from ppl.ir.expr import Expr, Index
 from ppl.learning.parameters.records import Parameter, Values
 from ppl.lower.closed.affine import Term as Piece
+from ppl.threads import PER_ELEMENT, interruptible
 
 LARGEST_DESIGN = 1 << 26  # numbers
 
@@ -66,6 +67,7 @@ class Design:
         places = [*self._rows, self.plate if self.plate.size > 1 else ir.ZERO]
         return ir.Lookup(values.reshape(self.scope.shape), places)
 
+    @interruptible(lambda self, _: PER_ELEMENT * math.prod(self.shape))
     def fill(self, counted: np.ndarray) -> bool:
         """Compute the matrices, with zeros in the rows that do not count. False if they are too large or faulty."""
         sizes = [math.prod(index.size for index in piece.over) for piece in self._pieces]

@@ -10,7 +10,6 @@ from typing import Any
 
 import numpy as np
 
-from ppl.engines.threads import seed_for
 from ppl.errors import DataError, ModelError, TooLarge, did_you_mean, listing
 from ppl.infer.setting import Setting
 from ppl.learning.fields.methods import fit_field
@@ -22,6 +21,7 @@ from ppl.learning.parameters.records import Estimate, Options, Parameter, Values
 from ppl.learning.parameters.regression import regression
 from ppl.learning.parameters.restarts import collapsed
 from ppl.learning.parameters.uses import narrow
+from ppl.threads import seed_for
 
 #: Each gives None for a group that does not suit it. The last suits all.
 METHODS: tuple[Callable[[Group, Options], Estimate | None], ...] = (

@@ -12,9 +12,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ppl.engines.threads import interruptibly
 from ppl.learning.parameters.climbing import climb, decomposed
 from ppl.learning.parameters.records import Options
+from ppl.threads import PER_ELEMENT, interruptible
 
 COLLINEAR = 1e-13  # an eigenvalue of the scaled curvature that is zero but for rounding
 _BLOCK = 96  # problems that are solved side by side
@@ -71,8 +71,14 @@ class Problems:
 
     def information(self, curvatures: np.ndarray, own: np.ndarray) -> np.ndarray:
         """Of one problem, over the inputs that it reads."""
-        scaled = (self.inputs if own.all() else self.inputs[:, own]) * np.sqrt(curvatures)[:, None]
-        return interruptibly(scaled.size * scaled.shape[1] / 20, np.matmul, scaled.T, scaled) + np.diag(self.l2[own])
+        return _products(self.inputs if own.all() else self.inputs[:, own], curvatures) + np.diag(self.l2[own])
+
+
+@interruptible(lambda inputs, _: inputs.size * (PER_ELEMENT + inputs.shape[1] / 20))
+def _products(inputs: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """The weighted sum over the rows of each two columns' product."""
+    scaled = inputs * np.sqrt(weights)[:, None]
+    return scaled.T @ scaled
 
 
 class Solved(NamedTuple):
@@ -153,7 +159,7 @@ class _Factorised:
         """With `shared`, all curvatures are multiples of one matrix, which is computed once."""
         self._gram = None
         if shared and (weights := problems.weights[:, 0]).any():
-            self._gram = (problems.inputs.T * (weights / weights.sum())) @ problems.inputs
+            self._gram = _products(problems.inputs, weights / weights.sum())
 
     def __call__(self, problems: Problems, gradients: np.ndarray, curvatures: np.ndarray) -> tuple[np.ndarray, Any]:
         from scipy import linalg

@@ -7,12 +7,12 @@ from typing import Protocol, TypeVar
 
 import numpy as np
 
-from ppl.engines.threads import seed_for
 from ppl.engines.workers import available, spread
 from ppl.learning.parameters.groups import Group
 from ppl.learning.parameters.normals import on_floor
 from ppl.learning.parameters.records import Options, Values
 from ppl.learning.parameters.uses import Starts
+from ppl.threads import seed_for
 
 _ROUGH = 1e-6  # the tolerance, and the most iterations, of a search that may yet be dropped
 _ROUGH_ITERATIONS = 150

@@ -15,7 +15,6 @@ from ppl.codegen.emit import NotNative
 from ppl.codegen.generate import generate
 from ppl.distributions.laws import arguments, log_normaliser, log_probability
 from ppl.engines.sampling.draw import draw_rows
-from ppl.engines.threads import in_parallel, seed_for
 from ppl.errors import Span, Unsupported
 from ppl.ir import expr as ir
 from ppl.ir.evaluate import Scope, as_positions
@@ -24,6 +23,7 @@ from ppl.ir.expr import Dist, Expr
 from ppl.ir.faults import blame
 from ppl.ir.graph import Graph, Node, names_in, restricted
 from ppl.ir.ops import faults, poison
+from ppl.threads import in_parallel, seed_for
 
 _BLOCK = 1 << 18  # cells of one node: enough that arithmetic, which threads share, outweighs the Python around it
 _REJECTIONS = 8  # rounds, after which a truncated draw is found by inverting its distribution function

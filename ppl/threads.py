@@ -1,20 +1,25 @@
-"""Share independent pieces of work between the machine's cores."""
+"""Share independent pieces of work between the machine's cores, and wait for them so that Ctrl-C is heard."""
 
 from __future__ import annotations
 
+import contextvars
+import functools
 import os
 import threading
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
-from typing import Any, TypeVar
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from typing import Any, TypeVar, cast
 
 import numpy as np
 
 A = TypeVar("A")
 B = TypeVar("B")
+F = TypeVar("F", bound=Callable[..., Any])
 
 _LONG_WORK = 2e8  # multiply-adds
+#: A few passes of NumPy over a large array take as long as this many for each element.
+PER_ELEMENT = 40
 
 
 class LoneThread(threading.Thread):
@@ -35,6 +40,13 @@ def seed_for(seed: np.random.SeedSequence, *piece: int) -> np.random.SeedSequenc
     return np.random.SeedSequence(seed.entropy, spawn_key=(*seed.spawn_key, *piece))
 
 
+def awaited(future: Future[B]) -> B:
+    """Its result. A wait with no timeout misses a Ctrl-C that comes just before it, and on Windows misses all."""
+    while not future.done():
+        wait([future], 0.1)
+    return future.result()
+
+
 def in_parallel(function: Callable[[A], B], pieces: Sequence[A]) -> Iterator[B]:
     """The results in order. How the work is cut up must not depend on the number of threads, or results would."""
     if len(pieces) < 2 or (count := thread_count()) == 1:
@@ -42,25 +54,11 @@ def in_parallel(function: Callable[[A], B], pieces: Sequence[A]) -> Iterator[B]:
         return
     pool = ThreadPoolExecutor(min(count, len(pieces)))
     try:
-        yield from pool.map(function, pieces)
+        pending = deque(pool.submit(function, piece) for piece in pieces)
+        while pending:
+            yield awaited(pending.popleft())
     finally:
         pool.shutdown(wait=False, cancel_futures=True)  # after Ctrl-C, a piece may still wait for its kernel
-
-
-def interruptibly(work: float, function: Callable[..., B], *args: Any) -> B:
-    """A kernel cannot be interrupted, but waiting for it can. `work` is about how many multiply-adds it does."""
-    if work < _LONG_WORK:
-        return function(*args)
-    result: Future[B] = Future()
-
-    def run() -> None:
-        try:
-            result.set_result(function(*args))
-        except Exception as error:
-            result.set_exception(error)
-
-    threading.Thread(target=run, daemon=True).start()
-    return result.result()
 
 
 def ahead(function: Callable[[A], B], pieces: Sequence[A]) -> Iterator[B]:
@@ -74,8 +72,40 @@ def ahead(function: Callable[[A], B], pieces: Sequence[A]) -> Iterator[B]:
         for piece in pieces:
             pending.append(pool.submit(function, piece))
             if len(pending) > 3:
-                yield pending.popleft().result()
+                yield awaited(pending.popleft())
         while pending:
-            yield pending.popleft().result()
+            yield awaited(pending.popleft())
     finally:
         pool.shutdown(wait=False, cancel_futures=True)
+
+
+def interruptibly(work: float, function: Callable[..., B], *args: Any) -> B:
+    """A kernel or a NumPy call cannot be interrupted, but waiting for it can.
+
+    `work` is about how many multiply-adds it does, or their worth in time. After Ctrl-C it ends in the background.
+    """
+    if work < _LONG_WORK or threading.current_thread() is not threading.main_thread():  # which alone hears signals
+        return function(*args)
+    result: Future[B] = Future()
+
+    def run() -> None:
+        try:
+            result.set_result(function(*args))
+        except BaseException as error:
+            result.set_exception(error)
+
+    threading.Thread(target=contextvars.copy_context().run, args=(run,), daemon=True).start()
+    return awaited(result)
+
+
+def interruptible(work: Callable[..., float]) -> Callable[[F], F]:
+    """A decorator for the same. `work` takes the function's positional arguments."""
+
+    def decorate(function: F) -> F:
+        @functools.wraps(function)
+        def call(*args: Any, **options: Any) -> Any:
+            return interruptibly(work(*args), functools.partial(function, **options), *args)
+
+        return cast(F, call)
+
+    return decorate
