@@ -222,3 +222,11 @@ def test_the_markov_chain_template():
 def test_a_mistaken_argument_is_named(ask, words):
     with pytest.raises(ppl.Error, match=words):
         ask(ppl.model("z[0] ~ Bernoulli(0.5); z[t] ~ Table(z[t-1]) {0: 0.1; 1: 0.9}; x[t] ~ Normal(z[t], 1)"))
+
+
+@pytest.mark.parametrize("rare", [0.2, 1e-60])
+def test_the_evidence_of_a_long_chain_whose_every_step_is_unlikely(rare):
+    """The states alternate, which each step has a small chance to do, so eight steps at once could underflow."""
+    model = ppl.model("z[0] ~ Categorical([0.5, 0.5]); z[t] ~ Categorical(A[z[t-1]]); y[t] ~ Categorical(B[z[t]])")
+    given = model.given(A=[[1 - rare, rare], [rare, 1 - rare]], B=np.eye(2), y=np.arange(5003) % 2)
+    assert given.log_evidence() == pytest.approx(np.log(0.5) + 5002 * np.log(rare), rel=1e-12)

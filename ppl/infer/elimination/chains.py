@@ -150,12 +150,15 @@ class ChainSweeper(Sweeper):
 
     def growth(self, tile: Tile) -> np.ndarray:
         """What a tile's forward pass adds to the message."""
-        return _log_scales(tile.workspace)[:, :, : len(tile.shift)].sum(axis=0).T + tile.shift[:, None]
+        scales = tile.workspace.scales[:, :, : len(tile.shift)]
+        logs = _log_product(scales) if tile.workspace.one else scales.sum(axis=0)
+        return logs.T + tile.shift[:, None]
 
     def filter(self, workspace: Workspace, message: np.ndarray, prior: np.ndarray, marginals: np.ndarray) -> None:
         """Fill in a tile's filtered marginals, given the message before it and the kept variables' prior."""
+        scales = workspace.scales[:, :, : len(message)]
         with np.errstate(divide="ignore"):
-            so_far = (np.log(prior) + message).T + np.cumsum(_log_scales(workspace)[:, :, : len(message)], axis=0)
+            so_far = (np.log(prior) + message).T + np.cumsum(np.log(scales) if workspace.one else scales, axis=0)
         self._backward(workspace, _normalised(so_far), marginals)
 
     def _smooth(
@@ -185,9 +188,13 @@ class ChainSweeper(Sweeper):
         marginals[:] = found if workspace.one else np.exp(found)
 
 
-def _log_scales(workspace: Workspace) -> np.ndarray:
+def _log_product(factors: np.ndarray) -> np.ndarray:
+    """Along the first axis. A logarithm costs many products, so they go eight at a time if that cannot underflow."""
+    whole = len(factors) // 8 * 8
+    if whole > 1000 and factors.min() > 1e-30:
+        factors = np.concatenate([factors[:whole].reshape(8, -1, *factors.shape[1:]).prod(axis=0), factors[whole:]])
     with np.errstate(divide="ignore"):
-        return np.log(workspace.scales) if workspace.one else workspace.scales
+        return np.log(factors).sum(axis=0)
 
 
 def _normalised(logs: np.ndarray) -> np.ndarray:

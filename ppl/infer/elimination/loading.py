@@ -96,6 +96,8 @@ class Loader:
         moving += sum(sizes[len(exprs) :]) + stage.width + 2 * tree.cells(tree.scopes[tree.root])
         moving -= sum(map(tree.cells, self.pooled))
         tile = TILE * min(max(1, len(stage.tallied) // 4), 8)  # each tally costs each tile some time in Python
+        if stage.tallied and region.time is not None:  # kept for the way back, these leave the cache in any case
+            tile = max(tile, 4 * TILE)
         #: The iterations in a tile.
         self.length = max(1, int(min(tile // moving, 1e8 // max(1, tree.work))) // self.lanes)
         self.length -= 8 * (self.length % 256 == 0)  # such a stride would put a table's cells in one cache set
