@@ -4,7 +4,11 @@ from __future__ import annotations
 
 import difflib
 import importlib
+import itertools
 import math
+import sys
+import traceback
+import warnings
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
@@ -131,6 +135,14 @@ class Unsupported(Error):
 
 class ModelWarning(UserWarning):
     """An answer is approximate, or the model may not say what its author meant."""
+
+
+def warn(messages: Iterable[str], category: type[Warning] = ModelWarning) -> None:
+    """Each points at the line from which the user called ppl."""
+    for message in messages:
+        packages = [frame.f_globals.get("__package__") or "" for frame, _ in traceback.walk_stack(sys._getframe())]
+        inside = itertools.takewhile(lambda package: package.partition(".")[0] == "ppl", packages)
+        warnings.warn(message, category, stacklevel=len(list(inside)) + 1)
 
 
 def optional(module: str, extra: str, purpose: str) -> Any:

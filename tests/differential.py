@@ -47,6 +47,7 @@ REFUSALS = {
     "joint": ["rest on different finite unknowns", "no exact covariance", "no exact joint"],
     "mode": ["is continuous, so `map` cannot sum it out"],
     "weighting": ["has an improper prior", "has a vector that is partly observed"],
+    "nuts": ["and there are none here"],
     "rejection": ["has an improper prior"],
     "particles": ["along a plate, and there are none", "at a time", "has a vector that is partly observed"],
     "unrolling": ["has no conjugate posterior"],

@@ -122,3 +122,19 @@ def test_nested_plates_that_read_one_cell_of_a_variable_on_the_inner_plate(read)
     on = {"s[0]": 0.4, "s[1]": 0.4, "s[c]": 0.4, "s[0] * s[1]": 0.16}[read]
     off_and_on = [((1 - p) * stats.norm.pdf(y) + p * stats.norm.pdf(y, 1)).prod() for p in (0.2, 0.8)]
     close(model.given(y=y).log_evidence(), np.log(np.dot([1 - on, on], off_and_on)))
+
+
+@pytest.mark.parametrize("cells", [[["hi", "lo"], [None, None]], [[None, None], ["hi", None]], [[None] * 2] * 2])
+def test_saving_labels_of_which_a_whole_row_is_missing(cells, tmp_path):
+    text = 'plate i in 2, j in 2; v[i, j]: {"lo", "hi"} ~ Bernoulli(0.3)'
+    ppl.model(text).given(v=np.array(cells, object)).save(tmp_path / "a.ppl")
+    expected = [[{"lo": 0, "hi": 1, None: 0.3}[x] for x in row] for row in cells]
+    close(ppl.load(tmp_path / "a.ppl").infer("v")["v"].prob("hi"), expected)
+
+
+@pytest.mark.parametrize("test", ['v == "hi"', 'v in {"hi"}', 'match v {"hi": 1; _: 0}'])
+def test_a_declared_input_is_compared_with_a_label_before_it_has_a_value(test):
+    model = ppl.model(f"data v; y ~ Normal({test}, 1)")
+    assert model.given(v="hi").infer()["y"].mean == 1
+    with pytest.raises(ppl.ModelError, match="the input `v` has no value"):
+        model.infer()

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import warnings
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Any, TypeVar
 
 from ppl.api.arguments import as_bytes, as_names
 from ppl.api.state import State, normal
 from ppl.elaborate.outline import question_name
-from ppl.errors import ModelError, ModelWarning
+from ppl.errors import ModelError, warn
 from ppl.infer.setting import Setting
 from ppl.syntax import tree as t
 from ppl.syntax.parser import parse_questions
@@ -44,8 +43,3 @@ def warned(new: AnyModel, old: Base | None) -> AnyModel:
     if program is not None and program is not before:
         warn(message for message in program.warnings if not before or message not in before.warnings)
     return new
-
-
-def warn(messages: Iterable[str]) -> None:
-    for message in messages:
-        warnings.warn(message, ModelWarning, stacklevel=4)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import threading
-import warnings
 from collections.abc import Mapping
 from typing import Any
 
@@ -11,7 +10,7 @@ import numpy as np
 
 from ppl.codegen.gradient import Evaluator
 from ppl.distributions.laws import log_density, log_probability
-from ppl.errors import DataError, ModelWarning, listing, optional
+from ppl.errors import DataError, listing, optional, warn
 from ppl.infer.density import Target
 from ppl.infer.marginals import coords_of
 from ppl.infer.sampling.draws import Estimate
@@ -75,7 +74,7 @@ def to_arviz(setting: Setting, names: Mapping[str, str], found: Estimate) -> Any
     likelihoods = [node for node in seen if node.role == "random"]
     if left := [node.name for node in seen if node.role != "random"] + [x.span.text for x in setting.evidence.events]:
         message = f"the evidence {listing(f'`{x}`' for x in left)} has no pointwise likelihood, so `loo` leaves it out"
-        warnings.warn(message, ModelWarning, stacklevel=3)
+        warn([message])
     groups = {
         "posterior": {key: array(np.asarray(found.draws[name]), graph.nodes[name].axes) for key, name in names.items()},
         "sample_stats": {

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from ppl.api.base import Base, warn
+from ppl.api.base import Base
 from ppl.api.guards import guarded_methods
-from ppl.errors import ModelError
+from ppl.errors import ModelError, warn
 
 
 @guarded_methods

@@ -13,14 +13,14 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ppl.api.arguments import as_bytes, as_names
-from ppl.api.base import Base, warn
+from ppl.api.base import Base
 from ppl.api.guards import guarded_methods
 from ppl.api.results import Posterior, Values
 from ppl.api.state import State, Text, normal
 from ppl.data.estimators import estimators_in
 from ppl.data.scalars import as_count, as_number, as_seed
 from ppl.engines.workers import using
-from ppl.errors import ModelError, Source, TooLarge
+from ppl.errors import ModelError, Source, TooLarge, warn
 from ppl.infer.setting import Setting
 from ppl.syntax import tree as t
 from ppl.syntax.parser import parse

@@ -11,7 +11,6 @@ from typing import Any
 
 import numpy as np
 
-from ppl.api.base import warn
 from ppl.api.derived import LearnedModel
 from ppl.api.guards import guarded
 from ppl.api.models import Model
@@ -31,6 +30,7 @@ from ppl.errors import (
     did_you_mean,
     listing,
     quoted,
+    warn,
 )
 from ppl.learning.structure.columns import Column
 from ppl.learning.structure.methods import METHODS, Options

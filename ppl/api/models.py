@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from ppl.api.arguments import as_names
-from ppl.api.base import warn, warned
+from ppl.api.base import warned
 from ppl.api.columns import select_columns
 from ppl.api.fields import Fields
 from ppl.api.fitting import Fitting
@@ -22,7 +22,7 @@ from ppl.api.structure import Structure
 from ppl.data.estimators import refuse_to_write
 from ppl.data.tables import Table, as_table
 from ppl.elaborate.imports import inline_imports
-from ppl.errors import DataError, Error, ModelError, Source, Unsupported, listing
+from ppl.errors import DataError, Error, ModelError, Source, Unsupported, listing, warn
 from ppl.formats import FORMATS, format_of
 from ppl.formats.saving import with_data
 from ppl.formats.unrolled import unrolled

@@ -7,10 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from ppl.api.arguments import as_sampling
-from ppl.api.base import warn
 from ppl.api.models import parsed
 from ppl.api.state import State
-from ppl.errors import Incomplete, ModelError, Source, TooLarge, Unsupported
+from ppl.errors import Incomplete, ModelError, Source, TooLarge, Unsupported, warn
 from ppl.infer.methods import is_exact
 from ppl.render.latex import typeset
 from ppl.render.text import show_marginals

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from ppl.api.arguments import as_bytes, as_names, as_order, as_sampling
-from ppl.api.base import Base, warn
+from ppl.api.base import Base
 from ppl.api.exports import Density
 from ppl.api.guards import guarded_methods
 from ppl.api.online import Filter, start_filter
@@ -20,7 +20,7 @@ from ppl.api.results import Mode, Posterior, Values
 from ppl.codegen.gradient import Evaluator
 from ppl.data.scalars import as_count, as_seed
 from ppl.engines.workers import using
-from ppl.errors import ModelError, TooLarge, Unsupported
+from ppl.errors import ModelError, TooLarge, Unsupported, warn
 from ppl.infer import measures, posteriors
 from ppl.infer.continuous import continuous_unknowns
 from ppl.infer.density import target_for

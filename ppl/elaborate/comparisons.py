@@ -60,7 +60,7 @@ def _has_edge(context: Context, node: t.Expr) -> bool:
 
 def _compare(context: Context, operator: str, a: Term, b: Term) -> Term:
     op = _OPS[operator]
-    if "missing" in (a.origin, b.origin):
+    if any(term.origin == "missing" and not term.axes for term in (a, b)):
         return _is_missing(context, op, b if a.origin == "missing" else a, a.span.to(b.span))
     if op == "eq":
         _merge_with_index(context, a, b)
@@ -108,6 +108,8 @@ def _merge_with_index(context: Context, index: Term, other: Term) -> None:
 def _comparable(context: Context, op: str, a: Term, b: Term, positions: tuple[Expr, ...]) -> tuple[Expr, Expr]:
     """The two sides as numbers that compare as the user's values do."""
     x, y = (term.at(*positions[: len(term.axes)]) for term in (a, b))
+    if "missing" in (a.origin, b.origin):  # an array with no value at all suits any labels
+        return x, y
     domain, other = a.domain, b.domain
     ordering = op in ("lt", "le")
     if ordering and domain is not None and has_shuffled_dates(domain):

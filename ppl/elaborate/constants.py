@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
-from ppl.elaborate.axes import Axis
+from ppl.elaborate.axes import Axis, Kind
 from ppl.elaborate.binding import attach, encode, lay_out, wrong_rank
 from ppl.elaborate.cells import cell_value, node_axes, require_bound, target_indexes, typed
 from ppl.elaborate.context import Context, Symbol
@@ -46,15 +46,21 @@ def declare_constant(context: Context, use: t.Name) -> None:
         value = cell_value(context, symbol, line.value, axes if whole else type.axes, type)
     context.symbols[name] = symbol
 
+    def refuse() -> NoReturn:
+        assert line is not None
+        in_def = any("`" in x.id for x in t.walk(line) if isinstance(x, t.Name))
+        hint = "give it one, " + ("" if in_def else f"as in `{show(replace(line, keys=()))} = ...`, ")
+        hint += "or estimate it with `fit` or `--fit`" if role == "param" else "or pass it as data"
+        raise Incomplete(f"the {'parameter' if role == 'param' else 'input'} `{name}` has no value", span, hint)
+
+    if role == "input" and data is None and value is None and labels is not None and line and not line.target.type:
+        labels.add(Kind.VALUES, refuse, f"`{name}`", span).root.needed = True  # only data tells numbers from labels
+
     def build() -> Node:
         if data is not None and len(data.shape) != len(axes):
             raise wrong_rank(symbol, data, axes)
         if data is None and value is None:
-            assert line is not None
-            in_def = any("`" in x.id for x in t.walk(line) if isinstance(x, t.Name))
-            hint = "give it one, " + ("" if in_def else f"as in `{show(replace(line, keys=()))} = ...`, ")
-            hint += "or estimate it with `fit` or `--fit`" if role == "param" else "or pass it as data"
-            raise Incomplete(f"the {'parameter' if role == 'param' else 'input'} `{name}` has no value", span, hint)
+            refuse()
         indexes = node_axes(context, names, axes[len(names) :], replace(type, index=None))
         encoded = labels is not None and labels.finite and (type.labels is not None or not labels.domain.numeric)
         node = Node(name, role, indexes, span, domain=labels.domain if labels and encoded else None)

@@ -190,5 +190,6 @@ def _stack(context: Context, node: t.Array | t.Labelled, axis: Axis, in_order: C
             return ir.lookup(np.array([value.value for value in values], dtype=float), k)  # type: ignore[attr-defined]
         return ir.select(*[x for n, value in enumerate(values[:-1]) for x in (ir.equal(k, n), value)], values[-1])
 
-    literal = all(term.origin in ("literal", "missing") for term in terms)
-    return Term(node.span, build, (axis, *common_axes(terms)), labels, "literal" * literal)
+    origins = {term.origin for term in terms}
+    origin = "missing" if origins == {"missing"} else "literal" * (origins <= {"literal", "missing"})
+    return Term(node.span, build, (axis, *common_axes(terms)), labels, origin)

@@ -31,7 +31,7 @@ class Term:
     axes: tuple[Axis, ...] = ()
     #: The domain of the values, unless they are plain numbers.
     labels: Axis | None = None
-    #: "index", "input", "variable" or "literal" for one of those or a part of one.
+    #: "index", "input", "variable" or "literal" for one of those or a part of one; "missing" if every cell is.
     origin: str = ""
     _built: dict[tuple[Expr, ...], Expr] = field(default_factory=dict)
 

@@ -19,7 +19,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from ppl.engines.shipping import pack
-from ppl.errors import Error, ModelError
+from ppl.errors import Error, ModelError, warn
 
 _SMALL = 1 << 16  # bytes of a job that cost less to send each time than to ask about
 _JOBS_KEPT = 4  # by each worker
@@ -109,7 +109,7 @@ class Job:
                                 replies[number] = reply
                 value, error, heard = pickle.loads(replies.pop(n))
                 for message, category in heard:
-                    warnings.warn(message, category, stacklevel=2)
+                    warn([message], category)
                 if error is not None:
                     raise error
                 yield value

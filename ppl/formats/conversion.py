@@ -9,7 +9,6 @@ from __future__ import annotations
 
 import itertools
 import math
-import warnings
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -18,7 +17,7 @@ import numpy as np
 
 from ppl.distributions.laws import log_density
 from ppl.elaborate.literals import array_literal, domain_literal, label_literal
-from ppl.errors import ModelError, ModelWarning, Span, Unsupported, listing, quoted
+from ppl.errors import ModelError, Span, Unsupported, listing, quoted, warn
 from ppl.formats.tabulate import Grid, is_kept, rounded
 from ppl.formats.unrolled import Writer
 from ppl.graphs.chordal import eliminate, moralise
@@ -56,7 +55,7 @@ class Conversion(Writer):
         self._inline = inline = Inliner(graph, graph.nodes.keys() - kept)
         if folded := [f"`{x.name}`" for x in nodes if x.name not in kept and "`" not in x.name]:
             message = f"the converted model has no {listing(folded)}: its formula is written out where it was read"
-            warnings.warn(message, ModelWarning, stacklevel=6)
+            warn([message])
         events = tuple(event._replace(expr=inline(event.expr)) for event in evidence.events)
         super().__init__(graph, evidence._replace(events=events), span)
         self.kept = kept

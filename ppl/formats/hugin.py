@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 import re
-import warnings
 from collections.abc import Iterator, Sequence
 from functools import cache
 from pathlib import Path
@@ -14,7 +13,7 @@ import numpy as np
 from lark import Lark, Tree, UnexpectedInput
 
 from ppl.data.words import parse_word
-from ppl.errors import ModelError, ModelWarning, Source, Span, Unsupported, quoted
+from ppl.errors import ModelError, Source, Span, Unsupported, quoted, warn
 from ppl.formats.identifiers import identifiers, stands_for, warn_of_changes
 from ppl.formats.network import Network, numbers, refuse_others
 from ppl.formats.tabulate import Conditional, tabulate
@@ -137,7 +136,7 @@ def _labels(block: _Block) -> Sequence[Label]:
 
 def _warn(names: list[str], message: str) -> None:
     if names:
-        warnings.warn(message.format(quoted(names)), ModelWarning, stacklevel=2)
+        warn([message.format(quoted(names))])
 
 
 def write(graph: Graph) -> str:

@@ -7,10 +7,9 @@ a node or a state that is renamed in another program keeps its new name.
 from __future__ import annotations
 
 import re
-import warnings
 from collections.abc import Collection, Sequence
 
-from ppl.errors import ModelWarning, listing
+from ppl.errors import listing, warn
 from ppl.ir.domain import Label
 
 
@@ -40,4 +39,4 @@ def stands_for(identifier: str, word: Label) -> bool:
 def warn_of_changes(format: str, changes: Collection[tuple[Label, str]]) -> None:
     if changed := list(dict.fromkeys(f"`{word}` as `{new}`" for word, new in changes if word != new)):
         message = f"{format} takes only identifiers, so other programs will see {listing(changed, 4)}"
-        warnings.warn(message, ModelWarning, stacklevel=2)
+        warn([message])

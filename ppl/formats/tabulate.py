@@ -6,7 +6,6 @@ Each variable's law is evaluated at every combination of its parents' labels, so
 from __future__ import annotations
 
 import re
-import warnings
 from collections.abc import Iterable
 from typing import NamedTuple
 
@@ -14,7 +13,7 @@ import numpy as np
 
 from ppl.distributions.discrete import CATEGORICAL
 from ppl.distributions.laws import log_density
-from ppl.errors import ModelWarning, Span, TooLarge, Unsupported, quoted
+from ppl.errors import Span, TooLarge, Unsupported, quoted, warn
 from ppl.formats.network import TABLE_LIMITS, is_too_large
 from ppl.ir import expr as ir
 from ppl.ir.domain import Label
@@ -99,7 +98,7 @@ def tabulate(graph: Graph) -> list[Conditional]:
     inline = Inliner(graph, graph.nodes.keys() - kept)
     if named := [name for name in inline.nodes if "`" not in name]:
         message = f"a network holds only finite variables, so the tables take in the formula of {quoted(named)}"
-        warnings.warn(message, ModelWarning, stacklevel=2)
+        warn([message])
     return [_conditional(graph, node, inline(node.expr)) for node in nodes if node.name in kept]
 
 
