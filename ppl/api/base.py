@@ -43,3 +43,11 @@ def warned(new: AnyModel, old: Base | None) -> AnyModel:
     if program is not None and program is not before:
         warn(message for message in program.warnings if not before or message not in before.warnings)
     return new
+
+
+def warn_unless_sound(saved: State) -> None:
+    """Saving fixes the labels that came from data. To name one that the data lacked is then an error."""
+    try:
+        saved.settled()
+    except ModelError as error:
+        warn([f"the saved model needs mending before it can be used: {error.message}; declare all the labels"])

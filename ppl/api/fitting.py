@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ppl.api.arguments import as_bytes, as_names
-from ppl.api.base import Base
+from ppl.api.base import Base, warn_unless_sound
 from ppl.api.guards import guarded_methods
 from ppl.api.results import Posterior, Values
 from ppl.api.state import State, Text, normal
@@ -229,6 +229,8 @@ class Fit:
     def save(self, path: str | os.PathLike[str], *, data: bool = False) -> None:
         """Write the fitted model, in the format that the extension names. With `data=True`, its data too."""
         (self.model if data else self._bare).save(path, data=data)
+        if self.warnings and not data:
+            warn_unless_sound(self._state._replace(text=self._text))
 
     def predict(self, *names: Any, **new: Any) -> Posterior:
         """What the fitted model says of new rows, of replicates of its data, or of the next `steps` steps.

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from ppl.api.arguments import as_names
-from ppl.api.base import warned
+from ppl.api.base import warn_unless_sound, warned
 from ppl.api.columns import select_columns
 from ppl.api.fields import Fields
 from ppl.api.fitting import Fitting
@@ -199,6 +199,8 @@ class Model(Questions, Fields, Fitting, Structure, Pictures):
         program, evidence = (state._replace(cases=None, values={}).settled() if state.cases else state).require()
         old = state.text.statements
         new = with_data(old, program.graph, evidence, names, program.interventions, state.text.span)
+        if program.warnings:
+            warn_unless_sound(State(Text(new, state.text.source, False), {}, {}))
         added = tuple(new[: len(old)]) == old
         return str(self) + printer.write(new[len(old) :]) if added else printer.write(new)
 

@@ -161,14 +161,11 @@ def value_of_label(context: Context, subject: Term, label: Label, written: Term 
     found, source = match_label(axis.domain, label), axis.root.source
     if found is not None:
         return ir.Const(axis.domain.value_at(found))
-    if (
-        source is None
-        or source.kind != Kind.VALUES
-        or isinstance(label, str)
-        and nearest(label, axis.domain.labels[:10_000], 0.75)
-    ):
+    data = source.what if source and source.kind == Kind.VALUES else None
+    data = f"the data for `{context.listed[axis]}`" if axis in context.listed else data
+    if data is None or isinstance(label, str) and nearest(label, axis.domain.labels[:10_000], 0.75):
         raise unknown_label(axis, label, written.span)
-    context.warnings.append(f"{written.span}: {show_label(label)} never occurs in {source.what}")
+    context.warnings.append(f"{written.span}: {show_label(label)} never occurs in {data}")
     return ir.NEVER
 
 

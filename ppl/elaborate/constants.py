@@ -44,6 +44,9 @@ def declare_constant(context: Context, use: t.Name) -> None:
     if line and line.value and default:
         whole = len(default.axes) == len(axes)
         value = cell_value(context, symbol, line.value, axes if whole else type.axes, type)
+    written = role == "input" and (default is not None or name in context.outline.written)
+    if written and labels and line and isinstance(line.target.type, t.Labels):
+        context.listed[labels] = name
     context.symbols[name] = symbol
 
     def refuse() -> NoReturn:

@@ -49,6 +49,8 @@ class Context:
         self.deferred: list[Callable[[], None]] = []
         #: Checks that rest on which values a variable can take, to make again once interventions have changed those.
         self.rechecks: list[Callable[[], Any]] = []
+        #: The labels of the inputs whose lines list both those and the data, as `save` does; with each one's name.
+        self.listed: dict[Axis, str] = {}
         self.warnings: list[str] = []
         self.notes: list[str] = []
         #: For each size that is read off the data: the axes that it sizes, with their first label if declared.
