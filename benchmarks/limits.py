@@ -17,7 +17,7 @@ from typing import Any
 import numpy as np
 
 import ppl
-from benchmarks.scale import ISING, TREND, WORKS, Task, Work, forked, noise
+from benchmarks.scale import ISING, TREND, WORKS, Task, Work, apart, noise
 
 _CAP = 2 << 30  # bytes of address space
 _TICK, _LONGEST_RUN = 0.02, 20  # seconds
@@ -76,6 +76,8 @@ REFUSED: dict[str, Callable[[Path], Task]] = {
 
 
 def _until_refused(title: str) -> float:
+    for task in (_random_graph(50), _exactly(GRID + GAUSSIAN, N=5)):  # to load the kernels
+        task()
     with tempfile.TemporaryDirectory() as folder:
         task = REFUSED[title](Path(folder))
         resource.setrlimit(resource.RLIMIT_AS, (_CAP, _CAP))
@@ -90,11 +92,10 @@ def _until_refused(title: str) -> float:
 
 
 def refusals() -> Iterator[str]:
-    for task in (_random_graph(50), _exactly(GRID + GAUSSIAN, N=5)):  # to load the kernels
-        task()
     yield "| refusals | seconds |"
     yield "| --- | ---: |"
-    yield from (f"| {title} | {forked(_until_refused, title):.2f} |" for title in REFUSED)
+    for title in REFUSED:  # a fork would start with all the memory that earlier suites have taken
+        yield f"| {title} | {apart(_until_refused, title, start='spawn'):.2f} |"
 
 
 def _process(n: int) -> Task:
@@ -153,7 +154,7 @@ def interrupts() -> Iterator[str]:
     def measured(work: Work) -> float:
         with warnings.catch_warnings(action="ignore"):
             work.prepare(work.usual // 2)()
-            return forked(_longest_unheard, work)
+            return apart(_longest_unheard, work)
 
     yield "| interrupts | longest wait, seconds |"
     yield "| --- | ---: |"

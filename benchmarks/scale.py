@@ -169,15 +169,16 @@ def _measure(work: Work, size: int) -> tuple[float, float]:
     return time.perf_counter() - start, _resident("VmHWM") - before
 
 
-def forked(function: Callable[..., Any], *args: Any) -> Any:
-    with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as pool:
+def apart(function: Callable[..., Any], *args: Any, start: str = "fork") -> Any:
+    """In a process of its own."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context(start)) as pool:
         return pool.submit(function, *args).result()
 
 
 def _row(work: Work) -> str:
     with warnings.catch_warnings(action="ignore"):
         work.prepare(work.usual // 2)()  # another size, whose compiled density the measured ones cannot share
-        (seconds, small), (longer, large) = (forked(_measure, work, n * work.usual) for n in (1, 10))
+        (seconds, small), (longer, large) = (apart(_measure, work, n * work.usual) for n in (1, 10))
     figures = f"{seconds:.2f} | {longer:.2f} | {longer / seconds:.1f} | {small / 1e6:,.0f} | {large / 1e6:,.0f}"
     return f"| {work.title} | {work.usual:,} {work.unit} | {figures} |"
 
