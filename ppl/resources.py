@@ -76,12 +76,16 @@ def read_bytes(path: Path) -> bytes:
 
 def _check_growth(path: Path, growth: float, stored: int) -> None:
     """A packed file is judged by its start, since unpacking it as far as the limit would take seconds."""
-    hint = "if it is meant to be that large, unpack it first"
     if growth > MOST_EXPANSION:
-        raise TooLarge(f"{path} expands past the limit of {MOST_EXPANSION} times its size", hint=hint)
+        raise expands_too_much(path)
     if growth * stored > LARGEST_FILE:
         message = f"{path} expands past the limit of {LARGEST_FILE:,} bytes, if it goes on as it starts"
         raise TooLarge(message, hint="if it is smaller than that, unpack it first")
+
+
+def expands_too_much(path: Path) -> TooLarge:
+    hint = "if it is meant to be that large, unpack it first"
+    return TooLarge(f"{path} expands past the limit of {MOST_EXPANSION} times its size", hint=hint)
 
 
 def read_source(path: Path) -> Source:

@@ -40,6 +40,14 @@ def seed_for(seed: np.random.SeedSequence, *piece: int) -> np.random.SeedSequenc
     return np.random.SeedSequence(seed.entropy, spawn_key=(*seed.spawn_key, *piece))
 
 
+def fulfil(future: Future[B], function: Callable[..., B], *args: Any) -> None:
+    """Give the future what the function returns or raises."""
+    try:
+        future.set_result(function(*args))
+    except BaseException as error:
+        future.set_exception(error)
+
+
 def awaited(future: Future[B]) -> B:
     """Its result. A wait with no timeout misses a Ctrl-C that comes just before it, and on Windows misses all."""
     while not future.done():
@@ -87,14 +95,7 @@ def interruptibly(work: float, function: Callable[..., B], *args: Any) -> B:
     if work < _LONG_WORK or threading.current_thread() is not threading.main_thread():  # which alone hears signals
         return function(*args)
     result: Future[B] = Future()
-
-    def run() -> None:
-        try:
-            result.set_result(function(*args))
-        except BaseException as error:
-            result.set_exception(error)
-
-    threading.Thread(target=contextvars.copy_context().run, args=(run,), daemon=True).start()
+    threading.Thread(target=contextvars.copy_context().run, args=(fulfil, result, function, *args), daemon=True).start()
     return awaited(result)
 
 

@@ -47,7 +47,6 @@ REFUSALS = {
     "joint": ["rest on different finite unknowns", "no exact covariance", "no exact joint"],
     "mode": ["is continuous, so `map` cannot sum it out"],
     "weighting": ["has an improper prior", "has a vector that is partly observed"],
-    "nuts": ["and there are none here"],
     "rejection": ["has an improper prior"],
     "particles": ["along a plate, and there are none", "at a time", "has a vector that is partly observed"],
     "unrolling": ["has no conjugate posterior"],
@@ -481,7 +480,9 @@ def gibbs(trial):
 
 @check(0.008)
 def nuts(trial):
-    return _estimate(trial, "nuts", 500, warmup=300) if _short(trial) and not trial.all_finite else None
+    continuous = [x for x in trial.case.variables if x.kind in (*GAUSSIAN, "beta", "gamma", "dirichlet")]
+    unknown = any(None in np.ravel(trial.case.data.get(x.name)).tolist() for x in continuous)
+    return _estimate(trial, "nuts", 500, warmup=300) if _short(trial) and unknown else None
 
 
 def main():

@@ -17,7 +17,7 @@ from concurrent.futures import Future
 from typing import Any, TypeVar, cast
 
 from ppl.errors import TooLarge
-from ppl.threads import LoneThread, awaited
+from ppl.threads import LoneThread, awaited, fulfil
 
 F = TypeVar("F", bound=Callable[..., Any])
 C = TypeVar("C", bound=type)
@@ -99,17 +99,7 @@ def guarded_methods(cls: C) -> C:
 
 def _on_deep_stack(task: Callable[[], Any]) -> Any:
     outcome: Future[Any] = Future()
-
-    def run() -> None:
-        try:
-            with _deeper_limit():
-                result = task()
-        except BaseException as error:
-            outcome.set_exception(error)
-        else:
-            outcome.set_result(result)
-
-    worker = LoneThread(target=run, daemon=True)
+    worker = LoneThread(target=fulfil, args=(outcome, _deeper_limit()(task)), daemon=True)
     try:
         _start_deep(worker)
         return awaited(outcome)

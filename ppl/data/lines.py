@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from ppl.errors import DataError, TooLarge
-from ppl.resources import MOST_EXPANSION
+from ppl.resources import MOST_EXPANSION, expands_too_much
 
 LONGEST_LINE = 1 << 24  # characters
 
@@ -22,8 +22,7 @@ def read_lines(path: Path) -> Iterator[str]:
                 if len(line) == LONGEST_LINE:
                     raise TooLarge(f"{path} has a line longer than the limit of {LONGEST_LINE:,} characters")
                 if (length := length + len(line)) > most:
-                    hint = "if it is meant to be that large, unpack it first"
-                    raise TooLarge(f"{path} expands past the limit of {MOST_EXPANSION} times its size", hint=hint)
+                    raise expands_too_much(path)
                 yield line
     except UnicodeDecodeError:
         raise DataError(f"{path} is not UTF-8 text", hint="save it again with the encoding UTF-8") from None

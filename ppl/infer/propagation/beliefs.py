@@ -119,7 +119,7 @@ def describe_bp(setting: Setting, names: Sequence[str]) -> Plan:
     reason += f", in each of {plural(ground.rows, 'case')}" * bool(ground.batch)
     method = FOREST if is_forest(ground) else LOOPY
     reason += "; those form no loop, so it is exact" if method == FOREST else "; those form loops, so it is approximate"
-    cells = sum(len(block.slots) * block.size for block in ground.blocks) * ground.rows
+    cells = sum(block.entries for block in ground.blocks) * ground.rows
     return Plan(method, reason, tuple(cliques), max(map(len, cliques), default=1) - 1, cells, int(size))
 
 

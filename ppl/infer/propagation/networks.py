@@ -25,16 +25,14 @@ _LONGEST_PERIOD = 16
 def bytes_for(ground: Ground) -> float:
     """About what a run allocates: tables, messages with their indexes, and priors and beliefs for each case."""
     blocks = [*ground.blocks, *[block for _, terms in ground.tallies for block in terms]]
-    tables = sum(
-        len(x.slots) * x.size * (1 if x.factor.expr.free.isdisjoint(ground.batch) else ground.rows) for x in blocks
-    )
+    tables = sum(x.entries * (1 if x.factor.expr.free.isdisjoint(ground.batch) else ground.rows) for x in blocks)
     edges = sum(len(block.slots) * sum(len(states) + 2 for states in block.states) for block in blocks)
     return 8.0 * min(2 * tables + edges + 2 * ground.rows * int(ground.numbering.sizes.sum()), 10**300)
 
 
 def require_room(ground: Ground, size: float, memory: float) -> None:
     if size > memory:
-        block = max(ground.blocks, key=lambda block: len(block.slots) * block.size)
+        block = max(ground.blocks, key=lambda block: block.entries)
         cells = block.size
         cause = f": a factor joins {len(block.states)} variables in {show_count(cells)} cells" * (cells > 10_000)
         message = f"belief propagation needs about {show_bytes(size)}, past the budget of {show_bytes(memory)}{cause}"

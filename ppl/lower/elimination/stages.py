@@ -85,7 +85,7 @@ class Stage:
         tables = 0.0
         for block in self.blocks:
             summed = [part.index.size for part in ir.walk(block.factor.expr) if isinstance(part, ir.Reduce)]
-            cells = min(len(block.slots) * block.size * max(summed, default=1), 1e300)
+            cells = min(block.entries * max(summed, default=1), 1e300)
             repeats = math.prod(index.size for index in self.region.folded if index in block.factor.expr.free)
             tables += cells * repeats
         return passes * self.tree.work * self.rows * self.steps + _EVALUATION * tables

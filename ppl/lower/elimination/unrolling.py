@@ -56,6 +56,11 @@ class Block:
         """The entries of one cell's table."""
         return math.prod(map(len, self.states))
 
+    @property
+    def entries(self) -> int:
+        """Of all its cells' tables."""
+        return len(self.slots) * self.size
+
     def cells(self, axes: Sequence[Index]) -> np.ndarray:
         """The place of each cell among all those of some plates, in C order."""
         if not axes:

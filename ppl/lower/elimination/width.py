@@ -52,11 +52,12 @@ def _is_wide(sizes: np.ndarray, blocks: Sequence[Block], limit: float) -> bool:
     for block in blocks:
         slots = block.slots[:, [len(states) > 1 for states in block.states]].T.astype(np.int32)
         pairs += [np.stack([slots[:-n].ravel(), slots[n:].ravel()]) for n in range(1, min(len(slots), _FARTHEST + 1))]
-    minors, rng = [_Minor(sizes.astype(float), np.concatenate(pairs, axis=1))], np.random.default_rng(0)
-    for count in _VARIABLES:
-        if len(minors[-1].sizes) > count or len(minors) == 1:
+    rng = np.random.default_rng(0)
+    minors = [_contracted(_Minor(sizes.astype(float), np.concatenate(pairs, axis=1)), _VARIABLES[0], rng)]
+    for count in _VARIABLES[1:]:
+        if len(minors[-1].sizes) > count:
             minors.append(_contracted(minors[-1], count, rng))
-    for sizes, edges in minors[:0:-1]:
+    for sizes, edges in reversed(minors):
         some = edges.T if edges.shape[1] <= _EDGES else rng.choice(edges.T, _EDGES, replace=False)
         if len(some) and least_cells(sizes, some, limit) > limit:
             return True
