@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from ppl.api.arguments import Memory, as_bytes, as_names, as_options, as_order
+from ppl.api.inferred import Inferred
 from ppl.api.keys import normal
 from ppl.api.misreadings import refuse_unobserved_table
 from ppl.api.plans import Plan, explained
@@ -83,7 +84,7 @@ def infer(
     result = planner.plan(problem, query, options).run()
     if result.warnings:
         warn(alarms(result.warnings))
-    return Posterior(state, problem, asked or None, result, query.time)
+    return Posterior(Inferred(state, problem, asked or None, result, query.time))
 
 
 def explain(

@@ -11,19 +11,16 @@ from typing import Any
 
 import numpy as np
 
-from ppl.api.arguments import as_names, as_options
+from ppl.api.arguments import Names, as_names, as_options
+from ppl.api.inferred import Inferred, Source
 from ppl.api.keys import before_bracket, normal
 from ppl.api.plates import names_of_time, time_index
-from ppl.api.state import State
 from ppl.api.values import UnknownName
-from ppl.data.scalars import as_count
 from ppl.errors import ModelError, Unsupported, did_you_mean
 from ppl.infer.marginals import Joint, Marginal
 from ppl.infer.mixtures import JointMoments
 from ppl.infer.problem import Problem, is_unknown, unknowns
 from ppl.infer.ragged import is_vast, listed, spread
-from ppl.infer.result import MarginalsResult
-from ppl.ir.expr import Index
 from ppl.ir.graph import Graph
 from ppl.render.text import footer, show_marginals
 from ppl.runtime.guards import guarded_methods
@@ -35,23 +32,10 @@ from ppl.syntax.parser import parse_questions
 class Posterior(Mapping[str, Marginal]):
     """Each asked name's `Marginal`, and how they were reached."""
 
-    __slots__ = ("_asked", "_problem", "_result", "_state", "_time")
+    __slots__ = ("_inferred",)
 
-    def __init__(
-        self,
-        state: State,
-        problem: Problem,
-        asked: Mapping[str, str] | None,
-        result: MarginalsResult,
-        time: Index | None,
-    ) -> None:
-        self._state = state
-        self._problem = problem
-        #: The node of each name, cell or expression as the user wrote it. None stands for all the unknowns.
-        self._asked = asked
-        self._result = result
-        #: The plate along which it was filtered.
-        self._time = time
+    def __init__(self, inferred: Inferred) -> None:
+        self._inferred = inferred
 
     # The marginals
 
@@ -59,12 +43,12 @@ class Posterior(Mapping[str, Marginal]):
         marginal = self._marginal(name)
         if marginal._node.layout is None:
             return marginal
-        return spread(marginal, self._problem.memory)
+        return spread(marginal, self._inferred.problem.memory)
 
     def __iter__(self) -> Iterator[str]:
-        if self._asked is None:
-            return iter(unknowns(self._problem))
-        return iter(self._asked)
+        if self._inferred.asked is None:
+            return iter(unknowns(self._inferred.problem))
+        return iter(self._inferred.asked)
 
     def __len__(self) -> int:
         return sum(1 for _ in self)
@@ -74,14 +58,14 @@ class Posterior(Mapping[str, Marginal]):
 
     def _marginal(self, name: str) -> Marginal:
         """A marginal over the axes that inference keeps it on. Those of ragged sequences are not the user's."""
-        nodes = self._problem.graph.nodes
-        if self._asked is None:
+        nodes = self._inferred.problem.graph.nodes
+        if self._inferred.asked is None:
             if name in nodes:
-                return self._result.marginal(name)
-        elif name in self._asked:
-            return self._result.marginal(self._asked[name])
-        elif name in nodes and not is_unknown(self._problem, name):
-            return self._result.marginal(name)
+                return self._inferred.result.marginal(name)
+        elif name in self._inferred.asked:
+            return self._inferred.result.marginal(self._inferred.asked[name])
+        elif name in nodes and not is_unknown(self._inferred.problem, name):
+            return self._inferred.result.marginal(name)
 
         if isinstance(name, str) and normal(name) != name:
             return self._marginal(normal(name))
@@ -102,29 +86,29 @@ class Posterior(Mapping[str, Marginal]):
 
     @property
     def method(self) -> str:
-        return str(self._result.method)
+        return str(self._inferred.result.method)
 
     @property
     def exact(self) -> bool:
-        return self._result.method.exact
+        return self._inferred.result.method.exact
 
     @property
     def log_evidence(self) -> Any:
-        return self._result.log_evidence
+        return self._inferred.result.log_evidence
 
     @property
     def warnings(self) -> list[str]:
-        return [*self._state.require_program().warnings, *map(str, self._result.warnings)]
+        return [*self._inferred.state.require_program().warnings, *map(str, self._inferred.result.warnings)]
 
     @property
     def diagnostics(self) -> dict[str, Any]:
         """Figures on how an approximation went, such as "ess", the effective sample size of weighted draws."""
-        return dict(self._result.diagnostics)
+        return dict(self._inferred.result.diagnostics)
 
     @property
     def notes(self) -> list[str]:
         """What was done with the data: columns that were left out, and counts of missing cells."""
-        return [*self._state.notes, *self._state.require_program().notes]
+        return [*self._inferred.state.notes, *self._inferred.state.require_program().notes]
 
     # Further questions
 
@@ -135,50 +119,42 @@ class Posterior(Mapping[str, Marginal]):
         """
         from ppl.infer.questions.joints import joint
 
-        subjects = _subjects(self._problem.graph, as_names(names))
+        subjects = _subjects(self._inferred.problem.graph, as_names(names))
         span = subjects[0].span.to(subjects[-1].span)
-        program, evidence = self._state.asking([t.Measure(span, "joint", subjects, ())])
+        program, evidence = self._inferred.state.asking([t.Measure(span, "joint", subjects, ())])
         (question,) = program.questions.values()
 
         titles = _cell_titles(program.graph, subjects, len(question.domains))
-        time = self._time and time_index(program.graph, self._time.name)
-        problem = Problem(program.graph, evidence, self._problem.memory)
-        return joint(problem, question, titles, time, self._result)
+        time = self._inferred.time and time_index(program.graph, self._inferred.time.name)
+        problem = Problem(program.graph, evidence, self._inferred.problem.memory)
+        return joint(problem, question, titles, time, self._inferred.result)
 
     def predict(
         self,
-        *names: str,
+        *names: Any,
         steps: int | None = None,
-        along: str | None = None,
+        along: Names | None = None,
+        new_labels: Names = (),
         method: str = "auto",
         seed: int | None = None,
         draws: int | None = None,
         **new: Any,
     ) -> Posterior:
-        """What the model says of new rows, of replicates of its observations, or of the next `steps` steps in time.
+        """The model with new inputs, in which what the old data informed keeps its posterior, matched by label.
 
-        Keywords give the new rows, or the inputs at the new steps. `along` names the plate of time.
+        The new data is a table among the `names`, and keywords. With none, the outcomes are replicated. `steps` goes
+        on in time. `along` names the plates that get new rows, and `new_labels` those that may gain members.
         """
-        from ppl.api.predicting.forecast import forecast
-        from ppl.api.predicting.past import Past
-        from ppl.api.predicting.rows import predict_replicates, predict_rows
+        from ppl.api.predicting.predict import predict
+        from ppl.api.predicting.request import as_request
 
-        if self._state.horizon is not None or self._state.frozen:
+        inferred = self._inferred
+        if inferred.source is not None:
             raise Unsupported("this is a prediction already", hint="predict from the first posterior")
-        if along is not None and steps is None:
-            raise ModelError("`along` names the plate of a forecast, which needs `steps`")
-        wanted = [normal(name) for name in as_names(names)]
         options = as_options(method, seed, {"draws": draws})
-        past = Past(self._state, self._state.problem(self._problem.memory), self._result.joint_draws, options)
-
-        if steps is not None:
-            prediction = forecast(past, wanted, along, as_count(steps, 1, "`steps`"), new)
-        elif new:
-            prediction = predict_rows(past, wanted, new)
-        else:
-            prediction = predict_replicates(past, wanted)
-        asked = {name: name for name in prediction.names}
-        return Posterior(prediction.state, prediction.problem, asked, prediction.result, None)
+        request = as_request(inferred.state, names, new, steps, along, new_labels, options)
+        source = Source(inferred.state, inferred.result.joint_draws, request)
+        return Posterior(predict(source, inferred.problem.memory))
 
     # Other forms
 
@@ -203,10 +179,10 @@ class Posterior(Mapping[str, Marginal]):
         """The draws with their labels, the sampler's statistics, the data, and each observed cell's log likelihood."""
         from ppl.api.exports import to_arviz
 
-        sampled = self._result.sampled
-        if sampled is None or sampled.stats is None or self._state.horizon is not None:
+        sampled = self._inferred.result.sampled
+        if sampled is None or sampled.stats is None or self._inferred.state.horizon is not None:
             raise Unsupported("this posterior has no chains for ArviZ", hint='infer it with the method "nuts"')
-        return to_arviz(self._problem, self._asked or {name: name for name in self}, sampled)
+        return to_arviz(self._inferred.problem, self._inferred.asked or {name: name for name in self}, sampled)
 
     def plot(self, *names: str, kind: str | None = None, path: Any = None) -> Any:
         """A matplotlib figure. `kind` is "bars", "density", "trace", "intervals", "band" or "image"."""
@@ -215,14 +191,14 @@ class Posterior(Mapping[str, Marginal]):
         marginals: Mapping[str, Marginal] = self
         if names:
             marginals = {name: self[name] for name in as_names(names)}
-        time = names_of_time(self._state, self._time)
+        time = names_of_time(self._inferred.state, self._inferred.time)
         return plot_marginals(marginals, kind, time, footer(self.method, self.exact, None), path)
 
     def draw(self, path: Any = None) -> Any:
         """The network, with each cell's marginal in its node."""
         from ppl.api.diagrams import draw_marginals
 
-        return draw_marginals(self._state, self.get, footer(self.method, self.exact, None), path)
+        return draw_marginals(self._inferred.state, self.get, footer(self.method, self.exact, None), path)
 
 
 def _subjects(graph: Graph, names: Sequence[str]) -> tuple[t.Expr, ...]:

@@ -71,8 +71,8 @@ def answer(state: State, args: argparse.Namespace) -> Answers:
     if names or not texts:
         posterior = questions.infer(state, names, options, args.filter, memory=args.memory)
         log_evidence = posterior.log_evidence
-        methods.insert(0, posterior._result.method)
-        messages.insert(0, [*state.require_program().warnings, *posterior._result.warnings])
+        methods.insert(0, posterior._inferred.result.method)
+        messages.insert(0, [*state.require_program().warnings, *posterior._inferred.result.warnings])
     else:
         evidence = _exact_evidence(questions.problem_of(state, args.memory))
         if evidence is not None:

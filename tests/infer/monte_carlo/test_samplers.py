@@ -66,7 +66,7 @@ def test_collapsed_weights_cannot_be_missed():
     with pytest.warns(ppl.ModelWarning, match="the weights have collapsed, so do not trust"):
         post = model.infer(method="importance", draws=4000, seed=0)
     assert post.diagnostics["ess"] < 10 and "collapsed" in post.warnings[0]
-    assert isinstance(post._result.warnings[0], WeightsCollapsed)
+    assert isinstance(post._inferred.result.warnings[0], WeightsCollapsed)
 
 
 def test_an_invalid_value_matters_only_in_a_draw_with_weight():
