@@ -3,7 +3,7 @@
 Start at `models`. A `Model` holds one `State`, and each of its methods calls a function of that state in the file that
 is named for the job.
 
-    making a model    loading, binding (`given`, `do`, `cases`), columns, keys, misreadings
+    making a model    loading, binding (`given`, `do`, `cases`), prior, columns, keys, misreadings
     asking            questions, with arguments and plates; structure (its graph); checking (`ppl check`)
     answers           results (`Posterior`), values, plans, exports, predicting/
     online filters    filters, windows

@@ -14,6 +14,7 @@ import numpy as np
 from ppl.api.columns import select_columns
 from ppl.api.keys import checked_keys, normal
 from ppl.api.misreadings import refuse_to_give_set_inputs, refuse_to_set_observed_inputs
+from ppl.api.plates import is_along
 from ppl.api.state import Cases, State
 from ppl.data.alignment import aligned_rows
 from ppl.data.arrays import Data, library
@@ -95,7 +96,10 @@ def with_values(state: State, new: Mapping[str, Any], notes: tuple[str, ...] = (
     """The state with some values by key. None withdraws one."""
     program = state.program
     evidence = None
-    if program is not None and state.cases is None:
+    if state.withheld is not None:
+        if _has_vacant_cases(state):
+            return _in_place_of_cases(state, new, notes)
+    elif program is not None and state.cases is None:
         evidence = observed(program, state.evidence or program.evidence, new)
     if evidence is None:
         return _elaborated_with(state, new, notes)
@@ -217,6 +221,10 @@ def intervened(state: State, new: Mapping[str, Any]) -> State:
 
 def given_cases(state: State, table: Table, shared: tuple[str, ...]) -> State:
     """The state with each row of a table as a case."""
+    if _has_vacant_cases(state):
+        assert state.cases is not None
+        shared = shared or state.cases.shared
+        state = state.without_cases()
     selection = select_columns(state, table, {}, cases=True)
     state = state._replace(left_out=state.left_out + selection.left_out)
     return in_cases(state, selection.values, shared, selection.notes, table.first_row)
@@ -232,6 +240,8 @@ def in_cases(
     refuse_to_give_set_inputs(state, columns)
     cases = Cases(_count_rows(columns), frozenset(columns), shared, first_row)
     with_cases = state._replace(values={**state.values, **columns}, cases=cases, notes=state.notes + notes)
+    if state.withheld is not None:
+        return with_cases._replace(withheld=state.withheld._replace(has_cases=False)).settled()
 
     program = _program_for_any_rows(state, cases)
     if program is not None:
@@ -239,6 +249,33 @@ def in_cases(
         if evidence is not None:
             return with_cases._replace(program=program, evidence=evidence)
     return with_cases.settled()
+
+
+def _has_vacant_cases(state: State) -> bool:
+    """Whether its cases are what `prior` has left of a table. Those give way to new data."""
+    return state.cases is not None and state.withheld is not None and state.withheld.has_cases
+
+
+def _in_place_of_cases(state: State, new: Mapping[str, Any], notes: tuple[str, ...]) -> State:
+    """Values with an axis of rows are new cases. Other values are for one new case, unless the old have inputs left."""
+    cases = state.cases
+    graph = state.program.graph if state.program else None
+    if cases is None or graph is None or graph.case is None:
+        return _elaborated_with(state, new, notes)
+    new = checked_keys(state.text.outline, new)
+    data = _as_data(new)
+    per_case = {name for name, node in graph.nodes.items() if is_along(node, [graph.case.domain])}
+    columns = {key: data[key] for key in per_case & data.keys() if len(data[key].shape) == len(graph.nodes[key].axes)}
+    old_columns = {key: state.values[key] for key in cases.columns.difference(new)}
+    is_for_one_case = not old_columns and any(owner(state.text.outline, key) in per_case for key in data)
+    if not columns and not is_for_one_case:
+        return _elaborated_with(state, new, notes)
+
+    others = {key: value for key, value in new.items() if key not in columns}
+    single = _elaborated_with(state.without_cases(), others, notes)
+    if not columns:
+        return single
+    return in_cases(single, {**old_columns, **columns}, cases.shared)
 
 
 def _count_rows(columns: Mapping[str, Data]) -> int:

@@ -82,6 +82,19 @@ class Model:
             values = dict(table, **values)
         return self._changed_to(binding.intervened(self._state, values))
 
+    def prior(self) -> Model:
+        """The model with its inputs and labels, and no evidence of any kind, from data, cases or `observe` lines.
+
+        Its variables keep their shapes until they are given other rows, so it serves for prior predictive checks, and
+        for using a fitted model on new rows.
+
+        >>> model("mu ~ Normal(0, 1); y[i] ~ Normal(mu, 1)").given(y=[5, 7, 6]).prior().sample(100)["y"].shape
+        (100, 3)
+        """
+        from ppl.api.prior import without_evidence
+
+        return Model(without_evidence(self._state))
+
     def _changed_to(self, state: State) -> Model:
         binding.warn_of_change(self._state, state)
         return Model(state)

@@ -76,11 +76,13 @@ def _as_ppl(state: State, data: bool, heading: str) -> str:
     """The model's text with lines for its interventions, and perhaps for its data."""
     refuse_to_write(state.values, data)
     names = _names_with_data(state) if data else set()
-    if not names and not state.interventions:
-        return heading + as_string(state.text)
-    if data and _has_cases_or_sequences(state):
+    if names and _has_cases_or_sequences(state):
         hint = "keep it in its own file, and pass `data=False`"
         raise Unsupported("a model's text cannot hold a table of cases or sequences", hint=hint)
+    if data and state.withheld is not None and state.program is not None:
+        names |= state.withheld.data.keys()
+    if not names and not state.interventions:
+        return heading + as_string(state.text)
 
     if state.cases is not None:
         state = state._replace(cases=None, values={}).settled()
@@ -123,8 +125,9 @@ def _refuse_ragged_interventions(program: Program) -> None:
 
 def _with_blank_columns(state: State, graph: Graph, evidence: Evidence) -> Evidence:
     """Data whose cells are all missing observes nothing, but may still give a plate its labels."""
-    given = [graph.nodes[name] for name in graph.variables if state.values.get(name) is not None]
-    blank = {node.name: np.full(node.shape, np.nan) for node in given if node.axes}
+    withheld = state.withheld.data if state.withheld else {}
+    given = [graph.nodes[name] for name in graph.variables if state.values.get(name) is not None or name in withheld]
+    blank = {node.name: np.full(node.shape, np.nan) for node in given if node.axes and node.layout is None}
     return evidence._replace(values={**blank, **evidence.values})
 
 

@@ -76,6 +76,16 @@ class Cases(NamedTuple):
     first_row: int = 0
 
 
+class Withheld(NamedTuple):
+    """The evidence that `prior` took away. It observes nothing, but gives labels until newer data does."""
+
+    data: Mapping[str, Data]
+    #: The values and interventions that the model had then. Any other object under a key is newer.
+    beside: Mapping[str, Any]
+    #: Whether the model's cases are still those whose evidence was taken.
+    has_cases: bool
+
+
 class State(NamedTuple):
     """A model with its data. A *key* is a name, or a cell such as "y[3]"."""
 
@@ -101,6 +111,9 @@ class State(NamedTuple):
     left_out: tuple[str, ...] = ()
     #: The labels that its data has had so far. New data, such as the rows of a prediction, may lack them.
     seen: Seen = {}
+    withheld: Withheld | None = None
+    #: Whether its parameters were fitted to the evidence that it has, or that it has withheld.
+    is_fitted: bool = False
 
     def changed(self, **fields: Any) -> State:
         """The state with some fields replaced, and without its program, which is then out of date."""
@@ -115,14 +128,28 @@ class State(NamedTuple):
         return self.having_seen(program)._replace(program=program, evidence=program.evidence)
 
     def elaborate(self) -> Program:
+        return elaborate(*self.outline_and_data())
+
+    def outline_and_data(self) -> tuple[Outline, Given]:
+        """What elaboration starts from."""
         names = self.text.outline
         values: dict[str, Data | None] = {}
         for key, value in {**names.written, **self.values}.items():
             values[key] = None if value is None else as_data(key, value)
         given = Given(values, self.interventions, self.horizon, self.frozen, self.former, self.seen)
+        if self.withheld is not None:
+            newer = {owner(names, key) for key in self.newer_keys}
+            given = given._replace(withheld=self.withheld.data, newer=newer)
         if self.cases is not None:
-            names, given = _over_cases(self.text, given, self.cases)
-        return elaborate(names, given)
+            return _over_cases(self.text, given, self.cases)
+        return names, given
+
+    @property
+    def newer_keys(self) -> list[str]:
+        """The keys that have been given or set since the evidence was withheld."""
+        beside = self.withheld.beside if self.withheld else {}
+        present = {**self.values, **self.interventions}
+        return [key for key, value in present.items() if value is not beside.get(key)]
 
     def having_seen(self, program: Program) -> State:
         """The state with the labels of a program's data among those that it has had."""

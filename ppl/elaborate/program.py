@@ -9,11 +9,13 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
+from ppl.data.arrays import Data
 from ppl.elaborate.binding.alignment import keyed_columns
 from ppl.elaborate.binding.evidence import constrained_names, join_evidence, refuse_outside_sequences
 from ppl.elaborate.binding.future_inputs import add_future_inputs
 from ppl.elaborate.binding.given import Assignments, Given, intervene, keep_earlier_labels, replaceable_names
 from ppl.elaborate.binding.sequences import find_sequences
+from ppl.elaborate.binding.withheld import recall_labels, with_input_cells
 from ppl.elaborate.context import Context, Seen
 from ppl.elaborate.decimals import mend_recurrences
 from ppl.elaborate.domains.absent_labels import check_codes
@@ -72,11 +74,17 @@ class Program:
     coded: frozenset[str]
 
 
-@without_collecting()
 def elaborate(outline: Outline, given: Given) -> Program:
     """A model that only lacks data raises `Incomplete`, so that it can be elaborated again once it is given some."""
+    program, _ = elaborate_with_context(outline, given)
+    return program
+
+
+@without_collecting()
+def elaborate_with_context(outline: Outline, given: Given) -> tuple[Program, Context]:
+    """The program, and the context that knows what each part of the text was read as."""
     bindings = {key: data for key, data in given.values.items() if data is not None}
-    context = Context(outline, bindings, given.seen)
+    context = Context(outline, {**given.withheld, **bindings}, given.seen)
 
     # 1. Read the text and the data. This gathers clues about the plates, and builds nothing.
     reading = _read_text(context)
@@ -86,10 +94,10 @@ def elaborate(outline: Outline, given: Given) -> Program:
         merge()
     realigned = keyed_columns(context)
     if realigned:  # only the reading tells which columns go by a key, and it must then start again
-        return elaborate(outline, given._replace(values={**given.values, **realigned}))
+        return elaborate_with_context(outline, _with_realigned(given, realigned))
 
     # 2. Settle which cells there are.
-    _lay_out_plates(context, given, observed)
+    withheld = _lay_out_plates(context, given, observed)
 
     # 3. Build the IR: a node for each name, and an expression for each `observe`, `query` and potential.
     _build_nodes(context, reading.names)
@@ -106,13 +114,14 @@ def elaborate(outline: Outline, given: Given) -> Program:
     _check_graph(context, graph, events, given.horizon)
 
     # 5. Join the `observe` lines with the data.
+    values = with_input_cells(context, graph, withheld, values)
     written = absorb(graph, NO_EVIDENCE, events, inputs=True)
     refuse_counted_row_numbers(context)
     refuse_outside_sequences(graph, written.values)
     evidence = join_evidence(graph, events, written, values, interventions, observed.withdrawn())
 
     entangled = {*constrained_names(written), *interventions, *observed.named_by_cell}
-    return Program(
+    program = Program(
         graph=graph,
         evidence=evidence,
         asked=reading.asked,
@@ -128,6 +137,18 @@ def elaborate(outline: Outline, given: Given) -> Program:
         unordered=unordered_labels(context),
         coded=coded,
     )
+    return program, context
+
+
+def _with_realigned(given: Given, columns: Mapping[str, Data]) -> Given:
+    values = dict(given.values)
+    withheld = dict(given.withheld)
+    for name, column in columns.items():
+        if values.get(name) is None:
+            withheld[name] = column
+        else:
+            values[name] = column
+    return given._replace(values=values, withheld=withheld)
 
 
 class _Reading(NamedTuple):
@@ -163,14 +184,17 @@ def _read_text(context: Context) -> _Reading:
     return _Reading(parents_first, asked_names, observations, questions, potentials)
 
 
-def _lay_out_plates(context: Context, given: Given, observed: Assignments) -> None:
+def _lay_out_plates(context: Context, given: Given, observed: Assignments) -> Mapping[str, Data]:
+    """Give the plates their cells. Return the withheld data that still has a place in them."""
     keep_earlier_labels(context, given)
+    withheld = recall_labels(context, given)
     if given.horizon is not None:
         set_horizon(context, given.horizon)
     find_sequences(context, [*context.bindings.items(), *given.interventions.items()])
     observed.check_ranks()
     if isinstance(given.horizon, Forecast):
         add_future_inputs(context, given.horizon)
+    return withheld
 
 
 def _build_nodes(context: Context, parents_first: Sequence[str]) -> None:

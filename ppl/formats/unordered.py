@@ -45,6 +45,21 @@ def with_unordered_cells(
     return result
 
 
+def without_stale_names(statements: Sequence[t.Statement]) -> list[t.Statement]:
+    """The statements, whose `unordered` lines no longer name what has been taken out of the others."""
+    if not any(isinstance(line, t.Unordered) for line in statements):
+        return list(statements)
+    knows = outline(statements).knows
+    kept = []
+    for line in statements:
+        if isinstance(line, t.Unordered):
+            line = replace(line, names=tuple(filter(knows, line.names)))
+            if not line.names:
+                continue
+        kept.append(line)
+    return kept
+
+
 def _unsaid(statements: Sequence[t.Statement], labels: Mapping[str, Domain]) -> tuple[str, ...]:
     """The names whose labels a text lists, and which no `unordered` line has yet."""
     if not labels:

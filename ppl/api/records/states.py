@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
 from ppl.api.records.texts import text_from, text_record
-from ppl.api.state import Cases, State
+from ppl.api.state import Cases, State, Withheld
 from ppl.api.stored import Record
 from ppl.data.arrays import Data
 from ppl.data.estimators import Estimator
@@ -49,11 +49,13 @@ def state_record(state: State) -> Record:
         "notes": [str(note) for note in state.notes],
         "left_out": list(state.left_out),
         "seen": {name: sorted(labels, key=repr) for name, labels in state.seen.items()},
+        "withheld": _withheld_record(state),
+        "is_fitted": state.is_fitted,
     }
 
 
 def state_from(record: Record) -> State:
-    return State(
+    state = State(
         text=text_from(record["text"]),
         values=_values_from(record["values"]),
         interventions=_values_from(record["interventions"]),
@@ -62,7 +64,24 @@ def state_from(record: Record) -> State:
         notes=tuple(record["notes"]),
         left_out=tuple(record["left_out"]),
         seen={name: frozenset(labels) for name, labels in record["seen"].items()},
+        is_fitted=record.get("is_fitted", False),
     )
+    return state._replace(withheld=_withheld_from(record.get("withheld"), state))
+
+
+def _withheld_record(state: State) -> Record | None:
+    if state.withheld is None:
+        return None
+    data = _values_record(state.withheld.data)
+    return {"data": data, "newer": state.newer_keys, "has_cases": state.withheld.has_cases}
+
+
+def _withheld_from(record: Record | None, state: State) -> Withheld | None:
+    if record is None:
+        return None
+    present = {**state.values, **state.interventions}
+    beside = {key: value for key, value in present.items() if key not in record["newer"]}
+    return Withheld(_values_from(record["data"]), beside, record["has_cases"])
 
 
 def reopened(state: State) -> State:

@@ -5,5 +5,6 @@ encoding.py         which value each entry stands for
 given.py            observations and interventions, for whole variables or single cells
 evidence.py         joins those with the `observe` lines
 sequences.py        finds the sequences of unequal length in the data
+withheld.py         the labels of the evidence that `prior()` took away
 future_inputs.py    the inputs of a forecast
 """

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple, TypeVar
 
@@ -41,6 +41,9 @@ class Given(NamedTuple):
     former: Mapping[str, Domain]
     #: The labels that earlier data had, which this data may lack.
     seen: Seen
+    #: By variable: data that only gives labels, and only along the axes that none of the `newer` names has data for.
+    withheld: Mapping[str, Data] = {}
+    newer: Collection[str] = ()
 
 
 def keep_earlier_labels(context: Context, given: Given) -> None:
