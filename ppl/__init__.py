@@ -34,12 +34,18 @@ __all__ = [
     "graphs",
     "learn",
     "load",
+    "load_posterior",
     "model",
     "read_table",
 ]
 
 #: What is slow to import is imported when it is first used: each name's module, and its name there if it has one.
-_LAZY = {"graphs": ("ppl.graphs", None), "learn": ("ppl.api.learning", "learn"), "Fit": ("ppl.api.fits", "Fit")}
+_LAZY = {
+    "graphs": ("ppl.graphs", None),
+    "learn": ("ppl.api.learning", "learn"),
+    "load_posterior": ("ppl.api.reopening", "load_posterior"),
+    "Fit": ("ppl.api.fits", "Fit"),
+}
 
 
 def load_ipython_extension(shell: object) -> None:

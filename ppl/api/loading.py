@@ -15,7 +15,7 @@ from ppl.data.files import loading as data_files
 from ppl.data.options import FileOptions
 from ppl.data.tables import Table
 from ppl.elaborate.text.imports import inline_imports
-from ppl.errors import Error, ModelError, Source, Span, warn
+from ppl.errors import DataError, Error, ModelError, Source, Span, warn
 from ppl.formats.extensions import FORMATS, format_of
 from ppl.runtime.guards import guarded
 from ppl.runtime.resources import as_path, extension, read_source, without_collecting
@@ -35,6 +35,18 @@ def from_string(text: str) -> State:
 
 @without_collecting()
 def from_file(path: Path) -> State:
+    try:
+        return _from_model_file(path)
+    except DataError:
+        from ppl.api.archives import is_archive  # a model is loaded without the reader of zip files
+
+        if not is_archive(path):
+            raise
+    hint = "open it with `ppl.load_posterior`, or predict from it with `ppl predict`"
+    raise DataError(f"{path} holds a posterior, and not just a model", hint=hint)
+
+
+def _from_model_file(path: Path) -> State:
     network_format = format_of(path)
     if network_format is None:
         return from_source(read_source(path), path)

@@ -200,6 +200,19 @@ class Posterior(Mapping[str, Marginal]):
 
         return draw_marginals(self._inferred.state, self.get, footer(self.method, self.exact, None), path)
 
+    # Keeping it
+
+    def save(self, path: Any) -> None:
+        """Write the model, its data and this answer as an .npz file, which `ppl.load_posterior` opens."""
+        from ppl.api.archives import save_posterior
+
+        save_posterior(self._inferred, path)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        from ppl.api.records.posteriors import reduced
+
+        return reduced(self._inferred)
+
 
 def _subjects(graph: Graph, names: Sequence[str]) -> tuple[t.Expr, ...]:
     """What a joint is of. A variable's name may be one that the parser takes only in backticks."""

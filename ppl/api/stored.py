@@ -2,6 +2,7 @@
 
 Those are text, numbers, None, lists, tuples, dicts and NumPy's arrays. So a pickle pins none of ppl's classes, and the
 package can be laid out anew without breaking it. A user's own estimator is the exception, and is pickled as it is.
+A posterior's file holds the same record as its pickle.
 
 This module's name and `restore` are in every pickle, and must stay. To change what a record holds, raise `VERSION`,
 and have `restore` bring the records of earlier versions up to date.
@@ -28,6 +29,20 @@ _CLASSES = {
     "filter": "ppl.api.filters:Filter",
     "plan": "ppl.api.plans:Plan",
 }
+#: The function that reads each of the other kinds.
+_READERS = {
+    "posterior": "ppl.api.reopening:posterior_from",
+    "marginal": "ppl.api.records.results:lone_marginal_from",
+    "joint table": "ppl.api.records.results:joint_from",
+    "joint moments": "ppl.api.records.results:joint_moments_from",
+    "values": "ppl.api.values:values_from",
+    "estimates": "ppl.api.values:estimates_from",
+    "mode": "ppl.api.values:mode_from",
+}
+
+
+class Damaged(ValueError):
+    """The parts of a record do not fit together."""
 
 
 def reduced(kind: str, **fields: Any) -> tuple[Any, ...]:
@@ -41,7 +56,10 @@ def restore(record: Record) -> Any:
     if version > VERSION:
         message = f"this pickle was written by a later ppl: its format is {version}, and this ppl reads up to {VERSION}"
         raise Unsupported(message, hint="upgrade ppl; or `save` the model as a .ppl file where it was made")
-    return class_of(record["kind"])._from_record(record)
+    kind = record["kind"]
+    if kind in _READERS:
+        return pkgutil.resolve_name(_READERS[kind])(record)
+    return class_of(kind)._from_record(record)
 
 
 def class_of(kind: str) -> Any:

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
+from ppl.api import stored
+from ppl.api.records.nodes import node_from, node_record
 from ppl.errors import Error, ModelError, did_you_mean, listing
 from ppl.infer.marginals import as_labels, coords_of
 from ppl.infer.problem import DEFAULT_MEMORY
@@ -17,6 +19,7 @@ from ppl.render.text import show_values
 
 #: For each name, the labels along each of its axes.
 Coords = dict[str, dict[str, list[Any]]]
+V = TypeVar("V", bound="Values")
 
 
 class UnknownName(ModelError, KeyError):
@@ -65,7 +68,11 @@ class Values(dict[str, Any]):
         return super().__repr__()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return dict, (dict(self),)
+        return stored.reduced("values", **self._record())
+
+    def _record(self) -> stored.Record:
+        nodes = {name: node_record(node) for name, node in self._nodes.items() if name in self}
+        return {"arrays": dict(super().items()), "nodes": nodes, "memory": self._memory}
 
     @property
     def coords(self) -> Coords:
@@ -109,6 +116,10 @@ class Mode(Values):
         #: Figures on how an approximation went.
         self.diagnostics = result.diagnostics
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        how = {"log_prob": self.log_prob, "method": self.method, "exact": self.exact}
+        return stored.reduced("mode", **self._record(), **how, diagnostics=dict(self.diagnostics))
+
     def summary(self) -> str:
         return show_values(*self._listed(), self.log_prob, self.method, self.exact)
 
@@ -133,3 +144,33 @@ class Estimates(Values):
         from ppl.render.frames import values_frame
 
         return values_frame(self, self.coords)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return stored.reduced("estimates", **self._record())
+
+
+# From their records
+
+
+def values_from(record: stored.Record) -> Values:
+    return _filled(Values, record)
+
+
+def estimates_from(record: stored.Record) -> Estimates:
+    return _filled(Estimates, record)
+
+
+def mode_from(record: stored.Record) -> Mode:
+    mode = _filled(Mode, record)
+    mode.log_prob = record["log_prob"]
+    mode.method = record["method"]
+    mode.exact = record["exact"]
+    mode.diagnostics = record["diagnostics"]
+    return mode
+
+
+def _filled(kind: type[V], record: stored.Record) -> V:
+    values = kind.__new__(kind)
+    nodes = {name: node_from(node) for name, node in record["nodes"].items()}
+    Values.__init__(values, record["arrays"], nodes, record["memory"])
+    return values

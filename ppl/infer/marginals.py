@@ -17,6 +17,7 @@ from ppl.ir.domain import Domain
 from ppl.ir.graph import Node
 from ppl.ir.layout import Listed
 from ppl.runtime.guards import guarded
+from ppl.runtime.pickling import Recorded
 from ppl.syntax.printer import show_label
 
 #: Takes some cells from an array over a variable's axes and one more, and keeps that last axis.
@@ -100,7 +101,7 @@ def one_hot(values: Any, domain: Domain) -> np.ndarray:
     return np.where(np.isnan(values), np.nan, values == domain.values)
 
 
-class Marginal:
+class Marginal(Recorded):
     """What is known of one variable. Arrays run over its axes, and observed cells hold their value."""
 
     __slots__ = ("_draws", "_node", "_probs")
@@ -315,7 +316,7 @@ class Sampled(Marginal):
         return (products / (len(centred) - 1)).reshape(self._node.shape * 2)[()]
 
 
-class Joint:
+class Joint(Recorded):
     """The joint distribution of some cells: `probs` has the axes of `coords`, and then one for each cell."""
 
     def __init__(
@@ -325,6 +326,7 @@ class Joint:
         self.coords = coords_of(plates)
         self.probs = probs
         self._domains = domains
+        self._plates = plates
 
     @property
     def labels(self) -> list[list[Any]]:

@@ -19,6 +19,7 @@ from ppl.infer.marginals import Marginal, Pick, coords_of
 from ppl.ir import expr as ir
 from ppl.ir.evaluate import Scope
 from ppl.ir.graph import Node
+from ppl.runtime.pickling import Recorded
 
 #: Gives the covariance matrix of some of a variable's cells, which are counted in C order.
 Covariance = Callable[[np.ndarray], np.ndarray]
@@ -193,7 +194,7 @@ class Normals(Mixture):
         return self._means + np.where(self._variances > 0, score, 0.0) * np.sqrt(self._variances)
 
 
-class JointMoments:
+class JointMoments(Recorded):
     """Some continuous cells together. `mean` has the axes of `coords` and one over `names`, and `cov` has two."""
 
     def __init__(self, names: Sequence[str], plates: Sequence[ir.Index], mean: np.ndarray, cov: np.ndarray) -> None:

@@ -3,4 +3,5 @@
 - `resources` reads and writes files.
 - `threads` shares work between cores. `workers` shares it between processes, and `shipping` packs it for them.
 - `guards` reports a lack of memory or of stack as an error of ppl's.
+- `pickling` has results pickled as plain values.
 """

@@ -6,14 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from ppl.api.records.states import domain_from, domain_record, unless_none
+from ppl.api.records.nodes import node_from, node_record
+from ppl.api.records.states import domain_from, domain_record
 from ppl.api.stored import Record
 from ppl.infer.elimination.chains import Carried
 from ppl.infer.elimination.online import Belief
 from ppl.infer.marginals import Marginal
 from ppl.infer.mixtures import Normals
-from ppl.ir.expr import Index
-from ppl.ir.graph import Node
 
 
 def belief_record(belief: Any) -> Record:
@@ -42,14 +41,7 @@ def belief_from(record: Record) -> Any:
 
 def marginal_record(marginal: Marginal) -> Record:
     """A filter's marginal is a table, or else is normal."""
-    node = marginal._node
-    record: Record = {
-        "name": node.name,
-        "role": node.role,
-        "axes": [(index.name, domain_record(index.domain)) for index in node.axes],
-        "labels": unless_none(domain_record, node.domain),
-        "discrete": bool(node.discrete),
-    }
+    record = node_record(marginal._node)
     if isinstance(marginal, Normals):
         record["means"] = marginal._means
         record["variances"] = marginal._variances
@@ -60,9 +52,7 @@ def marginal_record(marginal: Marginal) -> Record:
 
 
 def marginal_from(record: Record) -> Marginal:
-    axes = tuple(Index(name, domain_from(labels)) for name, labels in record["axes"])
-    domain = unless_none(domain_from, record["labels"])
-    node = Node(record["name"], record["role"], axes, None, domain=domain, discrete=record["discrete"])
+    node = node_from(record)
     if "probs" in record:
         return Marginal(node, record["probs"])
 

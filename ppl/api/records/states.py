@@ -42,8 +42,8 @@ def unless_none(convert: Callable[[Any], T], value: Any) -> T | None:
 def state_record(state: State) -> Record:
     return {
         "text": text_record(state.text),
-        "values": _values_record(state.values),
-        "interventions": _values_record(state.interventions),
+        "values": values_record(state.values),
+        "interventions": values_record(state.interventions),
         "set_inputs": sorted(state.set_inputs),
         "cases": unless_none(_cases_record, state.cases),
         "notes": [str(note) for note in state.notes],
@@ -57,8 +57,8 @@ def state_record(state: State) -> Record:
 def state_from(record: Record) -> State:
     state = State(
         text=text_from(record["text"]),
-        values=_values_from(record["values"]),
-        interventions=_values_from(record["interventions"]),
+        values=values_from(record["values"]),
+        interventions=values_from(record["interventions"]),
         set_inputs=frozenset(record["set_inputs"]),
         cases=unless_none(_cases_from, record["cases"]),
         notes=tuple(record["notes"]),
@@ -72,7 +72,7 @@ def state_from(record: Record) -> State:
 def _withheld_record(state: State) -> Record | None:
     if state.withheld is None:
         return None
-    data = _values_record(state.withheld.data)
+    data = values_record(state.withheld.data)
     return {"data": data, "newer": state.newer_keys, "has_cases": state.withheld.has_cases}
 
 
@@ -81,7 +81,7 @@ def _withheld_from(record: Record | None, state: State) -> Withheld | None:
         return None
     present = {**state.values, **state.interventions}
     beside = {key: value for key, value in present.items() if key not in record["newer"]}
-    return Withheld(_values_from(record["data"]), beside, record["has_cases"])
+    return Withheld(values_from(record["data"]), beside, record["has_cases"])
 
 
 def reopened(state: State) -> State:
@@ -132,12 +132,12 @@ def _span_from(record: Record) -> Span:
 # Data
 
 
-def _values_record(values: Mapping[str, Any]) -> Record:
+def values_record(values: Mapping[str, Any]) -> Record:
     """`Data` becomes a dict. Any other value is a plain label, or None."""
     return {key: _data_record(value) if isinstance(value, Data) else value for key, value in values.items()}
 
 
-def _values_from(record: Record) -> dict[str, Any]:
+def values_from(record: Record) -> dict[str, Any]:
     return {key: _data_from(value) if isinstance(value, dict) else value for key, value in record.items()}
 
 
