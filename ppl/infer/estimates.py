@@ -11,7 +11,7 @@ import numpy as np
 from ppl.errors import Error, TooLarge, Unsupported
 from ppl.infer.diagnostics import Diagnostics, diagnose
 from ppl.infer.draws import Filtered
-from ppl.infer.marginals import Marginal, Sampled
+from ppl.infer.marginals import Marginal, Pick, Sampled, pick_from_draws
 from ppl.infer.notices import FromIndependentDraws, not_exact
 from ppl.infer.options import INDEPENDENT_DRAWS
 from ppl.infer.plan import Context, Declined, Method, Plan
@@ -134,6 +134,9 @@ class _Capped(Sampled):
     def __init__(self, node: Node, values: np.ndarray, chains: int, worth: float) -> None:
         super().__init__(node, values, chains)
         self._worth = worth
+
+    def _part(self, node: Node, pick: Pick) -> Marginal:
+        return _Capped(node, pick_from_draws(pick, self._values), self._chains, self._worth)
 
     @cached_property
     def _diagnostics(self) -> Diagnostics:

@@ -8,10 +8,12 @@ from typing import Any
 
 import numpy as np
 
+from ppl.data.tidy import Variable, long_frame
 from ppl.distributions.values import Distribution
 from ppl.elaborate.plates.matching import match_label
 from ppl.errors import ModelError, Unsupported, as_written
 from ppl.infer.diagnostics import Diagnostics, diagnose
+from ppl.infer.empirical import quantiles_of, shares_of
 from ppl.ir import expr as ir
 from ppl.ir.domain import Domain
 from ppl.ir.graph import Node
@@ -53,7 +55,7 @@ def label_place(domain: Domain, label: Any, name: str) -> int:
     return position
 
 
-def as_labels(node: Node, values: Any) -> np.ndarray:
+def as_labels(node: Node, values: Any, copy: bool = True) -> np.ndarray:
     """Values as users see them. Cells with no value are NaN, or None among text."""
     values = np.asarray(values)
     domain = node.domain
@@ -61,14 +63,14 @@ def as_labels(node: Node, values: Any) -> np.ndarray:
         return _as_text(domain, values)
     is_whole = node.discrete and (domain is None or domain.values.dtype != float)
     if is_whole and _fits_integers(values):
-        return values.astype(np.int64)
-    return values.astype(float)
+        return values.astype(np.int64, copy=copy)
+    return values.astype(float, copy=copy)
 
 
 def _fits_integers(values: np.ndarray) -> bool:
     if values.dtype != float:
         return True
-    return bool(np.abs(values).max(initial=0) < 2**63)  # which is false if one is NaN
+    return bool(values.min(initial=0) > -(2**63) and values.max(initial=0) < 2**63)  # which is false if one is NaN
 
 
 def _as_text(domain: Domain, positions: np.ndarray) -> np.ndarray:
@@ -195,11 +197,11 @@ class Marginal(Recorded):
 
         def draws() -> np.ndarray:
             chains = len(self.draws)
-            picked = _pick_from_draws(pick, self.draws.reshape(-1, *self._node.shape))
+            picked = pick_from_draws(pick, self.draws.reshape(-1, *self._node.shape))
             return picked.reshape(chains, len(picked) // chains, *node.shape)
 
         part = self._part(node, pick)
-        if callable(self._draws):
+        if self._draws is not None:
             part._draws = draws
         return part
 
@@ -223,11 +225,14 @@ class Marginal(Recorded):
         deviations = numbers - mean[..., None]
         return mean, (self.probs * deviations**2).sum(axis=-1)
 
+    def _mean(self) -> Any:
+        mean, _ = self._moments()
+        return mean
+
     @property
     @guarded
     def mean(self) -> Any:
-        mean, _ = self._moments()
-        return np.asarray(mean)[()]
+        return np.asarray(self._mean())[()]
 
     @property
     @guarded
@@ -250,16 +255,43 @@ class Marginal(Recorded):
         levels = np.asarray(q)
         if levels.dtype.kind not in "iuf" or not np.all((levels >= 0) & (levels <= 1)):
             raise ModelError("a quantile is between 0 and 1", hint="for the 95th percentile, write 0.95")
-        quantiles = [self._quantile(level) for level in levels.astype(float).ravel()]
-        return np.reshape(quantiles, levels.shape + self._node.shape)[()]
+        return self._quantiles(levels.astype(float).ravel()).reshape(levels.shape + self._node.shape)[()]
 
-    def _quantile(self, level: float) -> np.ndarray:
+    def _quantiles(self, levels: np.ndarray) -> np.ndarray:
+        """The quantiles, with an axis over some levels and then the variable's."""
         numbers = self._numbers()
         order = np.argsort(numbers)
-        wanted = max(level - 1e-12, 1e-300)  # allow for rounding, and pass over impossible labels
-        reached = np.cumsum(self.probs[..., order], axis=-1) >= wanted
-        first = order[reached.argmax(axis=-1)]
-        return np.where(reached.any(axis=-1), numbers[first], np.nan)
+        cumulative = np.cumsum(self.probs[..., order], axis=-1)
+        quantiles = []
+        for level in levels:
+            reached = cumulative >= max(level - 1e-12, 1e-300)  # allow for rounding, and pass over impossible labels
+            first = order[reached.argmax(axis=-1)]
+            quantiles.append(np.where(reached.any(axis=-1), numbers[first], np.nan))
+        return np.array(quantiles)
+
+    def _record(self) -> dict[str, Any]:
+        """What a file or a table says of it."""
+        record = {"labels": self.labels, "probs": self.probs} if self.finite else {"mean": self.mean, "sd": self.sd}
+        if self.distribution is not None:
+            record["distribution"] = {"family": type(self.distribution).__name__, **self.distribution.parameters}
+        return record
+
+    def _as_tidy(self, name: str) -> Variable:
+        """Its part of a tidy table."""
+        record = self._record()
+        if not self.finite:
+            return Variable(name, self.coords, record)
+        labels = np.array(record.pop("labels"), dtype=object)
+        probs = record.pop("probs")
+        measures = {"label": np.broadcast_to(labels, probs.shape), "prob": probs}
+        for heading, of_cells in record.items():  # A cell's diagnostics are repeated for each of its labels.
+            measures[heading] = np.broadcast_to(np.asarray(of_cells)[..., None], probs.shape)
+        return Variable(name, self.coords, measures)
+
+    @guarded
+    def to_frame(self) -> Any:
+        """A tidy pandas table: a row for each label of each cell if it is finite, and otherwise one for each cell."""
+        return long_frame([self._as_tidy(self.name)])
 
     def __repr__(self) -> str:
         with np.printoptions(precision=4, suppress=True, threshold=40):
@@ -270,19 +302,26 @@ class Marginal(Recorded):
             return f"<{self.name}: mean {np.asarray(self.mean)}, sd {np.asarray(self.sd)}>"
 
 
-def _pick_from_draws(pick: Pick, draws: np.ndarray) -> np.ndarray:
+def pick_from_draws(pick: Pick, draws: np.ndarray) -> np.ndarray:
     """Draws have their own axis first, where `pick` wants it last."""
     return np.moveaxis(pick(np.moveaxis(draws, 0, -1)), -1, 0)
 
 
 class Sampled(Marginal):
-    """A marginal that is estimated from draws, whose first axis has the chains end to end."""
+    """A marginal that is estimated from draws, whose first axis has the chains end to end. It shares their memory."""
 
     def __init__(self, node: Node, values: np.ndarray, chains: int = 1) -> None:
         super().__init__(node)
-        self._values = np.asarray(values, float)
+        self._values = np.asarray(values)
         self._chains = chains
-        self._draws = as_labels(node, values).reshape(chains, -1, *node.shape)
+
+    @cached_property
+    @guarded
+    def draws(self) -> Any:
+        """They cannot be written to, since every other answer of the posterior rests on them."""
+        draws = as_labels(self._node, self._values, copy=False).reshape(self._chains, -1, *self._node.shape)
+        draws.flags.writeable = False
+        return draws
 
     @cached_property
     @guarded
@@ -290,23 +329,31 @@ class Sampled(Marginal):
         return diagnose(self._values.reshape(self._chains, -1, *self._node.shape))
 
     def _part(self, node: Node, pick: Pick) -> Marginal:
-        return Sampled(node, _pick_from_draws(pick, self._values), self._chains)
+        return Sampled(node, pick_from_draws(pick, self._values), self._chains)
 
     def _tabulate(self, domain: Domain) -> np.ndarray:
-        shares = np.stack([(self._values == value).mean(axis=0) for value in domain.values], axis=-1)
         has_no_value = np.isnan(self._values[0])
-        return np.where(has_no_value[..., None], np.nan, shares)
+        return np.where(has_no_value[..., None], np.nan, shares_of(self._values, domain))
+
+    def _mean(self) -> Any:
+        if self.finite:
+            self._numbers()  # which refuses labels that are text
+        with np.errstate(over="ignore", invalid="ignore"):  # a vague prior's draws reach the greatest float
+            return self._values.mean(axis=0)
 
     def _moments(self) -> tuple[Any, Any]:
         if self.finite:
             return super()._moments()
-        with np.errstate(over="ignore", invalid="ignore"):  # a vague prior's draws reach the greatest float
-            return self._values.mean(axis=0), self._values.var(axis=0, ddof=1)
+        with np.errstate(over="ignore", invalid="ignore"):
+            return self._mean(), self._values.var(axis=0, ddof=1)
 
-    def _quantile(self, level: float) -> np.ndarray:
+    def _quantiles(self, levels: np.ndarray) -> np.ndarray:
         if self.finite:
-            return super()._quantile(level)
-        return np.quantile(self._values, level, axis=0, method="inverted_cdf")
+            return super()._quantiles(levels)
+        return quantiles_of(self._values, levels)
+
+    def _record(self) -> dict[str, Any]:
+        return super()._record() | {name: getattr(self, name) for name in Diagnostics._fields}
 
     @property
     @guarded

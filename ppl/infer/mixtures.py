@@ -143,10 +143,11 @@ class Mixture(Marginal):
                 squares = squares + (weights * about_mean).sum(axis=-1)
             return mean, np.where(np.isinf(mean), np.inf, squares / total)
 
-    def _quantile(self, level: float) -> np.ndarray:
+    def _quantiles(self, levels: np.ndarray) -> np.ndarray:
         total = self._total_weight()
-        wanted = total * max(level * (1 - 1e-14), 1e-300)  # so that rounding cannot step past a sure value
-        infinity = np.full(self._node.shape, np.inf)
+        shares = np.maximum(levels * (1 - 1e-14), 1e-300)  # so that rounding cannot step past a sure value
+        wanted = np.multiply.outer(shares, np.broadcast_to(total, self._node.shape))
+        infinity = np.full(wanted.shape, np.inf)
         quantiles = least_where(lambda x: self._weight_below(x) >= wanted, -infinity, infinity)
         return np.where(total > 0, quantiles, np.nan)
 
@@ -187,11 +188,19 @@ class Normals(Mixture):
     def _moments(self) -> tuple[Any, Any]:
         return self._means, self._variances
 
-    def _quantile(self, level: float) -> np.ndarray:
-        from statistics import NormalDist  # it is slow to load, and most queries ask for no quantile
+    def _quantiles(self, levels: np.ndarray) -> np.ndarray:
+        scores = np.reshape([_normal_score(level) for level in levels], (-1, *[1] * len(self._node.shape)))
+        return self._means + np.where(self._variances > 0, scores, 0.0) * np.sqrt(self._variances)
 
-        score = NormalDist().inv_cdf(level) if 0 < level < 1 else math.copysign(math.inf, level - 0.5)
-        return self._means + np.where(self._variances > 0, score, 0.0) * np.sqrt(self._variances)
+    def _record(self) -> dict[str, Any]:
+        """The mean and the standard deviation say all that there is to say of a normal distribution."""
+        return {"mean": self.mean, "sd": self.sd}
+
+
+def _normal_score(level: float) -> float:
+    from statistics import NormalDist  # it is slow to load, and most queries ask for no quantile
+
+    return NormalDist().inv_cdf(level) if 0 < level < 1 else math.copysign(math.inf, level - 0.5)
 
 
 class JointMoments(Recorded):

@@ -88,6 +88,8 @@ class MarginalsResult(NamedTuple):
     moments: Callable[[Question, Problem], tuple[np.ndarray, np.ndarray] | None] | None = None
     #: In a prediction: turns a model of the new rows into one that knows what was learned from the old.
     rebase: Callable[[Problem], Problem] | None = None
+    #: In an exact prediction: gives the estimate whose draws its marginals have, which is made when first wanted.
+    estimate: Callable[[], MarginalsResult] | None = None
 
     @property
     def joint_draws(self) -> DrawsResult | None:

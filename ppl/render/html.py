@@ -94,6 +94,13 @@ def _have_same_columns(a: _Table, b: _Table) -> bool:
     return bool(a.headings) and a.headings == b.headings and a.has_bars == b.has_bars
 
 
+def table_html(
+    headings: list[str], rows: list[list[str]], naming_columns: int, has_bars: bool, notes: Iterable[str]
+) -> str:
+    """One table of plain text, with some notes under it."""
+    return _page([_Table(headings, rows, naming_columns, has_bars)], notes)
+
+
 def plan_html(facts: Mapping[str, str], cliques: Sequence[Sequence[str]], declined: Mapping[str, str]) -> str:
     """A plan's facts, its largest cliques, and the methods that declined."""
     tables = [_Table([], [list(fact) for fact in facts.items()], naming_columns=2)]

@@ -14,8 +14,7 @@ import numpy as np
 
 from ppl.data.words import escaped
 from ppl.errors import DataError
-from ppl.infer.marginals import Marginal, Sampled
-from ppl.infer.mixtures import Normals
+from ppl.infer.marginals import Marginal
 from ppl.render.text import Coords, labels_of
 from ppl.syntax.printer import show_label
 
@@ -23,20 +22,8 @@ _OTHER_SEPARATORS = ";|\t"
 
 
 def marginal_record(marginal: Marginal) -> dict[str, Any]:
-    """What JSON and a DataFrame say of a marginal."""
-    record: dict[str, Any]
-    if marginal.finite:
-        record = {"labels": marginal.labels, "probs": marginal.probs}
-    else:
-        record = {"mean": marginal.mean, "sd": marginal.sd}
-    distribution = marginal.distribution
-    if distribution is not None and not isinstance(marginal, Normals):
-        record["distribution"] = {"family": type(distribution).__name__, **distribution.parameters}
-    if isinstance(marginal, Sampled):
-        record["rhat"] = marginal.rhat
-        record["ess_bulk"] = marginal.ess_bulk
-        record["ess_tail"] = marginal.ess_tail
-        record["mcse"] = marginal.mcse
+    """What JSON says of a marginal."""
+    record = marginal._record()
     if marginal.coords:
         record["coords"] = coords_record(marginal.coords)
     return record

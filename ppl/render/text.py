@@ -5,11 +5,13 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ppl.infer.marginals import Marginal, Sampled
+from ppl.ir import expr as ir
 
 MOST_ROWS = 200  # of one variable
 _MOST_COLUMNS = 12
@@ -115,12 +117,23 @@ def more_rows(count: int) -> str:
 def marginal_rows(name: str, marginal: Marginal) -> Rows:
     """The rows of a marginal's first cells. One column names a row, under a row of headings; or else two do."""
     shown = first_cells(name, marginal.coords)
+    has_more = math.prod(marginal._node.shape) > len(shown)
+    if has_more and isinstance(marginal, Sampled):  # each cell's summary takes a pass over its draws
+        marginal = _at_cells(marginal, [cell for _, cell in shown])
+        shown = [(title, (row,)) for row, (title, _) in enumerate(shown)]
     if not marginal.finite:
         return _rows_of_moments(marginal, shown)
     labels = [plain(label) for label in marginal.labels]
     if marginal.probs.ndim > 1 and len(labels) <= _MOST_COLUMNS:
         return _row_for_each_cell(labels, marginal.probs, shown)
     return _row_for_each_label(labels, marginal.probs, shown)
+
+
+def _at_cells(marginal: Marginal, cells: Sequence[Position]) -> Marginal:
+    """The marginal of some cells, along one axis."""
+    node = replace(marginal._node, axes=(ir.counter(len(cells)),), layout=None)
+    positions = tuple(np.transpose(cells))
+    return marginal._cut(node, lambda array: array[positions])
 
 
 def _rows_of_moments(marginal: Marginal, shown: Sequence[tuple[str, Position]]) -> Rows:

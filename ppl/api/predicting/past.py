@@ -87,7 +87,7 @@ def with_draws(exact: MarginalsResult, sampled: Answer) -> MarginalsResult:
         of_name._draws = lambda: sampled().marginal(name).draws
         return of_name
 
-    return exact._replace(marginal=marginal)
+    return exact._replace(marginal=marginal, estimate=sampled)
 
 
 def carried_over(
