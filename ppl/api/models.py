@@ -30,8 +30,8 @@ from ppl.runtime.workers import using
 if TYPE_CHECKING:
     import networkx as nx
 
+    from ppl.api.density import Density
     from ppl.api.diagrams import Diagram
-    from ppl.api.exports import Density
     from ppl.api.filters import Filter
     from ppl.api.fits import Fit, Penalty
 
@@ -202,7 +202,7 @@ class Model:
 
     def density(self, *, memory: Memory = None) -> Density:
         """The log density of the continuous unknowns and its gradient, as plain callables for other samplers."""
-        from ppl.api.exports import Density
+        from ppl.api.density import Density
 
         return Density(questions.problem_of(self._state, memory))
 

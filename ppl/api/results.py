@@ -175,14 +175,23 @@ class Posterior(Mapping[str, Marginal]):
 
         return marginals_frame(self._for_table(), self.method, self.exact)
 
-    def to_arviz(self) -> Any:
-        """The draws with their labels, the sampler's statistics, the data, and each observed cell's log likelihood."""
-        from ppl.api.exports import to_arviz
+    def to_arviz(
+        self,
+        *,
+        prior: bool | None = None,
+        predictive: bool | Posterior | None = None,
+        leave_out: str | None = None,
+        seed: int | None = None,
+    ) -> Any:
+        """The draws, the data and each observation's log likelihood; and the prior and replicates, where possible.
 
-        sampled = self._inferred.result.sampled
-        if sampled is None or sampled.stats is None or self._inferred.state.horizon is not None:
-            raise Unsupported("this posterior has no chains for ArviZ", hint='infer it with the method "nuts"')
-        return to_arviz(self._inferred.problem, self._inferred.asked or {name: name for name in self}, sampled)
+        False leaves either of those out, and True insists on it. `predictive` may also be what `predict` returned.
+        `leave_out` names a plate, each label of which then has one log likelihood for all that was observed there.
+        """
+        from ppl.api.exporting.groups import to_arviz
+
+        given = predictive._inferred if isinstance(predictive, Posterior) else predictive
+        return to_arviz(self._inferred, prior, given, leave_out, seed)
 
     def plot(self, *names: str, kind: str | None = None, path: Any = None) -> Any:
         """A matplotlib figure. `kind` is "bars", "density", "trace", "intervals", "band" or "image"."""

@@ -23,5 +23,5 @@ What they start from:
     estimates.py           answers from any sampler's `draws.py`, whose worth `diagnostics.py` measures
 
 What they give for one variable is in `marginals.py`, `mixtures.py` and `ragged.py`. `independence/` needs no method: it
-reads the graph.
+reads the graph. `pointwise/` gives each observation's log likelihood in each draw, for comparing models.
 """
