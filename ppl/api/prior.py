@@ -64,7 +64,8 @@ def _without_observations(text: Text) -> Text:
     statements = _kept(text.statements, drawn=None)
     if statements == list(text.statements):
         return text
-    return Text(without_stale_names(statements), text.source)
+    (statements,) = without_stale_names([statements])
+    return Text(statements, text.source)
 
 
 def _kept(statements: Sequence[t.Statement], drawn: str | None) -> list[t.Statement]:

@@ -21,4 +21,5 @@ From the bottom up, each part imports only from those that are listed before it:
     statements/      reading each kind of line
     graph.py         the last step: order the nodes, and find which are discrete
     program.py       the steps, in order
+    summaries.py     finds the parts of an elaborated text that reduce all the rows to known values
 """

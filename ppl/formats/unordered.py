@@ -45,19 +45,20 @@ def with_unordered_cells(
     return result
 
 
-def without_stale_names(statements: Sequence[t.Statement]) -> list[t.Statement]:
-    """The statements, whose `unordered` lines no longer name what has been taken out of the others."""
+def without_stale_names(groups: Sequence[Sequence[t.Statement]]) -> list[list[t.Statement]]:
+    """A text's statements, in their groups, whose `unordered` lines no longer name what the others have lost."""
+    statements = [line for group in groups for line in group]
     if not any(isinstance(line, t.Unordered) for line in statements):
-        return list(statements)
+        return [list(group) for group in groups]
     knows = outline(statements).knows
-    kept = []
-    for line in statements:
-        if isinstance(line, t.Unordered):
-            line = replace(line, names=tuple(filter(knows, line.names)))
-            if not line.names:
-                continue
-        kept.append(line)
-    return kept
+
+    def kept(line: t.Statement) -> list[t.Statement]:
+        if not isinstance(line, t.Unordered):
+            return [line]
+        names = tuple(filter(knows, line.names))
+        return [replace(line, names=names)] if names else []
+
+    return [[new for line in group for new in kept(line)] for group in groups]
 
 
 def _unsaid(statements: Sequence[t.Statement], labels: Mapping[str, Domain]) -> tuple[str, ...]:
