@@ -104,6 +104,7 @@ def _check_spare(
     """A table may have columns to spare, unless one looks like a name that lacks data, or all of them are."""
     names = state.text.outline
     unbound = [name for name in users_names(names) if name not in taken and name not in state.values]
+    unbound = [name for name in unbound if name not in names.named_numbers]
     for heading in spare:
         if table.title is None or heading in keywords:
             raise no_such_name(names, heading)

@@ -137,7 +137,7 @@ def _check(model: Model, args: argparse.Namespace) -> _Output:
         if isinstance(error, Misspelt) or args.data or args.cases:
             raise
         names = state.text.outline
-        with_values = {*state.values, *names.written}
+        with_values = {*state.values, *names.written, *names.named_numbers}
         lacking = [name for name in (*names.inputs, *names.params) if name not in with_values]
         text = f"{args.model}: no mistake found so far, but the rest needs data: {error.message}"
         return _Output({"ok": True, "complete": False, "inputs": lacking}, text)

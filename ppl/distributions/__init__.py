@@ -10,6 +10,7 @@ discrete.py, continuous.py, multivariate.py
 predictive.py    The families that arise only as answers.
 saddle.py, tails.py, draws.py
                  Densities, tails and draws that stay accurate at extreme arguments.
+combinatorics.py The logs of the beta function and the binomial coefficient.
 densities.py     The density and the tails of a `Dist` in a model, with its support, bounds and labels.
 bijectors.py     The maps from free coordinates onto each type's values.
 exponential.py   Natural parameters and sufficient statistics.

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
+from copy import copy
 from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple, TypeVar
@@ -29,10 +31,11 @@ from ppl.elaborate.statements.inputs import Misspelt
 from ppl.elaborate.statements.names import Names
 from ppl.elaborate.statements.potentials import read_potential
 from ppl.elaborate.statements.questions import check_asked, read_observation, read_question
+from ppl.elaborate.text.constants import as_lack_of_data
 from ppl.elaborate.text.outline import Outline, question_name
 from ppl.elaborate.time.horizon import Forecast, Future, Horizon, Window, check_horizon, futures, set_horizon
 from ppl.elaborate.time.steps import refuse_counted_row_numbers
-from ppl.errors import Incomplete
+from ppl.errors import DataError, Incomplete, ModelError
 from ppl.ir.domain import Domain
 from ppl.ir.evidence import NO_EVIDENCE, absorb
 from ppl.ir.graph import Event, Evidence, Graph, Question
@@ -83,6 +86,22 @@ def elaborate(outline: Outline, given: Given) -> Program:
 @without_collecting()
 def elaborate_with_context(outline: Outline, given: Given) -> tuple[Program, Context]:
     """The program, and the context that knows what each part of the text was read as."""
+    try:
+        return _elaborate(outline, given)
+    except (ModelError, DataError) as error:
+        ungiven = [name for name in outline.named_numbers if given.values.get(name) is None]
+        if not ungiven or isinstance(error, Incomplete):
+            raise
+        failure = as_lack_of_data(error, ungiven[0], outline.inputs[ungiven[0]])
+    # A `pi` that was read as the number may be the user's own. A fault that is there either way is raised as it is.
+    as_users_own = copy(outline)
+    as_users_own.named_numbers = set()
+    with suppress(Incomplete):
+        _elaborate(as_users_own, given)
+    raise failure
+
+
+def _elaborate(outline: Outline, given: Given) -> tuple[Program, Context]:
     bindings = {key: data for key, data in given.values.items() if data is not None}
     context = Context(outline, {**given.withheld, **bindings}, given.seen)
 

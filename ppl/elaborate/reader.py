@@ -29,6 +29,7 @@ from ppl.elaborate.terms import (
     label_position,
     truth_axis,
 )
+from ppl.elaborate.text.constants import NAMED_NUMBERS
 from ppl.elaborate.text.lines import EDGES, At
 from ppl.elaborate.text.right_sides import Returned
 from ppl.errors import ModelError, Span
@@ -66,6 +67,8 @@ class Reader:
             raise ModelError(f"`{name}` is a domain, where a value is needed", span, f"its size is `size({name})`")
         if not context.outline.knows(name):
             return _builtin_constant(name, span)
+        if name in context.outline.named_numbers and context.lacks_data(name):
+            return Term(span, lambda: ir.Const(NAMED_NUMBERS[name]))
         symbol = self._symbol_of(node)
         return Term(span, lambda *cell: context.read(name, cell, span), symbol.axes, symbol.labels, symbol.origin)
 

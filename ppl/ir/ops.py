@@ -291,6 +291,7 @@ OPS: dict[str, Op] = {
     "sigmoid": _function(_sigmoid, lambda f, y, x: y * f.sigmoid(-x), Formula(_native_sigmoid)),
     "softplus": _function(_softplus, lambda f, y, x: f.sigmoid(x), Formula(_native_softplus)),
     "lgamma": _function(special.from_scipy("gammaln"), lambda f, y, x: f.digamma(x), CFunction("lgamma")),
+    "erf": _function(special.from_scipy("erf"), special.erf_derivative, CFunction("erf")),
     "normal_cdf": _function(special.from_scipy("ndtr"), special.normal_density, SciPyFunction("ndtr")),
     "abs": Op(
         lambda x: np.abs(number(x)),

@@ -46,6 +46,10 @@ def normal_density(f: Any, y: Any, z: Any) -> Any:
     return f.exp(_log_standard_normal(z))
 
 
+def erf_derivative(f: Any, y: Any, x: Any) -> Any:
+    return 2 / math.sqrt(math.pi) * f.exp(-(x**2))
+
+
 def inverse_mills_ratio(f: Any, y: Any, z: Any) -> Any:
     """The derivative of y = log Φ(z) is φ(z) / Φ(z). Far down, their logs cancel, and its asymptotic series is used."""
     inverse = 1 / z

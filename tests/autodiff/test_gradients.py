@@ -57,6 +57,7 @@ EXPRESSIONS = [
     "sin(a[0]) * cos(a[1]) + tan(p[2]) + atan(a[3]) * tanh(a[4]) + sqrt(s[5])",
     "s[0]^a[1] + a[2]^3 + abs(a[3]) + (3 * s[4]) % s[5] + floor(a[0]) + ceil(a[1]) * round(a[2]) * sign(a[3]) * a[4]",
     "softplus(a[0]) * logit(p[1]) + lgamma(s[2]) + normal_cdf(a[3]) + log(normal_cdf(a[4]))",
+    "erf(a[0]) * sd(a) + lbeta(s[0], s[1]) + lbeta(1e6 * s[2], s[3]) + lchoose(9 + s[4], s[5])",
     "sum(a * s) + prod(a) + mean(p) * max(a) - min(s) + logsumexp(a) + max(a[0], a[1], 0) + min(a[2], 0) + any(a > 0)",
     "sum(cumsum(a)^2) + sum(softmax(a) * a) + sum(a[k] * a[k-1] for k where k > 0) + a[if a[0] > 0 then 1 else 2]",
     "if a[0] > 9 then log(a[0] - 9) else if a[1] < 9 then a[1]^2 else sqrt(a[1] - 9)",

@@ -6,6 +6,8 @@ from collections.abc import Callable
 from functools import partial
 
 from ppl.distributions import formulas
+from ppl.distributions.combinatorics import log_beta, log_choose
+from ppl.distributions.constraints import POSITIVE
 from ppl.distributions.densities import FAMILIES
 from ppl.elaborate.context import Context
 from ppl.elaborate.decimals import ROUNDINGS, exact_term
@@ -13,8 +15,9 @@ from ppl.elaborate.domains.label_order import require_order
 from ppl.elaborate.expressions.matrices import ARRAY_FUNCTIONS
 from ppl.elaborate.expressions.reductions import REDUCTIONS, reduce_array
 from ppl.elaborate.terms import Origin, Term, as_value, common_axes, elementwise, joined_labels
+from ppl.elaborate.text.constants import NAMED_NUMBERS
 from ppl.errors import ModelError, Span, did_you_mean, plural
-from ppl.ir.expr import Expr, apply
+from ppl.ir.expr import Expr, apply, check
 from ppl.ir.ops import OPS
 from ppl.syntax import tree as t
 
@@ -23,10 +26,32 @@ _ELEMENTWISE: dict[str, Callable[[Expr], Expr]] = {
     "log": formulas.log,
     "logit": lambda p: formulas.log(p) - formulas.log_complement(p),
 }
+
+
+def _lbeta(span: Span, a: Expr, b: Expr) -> Expr:
+    def error(a: float, b: float) -> ModelError:
+        return ModelError(f"`lbeta` takes two positive numbers, but these are {a:g} and {b:g}", span)
+
+    return check(log_beta(a, b), POSITIVE.holds(a) & POSITIVE.holds(b), error, a, b)
+
+
+def _lchoose(span: Span, n: Expr, k: Expr) -> Expr:
+    """Outside these limits a binomial coefficient may be negative, and then has no logarithm."""
+
+    def error(n: float, k: float) -> ModelError:
+        hint = "n must be above -1, and so must k and n - k unless they are whole"
+        return ModelError(f"`lchoose(n, k)` has no value for n = {n:g} and k = {k:g}", span, hint)
+
+    few = apply("min", k, n - k)
+    is_valid = (n > -1) & ((few > -1) | formulas.is_whole(few))
+    return check(log_choose(n, k), is_valid, error, n, k)
+
+
+_OF_TWO_NUMBERS = {"lbeta": _lbeta, "lchoose": _lchoose}
 #: These take a distribution, and so are read in `distributions/log_probabilities.py`.
 LOG_PROBABILITIES = ("logpdf", "logcdf", "logccdf")
-_FUNCTIONS = dict.fromkeys([*_ELEMENTWISE, *REDUCTIONS, *ARRAY_FUNCTIONS, *LOG_PROBABILITIES])
-_WITH_TWO_ARGUMENTS = ("solve", "outer", *LOG_PROBABILITIES)
+_FUNCTIONS = dict.fromkeys([*_ELEMENTWISE, *_OF_TWO_NUMBERS, *REDUCTIONS, *ARRAY_FUNCTIONS, *LOG_PROBABILITIES])
+_WITH_TWO_ARGUMENTS = ("solve", "outer", *_OF_TWO_NUMBERS, *LOG_PROBABILITIES)
 
 #: What to write for a name from another language.
 _TRANSLATIONS = {
@@ -39,6 +64,7 @@ _TRANSLATIONS = {
     "Phi": "normal_cdf", "pnorm": "normal_cdf", "pow": "x^y", "dot": "a . b", "matmul": "A . B", "c": "[1, 2]",
     "ifelse": "if c then a else b", "range": "0..n", "HalfNormal": "x: positive ~ Normal(0, s)",
     "HalfCauchy": "x: positive ~ Cauchy(0, s)", "P": "query P(...)", "E": "query E(...)",
+    "betaln": "lbeta", "gammaln": "lgamma", "choose": "exp(lchoose(n, k))", "erfc": "2 * normal_cdf(-x * sqrt(2))",
 }  # fmt: skip
 
 
@@ -51,6 +77,9 @@ def read_call(context: Context, call: t.Call) -> Term:
     check_argument_count(call)
     if name in ARRAY_FUNCTIONS:
         return ARRAY_FUNCTIONS[name](context, call)
+    if name in _OF_TWO_NUMBERS:
+        terms = [context.term(arg) for arg in call.args]
+        return elementwise(call.span, terms, partial(_OF_TWO_NUMBERS[name], call.span))
     argument = context.term(call.args[0])
     if name in REDUCTIONS:
         return reduce_array(context, name, argument, call.span)
@@ -72,10 +101,14 @@ def unknown_function(context: Context, name: str, span: Span) -> ModelError:
     if name in distributions:
         hint = "draw from it on a line of its own, `e ~ ...`, and then use `e`"
         return ModelError(f"`{name}` is a distribution, where a value is needed", span, hint)
-    if context.outline.knows(name):
+    if context.outline.knows(name) and name not in context.outline.named_numbers:
         hint = f"a subscript takes square brackets, `{name}[i]`, and a product takes `*`"
     elif name == "dnorm":
         hint = "write `Normal(mean, sd)`, or `Normal(mean, precision=tau)` as in JAGS and BUGS"
+    elif name == "std":
+        hint = "write `sd`, which divides by n - 1, where NumPy's `std` divides by n"
+    elif name in NAMED_NUMBERS:
+        hint = f"write `{name}`, with no parentheses"
     elif name in _TRANSLATIONS:
         hint = f"write `{_TRANSLATIONS[name]}`"
     else:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -25,6 +26,7 @@ from ppl.syntax import tree as t
 REDUCTIONS = {
     "sum": "add",
     "mean": "add",
+    "sd": "add",
     "prod": "mul",
     "min": "min",
     "max": "max",
@@ -112,11 +114,27 @@ def _reduction(context: Context, function: str, body: Term, fold: Fold, axes: tu
             return value / fold(op, lambda *_: ir.ONE, positions)
         return value
 
+    if function == "sd":
+        return Term(span, partial(_standard_deviation, body, fold, span), axes)
     if op in ("and", "or"):
         return Term(span, lambda *positions: fold(op, body.truth, positions), axes, truth_axis(span))
     labels = body.labels if op in ("min", "max") else None
     origin = Origin.INPUT if body.origin is Origin.INPUT and labels is body.labels else Origin.COMPUTED
     return Term(span, extreme if op in ("min", "max") else arithmetic, axes, labels, origin)
+
+
+def _standard_deviation(body: Term, fold: Fold, span: Span, *positions: Expr) -> Expr:
+    """The sample's, which divides by n - 1. It takes the mean first, so that a large offset costs no digits."""
+
+    def too_few(count: float) -> ModelError:
+        return ModelError(f"`sd` needs two values or more, but this has {count:g}", span, "it divides by n - 1")
+
+    count = fold("add", lambda *_: ir.ONE, positions)
+    mean = fold("add", body.number, positions) / count
+    centre = ir.counter(1)  # it stands for the mean, whose positions the sum of squares must not bind
+    squares = fold("add", lambda *cell: (body.number(*cell) - centre) ** 2, positions)
+    variance = ir.substitute(squares, {centre: mean}) / (count - 1)
+    return ir.check(apply("sqrt", variance), count >= 2, too_few, count)
 
 
 def reduce_over(

@@ -20,6 +20,7 @@ from ppl.elaborate.domains.reader import open_size
 from ppl.elaborate.plates.axes import Axis, Clue, Kind
 from ppl.elaborate.statements.cells import node_axes, read_cell_value, require_bound, target_indexes
 from ppl.elaborate.terms import Builder, Origin, Term
+from ppl.elaborate.text.constants import NAMED_NUMBERS
 from ppl.elaborate.text.lines import is_hidden
 from ppl.elaborate.text.outline import mentions
 from ppl.elaborate.text.right_sides import family_of
@@ -229,9 +230,12 @@ def _possible_sizes(statements: Sequence[t.Statement]) -> set[str]:
 def unknown_name(context: Context, use: t.Name) -> Incomplete:
     message = f"`{use.id}` is not defined, and no data gives it"
     correction = _correction(context, use.id, use.span)
-    if correction is None:
-        return Incomplete(message, use.span, "define it, or give it as data")
-    return Misspelt(message, use.span, correction)
+    if correction is not None:
+        return Misspelt(message, use.span, correction)
+    hint = "define it, or give it as data"
+    if use.id in NAMED_NUMBERS:
+        hint += f"; it is not the number in a model that has `{use.id}[k]` or `1 - {use.id}`"
+    return Incomplete(message, use.span, hint)
 
 
 def _correction(context: Context, name: str, span: Span) -> str | None:

@@ -6,5 +6,6 @@ calls.py          matches a call with its def: the arguments, and the variable t
 lines.py          gives all the lines for one name the same subscripts
 right_sides.py    tells a distribution from a plain value
 literals.py       takes the arrays that are written out as data, and writes data as arrays
+constants.py      tells the number `pi` from a name of the user's own
 outline.py        runs those steps, and tells what each name is
 """

@@ -13,6 +13,7 @@ from functools import cached_property
 from typing import Any
 
 from ppl.data.arrays import Data
+from ppl.elaborate.text.constants import NAMED_NUMBERS, users_own
 from ppl.elaborate.text.imports import namespace
 from ppl.elaborate.text.lines import EDGES, Line, bare_subscripts
 from ppl.elaborate.text.literals import domain_literal, extract_data
@@ -86,6 +87,8 @@ class Outline:
         self.indexes = self._find_indexes()
         #: The names that nothing defines, each with its first use. Data may give them.
         self.inputs = self._find_inputs()
+        #: The inputs that are numbers such as `pi` while no data gives them.
+        self.named_numbers = self._find_named_numbers()
 
     def knows(self, name: str) -> bool:
         return name in self.defined or name in self.indexes or name in self.inputs
@@ -216,6 +219,12 @@ class Outline:
             if node.id not in self.defined and node.id not in self.indexes:
                 inputs.setdefault(node.id, node.span)
         return inputs
+
+    def _find_named_numbers(self) -> set[str]:
+        names = {name for name in NAMED_NUMBERS if name in self.inputs and name not in self.data}
+        if not names:
+            return names
+        return names - users_own(self._nodes)
 
     # Cases: the same model for each row of a table
 

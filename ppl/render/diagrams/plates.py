@@ -35,7 +35,7 @@ def plate_sketch(
     outline: Outline, known: Mapping[str, float], intervened: Collection[str], domains: Mapping[str, Domain]
 ) -> Sketch:
     """The sketch of a model's text. `known` says how much of each name is observed, and `domains` what data told."""
-    parts = _without_sizes(parts_of(outline), outline)
+    parts = _without_sizes(parts_of(outline, numbers=outline.named_numbers - known.keys()), outline)
     for name in intervened:  # An intervention cuts the arrows into a variable.
         parts[name] = Part("input", parts[name].indexes)
     builder = _Builder(parts, known, intervened)

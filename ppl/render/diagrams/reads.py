@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import Any, Literal, NamedTuple
 
 from ppl.elaborate.text.lines import At
@@ -36,8 +36,11 @@ class Stepped(NamedTuple):
     terms: tuple[tuple[str, t.Expr], ...] = ()
 
 
-def parts_of(outline: Outline) -> dict[str, Part]:
-    """Every variable and parameter by its name, the potentials and events under names of their own, and the inputs."""
+def parts_of(outline: Outline, numbers: Collection[str] = ()) -> dict[str, Part]:
+    """Every variable and parameter by its name, the potentials and events under names of their own, and the inputs.
+
+    `numbers` are names such as `pi`, which stand for a number and get no shape.
+    """
     parts: dict[str, Part] = {}
     for name in outline.lines:
         if not name.startswith("`"):  # That would be a query's.
@@ -48,6 +51,8 @@ def parts_of(outline: Outline) -> dict[str, Part]:
         parts[f"`{potential.word} {n}"] = _factor(outline, "potential", potential.value, potential.where)
     for n, (event, where) in enumerate(_events(outline)):
         parts[f"`observe {n}"] = _factor(outline, "event", event, where)
+    for name, part in parts.items():
+        parts[name] = part._replace(reads=tuple(read for read in part.reads if read.name not in numbers))
     parts |= _inputs(parts, outline)
     synonyms = _synonymous_indexes(parts)
     if not synonyms:
