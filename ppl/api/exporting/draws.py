@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Collection, Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -27,11 +27,25 @@ _CHAINS = 4
 _PRIOR_DRAWS = 1000
 
 
-class Sample(NamedTuple):
-    """Some draws by name, with the chains end to end."""
+class Drawn(NamedTuple):
+    """A node's draws, with the chains end to end."""
 
-    draws: Any
+    node: Node
+    values: np.ndarray
+
+
+class Sample(NamedTuple):
+    #: By the name, cell or expression as the user wrote it.
+    arrays: Mapping[str, Drawn]
     chains: int
+
+    def only(self, names: Collection[str]) -> Sample:
+        return self._replace(arrays={name: drawn for name, drawn in self.arrays.items() if name in names})
+
+
+def sample_of(problem: Problem, asked: Mapping[str, str], result: DrawsResult) -> Sample:
+    arrays = {written: Drawn(problem.graph.nodes[name], result.draws[name]) for written, name in asked.items()}
+    return Sample(arrays, result.chains)
 
 
 def posterior_draws(inferred: Inferred, names: Collection[str], seed: np.random.SeedSequence) -> DrawsResult:
@@ -61,7 +75,7 @@ def _random_unknowns(problem: Problem, names: Collection[str]) -> tuple[str, ...
 
 
 def prior_draws(
-    problem: Problem, observed: Observations, names: Sequence[str], method: str, seed: np.random.SeedSequence
+    problem: Problem, observed: Observations, asked: Mapping[str, str], method: str, seed: np.random.SeedSequence
 ) -> Sample:
     """Draws from the model without its observations. It keeps its inputs, and the events that are part of the prior."""
     inputs = dict(problem.evidence.values)
@@ -71,9 +85,10 @@ def prior_draws(
     inputs = {name: values for name, values in inputs.items() if not np.isnan(values).all()}
     prior = problem._replace(evidence=Evidence(inputs, {}, tuple(observed.constraints)))
 
-    result = planner.answer(prior, DrawsQuery(tuple(names), _PRIOR_DRAWS), Options(method, _as_int(seed)))
+    query = DrawsQuery(tuple(dict.fromkeys(asked.values())), _PRIOR_DRAWS)
+    result = planner.answer(prior, query, Options(method, _as_int(seed)))
     warn(alarms(result.warnings))
-    return Sample({name: result.draws[name] for name in names}, result.chains)
+    return sample_of(problem, asked, result)
 
 
 def replicates(inferred: Inferred, sampled: DrawsResult, seed: np.random.SeedSequence) -> Sample:
@@ -84,16 +99,17 @@ def replicates(inferred: Inferred, sampled: DrawsResult, seed: np.random.SeedSeq
 
 
 def predicted_draws(prediction: Inferred) -> Sample:
+    """The draws of each name that was predicted. Those of a forecast are over the steps ahead only."""
     assert prediction.asked is not None
-    sampled = prediction.result.sampled
-    if sampled is not None:
-        return Sample({written: sampled.draws[name] for written, name in prediction.asked.items()}, sampled.chains)
-    draws = {}
+    arrays = {}
+    chains = 1
     for written, name in prediction.asked.items():
-        node = prediction.problem.graph.nodes[name]
-        labels = prediction.result.marginal(name).draws
-        draws[written] = _as_values(node, labels.reshape(-1, *node.shape))
-    return Sample(draws, len(labels))
+        if is_unknown(prediction.problem, name):
+            marginal = prediction.result.marginal(name)
+            node = marginal._node
+            chains = len(marginal.draws)
+            arrays[written] = Drawn(node, _as_values(node, marginal.draws.reshape(-1, *node.shape)))
+    return Sample(arrays, chains)
 
 
 def _as_values(node: Node, labels: np.ndarray) -> np.ndarray:

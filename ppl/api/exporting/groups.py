@@ -17,11 +17,11 @@ from ppl.api.exporting import draws
 from ppl.api.exporting.draws import Sample
 from ppl.api.exporting.labelling import Cells, Labeller, all_cells, as_text, chosen_cells, node_cells
 from ppl.api.inferred import Inferred
-from ppl.errors import Error, ModelError, Unsupported, optional, warn
+from ppl.errors import Error, ModelError, Unsupported, warn
 from ppl.infer.pointwise.likelihood import log_likelihoods
 from ppl.infer.pointwise.observations import Observed, observations
 from ppl.infer.pointwise.pooling import plate_named, pooled
-from ppl.infer.pointwise.terms import likelihoods, unknowns_behind
+from ppl.infer.pointwise.terms import Likelihood, likelihoods, unknowns_behind
 from ppl.infer.problem import Problem, unknowns
 from ppl.infer.result import DrawsResult
 from ppl.ir.expr import Index
@@ -33,20 +33,14 @@ _TIE_BREAKER = 1e-9
 def to_arviz(inferred: Inferred, prior: Any, predictive: Any, leave_out: str | None, seed: int | None) -> Any:
     """`prior` and `predictive` are True, False or None. The latter may also be a prediction's `Inferred`."""
     _check_arguments(inferred, prior, predictive, leave_out)
-    arviz = optional("arviz", "arviz", "`to_arviz`")
-    xarray = optional("xarray", "arviz", "`to_arviz`")
     if inferred.source is None:
-        export = _Export(xarray, inferred.problem)
+        export = _Export(inferred.problem)
         _add_posterior_groups(export, inferred, prior, predictive, leave_out, as_seed(seed))
     else:
-        export = _Export(xarray, inferred.source.state.problem(inferred.problem.memory))
+        export = _Export(inferred.source.state.problem(inferred.problem.memory))
         export.add_prediction(inferred)
     export.add_data()
-
-    datasets = export.datasets()
-    if arviz.__version__.startswith("0."):
-        return arviz.InferenceData(**datasets)
-    return xarray.DataTree.from_dict(datasets)
+    return export.finished()
 
 
 def _check_arguments(inferred: Inferred, prior: Any, predictive: Any, leave_out: str | None) -> None:
@@ -110,21 +104,22 @@ def _is_replicates(prediction: Inferred) -> bool:
 class _Export:
     """The groups of one model and its data, as they are filled in."""
 
-    def __init__(self, xarray: Any, problem: Problem) -> None:
+    def __init__(self, problem: Problem) -> None:
         self.observed = observations(problem)
         self._problem = problem
         self._outcomes = {array.name: array for array in self.observed.arrays if array.node and "`" not in array.name}
         names = [*problem.graph.nodes, *[array.name for array in self.observed.arrays]]
-        self._labeller = Labeller(xarray, names)
+        plates = [index for array in self._outcomes.values() if array.node for index in array.node.axes]
+        self._labeller = Labeller(names, plates)
         self._groups: dict[str, dict[str, Any]] = defaultdict(dict)
 
-    def datasets(self) -> dict[str, Any]:
-        return {name: self._labeller.dataset(arrays) for name, arrays in self._groups.items() if arrays}
+    def finished(self) -> Any:
+        return self._labeller.container(self._groups)
 
     # Draws
 
     def add_posterior(self, asked: Mapping[str, str], sampled: DrawsResult) -> None:
-        self._add_unknowns("posterior", self._problem, asked, Sample(sampled.draws, sampled.chains))
+        self._add_unknowns("posterior", draws.sample_of(self._problem, asked, sampled))
         for name, values in (sampled.stats or {}).items():
             statistic = Cells(values.ravel().astype(_STAT_TYPES.get(name, float)), ())
             self._groups["sample_stats"][name] = self._labeller.draws(statistic, sampled.chains)
@@ -136,8 +131,8 @@ class _Export:
 
     def add_replicates(self, sample: Sample, group: str = "posterior_predictive") -> None:
         for name, array in self._outcomes.items():
-            if name in sample.draws:
-                cells = _observed_cells(array, sample.draws[name])
+            if name in sample.arrays:
+                cells = _observed_cells(array, sample.arrays[name].values)
                 self._groups[group][name] = self._labeller.draws(cells, sample.chains)
 
     def add_prior(self, asked: Mapping[str, str], is_required: bool | None, seed: np.random.SeedSequence) -> None:
@@ -147,25 +142,22 @@ class _Export:
         sample = None
         with _unless_impossible(is_required and bool(self._outcomes)):
             self.require_drawable()
-            names = [*asked.values(), *self._outcomes]
-            sample = draws.prior_draws(self._problem, self.observed, names, method, seed)
+            with_outcomes = {**asked, **{name: name for name in self._outcomes}}
+            sample = draws.prior_draws(self._problem, self.observed, with_outcomes, method, seed)
             self.add_replicates(sample, "prior_predictive")
         with _unless_impossible(is_required):
-            sample = sample or draws.prior_draws(self._problem, self.observed, list(asked.values()), method, seed)
-            self._add_unknowns("prior", self._problem, asked, sample)
+            sample = sample or draws.prior_draws(self._problem, self.observed, asked, method, seed)
+            self._add_unknowns("prior", sample.only(asked))
 
     def add_prediction(self, prediction: Inferred) -> None:
-        assert prediction.asked is not None
         sample = draws.predicted_draws(prediction)
-        asked = dict(prediction.asked)
         if _is_replicates(prediction):
             self._require_same_data(prediction)
             self.add_replicates(sample)
-            asked = {written: name for written, name in asked.items() if written not in self._outcomes}
+            sample = sample.only(sample.arrays.keys() - self._outcomes.keys())
         else:
             self._add_inputs("predictions_constant_data", prediction.problem)
-        by_node = {name: sample.draws[written] for written, name in asked.items()}
-        self._add_unknowns("predictions", prediction.problem, asked, sample._replace(draws=by_node))
+        self._add_unknowns("predictions", sample)
 
     def _require_same_data(self, replicates: Inferred) -> None:
         assert replicates.source is not None
@@ -175,9 +167,9 @@ class _Export:
         if not is_same or not all(np.array_equal(ours[name], theirs[name], equal_nan=True) for name in ours):
             raise ModelError("these replicates are of other data", hint="predict them from this posterior")
 
-    def _add_unknowns(self, group: str, problem: Problem, asked: Mapping[str, str], sample: Sample) -> None:
-        for written, name in asked.items():
-            cells = all_cells(problem.graph.nodes[name], sample.draws[name], problem.memory)
+    def _add_unknowns(self, group: str, sample: Sample) -> None:
+        for written, drawn in sample.arrays.items():
+            cells = all_cells(drawn.node, drawn.values, self._problem.memory)
             self._groups[group][written] = self._labeller.draws(cells, sample.chains)
 
     # The log likelihood
@@ -188,12 +180,10 @@ class _Export:
         if not self.observed.arrays:
             return
         arrays = likelihoods(problem, self.observed.arrays)
-        if plate is not None:
-            arrays = [pooled(arrays, plate)]
+        if plate is None:
+            arrays = _without_fixed_covariates(problem, arrays)
         else:
-            # A covariate whose distribution has nothing unknown in it is the same in every model that has it as input.
-            read = {name for array in arrays for name in array.names - {array.name}}
-            arrays = [array for array in arrays if array.name not in read or unknowns_behind(problem, array.names)]
+            arrays = [pooled(arrays, plate)]
         count = len(sampled.draws[problem.graph.variables[0]])
         values = log_likelihoods(problem, arrays, self.observed.constraints, sampled.draws, count)
         for array in arrays:
@@ -217,6 +207,13 @@ class _Export:
             if node.role in ("input", "param") and "`" not in name:
                 cells = all_cells(node, np.broadcast_to(values, node.shape), problem.memory)
                 self._groups[group][name] = self._labeller.data(as_text(cells))
+
+
+def _without_fixed_covariates(problem: Problem, arrays: list[Likelihood]) -> list[Likelihood]:
+    """Leave out each covariate whose distribution has nothing unknown in it, as a model that has it as input does."""
+    read = {name for array in arrays for name in array.names - {array.name}}
+    outcomes = [array for array in arrays if array.name not in read or unknowns_behind(problem, array.names)]
+    return outcomes or arrays
 
 
 def _observed_cells(array: Observed, values: Any) -> Cells:

@@ -2,17 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from ppl.errors import as_written, optional
 from ppl.infer.marginals import as_labels, coords_of
 from ppl.infer.ragged import is_vast
 from ppl.ir.domain import Domain, Label
 from ppl.ir.expr import Index
 from ppl.ir.graph import Node
 from ppl.ir.layout import Slots, shown_domain
+
+_SAMPLE_DIMENSIONS = ("chain", "draw", "sample")
+#: ArviZ 1.3's `plot_ppc_dist` takes each letter of this word for a dimension to split its panels by, and then fails.
+_MISREAD_DIMENSIONS = set("__variable__")
 
 
 class Cells(NamedTuple):
@@ -97,9 +102,13 @@ def as_text(cells: Cells) -> Cells:
 class Labeller:
     """Makes xarrays. Among them all, a dimension's name must stand for one list of labels, and for no variable."""
 
-    def __init__(self, xarray: Any, variables: Iterable[str]) -> None:
-        self._xarray = xarray
+    def __init__(self, variables: Iterable[str], plates_of_data: Iterable[Index]) -> None:
+        self._arviz = optional("arviz", "arviz", "`to_arviz`")
+        self._xarray = optional("xarray", "arviz", "`to_arviz`")
+        self._takes_trees = not self._arviz.__version__.startswith("0.")
         self._reserved = {*variables, *_SAMPLE_DIMENSIONS}
+        if self._takes_trees:
+            self._reserved |= _MISREAD_DIMENSIONS & {as_written(index.name) for index in plates_of_data}
         self._labels: dict[str, list[Any]] = {}
 
     def data(self, cells: Cells) -> Any:
@@ -110,7 +119,14 @@ class Labeller:
         values = cells.values.reshape(chains, len(cells.values) // chains, *cells.values.shape[1:])
         return self._array(cells, values, {"chain": np.arange(chains), "draw": np.arange(values.shape[1])})
 
-    def dataset(self, arrays: dict[str, Any]) -> Any:
+    def container(self, groups: Mapping[str, Mapping[str, Any]]) -> Any:
+        """Some groups of xarrays, in the form that the installed ArviZ takes."""
+        datasets = {name: self._dataset(arrays) for name, arrays in groups.items()}
+        if self._takes_trees:
+            return self._xarray.DataTree.from_dict(datasets)
+        return self._arviz.InferenceData(**datasets)
+
+    def _dataset(self, arrays: Mapping[str, Any]) -> Any:
         named = {_storable_name(name): array for name, array in arrays.items()}
         return self._xarray.Dataset(named, attrs={"inference_library": "ppl"})
 
@@ -123,9 +139,6 @@ class Labeller:
             coords[name] = np.array(labels)
         attrs = {} if cells.labels is None else {"labels": list(map(str, cells.labels))}
         return self._xarray.DataArray(values, coords, list(coords), attrs=attrs)
-
-
-_SAMPLE_DIMENSIONS = ("chain", "draw", "sample")
 
 
 def _storable_name(name: str) -> str:
