@@ -205,6 +205,21 @@ def test_factors_on_rows(lines, name):
     assert_close(terms[name], stats.gumbel_r.logpdf([0.5, 1.5], draws["m"][:, None]))
 
 
+@pytest.mark.parametrize(
+    ("body", "log_density"),
+    [
+        ("v ~ Flat(); observe factor (m - v) - exp(m - v)", stats.gumbel_r.logpdf),
+        ("v ~ Normal(m, 1); observe factor log(2 * normal_cdf(3 * (v - m)))", stats.skewnorm(3).logpdf),
+    ],
+    ids=["Gumbel", "skew normal"],
+)
+def test_a_density_that_a_def_gives(body, log_density):
+    model = ppl.model(f"def Own(m) {{ {body}; return v }}; m ~ Normal(0, 1); y[i] ~ Own(m)")
+    terms, draws = exported(model.given(y=[0.5, 1.5]))
+    assert list(terms) == ["y"]
+    assert_close(terms["y"], log_density([0.5, 1.5] - draws["m"][:, None]))
+
+
 def test_a_factor_completes_the_rows_that_a_variable_lacks():
     model = ppl.model("r ~ Gamma(2, 1); T[i] ~ Exponential(r); observe factor -r * c[i] where c[i] != missing")
     terms, draws = exported(model.given(T=[1, None], c=[None, 3]))
