@@ -240,19 +240,29 @@ def query(trial):
     return "finite"
 
 
+def exact_joint(post, *names):
+    """A joint that has no closed form is estimated from draws, with a warning. That counts as a refusal here."""
+    with warnings.catch_warnings():
+        warnings.filterwarnings("error", ".* is estimated from", ppl.ModelWarning)
+        try:
+            return post.joint(*names)
+        except ppl.ModelWarning:
+            raise ppl.Unsupported("there is no exact joint") from None
+
+
 @check(0.06)
 def joint(trial):
     case, world, post = trial.case, trial.world, trial.model.infer(method="exact")
     if trial.gaussian and (not case.readable(()) or trial.rng.random() < 0.5):
         variable, *others = trial.rng.choices(trial.gaussian, k=2)
         cells = [trial.rng.choice(trial.cells(x)) for x in (variable, *others)]
-        close(post.joint(*map(text_of, cells)).cov, world.covariance(cells))
+        close(exact_joint(post, *map(text_of, cells)).cov, world.covariance(cells))
         close(np.ravel(post[variable.name].cov), world.covariance(trial.cells(variable)).ravel())
         return "covariances"
     if not case.readable(()):
         return None
     (a, first, one), (b, second, other) = case.read(()), case.read(())
-    table = post.joint(a, b)
+    table = exact_joint(post, a, b)
     for x, label in zip(values_of(one.labels), one.labels, strict=True):
         for y, other_label in zip(values_of(other.labels), other.labels, strict=True):
             expected = world.mean((first(world, {}) == x) & (second(world, {}) == y))

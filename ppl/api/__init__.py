@@ -5,7 +5,7 @@ is named for the job.
 
     making a model    loading, binding (`given`, `do`, `cases`), prior, columns, keys, misreadings
     asking            questions, with arguments and plates; structure (its graph); checking (`ppl check`)
-    answers           results (`Posterior`), values, plans, density, predicting/, summaries, exporting/
+    answers           results (`Posterior`), values, plans, density, asking/, predicting/, summaries, exporting/
     online filters    filters, windows
     learning          estimating and fits (`fit`), fit_predictions; learning and learned (`ppl.learn`)
     showing           diagrams, notebook

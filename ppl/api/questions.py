@@ -96,7 +96,7 @@ def explain(
 
 
 def exact_joint(state: State, names: Sequence[str]) -> Any:
-    return infer(state, [names[-1]], EXACT).joint(*names)
+    return infer(state, [names[-1]], EXACT)._further().joint(names, must_be_exact=True)
 
 
 def _marginals_query(

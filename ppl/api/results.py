@@ -6,41 +6,39 @@ What a plain query does not need is imported by the method that uses it, so that
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import replace
-from typing import Any
-
-import numpy as np
+from typing import TYPE_CHECKING, Any
 
 from ppl.api.arguments import Names, as_names, as_options
 from ppl.api.inferred import Inferred, Source
-from ppl.api.keys import before_bracket, normal
-from ppl.api.plates import names_of_time, time_index
-from ppl.api.values import UnknownName
-from ppl.errors import ModelError, Unsupported, did_you_mean
-from ppl.infer.marginals import Joint, Marginal
-from ppl.infer.mixtures import JointMoments
-from ppl.infer.problem import Problem, is_unknown, unknowns
+from ppl.api.keys import normal
+from ppl.api.plates import names_of_time
+from ppl.errors import Unsupported
+from ppl.infer.marginals import Marginal
+from ppl.infer.problem import is_unknown, unknowns
 from ppl.infer.ragged import is_vast, listed, spread
-from ppl.ir.graph import Graph
 from ppl.render.text import footer, show_marginals
 from ppl.runtime.guards import guarded_methods
-from ppl.syntax import tree as t
-from ppl.syntax.parser import parse_questions
+
+if TYPE_CHECKING:
+    from ppl.api.asking.inquiry import Inquiry
+    from ppl.render.joints import JointSummary, JointTable
 
 
 @guarded_methods
 class Posterior(Mapping[str, Marginal]):
     """Each asked name's `Marginal`, and how they were reached."""
 
-    __slots__ = ("_inferred",)
+    __slots__ = ("_inferred", "_inquiry")
 
     def __init__(self, inferred: Inferred) -> None:
         self._inferred = inferred
+        self._inquiry: Inquiry | None = None
 
     # The marginals
 
     def __getitem__(self, name: str) -> Marginal:
-        marginal = self._marginal(name)
+        """The marginal of a name. That of any other variable, cell or expression is worked out from this posterior."""
+        marginal = self._held(name) or self._further().marginal(name)
         if marginal._node.layout is None:
             return marginal
         return spread(marginal, self._inferred.problem.memory)
@@ -56,8 +54,14 @@ class Posterior(Mapping[str, Marginal]):
     def __contains__(self, name: object) -> bool:
         return name in list(self)
 
-    def _marginal(self, name: str) -> Marginal:
+    def get(self, name: str, default: Any = None) -> Any:
+        """The marginal of a name that was asked for or observed. Nothing further is worked out."""
+        return default if self._held(name) is None else self[name]
+
+    def _held(self, name: Any) -> Marginal | None:
         """A marginal over the axes that inference keeps it on. Those of ragged sequences are not the user's."""
+        if not isinstance(name, str):
+            return None
         nodes = self._inferred.problem.graph.nodes
         if self._inferred.asked is None:
             if name in nodes:
@@ -66,12 +70,10 @@ class Posterior(Mapping[str, Marginal]):
             return self._inferred.result.marginal(self._inferred.asked[name])
         elif name in nodes and not is_unknown(self._inferred.problem, name):
             return self._inferred.result.marginal(name)
+        return None if normal(name) == name else self._held(normal(name))
 
-        if isinstance(name, str) and normal(name) != name:
-            return self._marginal(normal(name))
-        is_in_model = before_bracket(str(name)) in nodes
-        hint = "name it in `infer`" if is_in_model else did_you_mean(str(name), self)
-        raise UnknownName(f"this posterior has no `{name}`", hint=hint)
+    def _marginal(self, name: str) -> Marginal:
+        return self._held(name) or self._further().marginal(name)
 
     def _for_table(self) -> Mapping[str, Marginal]:
         """The marginals for a table, which lists only the cells that there are."""
@@ -112,22 +114,23 @@ class Posterior(Mapping[str, Marginal]):
 
     # Further questions
 
-    def joint(self, *names: str) -> Joint | JointMoments:
-        """The joint of some names or cells: a table if they are finite, and otherwise their `mean` and `cov`.
+    def _further(self) -> Inquiry:
+        if self._inquiry is None:
+            from ppl.api.asking.inquiry import Inquiry
+
+            self._inquiry = Inquiry(self._inferred)
+        return self._inquiry
+
+    def query(self, text: str) -> Any:
+        """The value of `P(b > 0)` or `E(a * b | c > 0)` in this posterior. After `cases`, one for each row."""
+        return self._further().measure(text)
+
+    def joint(self, *names: str) -> JointTable | JointSummary:
+        """The joint of some names, cells or expressions: a table if they are finite, or else their `mean` and `cov`.
 
         With an index, as in "z[t-1]", "z[t]", there is one for each step.
         """
-        from ppl.infer.questions.joints import joint
-
-        subjects = _subjects(self._inferred.problem.graph, as_names(names))
-        span = subjects[0].span.to(subjects[-1].span)
-        program, evidence = self._inferred.state.asking([t.Measure(span, "joint", subjects, ())])
-        (question,) = program.questions.values()
-
-        titles = _cell_titles(program.graph, subjects, len(question.domains))
-        time = self._inferred.time and time_index(program.graph, self._inferred.time.name)
-        problem = Problem(program.graph, evidence, self._inferred.problem.memory)
-        return joint(problem, question, titles, time, self._inferred.result)
+        return self._further().joint(as_names(names))
 
     def predict(
         self,
@@ -221,30 +224,6 @@ class Posterior(Mapping[str, Marginal]):
         from ppl.api.records.posteriors import reduced
 
         return reduced(self._inferred)
-
-
-def _subjects(graph: Graph, names: Sequence[str]) -> tuple[t.Expr, ...]:
-    """What a joint is of. A variable's name may be one that the parser takes only in backticks."""
-    if not names:
-        raise ModelError("a joint needs some names or cells", hint='write `joint("a", "b")`')
-    texts = [f"`{name}`" if name in graph.nodes else name for name in names]
-    return parse_questions(", ".join(texts))
-
-
-def _cell_titles(graph: Graph, subjects: Sequence[t.Expr], count: int) -> list[str]:
-    """What to call each of a joint's `count` cells. A whole variable stands for all of its own."""
-    titles = []
-    for subject in subjects:
-        if isinstance(subject, t.Name) and subject.id in graph.nodes:
-            node = graph.nodes[subject.id]
-            as_shown = replace(node, axes=node.shown_axes)
-            shape = [1 if index is graph.case else index.size for index in node.shown_axes]
-            titles += [as_shown.show_cell(cell) for cell in np.ndindex(*shape)]
-        else:
-            titles.append(subject.span.text)
-    if len(titles) != count:  # some subject is a slice, such as `x[0, :]`
-        return [f"cell {n}" for n in range(count)]
-    return titles
 
 
 class _LazyMarginals(Mapping[str, Marginal]):

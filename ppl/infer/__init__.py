@@ -22,6 +22,7 @@ What they start from:
     forward/               drawing each node after its parents
     estimates.py           answers from any sampler's `draws.py`, whose worth `diagnostics.py` measures
 
-What they give for one variable is in `marginals.py`, `mixtures.py` and `ragged.py`. `independence/` needs no method: it
-reads the graph. `pointwise/` gives each observation's log likelihood in each draw, for comparing models.
+What they give for one variable is in `marginals.py`, `mixtures.py` and `ragged.py`, and `empirical.py` summarises
+draws. `independence/` needs no method: it reads the graph. `pointwise/` gives each observation's log likelihood in each
+draw, for comparing models.
 """

@@ -1,6 +1,6 @@
-"""Quantiles and frequencies of draws, whose first axis runs over the draws and whose others over the cells.
+"""Summaries of draws, whose first axis runs over the draws and whose others over the cells.
 
-A prediction may have thousands of draws of thousands of cells. Both are worked out for a block of cells at a time, so
+A prediction may have thousands of draws of thousands of cells. They are worked out for a block of cells at a time, so
 that no copy of them all is made and the work stays in the processor's cache.
 """
 
@@ -15,6 +15,10 @@ from ppl.ir.domain import Domain
 _NUMBERS_AT_ONCE = 1 << 18
 #: Up to this many labels, a pass over the draws for each is quicker than finding each draw's label.
 _FEW_LABELS = 12
+
+
+def variances_of(draws: np.ndarray) -> np.ndarray:
+    return np.concatenate([block.var(axis=0, ddof=1) for block in _blocks(draws)]).reshape(draws.shape[1:])
 
 
 def quantiles_of(draws: np.ndarray, levels: np.ndarray) -> np.ndarray:

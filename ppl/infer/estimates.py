@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cache, cached_property
 
 import numpy as np
@@ -22,7 +22,7 @@ from ppl.infer.rewriting.slabs import with_slabs
 from ppl.ir import expr as ir
 from ppl.ir.evaluate import Scope
 from ppl.ir.faults import checked
-from ppl.ir.graph import Node, Question
+from ppl.ir.graph import Graph, Node, Question
 from ppl.ir.traversal import replace_reads
 
 #: An expectation takes as many exact draws as these allow.
@@ -153,7 +153,7 @@ def _estimate_expectation(
     problem: Problem, query: ExpectationQuery, sample: DrawsResult, refusal: Error | None
 ) -> ValueResult:
     values = in_each_draw(problem, sample, query.subject, query.question)
-    error = _standard_error(values, sample)
+    error = standard_error(np.where(np.isnan(values), 0.0, values), sample)
     if query.question.kind == "P":  # an event that no draw met may still have a chance of 1 / draws
         error = max(error, 1 / len(values))
 
@@ -164,7 +164,7 @@ def _estimate_expectation(
     return ValueResult(sample.method._replace(exact=False), values.mean(axis=0), [warning, *sample.warnings])
 
 
-def _standard_error(values: np.ndarray, sample: DrawsResult) -> float:
+def standard_error(values: np.ndarray, sample: DrawsResult) -> float:
     """The Monte Carlo error of the mean along the first axis, in the worst cell."""
     if sample.stats is None:
         errors = values.std(axis=0, ddof=1) / math.sqrt(len(values))
@@ -185,7 +185,20 @@ def in_each_draw(problem: Problem, sample: DrawsResult, expr: ir.Expr, question:
     draw = ir.counter(max(map(len, draws.values()), default=2 * sample.chains))
     in_draw = replace_reads(expr, draws, lambda read: ir.Read(read.name, [draw, *read.args], read.span))
     scope = Scope({**graph.constants, **draws}).over([draw, *question.plates])
-    return np.broadcast_to(checked(in_draw, scope, graph.nodes, question.span), scope.shape).astype(float)
+    is_empty = empty_cases(graph, draws, question.plates)
+    if is_empty.any():
+        in_draw = ir.select(ir.lookup(is_empty.ravel(), question.plates[0]), 0, in_draw)
+    values = np.broadcast_to(checked(in_draw, scope, graph.nodes, question.span), scope.shape)
+    return np.where(is_empty, np.nan, values)
+
+
+def empty_cases(graph: Graph, reads: Mapping[str, np.ndarray], plates: Sequence[ir.Index]) -> np.ndarray:
+    """A mask over some plates of the cases whose evidence is impossible. No cell of those has any draws."""
+    in_cases = [draws[0] for name, draws in reads.items() if graph.case in graph.nodes[name].axes]
+    if not in_cases or graph.case not in plates:
+        return np.array(False)
+    is_empty = np.all([np.isnan(draw).reshape(len(draw), -1).all(axis=1) for draw in in_cases], axis=0)
+    return is_empty.reshape(-1, *[1] * (len(plates) - 1))
 
 
 def thinned(

@@ -13,7 +13,7 @@ from ppl.distributions.values import Distribution
 from ppl.elaborate.plates.matching import match_label
 from ppl.errors import ModelError, Unsupported, as_written
 from ppl.infer.diagnostics import Diagnostics, diagnose
-from ppl.infer.empirical import quantiles_of, shares_of
+from ppl.infer.empirical import quantiles_of, shares_of, variances_of
 from ppl.ir import expr as ir
 from ppl.ir.domain import Domain
 from ppl.ir.graph import Node
@@ -345,7 +345,7 @@ class Sampled(Marginal):
         if self.finite:
             return super()._moments()
         with np.errstate(over="ignore", invalid="ignore"):
-            return self._mean(), self._values.var(axis=0, ddof=1)
+            return self._mean(), variances_of(self._values)
 
     def _quantiles(self, levels: np.ndarray) -> np.ndarray:
         if self.finite:

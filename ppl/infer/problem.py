@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -58,6 +58,33 @@ def unknowns(problem: Problem) -> list[str]:
         for name in problem.graph.visible
         if name not in observed or (name not in single_cells and is_unknown(problem, name))
     ]
+
+
+def unknowns_read(problem: Problem, names: Iterable[str]) -> set[str]:
+    """The random unknowns among some names, and those from which the others are computed."""
+    random = set()
+    seen = set()
+    stack = list(names)
+    while stack:
+        name = stack.pop()
+        if name in seen or not is_unknown(problem, name):
+            continue
+        seen.add(name)
+        node = problem.graph.nodes[name]
+        if node.role == "random":
+            random.add(name)
+        else:
+            stack += node.parents
+    return random
+
+
+def with_lines(problem: Problem, lines: Sequence[Node]) -> Problem:
+    """The model with some more deterministic nodes, which come after all the others."""
+    if not lines:
+        return problem
+    graph = problem.graph
+    added = {line.name: line for line in lines}
+    return problem._replace(graph=Graph({**graph.nodes, **added}, graph.constants, (*graph.steps, *added), graph.case))
 
 
 def known_values(problem: Problem, name: str) -> Any:

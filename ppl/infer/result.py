@@ -54,6 +54,17 @@ class ModeResult(NamedTuple):
     diagnostics: Mapping[str, Any] = {}
 
 
+class NamedDraws(dict[str, np.ndarray]):
+    """Exact draws of the names that were asked for. Any other name is drawn when it is read, in step with those."""
+
+    def __init__(self, draws: Mapping[str, np.ndarray], further: Callable[[str], np.ndarray]) -> None:
+        super().__init__(draws)
+        self._further = further
+
+    def __missing__(self, name: str) -> np.ndarray:
+        return self._further(name)  # which raises `KeyError` for a name of another part of the model
+
+
 class DrawsResult(NamedTuple):
     method: MethodName
     #: From a name to its draws, which have equal weights, with the chains end to end. A dict has only the names that

@@ -18,6 +18,7 @@ from ppl.errors import Error, TooLarge, Unsupported
 from ppl.infer.draws import Filtered
 from ppl.infer.elimination.completion import Completion
 from ppl.infer.problem import Problem, count_cells, is_unknown, known_values
+from ppl.infer.result import NamedDraws
 from ppl.ir.graph import Node
 
 #: More numbers than this are not worked out merely to be saved, if they follow from those that are.
@@ -110,6 +111,9 @@ def draws_record(problem: Problem, draws: Any, asked: Collection[str]) -> Record
     """`draws` are those of a `DrawsResult`, and `asked` are the names that its user wanted."""
     if isinstance(draws, KeptDraws):
         return draws.record
+    if isinstance(draws, NamedDraws):
+        others = _joint_record(problem, draws, asked)
+        return {"form": "some names", "arrays": _arrays_record(problem, draws), "others": others}
     if isinstance(draws, dict):
         return {"form": "some names", "arrays": _arrays_record(problem, draws)}
     if isinstance(draws, Filtered):
@@ -120,7 +124,8 @@ def draws_record(problem: Problem, draws: Any, asked: Collection[str]) -> Record
 
 def draws_from(record: Record, problem: Problem) -> Any:
     if record["form"] == "some names":
-        return {name: array.values for name, array in _arrays_from(record["arrays"], problem).items()}
+        named = {name: array.values for name, array in _arrays_from(record["arrays"], problem).items()}
+        return NamedDraws(named, KeptDraws(record["others"], problem).__getitem__) if "others" in record else named
     if record["form"] == "filtered":
         steps = {name: array.values for name, array in _arrays_from(record["steps"], problem).items()}
         smoothed: Any = KeptDraws(record["smoothed"], problem)

@@ -17,6 +17,7 @@ from ppl.api.stored import Record
 from ppl.errors import Error, TooLarge
 from ppl.infer.marginals import Joint, Marginal
 from ppl.infer.mixtures import JointMoments, Mixture
+from ppl.render.joints import JointSummary, JointTable
 from ppl.runtime.guards import guarded
 
 _MOST_CELLS_WITH_COVARIANCE = 1000
@@ -36,11 +37,11 @@ def reduced(result: Marginal | Joint | JointMoments) -> tuple[Any, ...]:
 
 def joint_from(record: Record) -> Joint:
     domains = [domain_from(labels) for labels in record["labels"]]
-    return Joint(record["names"], domains, axes_from(record["axes"]), record["probs"])
+    return JointTable(record["names"], domains, axes_from(record["axes"]), record["probs"])
 
 
 def joint_moments_from(record: Record) -> JointMoments:
-    return JointMoments(record["names"], axes_from(record["axes"]), record["mean"], record["cov"])
+    return JointSummary(record["names"], axes_from(record["axes"]), record["mean"], record["cov"])
 
 
 def _lone_marginal_record(marginal: Marginal) -> Record:

@@ -82,7 +82,9 @@ def _time_zone(context: Context, time: Axis) -> datetime.tzinfo | None:
 def check_horizon(context: Context, graph: Graph, events: Sequence[Event], horizon: Horizon) -> None:
     time = context.axis(horizon.index)
     for node in graph.nodes.values():
-        _refuse_whole_plate(node.expr, node.span, time)
+        is_question = node.name.startswith("`")  # which no line reads, so it is no part of the model of the past
+        if not (is_question and isinstance(horizon, Forecast)):
+            _refuse_whole_plate(node.expr, node.span, time)
     for event in events:
         _refuse_whole_plate(event.expr, event.span, time)
     if any(sequences.time.root is time.root and sequences.skips_labels for sequences in context.sequences):

@@ -13,7 +13,7 @@ import numpy as np
 
 from ppl.infer.closed.answers import describe_collapsed
 from ppl.infer.closed.collapsed import Collapsed, collapsed
-from ppl.infer.continuous import continuous_unknowns
+from ppl.infer.continuous import continuous_unknowns, names_read
 from ppl.infer.elimination.completion import Completion
 from ppl.infer.elimination.exact import Solution
 from ppl.infer.elimination.lowering.factors import Goal
@@ -21,7 +21,7 @@ from ppl.infer.elimination.queries import ANCESTRAL, blank_rows, impossible_rows
 from ppl.infer.plan import Description, Plan, tried
 from ppl.infer.problem import BYTES_PER_DRAWN_CELL, Problem, defined_cells, fields_under, is_unknown, require_room
 from ppl.infer.query import DrawsQuery
-from ppl.infer.result import DrawsResult
+from ppl.infer.result import DrawsResult, NamedDraws
 from ppl.infer.rewriting.conditioning import conditioned
 from ppl.runtime.threads import seed_for
 
@@ -33,24 +33,35 @@ def plan_draws(problem: Problem, query: DrawsQuery, hidden: Collection[str], see
     graph = problem.graph
     count = query.count
     model = collapsed(problem, fields_under(graph, query.names), hidden)
-    cells = require_room(problem, model.relevant | graph.ancestors(query.names), count, "draw fewer, or raise `memory`")
+    has_switches = any(solved.part.switches for solved in model.parts)
+    drawn = model.relevant if has_switches else names_read(problem, ()) & _random_unknowns(problem)
+    cells = require_room(problem, drawn | graph.ancestors(query.names), count, "draw fewer, or raise `memory`")
     root = np.random.SeedSequence(seed)
 
     solution, log_evidence = model.solve(Goal(sample=True), count, seed_for(root, 0))
     finite = _finite_draws(model, solution, count)
-    if any(solved.part.switches for solved in model.parts):
+    if has_switches:
         continuous = _draws_given(model.directed, finite, count, seed_for(root, 1))
     else:
         continuous = _draw_parts(model, count, seed_for(root, 1))
     completed = Completion(model.directed, continuous, count, seed_for(root, 2), query.names, partial=finite)
-    draws = {name: blank_rows(completed[name], graph.nodes[name], solution, lead=1) for name in query.names}
+
+    def draws_of(name: str) -> np.ndarray:
+        node = graph.nodes[name]
+        return blank_rows(completed[name], node, solution, lead=1)
 
     def describe() -> Description:
         description = describe_collapsed(model, solution)
         return description._replace(bytes=description.bytes + BYTES_PER_DRAWN_CELL * count * cells)
 
+    draws = NamedDraws({name: draws_of(name) for name in query.names}, draws_of)
     result = DrawsResult(ANCESTRAL, draws, impossible_rows(solution), log_evidence, source="independent draws")
     return tried(result, describe)
+
+
+def _random_unknowns(problem: Problem) -> set[str]:
+    graph = problem.graph
+    return {name for name in graph.variables if graph.nodes[name].role == "random" and is_unknown(problem, name)}
 
 
 def _finite_draws(model: Collapsed, solution: Solution | None, count: int) -> dict[str, np.ndarray]:

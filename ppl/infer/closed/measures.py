@@ -16,7 +16,7 @@ from ppl.errors import ImpossibleEvidence, Unsupported
 from ppl.infer.elimination.answers import Exactly
 from ppl.infer.elimination.measures import is_ratio
 from ppl.infer.mixtures import Mixture
-from ppl.infer.problem import Problem, defined_cells, is_unknown
+from ppl.infer.problem import Problem, defined_cells, is_unknown, with_lines
 from ppl.infer.query import EvidenceQuery, ExpectationQuery, MarginalsQuery
 from ppl.infer.result import ValueResult, together
 from ppl.infer.rewriting.affine import affine
@@ -34,29 +34,27 @@ _ASKED = "`asked"
 
 def measure(problem: Problem, query: ExpectationQuery, exactly: Exactly) -> ValueResult:
     if is_ratio(problem, query):
-        return _probability(problem, query.subject, query.question, exactly)
+        return probability(problem, query.subject, query.question, exactly)
     return _expectation(problem, query.subject, query.question, exactly)
 
 
 def _expectation(problem: Problem, subject: Expr, question: Question, exactly: Exactly) -> ValueResult:
     with contextlib.suppress(Unsupported):  # it may still be affine in what its names are defined from
-        return _of_means(problem, subject, question, exactly)
+        return of_means(problem, subject, question, exactly)
     graph = problem.graph
     subject = Inliner(graph, [name for name in graph.variables if not graph.nodes[name].domain])(subject)
     if all(graph.nodes[name].domain or not is_unknown(problem, name) for name in subject.names):
         problem, subject = _with_line(problem, subject, question)  # any function of finite unknowns has a marginal
-    return _of_means(problem, subject, question, exactly)
+    return of_means(problem, subject, question, exactly)
 
 
 def _with_line(problem: Problem, value: Expr, question: Question) -> tuple[Problem, ir.Read]:
     """The model with one more line, which defines a value; and a read of that line."""
-    graph = problem.graph
     node = Node(_ASKED, "deterministic", question.plates, question.span, value)
-    longer = Graph({**graph.nodes, _ASKED: node}, graph.constants, (*graph.steps, _ASKED), graph.case)
-    return problem._replace(graph=longer), node.cell
+    return with_lines(problem, [node]), node.cell
 
 
-def _of_means(problem: Problem, subject: Expr, question: Question, exactly: Exactly) -> ValueResult:
+def of_means(problem: Problem, subject: Expr, question: Question, exactly: Exactly) -> ValueResult:
     """E(a + b x) = a + b E(x)."""
     graph = problem.graph
     names = tuple(sorted(name for name in subject.names if is_unknown(problem, name)))
@@ -75,7 +73,7 @@ def _of_means(problem: Problem, subject: Expr, question: Question, exactly: Exac
     return ValueResult(posterior.method, value, posterior.warnings)
 
 
-def _probability(problem: Problem, event: Expr, question: Question, exactly: Exactly) -> ValueResult:
+def probability(problem: Problem, event: Expr, question: Question, exactly: Exactly) -> ValueResult:
     conditions = [_without_not(condition) for condition in conjuncts(event)]
     inequalities = [condition for condition in conditions if _bounds_a_number(problem, condition)]
     finite = [condition for condition in conditions if not _bounds_a_number(problem, condition)]

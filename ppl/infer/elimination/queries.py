@@ -17,10 +17,11 @@ from ppl.infer.elimination.strategies import Elimination
 from ppl.infer.forward.ancestral import draw
 from ppl.infer.notices import ImpossibleRows
 from ppl.infer.problem import Problem, defined_cells, is_unknown, require_room, unknowns
-from ppl.infer.result import DrawsResult, ModeResult, exact_method
+from ppl.infer.result import DrawsResult, ModeResult, NamedDraws, exact_method
 from ppl.ir import expr as ir
 from ppl.ir.faults import not_finite
 from ppl.ir.graph import Evidence, Node
+from ppl.runtime.threads import seed_for
 
 JUNCTION_TREE = exact_method("junction tree")
 ANCESTRAL = exact_method("ancestral sampling")
@@ -178,7 +179,7 @@ def exact_draws(
     graph = problem.graph
     needed = graph.ancestors(names)
     require_room(problem, needed, count, "draw fewer at a time, or raise `memory`")
-    backwards, forwards = np.random.SeedSequence(seed).spawn(2)
+    backwards, forwards, later = np.random.SeedSequence(seed).spawn(3)
 
     solution = None
     traced = {}
@@ -188,11 +189,18 @@ def exact_draws(
         graph = solution.plan.model.graph
     values = draw(graph, count, forwards, needed, traced, problem.evidence.bounds)
 
-    draws = {}
-    for name in names:
+    def draws_of(name: str) -> np.ndarray:
         node = graph.nodes[name]
         if name in graph.constants:
-            values[name] = np.broadcast_to(graph.constants[name], (count, *node.shape))
-        draws[name] = blank_rows(values[name], node, solution, lead=1)
+            return np.broadcast_to(graph.constants[name], (count, *node.shape))
+        if name not in values:
+            above = graph.ancestors([name])
+            require_room(problem, above - values.keys(), count, "ask about less, or raise `memory`")
+            fixed = {other: cells for other, cells in (traced | values).items() if other in above}
+            own_seed = seed_for(later, graph.variables.index(name))
+            values.update(draw(graph, count, own_seed, above, fixed, problem.evidence.bounds) | values)
+        return blank_rows(values[name], node, solution, lead=1)
+
+    draws = NamedDraws({name: draws_of(name) for name in names}, draws_of)
     log_evidence = 0.0 if solution is None else solution.log_total
     return DrawsResult(ANCESTRAL, draws, impossible_rows(solution), log_evidence, source="independent draws")

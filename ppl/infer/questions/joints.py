@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,11 +12,9 @@ from ppl.errors import TooLarge, Unsupported, show_bytes
 from ppl.infer import planner
 from ppl.infer.elimination.queries import blank_rows
 from ppl.infer.estimates import in_each_draw
-from ppl.infer.marginals import Joint
-from ppl.infer.mixtures import JointMoments
 from ppl.infer.options import EXACT
 from ppl.infer.plan import Plan, unless_refused
-from ppl.infer.problem import Problem, is_unknown
+from ppl.infer.problem import Problem, unknowns_read, with_lines
 from ppl.infer.query import MomentsQuery, Probe, ProbesQuery, Query
 from ppl.infer.ragged import listed_cells
 from ppl.infer.result import DrawsResult, MarginalsResult
@@ -26,27 +25,45 @@ from ppl.ir.graph import Graph, Node, Question
 from ppl.ir.traversal import walk
 
 
-def joint(
-    problem: Problem, question: Question, names: Sequence[str], time: ir.Index | None, posterior: MarginalsResult
-) -> Joint | JointMoments:
+class Table(NamedTuple):
+    """The joint of finite subjects. `probs` has the axes of the plates, and then one for each subject."""
+
+    plates: Sequence[ir.Index]
+    probs: np.ndarray
+
+
+class Moments(NamedTuple):
+    """The joint of continuous subjects. After the plates, `mean` has one axis over those, and `cov` has two."""
+
+    plates: Sequence[ir.Index]
+    mean: np.ndarray
+    cov: np.ndarray
+
+
+def joint(problem: Problem, question: Question, time: ir.Index | None, posterior: MarginalsResult) -> Table | Moments:
     """The joint of a question's subjects, in each cell of its plates. It is exact unless they were sampled."""
     if posterior.rebase:
         problem = posterior.rebase(problem)
     exists = _exists(problem.graph, question)
-    is_finite = [domain is not None for domain in question.domains]
 
-    if all(is_finite):
+    if is_finite(question):
         table = _table(problem, question, exists, time, posterior)
         axes, (probs,) = _as_shown(problem, question, exists, [table])
         sizes = [domain.size for domain in question.domains]
-        return Joint(names, question.domains, axes, probs.reshape(*probs.shape[:-1], *sizes))
-    if any(is_finite):
-        hint = "ask about the finite ones and the continuous ones apart, or draw them together with `sample`"
-        raise Unsupported("a joint is of finite cells or of continuous ones, but not of both", question.span, hint)
+        return Table(axes, probs.reshape(*probs.shape[:-1], *sizes))
 
     moments = _moments(problem, question, exists, time, posterior)
     axes, (mean, cov) = _as_shown(problem, question, exists, moments)
-    return JointMoments(names, axes, mean, cov)
+    return Moments(axes, mean, cov)
+
+
+def is_finite(question: Question) -> bool:
+    """Whether a joint's subjects are finite. Either all of them are, or none."""
+    has_domain = [domain is not None for domain in question.domains]
+    if any(has_domain) and not all(has_domain):
+        hint = "ask about the finite ones and the continuous ones apart, or draw them together with `sample`"
+        raise Unsupported("a joint is of finite cells or of continuous ones, but not of both", question.span, hint)
+    return all(has_domain)
 
 
 def _exists(graph: Graph, question: Question) -> ir.Expr:
@@ -84,7 +101,8 @@ def _table(
     if isinstance(source, DrawsResult):
         solution = None
         numbers = np.moveaxis(in_each_draw(problem, source, number, question), 0, -1)
-        weights = np.full(numbers.shape, 1 / numbers.shape[-1])
+        weights = np.where(np.isnan(numbers), np.nan, 1 / numbers.shape[-1])  # an impossible case has no draws
+        numbers = np.nan_to_num(numbers)
     else:
         solution = source.run()
         weights, (numbers,) = solution.probe(0)
@@ -92,7 +110,9 @@ def _table(
     rows = np.arange(math.prod(plate_shape)).reshape(*plate_shape, 1)
     entries = rows * count + numbers.astype(np.intp)
     probs = np.bincount(entries.ravel(), weights.ravel(), rows.size * count)
-    return blank_rows(probs.reshape(*plate_shape, count), Node("", "random", plates, None), solution)
+    probs = probs.reshape(*plate_shape, count)
+    probs[np.isnan(probs).any(axis=-1)] = np.nan
+    return blank_rows(probs, Node("", "random", plates, None), solution)
 
 
 def _plan_or_draws(problem: Problem, query: Query, posterior: MarginalsResult) -> Plan | DrawsResult:
@@ -100,8 +120,7 @@ def _plan_or_draws(problem: Problem, query: Query, posterior: MarginalsResult) -
     sampled = posterior.joint_draws
     if sampled is None:
         return planner.plan(problem, query, EXACT)
-    read = [name for name in query.names if is_unknown(problem, name)]
-    if posterior.exact_names and posterior.exact_names.issuperset(read):
+    if posterior.exact_names and posterior.exact_names >= unknowns_read(problem, query.names):
         exact = unless_refused(planner.plan, problem, query, EXACT)
         if isinstance(exact, Plan):
             return exact
@@ -120,14 +139,15 @@ def _moments(
     problem: Problem, question: Question, exists: ir.Expr, time: ir.Index | None, posterior: MarginalsResult
 ) -> tuple[np.ndarray, np.ndarray]:
     """The mean and the covariance, with the axes of the plates and then one or two over the subjects."""
+    longer, of_cells = _with_lines(problem, question, exists)
     if posterior.moments and posterior.joint_draws is None:
-        at_hand = posterior.moments(question, problem)
+        at_hand = posterior.moments(of_cells, longer)
         if at_hand is not None:
             return at_hand
 
-    read: set[str] = set().union(*[subject.names for subject in question.subjects])
+    read: set[str] = set().union(*[subject.names for subject in of_cells.subjects])
     names = sorted(read.difference(problem.graph.constants))
-    source = _plan_or_draws(problem, MomentsQuery(tuple(names), question, time), posterior)
+    source = _plan_or_draws(longer, MomentsQuery(tuple(names), of_cells, time), posterior)
     if isinstance(source, Plan):
         return source.run()
 
@@ -136,6 +156,20 @@ def _moments(
     mean = draws.mean(axis=0)
     centred = draws - mean
     return mean, np.einsum("n...a,n...b->...ab", centred, centred) / (len(draws) - 1)
+
+
+def _with_lines(problem: Problem, question: Question, exists: ir.Expr) -> tuple[Problem, Question]:
+    """The model with a line for each subject that is an expression, and the question about cells that this makes."""
+    lines: list[Node] = []
+    cells = []
+    for subject in question.subjects:
+        if isinstance(subject, ir.Read):
+            cells.append(subject)
+        else:
+            line = Node(f"`subject {len(lines)}", "deterministic", question.plates, question.span, subject, exists)
+            lines.append(line)
+            cells.append(line.cell)
+    return with_lines(problem, lines), question._replace(subjects=tuple(cells))
 
 
 def _as_shown(

@@ -18,15 +18,21 @@ from ppl.ir.graph import Graph, Question
 
 def measure(problem: Problem, question: Question, options: Options) -> ValueResult:
     given = problem._replace(evidence=absorb(problem.graph, problem.evidence, question.conditions))
-    if question.kind == "P":
-        subject = ir.apply("and", *question.subjects)
-        _refuse_points(problem.graph, subject)
-    else:
-        (subject,) = question.subjects
+    subject = subject_of(problem.graph, question)
     result: ValueResult = planner.answer(given, ExpectationQuery(subject, question), options)
     if np.ndim(result.value) == 0:
         return result._replace(value=float(result.value))
     return result
+
+
+def subject_of(graph: Graph, question: Question) -> ir.Expr:
+    """The expression whose mean a question asks for."""
+    if question.kind == "E":
+        (subject,) = question.subjects
+        return subject
+    event = ir.apply("and", *question.subjects)
+    _refuse_points(graph, event)
+    return event
 
 
 def _refuse_points(graph: Graph, event: ir.Expr) -> None:

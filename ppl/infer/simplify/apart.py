@@ -235,7 +235,7 @@ class _DrawsOfAll:
             part = self._parts[number]
             names = tuple(name for name in self._problem.graph.variables if name in part.unknowns)
             sample = self._samples[number]
-            if sample is None or (isinstance(sample.draws, dict) and not sample.draws.keys() >= part.unknowns):
+            if sample is None:
                 options = Options(seed=self._seed(number), enough=max(self._count, INDEPENDENT_DRAWS))
                 sample = self._plan_any(problem_of(self._problem, part), DrawsQuery(names, self._count), options).run()
                 warn(alarms(sample.warnings))

@@ -124,8 +124,9 @@ def test_bayesian_naive_bayes_is_laplace_smoothing():
     expected = special.softmax(np.log(counts + 1) + new @ np.log(p).T + (1 - new) @ np.log(1 - p).T, axis=1)
     ahead = model.given(x=x, y=y).infer().predict("y", x=new)
     assert ahead.exact and ahead["y"].probs == approx(expected)
-    with pytest.raises(ppl.Unsupported, match="one by one"):
-        ahead.joint("y[0]", "y[1]")
+    with pytest.warns(ppl.ModelWarning, match="estimated from 4,000 draws"):
+        joint = ahead.joint("y[0]", "y[1]")
+    assert joint.probs.sum(axis=1) == approx(expected[0], abs=5 * 0.5 / np.sqrt(4000))
     appended = model.given(x=np.vstack([x, new[:1]]), y=[*y, None]).infer("y")
     assert appended.exact and appended["y"].probs[-1] == approx(expected[0])
 
