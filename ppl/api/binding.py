@@ -47,17 +47,17 @@ def given(state: State, table: Any, values: Mapping[str, Any]) -> State:
     """The state with the columns of a table, which may be None, and with some values by key."""
     if not state.text.outline.data:  # with no `data` line, no column is the key of another
         if table is None:
-            return with_values(state, values)
+            return _with_new_data(state, values)
         if type(table) is dict:
             by_key = {str(key): value for key, value in table.items()}
             by_key.update(values)
-            return with_values(state, by_key)
+            return _with_new_data(state, by_key)
 
     columns = Table({}) if table is None else as_table(table)
     state = _for_headings(state, [*columns.columns, *values, *index_names(columns.columns)])
     selection = select_columns(state, columns, values)
     state = state._replace(left_out=state.left_out + selection.left_out)
-    return with_values(state, selection.values, selection.notes)
+    return _with_new_data(state, selection.values, selection.notes)
 
 
 def given_tables(state: State, tables: Sequence[Table], values: Mapping[str, Any]) -> State:
@@ -81,7 +81,7 @@ def given_tables(state: State, tables: Sequence[Table], values: Mapping[str, Any
         left_out += selection.left_out
     if not columns:
         return state
-    return with_values(state._replace(left_out=left_out), columns, notes)
+    return _with_new_data(state._replace(left_out=left_out), columns, notes)
 
 
 def _for_headings(state: State, headings: Iterable[str]) -> State:
@@ -90,6 +90,24 @@ def _for_headings(state: State, headings: Iterable[str]) -> State:
     if key is None or key not in map(normal, headings):
         return state
     return state.changed(text=state.text.over_sequences())
+
+
+def _with_new_data(state: State, new: Mapping[str, Any], notes: tuple[str, ...] = ()) -> State:
+    """The state with what a user gives. If that takes the place of older data, the rest must still go with it."""
+    names = state.text.outline
+    has_evidence = state.evidence is not None and any(state.evidence)
+    replaces_inputs = has_evidence and not names.inputs.keys().isdisjoint(new)
+    if not (state.fitted_to or replaces_inputs or _has_posteriors(state)):
+        return with_values(state, new, notes)
+    from ppl.api.replacing import replacing  # which a plain query does without
+
+    return replacing(state, new, lambda earlier: with_values(earlier, new, notes))
+
+
+def _has_posteriors(state: State) -> bool:
+    """Whether it may be a saved fit with posteriors written in, under names such as `mean of a given y`."""
+    declared = state.text.outline.data
+    return bool(declared) and any(" given " in name for name in declared)
 
 
 def with_values(state: State, new: Mapping[str, Any], notes: tuple[str, ...] = ()) -> State:
@@ -221,20 +239,29 @@ def intervened(state: State, new: Mapping[str, Any]) -> State:
 
 def given_cases(state: State, table: Table, shared: tuple[str, ...]) -> State:
     """The state with each row of a table as a case."""
-    if _has_vacant_cases(state):
-        assert state.cases is not None
+    is_vacant = _has_vacant_cases(state)
+    if state.cases is not None and is_vacant:
         shared = shared or state.cases.shared
-        state = state.without_cases()
     selection = select_columns(state, table, {}, cases=True)
-    state = state._replace(left_out=state.left_out + selection.left_out)
-    return in_cases(state, selection.values, shared, selection.notes, table.first_row)
+
+    def bind(earlier: State) -> State:
+        bare = earlier.without_cases() if is_vacant else earlier
+        bare = bare._replace(left_out=bare.left_out + selection.left_out)
+        return in_cases(bare, selection.values, shared, selection.notes, table.first_row)
+
+    if not _has_posteriors(state) and not (is_vacant and state.fitted_to):
+        return bind(state)
+    from ppl.api.replacing import replacing
+
+    return replacing(state, selection.values, bind)
 
 
 def in_cases(
     state: State, new: Mapping[str, Any], shared: tuple[str, ...], notes: tuple[str, ...] = (), first_row: int = 0
 ) -> State:
     if state.cases is not None:
-        raise DataError("this model has its cases already", hint="call `cases` on the model that had none")
+        hint = "call `cases` on the model that had none, or on `prior()` of this one"
+        raise DataError("this model has its cases already", hint=hint)
     new = checked_keys(state.text.outline, new, cases=True)
     columns = aligned_rows(new)
     refuse_to_give_set_inputs(state, columns)

@@ -16,14 +16,16 @@ import numpy as np
 
 from ppl.api.fits import Outcome, Penalty
 from ppl.api.keys import normal
+from ppl.api.saving import edited_text
 from ppl.api.state import State, Text
+from ppl.api.training import as_fitted
 from ppl.api.values import Estimates
 from ppl.data.estimators import estimators_in
 from ppl.data.scalars import as_count, as_number, as_seed
 from ppl.data.tables import sort_labels
 from ppl.elaborate.distributions.learned import calls
 from ppl.elaborate.predictors import Predictor
-from ppl.errors import ModelError, Source, Span
+from ppl.errors import ModelError, Span
 from ppl.formats.fitted import Fitted
 from ppl.formats.saving import with_data, with_labels
 from ppl.formats.unordered import with_unordered
@@ -36,8 +38,6 @@ from ppl.learning.parameters.specialising import specialised
 from ppl.learning.supervised import Trained, train
 from ppl.render.progress import progress
 from ppl.syntax import tree as t
-from ppl.syntax.editing import edited
-from ppl.syntax.parser import parse
 
 _MOST_REPARSED = 20_000  # fitted numbers: a model with more is not read again from its text, and loses its comments
 
@@ -227,12 +227,12 @@ class _Writer:
 
     @cached_property
     def with_data(self) -> State:
-        return self._state._replace(text=self._text).settled()
+        return as_fitted(self._state._replace(text=self._text).settled())
 
     @cached_property
     def without_data(self) -> State:
-        settings = self._fitted.settings(self._state.values)
-        text = self._with_settings(self._text, settings)
+        settings = self._fitted.settings(self.with_data.values)
+        text = self._with_settings(self.with_data.text, settings)
         text = self._with_seen_labels(text, settings)
         return State(text, estimators_in(self._state.values)).settled()
 
@@ -250,10 +250,9 @@ class _Writer:
         replacements = with_unordered(replacements, unordered, old.span)
         values = self._estimation.values
         count = sum(np.size(values[parameter.name]) for parameter in self._estimation.parameters.values())
-        if not old.verbatim or count > _MOST_REPARSED:
-            return Text(list(itertools.chain.from_iterable(replacements)), old.source)
-        source = Source("<fitted>", edited(old.source, old.statements, replacements))
-        return Text(parse(source), source, parsed=True)
+        if count > _MOST_REPARSED:
+            old = Text(old.statements, old.source)
+        return edited_text(old, replacements)
 
     def _with_settings(self, text: Text, names: set[str]) -> Text:
         """The text with the values of some inputs and pinned parameters: in their declarations, or else at the end."""

@@ -15,8 +15,10 @@ from ppl.api.fit_predictions import predict_from_fit
 from ppl.api.records.states import reopened, state_from, state_record
 from ppl.api.results import Posterior
 from ppl.api.state import State
+from ppl.api.training import as_fitted
 from ppl.api.values import Coords, Estimates
-from ppl.errors import TooLarge
+from ppl.errors import TooLarge, warn
+from ppl.formats.extensions import format_of
 from ppl.ir.domain import Domain
 from ppl.ir.expr import Index
 from ppl.ir.graph import Node
@@ -118,10 +120,21 @@ class Fit(Generic[M]):
         """
         return predict_from_fit(self._outcome.with_data(), names, new)
 
-    def save(self, path: str | os.PathLike[str], *, data: bool = False) -> None:
-        """Write the fitted model, in the format that the extension names. With `data=True`, its data too."""
-        state = self._outcome.with_data() if data else self._outcome.without_data()
-        saving.save(state, as_path(path), data)
+    def save(self, path: str | os.PathLike[str], *, data: bool | None = None) -> None:
+        """Write the fitted model, in the format that the extension names. With `data=True`, its data too.
+
+        What the data said of an unknown that its rows share, such as a group's effect, is written in. If the text can
+        only hold that by holding the data, it does, unless `data` is False.
+        """
+        from ppl.api.carrying import fit_to_save
+
+        if data:
+            saving.save(self._outcome.with_data(), as_path(path), data=True)
+            return
+        may_keep_data = data is None and format_of(as_path(path)) is None
+        chosen = fit_to_save(self._outcome.with_data(), self._outcome.without_data(), may_keep_data)
+        saving.save(chosen.state, as_path(path), chosen.has_data, chosen.heading)
+        warn(chosen.warnings)
 
     def summary(self) -> str:
         """The values as readable tables, with standard errors if there are few."""
@@ -198,7 +211,9 @@ def outcome_from(record: stored.Record) -> Outcome:
 
     @cache
     def state(field: str) -> State:
-        return reopened(state_from(kept(field)))
+        state = reopened(state_from(kept(field)))
+        is_of_earlier_release = field == "with_data" and not state.fitted_to
+        return as_fitted(state) if is_of_earlier_release else state
 
     return Outcome(
         params=Estimates(record["params"], nodes),

@@ -20,7 +20,7 @@ def refuse_to_set_observed_inputs(state: State, keys: Iterable[str]) -> None:
     from_inputs_alone = names.descendants(inputs) - names.descendants([*names.random, *names.params])
 
     for name in sorted({owner(names, key) for key in keys} & from_inputs_alone):
-        observed = _observed(state)
+        observed = observed_names(state)
         effects = sorted((names.descendants([name]) & observed) - {name})
         if not effects:
             continue
@@ -47,7 +47,7 @@ def refuse_unobserved_table(state: State) -> None:
     if not state.left_out:
         return
     names = state.text.outline
-    if _observed(state) or any(owner(names, key) in names.lines for key in state.values):
+    if observed_names(state) or any(owner(names, key) in names.lines for key in state.values):
         return
     random = set(names.random)
     causes = {name for name in random if names.descendants([name]) & random != {name}}
@@ -87,7 +87,7 @@ def _bound(state: State) -> set[str]:
     return {owner(names, key) for key, value in values.items() if value is not None}
 
 
-def _observed(state: State) -> set[str]:
+def observed_names(state: State) -> set[str]:
     """The variables that data or an `observe` line says something of."""
     names = state.text.outline
     bound = _bound(state)

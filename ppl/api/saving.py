@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import textwrap
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
@@ -21,6 +22,9 @@ from ppl.ir.evidence import NO_EVIDENCE
 from ppl.ir.graph import Evidence, Graph
 from ppl.runtime.resources import write_text
 from ppl.syntax import printer
+from ppl.syntax import tree as t
+from ppl.syntax.editing import edited
+from ppl.syntax.parser import parse
 
 
 def as_string(text: Text) -> str:
@@ -32,6 +36,14 @@ def as_string(text: Text) -> str:
 def as_comment(words: str) -> str:
     """Some lines as a comment for the top of a model's text."""
     return textwrap.indent(words, "# ", lambda _: True) + "\n\n"
+
+
+def edited_text(old: Text, replacements: Sequence[Sequence[t.Statement]]) -> Text:
+    """A fitted model's text with some lines in the place of each of its own. It keeps any comments between them."""
+    if not old.verbatim:
+        return Text([line for lines in replacements for line in lines], old.source)
+    source = Source("<fitted>", edited(old.source, old.statements, replacements))
+    return Text(parse(source), source, parsed=True)
 
 
 def without_plates(state: State) -> State:
@@ -76,7 +88,7 @@ def _as_ppl(state: State, data: bool, heading: str) -> str:
     """The model's text with lines for its interventions, and perhaps for its data."""
     refuse_to_write(state.values, data)
     names = _names_with_data(state) if data else set()
-    if names and _has_cases_or_sequences(state):
+    if names and not can_hold_data(state):
         hint = "keep it in its own file, and pass `data=False`"
         raise Unsupported("a model's text cannot hold a table of cases or sequences", hint=hint)
     if data and state.withheld is not None and state.program is not None:
@@ -108,12 +120,13 @@ def _names_with_data(state: State) -> set[str]:
     return variables.union(state.values)
 
 
-def _has_cases_or_sequences(state: State) -> bool:
+def can_hold_data(state: State) -> bool:
+    """Whether a text can hold a model's data. It cannot hold cases, long tables or sequences of unequal length."""
     if state.cases is not None:
-        return True
+        return False
     if any(len(getattr(value, "ordered_keys", ())) > 1 for value in state.values.values()):
-        return True
-    return state.program is not None and any(node.layout for node in state.program.graph.nodes.values())
+        return False
+    return state.program is None or not any(node.layout for node in state.program.graph.nodes.values())
 
 
 def _refuse_ragged_interventions(program: Program) -> None:

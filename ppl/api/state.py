@@ -112,8 +112,8 @@ class State(NamedTuple):
     #: The labels that its data has had so far. New data, such as the rows of a prediction, may lack them.
     seen: Seen = {}
     withheld: Withheld | None = None
-    #: Whether its parameters were fitted to the evidence that it has, or that it has withheld.
-    is_fitted: bool = False
+    #: In a fitted model: the variables whose evidence it was fitted to, until they are given other data.
+    fitted_to: frozenset[str] = frozenset()
 
     def changed(self, **fields: Any) -> State:
         """The state with some fields replaced, and without its program, which is then out of date."""

@@ -23,14 +23,14 @@ def with_summaries_frozen(state: State, plates: Sequence[Domain]) -> State:
 
     It is the same object if there are none. Otherwise its graph has other domains, since it is elaborated again.
     """
-    replacements = frozen_lines(state, plates, _is_no_normaliser)
+    replacements = frozen_lines(state, plates, is_no_normaliser)
     if replacements is None:
         return state
     statements = [line for lines in replacements for line in lines]
     return with_text(state, Text(statements, state.text.source))
 
 
-def _is_no_normaliser(summary: Summary) -> bool:
+def is_no_normaliser(summary: Summary) -> bool:
     """What parameters give each group, as the total of a choice set's weights, is worked out for each new group."""
     return not (summary.is_by_group and summary.reads_parameter)
 

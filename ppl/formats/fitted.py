@@ -11,7 +11,6 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from functools import cached_property
 
 import numpy as np
 
@@ -130,20 +129,6 @@ class Fitted:
         axes = self._graph.nodes[name].shown_axes
         return any(id(index.domain) in self._row_domains for index in axes)
 
-    @cached_property
-    def _summaries(self) -> set[str]:
-        """What the model computes from all rows of its inputs, such as a mean that it centres them by."""
-        constants = {name: node for name, node in self._graph.nodes.items() if name in self._graph.constants}
-        along_rows = set(filter(self._is_along_rows, constants))
-        inputs = [name for name in along_rows if constants[name].role == "input"]
-        columns = along_rows.intersection(self._outline.descendants(inputs))
-        summaries = set()
-        for name, node in constants.items():
-            is_number = node.role == "deterministic" and node.domain is None
-            if is_number and name not in columns and node.parents & columns:
-                summaries.add(name)
-        return summaries
-
     # Lines
 
     def _node(self, target: t.Target, in_def: bool) -> Node | None:
@@ -167,21 +152,9 @@ class Fitted:
         if not isinstance(line, t.Definition):
             return [line]
         owner = None if in_def else line.target.name
-        if owner is not None and owner in self._summaries:
-            return [self._frozen_summary(line)]
         declarations: list[t.Statement] = []
         value = self._with_tables(line.value, owner, declarations)
         return [*declarations, replace(line, value=value)]
-
-    def _frozen_summary(self, line: t.Definition) -> t.Statement:
-        """A summary of the training rows as data, which new rows cannot change, if one line defines it whole."""
-        name = line.target.name
-        node = self._graph.nodes[name]
-        is_only_line = len(self._outline.lines[name]) == 1 and not line.where
-        if not is_only_line or len(line.target.subscripts) not in (0, len(node.axes)):
-            return line
-        value = _literal(node, self._graph.constants[name], line.span)
-        return t.Declaration(line.span, "data", line.target, value)
 
     def _fitted_parameter(self, line: t.Declaration, node: Node) -> list[t.Statement]:
         """A `param` line with its value, after the plates that fix the labels of its axes."""

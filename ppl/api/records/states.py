@@ -50,7 +50,7 @@ def state_record(state: State) -> Record:
         "left_out": list(state.left_out),
         "seen": {name: sorted(labels, key=repr) for name, labels in state.seen.items()},
         "withheld": _withheld_record(state),
-        "is_fitted": state.is_fitted,
+        "fitted_to": sorted(state.fitted_to),
     }
 
 
@@ -64,7 +64,7 @@ def state_from(record: Record) -> State:
         notes=tuple(record["notes"]),
         left_out=tuple(record["left_out"]),
         seen={name: frozenset(labels) for name, labels in record["seen"].items()},
-        is_fitted=record.get("is_fitted", False),
+        fitted_to=frozenset(record.get("fitted_to", ())),
     )
     return state._replace(withheld=_withheld_from(record.get("withheld"), state))
 

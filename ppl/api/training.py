@@ -1,0 +1,125 @@
+"""What a fitted model owes to its rows, beside its parameters: their summaries, and the unknowns that they share."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from ppl.api.misreadings import observed_names
+from ppl.api.plates import is_along, is_among
+from ppl.api.saving import edited_text
+from ppl.api.state import State
+from ppl.api.summaries import frozen_lines, is_no_normaliser, summaries_of, with_text
+from ppl.ir.domain import Domain
+from ppl.ir.graph import Node
+
+
+def as_fitted(state: State) -> State:
+    """A model that has just been fitted to its evidence, made ready for other rows."""
+    if state.evidence is None:
+        return state
+    outcomes = observed_names(state) & {*state.evidence.values, *state.evidence.bounds}
+    return _with_training_summaries(state._replace(fitted_to=frozenset(outcomes)))
+
+
+def resting_on(state: State, names: Iterable[str]) -> set[str]:
+    """Some names and all that read them, in their lines or in the potentials of their fields."""
+    outline = state.text.outline
+    fields = state.require_graph().fields
+    reached = outline.descendants(names)
+    while True:
+        touched = [field for field in fields if reached & {*field.parents, *field.names}]
+        more = {name for field in touched for name in field.names} - reached
+        if not more:
+            return reached
+        reached |= outline.descendants(more)
+
+
+def row_plates(state: State) -> list[Domain]:
+    """The plates that count the rows of a fitted model's data: those of its outcomes that no parameter runs along."""
+    graph = state.require_graph()
+    parameters = [node for node in graph.nodes.values() if node.role == "param" or "`table" in node.name]
+    plates = [plate for name in sorted(state.fitted_to) for plate in _plates_of(graph.nodes[name])]
+    plates += [index.domain for event in state.require()[1].events for index in event.plates]
+    return [plate for plate in plates if not any(is_along(node, [plate]) for node in parameters)]
+
+
+def _plates_of(node: Node) -> list[Domain]:
+    return [index.domain for index in node.shown_axes[: len(node.plates)]]
+
+
+class Shared(NamedTuple):
+    """The hidden variables of a fitted model that several of its rows have in common, in the order of the text."""
+
+    #: Those that run along no plate of rows, as the `a` of `y[i] ~ Normal(a[g[i]], 1)`.
+    off_rows: list[str]
+    #: Those that run along some of them, as the `a` of `y[p, t] ~ Normal(a[p], 1)`.
+    across_rows: list[str]
+
+
+def shared_unknowns(state: State) -> Shared:
+    program = state.require_program()
+    graph = program.graph
+    rows = row_plates(state)
+    names: set[str] = set()
+    for outcome in state.fitted_to:
+        own_rows = [plate for plate in _plates_of(graph.nodes[outcome]) if is_among(plate, rows)]
+        for name in graph.ancestors([outcome]) - state.fitted_to:
+            node = graph.nodes[name]
+            if node.role == "random" and not all(is_along(node, [plate]) for plate in own_rows):
+                names.add(name)
+
+    shared = Shared([], [])
+    for node in (graph.nodes[name] for name in graph.variables if name in names):
+        if not is_along(node, rows):
+            shared.off_rows.append(node.name)
+        elif _may_come_again(state, node):
+            shared.across_rows.append(node.name)
+    return shared
+
+
+def _may_come_again(state: State, node: Node) -> bool:
+    """Whether later data may be about the same cells. That is not so of a case, a step, or an unnamed row's class."""
+    program = state.require_program()
+    if any(index is program.graph.case or index.name in program.lagged for index in node.axes):
+        return False
+    return not node.discrete or any(not isinstance(plate.labels, range) for plate in _plates_of(node))
+
+
+# Summaries
+
+
+def _with_training_summaries(state: State) -> State:
+    """A fitted model whose summaries of its rows and of their groups are frozen, unless they read a parameter."""
+    state = _frozen(state, row_plates(state))
+    nodes = state.require_graph().nodes
+    groups = [plate for name in shared_unknowns(state).off_rows for plate in _plates_of(nodes[name])]
+    if groups:  # second, since a summary of the rows may have a value for each group
+        state = _frozen(state, [*row_plates(state), *groups])
+    return state
+
+
+def _frozen(state: State, plates: Sequence[Domain]) -> State:
+    replacements = frozen_lines(state, plates, lambda summary: not summary.reads_parameter)
+    if replacements is None:
+        return state
+    return with_text(state, edited_text(state.text, replacements))
+
+
+def unfrozen_summaries(state: State) -> list[str]:
+    """A warning for each summary of a fitted model that new rows will change, since that may well be what is meant.
+
+    One that reads a parameter may normalise whatever rows there are. So may a column's mean, if columns count as rows.
+    """
+    graph = state.require_graph()
+    rows = row_plates(state)
+    first_plates = []
+    for name in state.fitted_to:
+        first_plates += [plate for plate in _plates_of(graph.nodes[name]) if is_among(plate, rows)][:1]
+
+    summaries = summaries_of(state, rows, is_no_normaliser)
+    if not all(is_among(plate, first_plates) for plate in rows):
+        summaries += summaries_of(state, first_plates, is_no_normaliser)
+    advice = "to keep the value that it had in the fit, use `fit.predict`, or give that value as an input"
+    texts = dict.fromkeys(summary.part.span.text for summary in summaries)
+    return [f"`{text}` is worked out again from any new rows; {advice}" for text in texts]
