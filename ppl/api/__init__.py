@@ -3,11 +3,11 @@
 Start at `models`. A `Model` holds one `State`, and each of its methods calls a function of that state in the file that
 is named for the job.
 
-    making a model    loading, binding (`given`, `do`, `cases`), prior, columns, keys, misreadings
+    making a model    loading, binding (`given`, `do`, `cases`), prior, replacing, columns, keys, misreadings
     asking            questions, with arguments and plates; structure (its graph); checking (`ppl check`)
     answers           results (`Posterior`), values, plans, density, asking/, predicting/, summaries, exporting/
     online filters    filters, windows
-    learning          estimating and fits (`fit`), fit_predictions; learning and learned (`ppl.learn`)
+    learning          estimating and fits (`fit`), training, fit_predictions; learning and learned (`ppl.learn`)
     showing           diagrams, notebook
-    keeping           saving (files); stored, records/ and release_0_1/ (pickles)
+    keeping           saving and carrying (files); stored, records/ and release_0_1/ (pickles)
 """

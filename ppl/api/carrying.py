@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from ppl.api import questions
+from ppl.api import binding, questions
 from ppl.api.saving import as_comment, can_hold_data, edited_text
 from ppl.api.state import State, Text
 from ppl.api.training import resting_on, shared_unknowns, unfrozen_summaries
 from ppl.elaborate.text.lines import is_index
 from ppl.elaborate.text.outline import mentions
-from ppl.errors import Error, quoted
+from ppl.errors import Error, Unsupported, quoted
 from ppl.formats.carried import Carrier
 from ppl.infer.independence.blocks import independent_blocks
 from ppl.infer.mixtures import JointMoments, Normals
@@ -60,6 +60,20 @@ def fit_to_save(fitted: State, bare: State, may_keep_data: bool) -> ToSave:
     lost = f"does not hold what the data said of {names}, and so predicts for the population and for no known group"
     advice = "to keep that, save the posterior, `fit.model.infer().save(...)`, or pickle the fit"
     return ToSave(bare, False, as_comment(f"This file {lost}."), [*warnings, f"the file {lost}; {advice}"])
+
+
+def new_case(fitted: State, bare: State, values: Mapping[str, Any]) -> State:
+    """One more case of a fitted model, with some values. It shares the unknowns that the old cases shared."""
+    unknowns = shared_unknowns(fitted).off_rows
+    if not unknowns:
+        new = binding.given(bare, None, values)
+        binding.warn_of_change(bare, new)
+        return new
+    text = _with_posteriors(fitted, bare.text, unknowns, _given_outcomes(fitted, unknowns))
+    if text is None:
+        hint = "add the new case to the old, with its outcomes missing"
+        raise Unsupported(f"a new case would lose what the old ones say of {quoted(unknowns)}", hint=hint)
+    return binding.with_values(bare.changed(text=text).settled(), values)
 
 
 def _given_outcomes(fitted: State, unknowns: Sequence[str]) -> list[str]:

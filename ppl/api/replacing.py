@@ -122,7 +122,7 @@ def _has_other_rows(old: State, new: State, name: str) -> bool:
     is_lost = np.isnan(after) & ~np.isnan(before)
     if not old.fitted_to:
         blanks = np.isnan(data.values) if data.labels is None else data.values < 0
-        return np.count_nonzero(is_lost) > np.count_nonzero(blanks)
+        return bool(is_lost.sum() > blanks.sum())
     is_other = (after != before) & ~np.isnan(before) & ~is_lost
     return bool(is_other.any() or (is_lost.any() and name in old.text.outline.inputs))
 

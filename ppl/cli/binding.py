@@ -153,12 +153,11 @@ def _fitted(model: Model, args: argparse.Namespace, given: Mapping[str, Any]) ->
     fit = model.fit(seed=args.seed, memory=args.memory)
     note = f"fitted {quoted(fit.params)} ({fit.method}); log likelihood {fit.log_likelihood:.4f}"
     if args.cases and (given or getattr(args, "query", None)):
-        state = fit._outcome.without_data()
-        notes = [*fit.notes, note, "the answers are for one new case"]
-    else:
-        state = fit._outcome.with_data()
-        notes = [*model._state.notes, note]
-    fitted = Model(state._replace(notes=tuple(notes)))
+        from ppl.api.carrying import new_case
+
+        state = new_case(fit._outcome.with_data(), fit._outcome.without_data(), given)
+        return Model(state._replace(notes=(*fit.notes, note, "the answers are for one new case")))
+    fitted = Model(fit._outcome.with_data()._replace(notes=(*model._state.notes, note)))
     return fitted.given(given) if given else fitted
 
 
