@@ -61,24 +61,33 @@ def without_evidence(state: State) -> State:
 
 
 def _without_observations(text: Text) -> Text:
-    statements = _kept(text.statements, drawn=None)
+    statements = _kept(text.statements, keeps_factors=False)
     if statements == list(text.statements):
         return text
     (statements,) = without_stale_names([statements])
     return Text(statements, text.source)
 
 
-def _kept(statements: Sequence[t.Statement], drawn: str | None) -> list[t.Statement]:
-    """The statements that are no evidence. A factor on `drawn`, which a def returns, is part of its distribution."""
+def _kept(statements: Sequence[t.Statement], keeps_factors: bool) -> list[t.Statement]:
+    """The statements that are no evidence."""
     kept = []
     for line in statements:
         if isinstance(line, t.Def):
-            returned = line.result.id if isinstance(line.result, t.Name) else None
-            line = replace(line, body=tuple(_kept(line.body, returned)))
-        elif isinstance(line, t.Observe) and not (line.soft and drawn in mentions(line)):
+            line = replace(line, body=tuple(_kept(line.body, _is_a_density(line))))
+        elif isinstance(line, t.Observe) and not (line.soft and keeps_factors):
             continue
         kept.append(line)
     return kept
+
+
+def _is_a_density(definition: t.Def) -> bool:
+    """Whether a def has a factor on the variable that it returns, which makes its factors part of that distribution."""
+    lines = [line for line in definition.body if isinstance(line, t.Definition)]
+    readers = mentions(definition.result) & {line.target.name for line in lines}
+    while more := {line.target.name for line in lines if mentions(line) & readers} - readers:
+        readers |= more
+    factors = [line for line in definition.body if isinstance(line, t.Observe) and line.soft]
+    return not readers.isdisjoint(mentions(*factors))
 
 
 # The labels that the evidence gave

@@ -186,11 +186,12 @@ def _what_new_rows_lose(old: State, new: State, values: Mapping[str, Any]) -> li
     nodes = old.require_graph().nodes
     rows = row_plates(old)
     given = [name for name, value in values.items() if value is not None and name in nodes]
-    inputs = [name for name in given if nodes[name].role == "input" and is_along(nodes[name], rows)]
-    if not inputs:
+    columns = [name for name in given if is_along(nodes[name], rows)]
+    if not columns:
         return []
     warnings = []
-    if any(_has_other_rows(old, new, name) for name in inputs):
+    withheld = old.fitted_to - observed_names(old)
+    if any(name in withheld or _has_other_rows(old, new, name) for name in columns):
         warnings += unfrozen_summaries(old)
     shared = shared_unknowns(old)
     unknowns = [*shared.off_rows, *shared.across_rows]

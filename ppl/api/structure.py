@@ -157,4 +157,6 @@ def _converted(old: State, statements: list[t.Statement]) -> State:
     state = State(Text(statements, Source("<converted>", ""))).settled()
     if old.cases is None:
         return state
+    if not old.cases.columns:  # as after `prior`
+        return state._replace(cases=old.cases._replace(shared=())).settled()
     return in_cases(state, {key: old.values[key] for key in sorted(old.cases.columns)}, ())

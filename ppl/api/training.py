@@ -10,8 +10,11 @@ from ppl.api.plates import is_along, is_among
 from ppl.api.saving import edited_text
 from ppl.api.state import State
 from ppl.api.summaries import frozen_lines, is_no_normaliser, summaries_of, with_text
+from ppl.ir import expr as ir
 from ppl.ir.domain import Domain
 from ppl.ir.graph import Node
+from ppl.ir.layout import shown_domain
+from ppl.ir.traversal import walk
 
 
 def as_fitted(state: State) -> State:
@@ -120,6 +123,22 @@ def unfrozen_summaries(state: State) -> list[str]:
     summaries = summaries_of(state, rows, is_no_normaliser)
     if not all(is_among(plate, first_plates) for plate in rows):
         summaries += summaries_of(state, first_plates, is_no_normaliser)
-    advice = "to keep the value that it had in the fit, use `fit.predict`, or give that value as an input"
-    texts = dict.fromkeys(summary.part.span.text for summary in summaries)
-    return [f"`{text}` is worked out again from any new rows; {advice}" for text in texts]
+    advice = "to keep the value that it had in the fit, give that value as an input in its place"
+    titles = [f"`{summary.part.span.text}`" for summary in summaries]
+    titles += [f"the summary of all rows that `{name}` reads" for name in _with_random_summaries(state, rows)]
+    return [f"{title} is worked out again from any new rows; {advice}" for title in dict.fromkeys(titles)]
+
+
+def _with_random_summaries(state: State, rows: Sequence[Domain]) -> list[str]:
+    """The variables behind the rows that reduce a covariate which had missing cells, and so had no one value."""
+    graph = state.require_graph()
+    covariates = resting_on(state, state.fitted_to) & set(graph.variables)
+
+    def is_over_all_rows(part: ir.Expr) -> bool:
+        if not isinstance(part, ir.Reduce) or not is_among(shown_domain(part.index), rows):
+            return False
+        return bool(part.names & covariates) and not any(is_among(shown_domain(index), rows) for index in part.free)
+
+    behind_rows = graph.ancestors(name for name in state.fitted_to if is_along(graph.nodes[name], rows))
+    nodes = [graph.nodes[name] for name in sorted(behind_rows & covariates)]
+    return [node.name for node in nodes if any(map(is_over_all_rows, walk(node.expr)))]

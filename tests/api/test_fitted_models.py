@@ -8,6 +8,7 @@ import pandas as pd
 import pytest
 
 import ppl
+from ppl.cli import main
 
 RNG = np.random.default_rng(0)
 GROUPS = np.repeat(["A", "B", "C"], 4)
@@ -60,11 +61,12 @@ def test_new_rows_are_scaled_as_the_old_were(lines, tmp_path):
     [
         ("param b = 1; y[i] ~ Normal(b * x[i] - mean(b * x), 1)", X, Y),
         ("param b; y[i, j] ~ Normal(b * (x[i, j] - mean(x[:, j])), 1)", X.reshape(6, 2), Y.reshape(6, 2)),
+        ("param m; x[i] ~ Normal(m, 1); y[i] ~ Normal(x[i] - mean(x), 1)", np.append(X[1:], np.nan), Y),
     ],
 )
 def test_a_summary_that_may_be_meant_for_any_rows_is_a_warning(text, x, y, tmp_path):
     fit = ppl.model(text).given(x=x, y=y).fit()
-    with pytest.warns(ppl.ModelWarning, match="`mean.*` is worked out again from any new rows"):
+    with pytest.warns(ppl.ModelWarning, match="is worked out again from any new rows"):
         fit.save(tmp_path / "fit.ppl")
     with pytest.warns(ppl.ModelWarning, match="worked out again"):
         fit.model.prior().given(x=x[:2] + 1)
@@ -133,6 +135,17 @@ def test_unknowns_that_cases_share_are_saved_too(intercepts, tmp_path):
     assert loaded.cases(cases, shared=["a"]).log_evidence() == pytest.approx(fit.log_likelihood)
 
 
+def test_the_command_line_keeps_what_the_cases_share(intercepts, tmp_path, capsys):
+    (tmp_path / "model.ppl").write_text(INTERCEPTS.replace("[i]", ""))
+    pd.DataFrame({"g": GROUPS, "y": Y}).to_csv(tmp_path / "cases.csv", index=False)
+    fitting = [str(tmp_path / "model.ppl"), "--cases", str(tmp_path / "cases.csv"), "--shared", "a"]
+    wanted = intercepts.model.infer("a")["a"].mean[0]
+    assert main(["run", *fitting, "--fit", "--given", "g=A", "--query", "E(y)"]) == 0
+    assert f"{wanted:.2f}"[:-1] in capsys.readouterr().out
+    assert main(["fit", *fitting, "-o", str(tmp_path / "fit.ppl")]) == 0
+    assert ppl.load(tmp_path / "fit.ppl").given(g="A").query("E(y)") == pytest.approx(wanted, abs=1e-4)
+
+
 def test_groups_that_the_data_ties_together_keep_the_data(tmp_path):
     text = "param mu; b ~ Normal(0, 1); a[c] ~ Normal(mu, 5); y[i] ~ Normal(a[g[i]] + b * x[i], 1)"
     fit = ppl.model(text).given(g=GROUPS, x=X, y=Y).fit()
@@ -147,13 +160,12 @@ def test_groups_that_the_data_ties_together_keep_the_data(tmp_path):
 @pytest.mark.parametrize(
     ("text", "data"),
     [
-        ("a[c] ~ Normal(mu, 5); y[i] ~ Normal(a[g[i]] - a[h[i]] / 2, 1)", {"g": GROUPS, "h": np.roll(GROUPS, 2)}),
-        ("a[c] ~ Normal(mu, 5); e[i] ~ AR1(0.5, 1); y[i] ~ Normal(a[g[i]] + e[i], 1)", {"g": GROUPS}),
+        ("y[i] ~ Normal(a[g[i]] - a[h[i]] / 2, 1)", {"g": GROUPS, "h": np.roll(GROUPS, 2)}),
+        ("e[0] ~ Normal(0, 1); e[i] ~ Normal(e[i-1], 1); y[i] ~ Normal(a[g[i]] + e[i], 1)", {"g": GROUPS}),
     ],
 )
 def test_cells_that_are_not_independent_are_not_written_as_if_they_were(text, data, tmp_path):
-    text = text.replace("e[i] ~ AR1(0.5, 1)", "e[0] ~ Normal(0, 1); e[i] ~ Normal(e[i-1], 1)")
-    fit = ppl.model("param mu; " + text).given(data, y=Y).fit()
+    fit = ppl.model("param mu; a[c] ~ Normal(mu, 5); " + text).given(data, y=Y).fit()
     with pytest.warns(ppl.ModelWarning, match="the file holds the data too"):
         fit.save(tmp_path / "fit.ppl")
 

@@ -60,6 +60,12 @@ def test_inputs_pins_interventions_and_potentials_stay():
     assert prior.infer("y")["y"].mean == pytest.approx([1.75, 2.75])
 
 
+def test_a_factor_that_makes_a_defs_distribution_stays():
+    text = "def Tilted(p) { v ~ Bernoulli(0.5); w = 1 - v; observe factor log(w + 3 * (1 - w)) - log(2); return v }"
+    prior = ppl.model(text + "\ny[i] ~ Tilted(0)").given(y=[0, 0]).prior()
+    assert prior.infer("y")["y"].prob(1) == pytest.approx([0.75, 0.75])
+
+
 def test_cells_that_no_line_defines_are_inputs():
     text = "y[t] ~ Normal(y[t-1], 1) where t > 0"
     for observed in (ppl.model(text).given(y=[10, 0, 0]), ppl.model(text + "; plate t in 3; observe y[0] = 10")):
@@ -124,6 +130,7 @@ def test_a_fitted_network_answers_for_one_new_case(tmp_path):
     prior = ppl.model("a ~ Table(); b ~ Table(a)").cases(table).fit().model.prior()
     assert prior.sample(5)["b"].shape == (5, 4)
     assert prior.given(b="no").query('P(a = "u")') == pytest.approx(0.5)
+    assert prior.to_markov().query('P(b = "no")') == pytest.approx([0.5] * 4)
     prior.save(tmp_path / "net.ppl")
     assert ppl.load(tmp_path / "net.ppl").query('P(b = "no")') == pytest.approx(0.5)
 
