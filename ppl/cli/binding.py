@@ -98,7 +98,9 @@ def with_cases(before: BeforeCases, cases: Table | None, args: argparse.Namespac
     if cases is not None:
         model = model.cases(cases, args.shared)
     if _fits(args):
-        model = _fitted(model, args, before.after_fit)
+        columns = model._state.cases.columns if model._state.cases else frozenset()
+        of_new_case = {key: value for key, value in _assignments(args.given, "--given").items() if key in columns}
+        model = _fitted(model, args, before.after_fit | of_new_case)
     if args.do:
         model = model.do(_assignments(args.do, "--do"))
     return model
