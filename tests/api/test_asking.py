@@ -195,6 +195,17 @@ def test_a_kalman_filter_gives_each_step_its_past_only():
             post.query(text)
 
 
+@pytest.mark.parametrize("method", ["exact", "particle"])
+def test_a_line_that_reads_the_step_before_is_given_its_own_step_too(method):
+    model = ppl.model("""
+        x[0] ~ Normal(0, 1); x[t] ~ Normal(x[t-1], 1); y[t] ~ Normal(x[t], 1)
+        before[0] = 0; before[t] = exp(x[t-1])
+    """)
+    post = model.given(y=[0, 2]).infer("x", filter="t", method=method, seed=0)
+    with pytest.raises(ppl.Unsupported, match="`before`"):
+        post["before[1]"]
+
+
 def test_a_finite_filter():
     model = ppl.model("""
         z[0] ~ Bernoulli(0.5)

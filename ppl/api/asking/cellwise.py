@@ -69,13 +69,17 @@ class Cellwise:
         held = exactly.in_hand(self._inferred, problem, node.name) or exactly.of_data(problem, node)
         if held is not None:
             return held
-        if exactly.is_selection(problem, node):
+        if exactly.is_selection(problem, node) and self._follows_its_line(problem, node):
             (name,) = node.expr.names.difference(problem.graph.constants)
             return exactly.selection(problem, node, self.marginal(problem, problem.graph.nodes[name]))
         return self._further_marginal(problem, node)
 
     def _further_marginal(self, problem: Problem, node: Node) -> Marginal:
         raise NotImplementedError
+
+    def _follows_its_line(self, problem: Problem, node: Node) -> bool:
+        """Whether a node can be computed from what the posterior keeps of the cells that it reads."""
+        return node.role == "deterministic"
 
     def measure(self, problem: Problem, subject: ir.Expr, question: Question) -> ValueResult:
         """E(x | c) is E(x if c else 0) / P(c)."""
@@ -101,12 +105,13 @@ class Cellwise:
     def _written_out(self, problem: Problem, expr: ir.Expr) -> ir.Expr:
         """An expression in terms of the marginals in hand, as far as definitions can take it."""
         held = set(asked_nodes(self._inferred)) - own_names(self._inferred, problem.graph)
-        above = problem.graph.ancestors(expr.names)
-        return Inliner(problem.graph, [name for name in above - held if is_unknown(problem, name)])(expr)
+        others = [name for name in problem.graph.ancestors(expr.names) - held if is_unknown(problem, name)]
+        computed = [name for name in others if self._follows_its_line(problem, problem.graph.nodes[name])]
+        return Inliner(problem.graph, computed)(expr)
 
     def _of_one_cell(self, problem: Problem, node: Node) -> Marginal:
         """The marginal of a node, each cell of which is a function of just one unknown cell."""
-        if node.role == "random":
+        if not self._follows_its_line(problem, node):
             raise Unsupported(f"this posterior has no marginal of `{node.name}`", hint="name it in `infer`")
         if exactly.is_condition(node):
             with contextlib.suppress(*NO_EXACT_ANSWER):
@@ -114,10 +119,15 @@ class Cellwise:
                 chance = exactly.from_marginals(self._inferred, problem, question.subjects[0], question, self.marginal)
                 return exactly.true_or_false(problem, node, chance)
 
-        body = self._written_out(problem, node.body or ir.FAULT)
+        body = node.body or ir.FAULT
+        with contextlib.suppress(Unsupported):
+            written_out = self._written_out(problem, body)
+            _only_cell(problem, node, written_out)
+            body = written_out
         read = _only_cell(problem, node, body)
         whole = problem.graph.nodes[read.name]
-        picked = replace(node, body=ir.Read(read.name, [ir.select(node.defined, at, 0) for at in read.args]))
+        subscripts = [ir.select(ir.apply("missing", at), 0, at) for at in read.args]  # as a lag is, at the first step
+        picked = replace(node, body=ir.Read(read.name, subscripts))
         cell = exactly.selection(problem, replace(picked, domain=whole.domain), self.marginal(problem, whole))
         if cell.finite:
             return _over_labels(problem, node, body, read.name, cell)
@@ -242,13 +252,24 @@ class _Filter(Cellwise):
         axes = problem.graph.nodes[name].axes
         return next((axis for axis, index in enumerate(axes) if index.domain is time.domain), None)
 
+    def _follows_its_line(self, problem: Problem, node: Node) -> bool:
+        """A line of the model that reads another step than its own is given more, or less, than that step is."""
+        if node.role != "deterministic":
+            return False
+        if node.name in own_names(self._inferred, problem.graph):
+            return True
+        own_axis = self._time_axis(problem, node.name)
+        own_step = None if own_axis is None else node.axes[own_axis]
+        return all(self._step_of(problem, read) is own_step for read in _unknown_reads(problem, node.expr))
+
+    def _step_of(self, problem: Problem, read: ir.Read) -> ir.Expr | None:
+        axis = self._time_axis(problem, read.name)
+        return None if axis is None else read.args[axis]
+
     def _step(self, problem: Problem, expr: ir.Expr, plates: Sequence[ir.Index], span: Span | None) -> ir.Expr | None:
         """The one step that an expression reads, in each cell of its plates. It is None if it reads nothing in time."""
-        steps = []
-        for read in _unknown_reads(problem, expr):
-            axis = self._time_axis(problem, read.name)
-            if axis is not None:
-                steps.append(read.args[axis])
+        subscripts = [self._step_of(problem, read) for read in _unknown_reads(problem, expr)]
+        steps = [step for step in subscripts if step is not None]
         if steps and not _are_alike(problem, steps, plates):
             hint = "infer without `filter`, or give that quantity a line of its own along time, and filter it"
             raise Unsupported("this reads several steps, and a filter gives each step its own past", span, hint)
@@ -300,7 +321,7 @@ class _Particles(_Filter):
     def _further_marginal(self, problem: Problem, node: Node) -> Marginal:
         if node.name in self._steps and node.name not in own_names(self._inferred, problem.graph):
             return Sampled(node, self._steps[node.name])
-        if node.role == "random":
+        if not self._follows_its_line(problem, node):
             raise Unsupported(f"the filter kept no particles of `{node.name}`", hint="name it in `infer`")
         body = self._written_out(problem, node.body or ir.FAULT)
         sample = self._sample(problem, body, node.axes, node.span)
