@@ -218,7 +218,7 @@ def _pivoted(
     long_tables: dict[tuple[str, ...], Mapping[str, Any]] = {}  # by their keys
     for name, keys in keys_of.items():
         is_whole = table.title is None or name in keywords or library(columns[name]) == "xarray"
-        if is_whole and _is_array(name, keys, columns):
+        if is_whole and (_is_array(name, keys, columns) or _has_own_labels(names, name, keys, columns)):
             continue
         if is_whole and len(keys) == 1 and keys[0] in columns:
             refuse_labels_of_key(name, columns[name], keys[0], columns[keys[0]])
@@ -267,6 +267,22 @@ def _is_array(name: str, keys: Sequence[str], columns: Mapping[str, Any]) -> boo
         return True
     data = as_data(name, columns[name])
     return not data.shape or data.axis(len(data.shape) - 1) is None
+
+
+def _has_own_labels(names: Outline, name: str, keys: Sequence[str], columns: Mapping[str, Any]) -> bool:
+    """Whether a keyed name is labelled by itself, as in `u={"A": 1}`, and its key is there only as a subscript."""
+    key, *others = keys
+    if others or key not in names.inputs or columns.get(key) is None:
+        return False
+    data = as_data(name, columns[name])
+    if not data.shape or data.unnamed_axis == 0 or data.axis(0) is None:
+        return False
+    subscripts = bare_data(key, columns[key])
+    if data.shape[:1] != subscripts.shape:
+        return True
+    has_row_labels = isinstance(columns[key], Mapping) or hasattr(columns[key], "iloc")
+    are_text = isinstance((data.axis(0) or ())[0], str)
+    return (are_text or not has_row_labels) and not set(subscripts.distinct()).isdisjoint(data.axis(0) or ())
 
 
 def _beside_keys(names: Outline, columns: Mapping[str, Any], plain: Sequence[str]) -> dict[str, Data]:

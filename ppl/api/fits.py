@@ -11,7 +11,8 @@ from typing import Any, Generic, NamedTuple, TypeVar
 import numpy as np
 
 from ppl.api import saving, stored
-from ppl.api.fit_predictions import predict_from_fit
+from ppl.api.arguments import Names, as_options
+from ppl.api.inferred import Source
 from ppl.api.records.states import reopened, state_from, state_record
 from ppl.api.results import Posterior
 from ppl.api.state import State
@@ -19,6 +20,7 @@ from ppl.api.training import as_fitted
 from ppl.api.values import Coords, Estimates
 from ppl.errors import TooLarge, warn
 from ppl.formats.extensions import format_of
+from ppl.infer.problem import DEFAULT_MEMORY
 from ppl.ir.domain import Domain
 from ppl.ir.expr import Index
 from ppl.ir.graph import Node
@@ -112,13 +114,25 @@ class Fit(Generic[M]):
         """The model with the fitted values written in it, and its data still bound."""
         return self._as_model(self._outcome.with_data())
 
-    def predict(self, *names: Any, **new: Any) -> Posterior:
-        """What the fitted model says of new rows, of replicates of its data, or of the next `steps` steps.
+    def predict(
+        self,
+        *names: Any,
+        steps: int | None = None,
+        along: Names | None = None,
+        new_labels: Names = (),
+        method: str = "auto",
+        seed: int | None = None,
+        draws: int | None = None,
+        **new: Any,
+    ) -> Posterior:
+        """As `Posterior.predict`, with the fitted values taken as exact."""
+        from ppl.api.predicting.predict import predict
+        from ppl.api.predicting.request import as_request
 
-        New rows are keywords or one table, which for a model of `cases` holds the new cases. The other options are
-        those of `Posterior.predict`.
-        """
-        return predict_from_fit(self._outcome.with_data(), names, new)
+        state = self._outcome.with_data()
+        options = as_options(method, seed, {"draws": draws})
+        request = as_request(state, names, new, steps, along, new_labels, options)
+        return Posterior(predict(Source(state, None, request), DEFAULT_MEMORY))
 
     def save(self, path: str | os.PathLike[str], *, data: bool | None = None) -> None:
         """Write the fitted model, in the format that the extension names. With `data=True`, its data too.

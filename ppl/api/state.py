@@ -11,16 +11,16 @@ import numpy as np
 
 from ppl.data.arrays import Data
 from ppl.data.conversion import as_data
+from ppl.elaborate.binding.excerpts import Excerpt, excerpted
 from ppl.elaborate.binding.given import Given, owner
 from ppl.elaborate.context import Seen
 from ppl.elaborate.program import Program, elaborate
-from ppl.elaborate.text.outline import Outline, outline, subscripted
+from ppl.elaborate.text.outline import Outline, mentions, outline, subscripted
 from ppl.elaborate.text.sequence_keys import has_spare_key, sequence_key
 from ppl.elaborate.time.horizon import Horizon
-from ppl.errors import DataError, Incomplete, Source, Span
+from ppl.errors import DataError, Incomplete, Source, Span, Unsupported
 from ppl.infer.problem import DEFAULT_MEMORY, Problem
-from ppl.ir.domain import Domain
-from ppl.ir.graph import Evidence, Graph, Node
+from ppl.ir.graph import Evidence, Graph
 from ppl.syntax import tree as t
 
 
@@ -103,10 +103,8 @@ class State(NamedTuple):
     evidence: Evidence | None = None
     #: In a forecast or an online filter: the steps that the plate of time is laid over.
     horizon: Horizon | None = None
-    #: In a prediction: the variables whose draws are carried over, and whose labels therefore stay.
-    frozen: Mapping[str, Node] = {}
-    #: In a prediction: by index, the labels of the plates that the new rows do not replace.
-    former: Mapping[str, Domain] = {}
+    #: In a prediction: the lines that it needs, and the labels that their plates keep.
+    excerpt: Excerpt | None = None
     #: The columns of the given tables that the model has no name for.
     left_out: tuple[str, ...] = ()
     #: The labels that its data has had so far. New data, such as the rows of a prediction, may lack them.
@@ -133,15 +131,17 @@ class State(NamedTuple):
     def outline_and_data(self) -> tuple[Outline, Given]:
         """What elaboration starts from."""
         names = self.text.outline
+        if self.excerpt is not None:
+            names = excerpted(names, self.excerpt, self.text.span)
         values: dict[str, Data | None] = {}
         for key, value in {**names.written, **self.values}.items():
             values[key] = None if value is None else as_data(key, value)
-        given = Given(values, self.interventions, self.horizon, self.frozen, self.former, self.seen)
+        given = Given(values, self.interventions, self.horizon, self.excerpt, self.seen)
         if self.withheld is not None:
             newer = {owner(names, key) for key in self.newer_keys}
             given = given._replace(withheld=self.withheld.data, newer=newer)
         if self.cases is not None:
-            return _over_cases(self.text, given, self.cases)
+            return _over_cases(names, given, self.cases, self.text.span)
         return names, given
 
     @property
@@ -179,6 +179,8 @@ class State(NamedTuple):
     def asking(self, questions: Sequence[t.Expr]) -> tuple[Program, Evidence]:
         """The program and the evidence with some questions in the place of the text's `query` lines."""
         program, evidence = self.require()
+        if self.excerpt is not None:
+            _refuse_names_outside(self.text.outline, self.excerpt, questions)
 
         def elaborated() -> Program:
             lines = [line for line in self.text.statements if not isinstance(line, t.Query)]
@@ -203,9 +205,14 @@ class State(NamedTuple):
         return [key for key, value in self.values.items() if value is not None]
 
 
-def _over_cases(text: Text, given: Given, cases: Cases) -> tuple[Outline, Given]:
+def _refuse_names_outside(names: Outline, excerpt: Excerpt, questions: Sequence[t.Expr]) -> None:
+    for name in sorted(mentions(*questions) - excerpt.names):
+        if names.accepts(name):
+            raise Unsupported(f"this prediction does not rest on `{name}`", hint="name that too in `predict`")
+
+
+def _over_cases(names: Outline, given: Given, cases: Cases, span: Span) -> tuple[Outline, Given]:
     """Put a plate of cases around the model. What was given for all the cases is repeated in each."""
-    names = text.outline
     owners = {key: owner(names, key) for key in (*given.values, *given.interventions)}
     per_case = names.per_case([owners[key] for key in cases.columns], cases.shared)
 
@@ -220,7 +227,7 @@ def _over_cases(text: Text, given: Given, cases: Cases) -> tuple[Outline, Given]
         if data.shape and owners[key] in per_case:
             interventions[key] = _in_each_row(data, cases.rows)
 
-    plated = names.in_cases(per_case, cases.rows, text.span, cases.first_row)
+    plated = names.in_cases(per_case, cases.rows, span, cases.first_row)
     return plated, given._replace(values=values, interventions=interventions)
 
 

@@ -14,8 +14,9 @@ import numpy as np
 from ppl.data.arrays import Data
 from ppl.elaborate.binding.alignment import keyed_columns
 from ppl.elaborate.binding.evidence import constrained_names, join_evidence, refuse_outside_sequences
+from ppl.elaborate.binding.excerpts import pin_plates
 from ppl.elaborate.binding.future_inputs import add_future_inputs
-from ppl.elaborate.binding.given import Assignments, Given, intervene, keep_earlier_labels, replaceable_names
+from ppl.elaborate.binding.given import Assignments, Given, intervene, replaceable_names
 from ppl.elaborate.binding.sequences import find_sequences
 from ppl.elaborate.binding.withheld import recall_labels, with_input_cells
 from ppl.elaborate.context import Context, Seen
@@ -205,7 +206,8 @@ def _read_text(context: Context) -> _Reading:
 
 def _lay_out_plates(context: Context, given: Given, observed: Assignments) -> Mapping[str, Data]:
     """Give the plates their cells. Return the withheld data that still has a place in them."""
-    keep_earlier_labels(context, given)
+    if given.excerpt is not None:
+        pin_plates(context, given.excerpt)
     withheld = recall_labels(context, given)
     if given.horizon is not None:
         set_horizon(context, given.horizon)

@@ -24,12 +24,11 @@ def test_new_rows_use_the_posterior_s_own_draws(rows):
     assert near(ahead["y"], p.mean(axis=(0, 1))) and not ahead.exact
 
 
-def test_a_summary_of_the_old_rows_keeps_its_value():
-    text = "b ~ Normal(0, 1); m[i] = b * (u[i] - {}); y[i] ~ Normal(m[i], 1); centre = mean(u)"
-    post = ppl.model(text.format("centre")).given(u=X[:, 0] + 5, y=Y).infer(method="nuts", seed=0)
+@pytest.mark.parametrize("centre", ["centre", "mean(u)"])
+def test_a_summary_of_the_old_rows_keeps_its_value(centre):
+    text = f"b ~ Normal(0, 1); m[i] = b * (u[i] - {centre}); y[i] ~ Normal(m[i], 1); centre = mean(u)"
+    post = ppl.model(text).given(u=X[:, 0] + 5, y=Y).infer(method="nuts", seed=0)
     np.testing.assert_allclose(post.predict("m", u=[7])["m"].draws[..., 0], post["b"].draws * (2 - X[:, 0].mean()))
-    with pytest.raises(ppl.Unsupported, match="reduces over all rows"):
-        ppl.model(text.format("mean(u)")).given(u=X[:, 0], y=Y).infer(seed=0).predict(u=[7])
 
 
 def test_new_evidence_bears_on_the_new_rows_only():
@@ -95,11 +94,11 @@ def test_a_replicate_of_an_observed_function_draws_its_noise_afresh():
     [
         (
             "plate j in i; K[i, j] = exp(-(x[i] - x[j])^2); f ~ MvNormal(0, precision=K); y[i] ~ Normal(f[i], 1)",
-            "ties all rows",
+            "ties all of the plate `i`",
         ),
-        ("m ~ Flat(); u[i] ~ Normal(m, 1); x[i] ~ Normal(u[i], 1); y[i] ~ Normal(u[i], 1)", "evidence on `u`"),
+        ("e[i] ~ Normal(x[i], 1); m = mean(e); y[i] ~ Normal(e[i] - m, 1)", "reduces over all of the plate `i`"),
     ],
 )
-def test_what_draws_cannot_be_carried_over_to_is_refused(text, message):
+def test_new_rows_that_would_change_the_old_ones_are_refused(text, message):
     with pytest.raises(ppl.Unsupported, match=message):
         ppl.model(text).given(x=[0, 1, 2], y=[1, 2, -1]).infer(seed=0).predict(x=[0.5])

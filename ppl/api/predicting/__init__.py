@@ -1,7 +1,14 @@
-"""`predict`. Each kind of prediction builds a second model, and puts a query about it to the planner.
+"""`predict`: the model with new inputs, in which every unknown that the old data informed keeps its posterior.
 
-past         the posterior that is predicted from, and how its draws are carried over where nothing is exact
-rows         new rows in the place of the old, and replicates of the old
-appending    new rows of a Gaussian process, which join the old
-forecast     the next steps in time
+Each prediction builds a second model, and puts a query about it to the planner. Start at `predict`.
+
+    request    the arguments, checked
+    old        the model that is predicted from: its plates, its outcomes, and what its data informed
+    mentions   what the new data says of each plate
+    readings   from that, which plates get new rows, which keep their members, and which gain some
+    roles      which variables are drawn afresh, and which are kept
+    building   the new model
+    growing    the old model with new members, or with the new rows of a Gaussian process
+    past       the answer: exact if it can be, and otherwise from the old draws
+    forecast   the next steps in time
 """

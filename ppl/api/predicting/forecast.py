@@ -2,44 +2,46 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import cache, partial
 from typing import Any
 
 import numpy as np
 
-from ppl.api.keys import checked_keys
+from ppl.api.inferred import Request
 from ppl.api.plates import forecast_index
-from ppl.api.predicting.past import Past, Prediction, carried_over, exact_or_sampled, names_to_predict, with_draws
-from ppl.data.conversion import as_data
+from ppl.api.predicting.past import Past, Prediction, exact_or_sampled, from_draws, with_draws
 from ppl.elaborate.program import Program
 from ppl.elaborate.time.horizon import Forecast
-from ppl.errors import DataError, MissingInput
+from ppl.errors import DataError, MissingInput, ModelError, did_you_mean
 from ppl.infer import planner
 from ppl.infer.continuous import integrated_names
+from ppl.infer.elimination.completion import Completion
 from ppl.infer.marginals import Marginal
 from ppl.infer.problem import Problem, is_unknown
 from ppl.infer.query import MarginalsQuery
 from ppl.infer.result import MarginalsResult
+from ppl.ir.graph import Node
 
 
-def forecast(past: Past, names: Sequence[str], along: str | None, steps: int, inputs: Mapping[str, Any]) -> Prediction:
-    index = forecast_index(past.state, along)
-    inputs = {key: as_data(key, value) for key, value in checked_keys(past.state.text.outline, inputs).items()}
-    longer = past.state.changed(horizon=Forecast(index, steps, inputs))
+def forecast(past: Past, request: Request, steps: int) -> Prediction:
+    if request.new_labels or (request.along is not None and len(request.along) != 1):
+        raise ModelError("a forecast goes along one plate, and no other can gain labels", hint='write `along="t"`')
+    names = request.names
+    index = forecast_index(past.state, request.along[0] if request.along else None)
+    longer = past.state.changed(horizon=Forecast(index, steps, request.new), notes=request.notes)
     try:
         program = longer.elaborate()
-        graph = program.graph
-        problem = Problem(graph, program.evidence, past.problem.memory)
-        wanted = names_to_predict(graph, names, [name for name in graph.visible if name in program.future])
+        problem = Problem(program.graph, program.evidence, past.problem.memory)
+        wanted = _names_to_forecast(program, names)
         result = _answer(past, problem, wanted)
     except MissingInput as error:
         hint = f"give an input's values at the new steps by name, as in `predict(steps={steps}, u=[...])`"
         raise DataError(error.message, error.span, hint) from None
 
     at_new_steps = result._replace(marginal=partial(_at_new_steps, program, result))
-    return Prediction(longer._replace(program=program), problem, wanted, at_new_steps)
+    return Prediction(longer._replace(program=program), problem, {name: name for name in wanted}, at_new_steps)
 
 
 def _answer(past: Past, problem: Problem, wanted: Sequence[str]) -> MarginalsResult:
@@ -52,13 +54,44 @@ def _answer(past: Past, problem: Problem, wanted: Sequence[str]) -> MarginalsRes
         needed = problem.graph.ancestors(wanted)
         random = [name for name in old.variables if old.nodes[name].role == "random"]
         kept = [name for name in random if name in needed and is_unknown(past.problem, name)]
-        return carried_over(past, problem, wanted, kept, is_forecast=True)
+        sample, count = past.draws(kept)
+        whole = {}
+        longer = {}
+        for name in kept:
+            draws = np.asarray(sample.draws[name], dtype=float)
+            before = old.nodes[name]
+            after = problem.graph.nodes[name]
+            if before.shape == after.shape and after.layout is None:
+                whole[name] = draws
+            else:
+                longer[name] = _among_more_steps(draws, before, after)
+        return from_draws(sample, Completion(problem, whole, count, past.seed(1), wanted, longer))
 
     if past.allows_exact and not integrated_names(past.problem, ()):
         # The unknowns of the past are all finite, so the planner can draw from the longer model if it has to.
         result = planner.answer(problem, query, past.options)
         return result if result.sampled else with_draws(result, sampled)
     return exact_or_sampled(past, partial(planner.answer, problem, query), sampled)
+
+
+def _among_more_steps(draws: np.ndarray, old: Node, new: Node) -> np.ndarray:
+    """Draws of a variable's old cells among its new ones, which are NaN."""
+    old_cells: tuple[Any, ...] = tuple(map(slice, old.shape))
+    new_cells = old_cells
+    if old.layout is not None and new.layout is not None:
+        shown, old_cells = old.layout.cells()
+        new_cells, _ = new.layout.locate(shown)
+    grown = np.full((len(draws), *new.shape), np.nan)
+    grown[:, *new_cells] = draws[:, *old_cells]
+    return grown
+
+
+def _names_to_forecast(program: Program, names: Sequence[str]) -> list[str]:
+    graph = program.graph
+    for name in names:
+        if name not in graph.nodes:
+            raise ModelError(f"the model has no variable `{name}`", hint=did_you_mean(name, graph.visible))
+    return list(names) or [name for name in graph.visible if name in program.future]
 
 
 def _at_new_steps(program: Program, result: MarginalsResult, name: str) -> Marginal:

@@ -7,11 +7,15 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ppl.api.arguments import Names, as_names
+from ppl.api.columns import select_columns
 from ppl.api.inferred import Request
-from ppl.api.keys import normal
+from ppl.api.keys import checked_keys, normal
 from ppl.api.state import State
+from ppl.data.arrays import Data
 from ppl.data.conversion import as_data
 from ppl.data.scalars import as_count
+from ppl.data.tables import Table, as_table
+from ppl.errors import DataError, ModelError
 from ppl.infer.options import Options
 
 
@@ -24,13 +28,57 @@ def as_request(
     new_labels: Names,
     options: Options,
 ) -> Request:
+    """The `arguments` are names and tables, and the `keywords` are more new data."""
+    names: list[str] = []
+    tables = []
+    for argument in arguments:
+        if _is_names(argument):
+            names += as_names(argument)
+        else:
+            tables.append(as_table(argument, "`predict` takes names, tables of new rows, and keywords"))
     if options.seed is None:
         options = options._replace(seed=secrets.randbits(62))
+    new, notes = _new_data(state, tables, keywords)
     return Request(
-        names=tuple(normal(name) for name in as_names(arguments)),
-        new={key: as_data(key, value) for key, value in keywords.items()},
+        names=tuple(map(normal, names)),
+        new=new,
         steps=None if steps is None else as_count(steps, 1, "`steps`"),
-        along=None if along is None else tuple(as_names([along])),
-        new_labels=tuple(as_names([new_labels])),
+        along=None if along is None else as_names(along),
+        new_labels=as_names(new_labels),
         options=options,
+        notes=notes,
     )
+
+
+def _is_names(argument: Any) -> bool:
+    if isinstance(argument, list | tuple):
+        return all(isinstance(item, str) for item in argument)
+    return isinstance(argument, str)
+
+
+def _new_data(
+    state: State, tables: Sequence[Table], keywords: Mapping[str, Any]
+) -> tuple[dict[str, Data], tuple[str, ...]]:
+    """What some tables and keywords give the model, and the notes on that. None takes a table's column out."""
+    names = state.text.outline
+    has_cases = state.cases is not None
+    *others, last = tables or [Table({})]
+    values: dict[str, Any] = {}
+    notes: tuple[str, ...] = ()
+    for table in (*others, last):
+        selection = select_columns(state, table, keywords if table is last else {}, has_cases)
+        twice = selection.values.keys() & values.keys() - keywords.keys()
+        if twice:
+            raise DataError(f"`{min(twice)}` is in two of the tables", hint="remove it from one")
+        values |= selection.values
+        notes += selection.notes
+
+    new = {}
+    for key, value in checked_keys(names, values, has_cases).items():
+        if not names.accepts(key):
+            raise ModelError(
+                f"new data is for whole names, and `{key}` is a cell", hint="give a dict from labels to values"
+            )
+        if value is not None:
+            new[key] = as_data(key, value)
+    return new, notes

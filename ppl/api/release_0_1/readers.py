@@ -26,10 +26,10 @@ def _text(_nodes: Sequence[t.Node], statements: Sequence[t.Statement], source: S
 
 
 def _state(old: State) -> State:
-    """Where `set_inputs` is, a state listed the variables that `do` had set."""
+    """Where `set_inputs` is, a state listed the variables that `do` had set. Its last two fields were empty."""
     values = {key: _data(value) if isinstance(value, Data) else value for key, value in old.values.items()}
     interventions = {key: _data(data) for key, data in old.interventions.items()}
-    return old._replace(values=values, interventions=interventions, set_inputs=frozenset())
+    return old._replace(values=values, interventions=interventions, set_inputs=frozenset(), excerpt=None, left_out=())
 
 
 def _data(old: Data) -> Data:

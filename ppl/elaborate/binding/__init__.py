@@ -6,5 +6,6 @@ given.py            observations and interventions, for whole variables or singl
 evidence.py         joins those with the `observe` lines
 sequences.py        finds the sequences of unequal length in the data
 withheld.py         the labels of the evidence that `prior()` took away
+excerpts.py         the lines of a prediction, and the labels that its plates keep
 future_inputs.py    the inputs of a forecast
 """

@@ -39,6 +39,17 @@ def encode(node: Node, data: Data, domain: Domain | None, notes: list[str] | Non
     return data.values
 
 
+def unknown_labels(data: Data, domain: Domain) -> list[Label]:
+    """The labels in some data that `encode` would not find in a domain."""
+    if data.labels is None or not data.raw:
+        return [label for label in data.distinct() if match_label(domain, label) is None]
+    unknown = []
+    for word, value in zip(data.labels, _values_of_words("", data, domain, []), strict=True):
+        if value is None:
+            unknown.append(data.reading.meaning(word) if domain.numeric else word)
+    return unknown
+
+
 def _numbers_as_labels(data: Data) -> Data:
     distinct, codes = np.unique(data.values, return_inverse=True)
     labels = tuple(tidy(number) for number in distinct.tolist() if not math.isnan(number))

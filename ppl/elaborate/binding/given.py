@@ -11,16 +11,16 @@ import numpy as np
 from ppl.data.arrays import Data
 from ppl.elaborate.binding.alignment import add_clues, cells_of, lay_out, scatter, wrong_rank
 from ppl.elaborate.binding.encoding import encode
+from ppl.elaborate.binding.excerpts import Excerpt
 from ppl.elaborate.context import Context, Picked, Seen, Symbol
 from ppl.elaborate.expressions.subscripts import read_position
-from ppl.elaborate.plates.axes import Kind, declared
+from ppl.elaborate.plates.axes import Kind
 from ppl.elaborate.text.lines import EDGES
 from ppl.elaborate.text.outline import Outline
 from ppl.elaborate.time.horizon import Horizon
 from ppl.errors import DataError, ModelError
 from ppl.ir import expr as ir
 from ppl.ir.branching import branches
-from ppl.ir.domain import Domain
 from ppl.ir.graph import CASE, Graph, Node
 from ppl.syntax import tree as t
 from ppl.syntax.parser import parse_questions
@@ -35,26 +35,13 @@ class Given(NamedTuple):
     values: Mapping[str, Data | None]
     interventions: Mapping[str, Data]
     horizon: Horizon | None
-    #: Nodes whose axes keep the labels that they have here, whatever the data says.
-    frozen: Mapping[str, Node]
-    #: By index: the labels that a plate had before new rows came, for when nothing else gives it any.
-    former: Mapping[str, Domain]
+    #: In a prediction, the labels that the plates keep.
+    excerpt: Excerpt | None
     #: The labels that earlier data had, which this data may lack.
     seen: Seen
     #: By variable: data that only gives labels, and only along the axes that none of the `newer` names has data for.
     withheld: Mapping[str, Data] = {}
     newer: Collection[str] = ()
-
-
-def keep_earlier_labels(context: Context, given: Given) -> None:
-    """In a prediction, declare the labels that the plates had in the model of the old rows."""
-    for name, node in given.frozen.items():
-        for axis, index in zip(context.symbols[name].axes, node.shown_axes, strict=True):
-            axis.add(declared(index.domain, f"`{name}`, as it was inferred,", node.span))
-    for name, domain in given.former.items():
-        axis = context.axis(name)
-        if not axis.root.clues:
-            axis.add(declared(domain, f"the plate `{name}` of the old rows", None))
 
 
 # Keys

@@ -18,6 +18,7 @@ import numpy as np
 from ppl.distributions.densities import arguments
 from ppl.errors import Span, Unsupported
 from ppl.infer.forward.categorical import draw_rows
+from ppl.infer.forward.partial_vectors import completed_normals
 from ppl.infer.forward.truncated import TruncatedNoise, draw_truncated
 from ppl.ir import expr as ir
 from ppl.ir.branching import branches, map_branches
@@ -277,15 +278,19 @@ class Sampler:
             if not is_taken.any():
                 continue
             if is_taken.all():
-                values[...] = self._draw_branch(node, branch, scope)
+                values[...] = self._draw_branch(node, branch, scope, values)
             else:
                 cells = np.nonzero(is_taken)
-                values[cells] = self._draw_branch(node, branch, scope.where(cells))
+                values[cells] = self._draw_branch(node, branch, scope.where(cells), values[cells])
         return values
 
-    def _draw_branch(self, node: Node, branch: Expr, scope: Scope) -> np.ndarray:
+    def _draw_branch(self, node: Node, branch: Expr, scope: Scope, known: np.ndarray) -> np.ndarray:
+        """`known` has the entries that are fixed, and NaN in the others."""
         if not isinstance(branch, Dist):
             return self._evaluate_argument(node, branch, scope)
+        if branch.family.name == "MvNormal" and not np.isnan(known).all():
+            mean, cov = (self._evaluate_argument(node, arg, scope) for arg in branch.args[:2])
+            return completed_normals(self.rng, known, mean, cov)
         args = [self._evaluate_argument(node, arg, scope) for arg in arguments(branch)]
         event_shape = node.shape[len(node.plates) :]
         return branch.family.draw(self.rng, scope.shape + event_shape, *args)

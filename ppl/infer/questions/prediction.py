@@ -21,6 +21,7 @@ from ppl.infer.conjugate.posterior import Conjugates
 from ppl.infer.conjugate.predictive import LocationPosterior, Posteriors
 from ppl.infer.continuous import integrated_names
 from ppl.infer.continuous_parts import with_descendants
+from ppl.infer.options import EXACT, Options
 from ppl.infer.problem import Problem, defined_cells, is_unknown
 from ppl.infer.query import MarginalsQuery
 from ppl.infer.result import MarginalsResult, exact_method, together
@@ -33,35 +34,36 @@ from ppl.ir.traversal import replace_reads, walk
 
 _OLD = "`old"  # the suffix of the old model's names in a joined one
 
+#: The unknowns that two models share. Each has, along each of its axes, the old position of each of its new ones; or
+#: None, if it has the same cells in both.
+Kept = Mapping[str, tuple[np.ndarray, ...] | None]
 
-def predicted(
-    old: Problem, kept: Sequence[str], new: Problem, wanted: Sequence[str], plates: Sequence[Domain]
-) -> MarginalsResult:
-    """The exact marginals of new rows. `kept` are the unknowns that the models share, and `plates` were replaced."""
+
+def predicted(old: Problem, kept: Kept, new: Problem, wanted: Sequence[str], rows: Sequence[Domain]) -> MarginalsResult:
+    """The exact marginals in a new model. `rows` are its plates that have taken the place of old ones."""
     query = MarginalsQuery(tuple(wanted))
-    if not kept:
-        return planner.answer(new, query)._replace(log_evidence=None)
     try:
         result = planner.answer(joined(old, kept, new), query)
         return result._replace(log_evidence=None, rebase=partial(joined, old, kept))
     except (Unsupported, TooLarge):
-        has_one_plate = len(set(map(id, plates))) == 1
-        if not has_one_plate or not integrated_names(old, kept):
+        if not rows:  # all the new evidence is of one row
+            return inferred_together(old, kept, new, wanted, EXACT)
+        have_same_cells = all(positions is None for positions in kept.values())
+        if len(rows) != 1 or not have_same_cells or not integrated_names(old, kept):
             raise
 
-    rows = _successor(plates[0], old.graph, new.graph)
-    result = planner.answer(row_by_row(old, kept, new, wanted, rows), query)
+    result = planner.answer(row_by_row(old, list(kept), new, wanted, rows[0]), query)
     method = together([exact_method(Conjugates.method), result.method])
     return result._replace(method=method, log_evidence=None, rebase=_no_joint)
 
 
-def _successor(plate: Domain, old: Graph, new: Graph) -> Domain:
-    """The plate that the new model has in the place of one of the old."""
-    for name, node in old.nodes.items():
-        for axis, index in enumerate(node.axes):
-            if index.domain is plate and name in new.nodes:
-                return new.nodes[name].axes[axis].domain
-    raise _no_closed_form()
+def inferred_together(
+    old: Problem, kept: Kept, new: Problem, wanted: Sequence[str], options: Options
+) -> MarginalsResult:
+    """The marginals given all the evidence, old and new, by whichever method takes both models as one."""
+    join = partial(joined, old, kept, weighs_new_evidence=True)
+    result = planner.answer(join(new), MarginalsQuery(tuple(wanted)), options)
+    return result._replace(log_evidence=None, rebase=join)
 
 
 def _no_joint(_: Problem) -> Problem:
@@ -75,17 +77,22 @@ def _no_closed_form() -> Unsupported:
 # The two models as one
 
 
-def joined(old: Problem, kept: Collection[str], new: Problem) -> Problem:
-    """One model, in which the names of the old rows are hidden. The new model's evidence counts as inputs."""
-    if old.graph.fields:
+def joined(old: Problem, kept: Kept, new: Problem, weighs_new_evidence: bool = False) -> Problem:
+    """One model, in which the names of the old rows are hidden. By default the new evidence counts as inputs."""
+    if old.graph.fields or new.graph.fields:
         raise Unsupported("the predictions of a model with a field have no closed form that ppl knows")
     nodes = dict(new.graph.nodes)
-    for name in _inputs(new, kept):
-        nodes[name] = as_observed(nodes[name])
-    hidden = _renamed(old, {name: name if name in kept else name + _OLD for name in old.graph.nodes})
+    if not weighs_new_evidence:
+        for name in _inputs(new, kept):
+            nodes[name] = as_observed(nodes[name])
+    shared = {name for name, positions in kept.items() if positions is None}
+    hidden = _renamed(old, {name: name if name in shared else name + _OLD for name in old.graph.nodes})
     nodes.update(hidden.graph.nodes)
+    for name, positions in kept.items():
+        if positions is not None:
+            nodes[name] = _copy_of_old_cells(nodes[name], positions)
 
-    steps = list(hidden.graph.steps)
+    steps = [*hidden.graph.steps, *(name for name in kept if name not in shared)]
     for step in new.graph.steps:
         remainder = restricted(step, lambda name: name not in kept)
         if remainder:
@@ -94,7 +101,16 @@ def joined(old: Problem, kept: Collection[str], new: Problem) -> Problem:
 
     values = dict(hidden.evidence.values)
     values.update({name: array for name, array in new.evidence.values.items() if name not in kept})
-    return new._replace(graph=graph, evidence=hidden.evidence._replace(values=values))
+    evidence = hidden.evidence._replace(values=values)
+    if weighs_new_evidence:
+        evidence = Evidence(values, {**evidence.bounds, **new.evidence.bounds}, evidence.events + new.evidence.events)
+    return new._replace(graph=graph, evidence=evidence)
+
+
+def _copy_of_old_cells(node: Node, positions: Sequence[np.ndarray]) -> Node:
+    subscripts = [ir.lookup(along, index) for along, index in zip(positions, node.axes, strict=True)]
+    cell = ir.Read(node.name + _OLD, subscripts, node.span)
+    return Node(node.name, "deterministic", node.axes, node.span, cell, domain=node.domain, discrete=node.discrete)
 
 
 def _renamed(problem: Problem, names: Mapping[str, str]) -> Problem:
@@ -117,7 +133,8 @@ def _renamed(problem: Problem, names: Mapping[str, str]) -> Problem:
     nodes = {}
     for name, node in graph.nodes.items():
         body = None if node.body is None else in_expr(node.body)
-        nodes[names[name]] = replace(node, name=names[name], body=body, defined=in_expr(node.defined))
+        shown = node.name if name in graph.constants else names[name]  # only messages use a constant's own name
+        nodes[names[name]] = replace(node, name=shown, body=body, defined=in_expr(node.defined))
     graph = Graph(nodes, in_keys(graph.constants), tuple(map(in_step, graph.steps)), graph.case)
 
     evidence = problem.evidence

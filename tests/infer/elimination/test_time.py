@@ -214,7 +214,7 @@ def test_the_markov_chain_template():
         (lambda model: model.online("tt"), "no variable runs along a plate `tt`"),
         (lambda model: model.online().update(1.5), "each value by name"),
         (lambda model: model.given(x=[1, 2]).infer(filter=True), "name the index of the time plate"),
-        (lambda model: model.given(x=[1, 2]).infer().predict(along="t"), "needs `steps`"),
+        (lambda model: model.given(x=[1, 2]).infer().predict(steps=1, new_labels="t"), "along one plate"),
         (lambda model: model.given(x=[1, 2]).infer().joint(), "needs some names"),
         (lambda model: model.given(x=[1, 2]).query(1), "a query is a string"),
     ],

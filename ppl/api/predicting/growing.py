@@ -1,0 +1,147 @@
+"""The old model with new members of some plates, or with the new rows of a Gaussian process after the old ones.
+
+That is the same model only if the new cells leave the distribution of the old ones as it was. They do unless something
+reads the plate as a whole. A normal vector may, if each entry of its mean and covariance rests on its own rows alone.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping
+
+import numpy as np
+
+from ppl.api.predicting.building import as_data_of, excerpt_of, old_values, positions_in
+from ppl.api.predicting.old import Old, Plate
+from ppl.api.predicting.readings import Fate, Readings
+from ppl.api.predicting.roles import growing_plates, replaced_plates
+from ppl.errors import Unsupported
+from ppl.infer.log_joint import relevant
+from ppl.infer.problem import Problem, known_values
+from ppl.ir import expr as ir
+from ppl.ir.domain import Domain
+from ppl.ir.graph import Graph, Node
+from ppl.ir.layout import shown_domain
+from ppl.ir.traversal import walk
+
+_INFER_AGAIN = "add the new rows to the data, with their outcomes missing, and infer again"
+
+
+class Growth:
+    """Where the cells of the new model lie among the old members and the new."""
+
+    def __init__(self, old: Old, readings: Readings, new: Graph) -> None:
+        self._old = old
+        self._new = new
+        self.plates = growing_plates(readings)
+        self._others = [plate for plate in replaced_plates(readings) if plate not in self.plates]
+        #: The old labels and then the new, for each plate that grows.
+        self.domains: dict[Plate, Domain] = {}
+        #: For each plate whose labels differ in the new model, the position of each among those.
+        self._positions: dict[Plate, np.ndarray] = {}
+        for plate, reading in readings.items():
+            shown = None if plate.is_cases else self._shown(plate)
+            if shown is None:
+                continue
+            if reading.fate is Fate.TIED_ROWS:
+                self.domains[plate] = _one_after_the_other(plate.domain, shown)
+                self._positions[plate] = plate.domain.size + np.arange(shown.size)
+            elif reading.members is not None:
+                self.domains[plate] = reading.members
+                if shown is not reading.members:
+                    self._positions[plate] = positions_in(reading.members, shown)
+
+    def _shown(self, plate: Plate) -> Domain | None:
+        """The labels of a plate in the new model, if that has it."""
+        for name in plate.along:
+            if name in self._new.nodes:
+                from_end = self._old.axes[name].index(plate) - len(self._old.axes[name])
+                return self._new.nodes[name].shown_axes[from_end].domain
+        return None
+
+    def positions(self, name: str) -> tuple[np.ndarray, ...] | None:
+        """Along each axis, where a name's cells in the new model are. It is None if they are just where they were."""
+        plates = self._old.axes.get(name, ())
+        if not any(plate in self._positions for plate in plates):
+            return None
+        every = [np.arange(self.domains.get(plate, plate.domain).size) for plate in plates]
+        return tuple(self._positions.get(plate, whole) for plate, whole in zip(plates, every, strict=True))
+
+    def larger_model(self, names: Collection[str], new: Problem) -> Problem | None:
+        """The model of some variables on the grown plates, with the old data and the new members' own."""
+        old = self._old
+        grown = [name for name in names if old.is_along(name, self.plates)]
+        if not grown:
+            return None
+        for plate in self.plates:
+            _refuse_to_change_old_cells(old, plate)
+        needed = old.needed_by(grown)
+        values, interventions = old_values(old, needed, self.domains, ())
+        for name in needed:
+            is_data = old.has_values(name) or name in old.data
+            if is_data and old.is_along(name, self.plates):
+                values[name] = as_data_of(old, name, self._old_and_new(name, new), self.domains)
+        domains = {plate: self.domains.get(plate, plate.domain) for plate in old.plates}
+        fields = [name for name in needed if old.graph.nodes[name].field]
+        statements = {line.span for line in old.potentials_of(fields)}
+        return excerpt_of(old, needed, statements, domains, values, interventions).problem(new.memory)
+
+    def _old_and_new(self, name: str, new: Problem) -> np.ndarray:
+        """The old members keep the values under which they were inferred, whatever the new data says of them."""
+        old = self._old
+        plates = old.axes[name]
+        array = np.full([self.domains.get(plate, plate.domain).size for plate in plates], np.nan)
+        known = known_values(new, name)
+        if known is not None and np.ndim(known) == array.ndim and not old.is_along(name, self._others):
+            positions = self.positions(name)
+            array[... if positions is None else np.ix_(*positions)] = known
+        before = old.data.get(name, old.graph.constants.get(name))
+        array[tuple(slice(plate.domain.size) for plate in plates)] = before
+        return array
+
+
+def _one_after_the_other(first: Domain, second: Domain) -> Domain:
+    labels = dict.fromkeys([*first.labels, *second.labels])
+    size = first.size + second.size
+    if len(labels) < size or first.numeric != second.numeric:
+        return Domain(range(size))
+    return Domain(labels)
+
+
+def _refuse_to_change_old_cells(old: Old, plate: Plate) -> None:
+    graph = old.graph
+    for name in sorted(old.needed_by(relevant(graph, old.evidence))):
+        node = graph.nodes[name]
+        is_joint = (node.ordered or node.field or node.layout) and name in old.latent and old.is_along(name, [plate])
+        if is_joint or _reads_as_a_whole(node, plate):
+            message = f"`{name}` ties all of {plate.title} together, so more of it would change what the old data meant"
+            raise Unsupported(message, node.span, _INFER_AGAIN)
+
+
+def _reads_as_a_whole(node: Node, plate: Plate) -> bool:
+    over_plate = set()
+    of_normals: set[ir.Expr] = set()
+    for part in walk(node.expr):
+        if isinstance(part, ir.Dist) and part.family.name == "MvNormal":
+            of_normals.update(part.args)
+        if any(shown_domain(index) is plate.domain for index in part.binds):
+            over_plate.add(part)
+    return not over_plate <= of_normals
+
+
+def refuse_to_mix_rows(old: Old, readings: Readings, drawn: Mapping[str, Node]) -> None:
+    """Refuse a row that reads a random summary of all rows, as `e[i] - mean(e)` does. New rows would change it."""
+    for plate in replaced_plates(readings):
+        if plate not in old.sample_plates:
+            continue
+        read_by_rows = old.graph.ancestors(name for name in drawn if old.is_along(name, [plate]))
+        for name in read_by_rows & drawn.keys():
+            node = old.graph.nodes[name]
+            if any(_is_over_all_rows(part, plate) for part in walk(node.expr)):
+                message = f"`{name}` reduces over all of {plate.title}, so new rows would change what it means"
+                raise Unsupported(message, node.span, _INFER_AGAIN)
+
+
+def _is_over_all_rows(part: ir.Expr, plate: Plate) -> bool:
+    if not isinstance(part, ir.Reduce) or shown_domain(part.index) is not plate.domain:
+        return False
+    return not any(shown_domain(index) is plate.domain for index in part.free)

@@ -1,0 +1,238 @@
+"""Which names a prediction needs, which of its variables are drawn afresh, and which `observe` lines still hold."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterator, Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+from ppl.api.predicting.mentions import own_axes
+from ppl.api.predicting.old import Old, Plate
+from ppl.api.predicting.readings import Fate, Readings
+from ppl.data.arrays import Data
+from ppl.elaborate.text.lines import EDGES
+from ppl.elaborate.text.outline import mentions
+from ppl.errors import DataError, Span, quoted
+from ppl.syntax import tree as t
+
+
+class Roles(NamedTuple):
+    #: The variables, parameters and inputs of the new model.
+    needed: set[str]
+    #: The variables that keep neither their old data nor their posterior.
+    fresh: set[str]
+    #: The places of the `observe` lines and the potentials of the new model.
+    statements: set[Span]
+
+
+def replaced_plates(readings: Readings) -> list[Plate]:
+    return [plate for plate, reading in readings.items() if reading.fate in (Fate.ROWS, Fate.TIED_ROWS)]
+
+
+def growing_plates(readings: Readings) -> list[Plate]:
+    """The plates whose new cells are drawn given the old ones."""
+    plates = []
+    for plate, reading in readings.items():
+        has_new_members = reading.members is not None and reading.members is not plate.domain
+        if has_new_members or reading.fate is Fate.TIED_ROWS:
+            plates.append(plate)
+    return plates
+
+
+def lacking_inputs(old: Old, new: Mapping[str, Data], readings: Readings) -> set[str]:
+    """The inputs along the plates of new rows that the new data does not give."""
+    lacking = set()
+    for plate in replaced_plates(readings):
+        for name in plate.along:
+            if not old.is_given(name) or name in new or old.has_formula(name):
+                continue
+            if plate.is_cases and name not in old.columns:  # it was given for every case
+                continue
+            lacking.add(name)
+    return lacking
+
+
+def is_answer(old: Old, name: str, data: Data) -> bool:
+    """Whether new data for a variable leaves nothing to fill in. If that variable is asked for, it is no evidence."""
+    is_censored = any(name in mentions(line) for line in old.outline.of_kind(t.Observe))
+    numbers = [np.nan if meaning is None else 0.0 for meaning in data.meanings]
+    values = data.values if data.labels is None else data.decode(numbers)
+    return is_censored or not np.isnan(values).any()
+
+
+def find_roles(
+    old: Old, new: Mapping[str, Data], readings: Readings, asked: Collection[str], redrawn: Collection[str]
+) -> Roles:
+    """`asked` are the names that the prediction is about. `redrawn` are those of them whose old data must go."""
+    observed_anew = [name for name in new if not old.is_given(name)]
+    observations = list(_observations_of_new_rows(old, new, readings, redrawn))
+    needed = old.needed_by([*asked, *observed_anew, *mentions(*observations)])
+    needed |= old.needed_by(_sequences_for(old, new, readings, needed))
+    fresh = _fresh(old, new, readings, redrawn, needed)
+
+    for line in old.outline.of_kind(t.Observe):
+        if line.span not in old.own_observations and mentions(line) & fresh:  # it is part of a `def`
+            observations.append(line)
+            needed |= old.needed_by(mentions(line))
+    fields = [name for name in needed if old.graph.nodes[name].field]
+    statements = {line.span for line in (*observations, *old.potentials_of(fields))}
+
+    _refuse_lack(old, lacking_inputs(old, new, readings) & needed, readings)
+    _refuse_to_observe_kept(old, [name for name in observed_anew if name in old.latent and name not in fresh])
+    return Roles(needed, fresh, statements)
+
+
+def _sequences_for(old: Old, new: Mapping[str, Data], readings: Readings, needed: set[str]) -> list[str]:
+    """Where sequences differ in length, the data that says how long each is."""
+    if not any(old.graph.nodes[name].layout for name in needed):
+        return [name for name, data in new.items() if data.places and name in old.outline.data]
+    replaced = replaced_plates(readings)
+    with_steps = [name for name, node in old.graph.nodes.items() if node.layout and name in old.bound]
+    return [name for name in with_steps if name in new or not old.is_along(name, replaced)]
+
+
+# What is drawn afresh
+
+
+def _fresh(
+    old: Old, new: Mapping[str, Data], readings: Readings, redrawn: Collection[str], needed: set[str]
+) -> set[str]:
+    graph = old.graph
+    variables = [name for name in graph.variables if name in needed]
+    renewed = [plate for plate, reading in readings.items() if reading.fate is Fate.RENEWED]
+    covariates = old.observed.difference(old.outcomes)
+    fresh = {name for name in variables if old.is_along(name, replaced_plates(readings))}
+    fresh |= {name for name in variables if old.is_along(name, renewed) and name not in covariates}
+    fresh |= {name for name in variables if name in new and name in old.outcomes}
+    fresh |= _observations_behind(old, redrawn)
+
+    # An observed effect of something that has changed cannot keep its value.
+    kept = old.latent - fresh
+    effects = old.outline.descendants([*new, *fresh], stop=kept)
+    fresh |= (effects & old.observed & needed).difference(new)
+    for name in list(fresh):
+        if name in old.observed or name in old.outcomes:
+            fresh |= _noise_of(old, name, readings)
+    return fresh - _tied_to_old_cells(old, readings, needed)
+
+
+def _observations_behind(old: Old, names: Collection[str]) -> set[str]:
+    """The observed variables among some names, and the outcomes that the others are functions of."""
+    observations = {name for name in names if name in old.observed}
+    seen = set(names)
+    stack = list(names)
+    while stack:
+        name = stack.pop()
+        node = old.graph.nodes[name]
+        if name in old.outcomes:
+            observations.add(name)
+        elif node.role == "deterministic" and name not in old.observed:
+            stack += node.parents - seen
+            seen |= node.parents
+    return observations
+
+
+def _noise_of(old: Old, outcome: str, readings: Readings) -> set[str]:
+    """The latent variables that are part of drawing an outcome again.
+
+    Those are its rows' own finite unknowns, such as the component of a mixture; and for `y[i] = z[i] > 0`, the `z`.
+    """
+    nodes = old.graph.nodes
+    plates = old.axes.get(outcome, ())[: len(nodes[outcome].plates)]
+    are_same_rows = all(readings[plate].fate is Fate.RENEWED for plate in plates if plate in readings)
+
+    def is_own(name: str, has_noise: bool) -> bool:
+        axes = old.axes.get(name, ())
+        if not has_noise and all(plate in axes for plate in plates):
+            return True
+        if nodes[name].domain is None:
+            return False
+        if nodes[name].field is not None and nodes[name].field is nodes[outcome].field:
+            return are_same_rows
+        is_local = name.startswith(f"{outcome}.") and all(plate in axes for plate in plates)
+        return is_local or (are_same_rows and bool(plates) and plates[0] in axes)
+
+    noise = set()
+    seen = {outcome}
+    stack = [(outcome, nodes[outcome].role == "random")]
+    while stack:
+        child, has_noise = stack.pop()
+        field = nodes[child].field
+        for name in nodes[child].parents.union(field.names if field else ()) - seen:
+            seen.add(name)
+            if nodes[name].role == "deterministic" and name not in old.observed:
+                stack.append((name, has_noise))
+            elif name in old.latent and is_own(name, has_noise):
+                noise.add(name)
+                stack.append((name, True))
+    return noise
+
+
+def _tied_to_old_cells(old: Old, readings: Readings, needed: set[str]) -> set[str]:
+    """The vectors along plates that grow, with what they rest on. Their new entries depend on the old ones."""
+    growing = growing_plates(readings)
+    others = [plate for plate in replaced_plates(readings) if plate not in growing]
+    vectors = []
+    for name in old.informed & needed:
+        if old.graph.nodes[name].event_rank and old.axes[name][-1] in growing and not old.is_along(name, others):
+            vectors.append(name)
+    return old.graph.ancestors(vectors)
+
+
+# `observe` lines
+
+
+def _observations_of_new_rows(
+    old: Old, new: Mapping[str, Data], readings: Readings, redrawn: Collection[str]
+) -> Iterator[t.Observe]:
+    """An `observe` line is old data, unless it is said of every row, and the new rows have all that it reads."""
+    replaced = replaced_plates(readings)
+    cannot_be_known = old.outline.descendants(lacking_inputs(old, new, readings))
+    for line in old.outline.of_kind(t.Observe):
+        names = mentions(line)
+        if line.span not in old.own_observations or not any(old.is_along(name, replaced) for name in names):
+            continue
+        if names & cannot_be_known or _names_a_row(old, line, replaced):
+            continue
+        if not (names.intersection(redrawn) and _gives_outcomes(line)):
+            yield line
+
+
+def _names_a_row(old: Old, line: t.Observe, plates: Collection[Plate]) -> bool:
+    for node in t.walk(line):
+        if not isinstance(node, t.Subscript) or not isinstance(node.base, t.Name) or node.base.id not in old.axes:
+            continue
+        for item, plate in zip(node.items, own_axes(old, node.base.id), strict=False):
+            if plate in plates and not isinstance(item, t.Whole) and not mentions(item).difference(EDGES):
+                return True
+    return False
+
+
+def _gives_outcomes(line: t.Observe) -> bool:
+    """Whether a line says how each row came out, as censoring and `observe y[i] = a[i] - b[i]` do."""
+    equations = [event for event in line.events if isinstance(event, t.Chain) and event.operators[0] in ("=", "==")]
+    return line.where is not None or bool(equations)
+
+
+# Errors
+
+
+def _refuse_lack(old: Old, lacking: set[str], readings: Readings) -> None:
+    if not lacking:
+        return
+    names = sorted(lacking)
+    plate = next(plate for plate in replaced_plates(readings) if names[0] in plate.along)
+    if plate.is_cases:
+        raise DataError(
+            f"the new cases need {quoted(names)}", old.graph.nodes[names[0]].span, "give every column that is read"
+        )
+    hint = "give it for the new rows; or, for the old rows with other inputs, label them or pass `along=[]`"
+    raise DataError(f"the new rows of {plate.title} need {quoted(names)}", old.graph.nodes[names[0]].span, hint)
+
+
+def _refuse_to_observe_kept(old: Old, names: list[str]) -> None:
+    if names:
+        message = f"`{names[0]}` is no input: it is an unknown, which keeps its posterior"
+        hint = "to observe it use `given`, or to set it use `do`; then infer again"
+        raise DataError(message, old.graph.nodes[names[0]].span, hint)
