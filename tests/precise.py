@@ -135,6 +135,32 @@ def weibull_tails(x, shape, scale):
     return from_lower(exponent) if exponent < -1e4 else from_upper(-mp.exp(exponent))
 
 
+def gumbel(x, loc, scale):
+    minus_z = (loc - x) / scale
+    return minus_z - decay(-min(minus_z, 1e4)) - mp.log(scale)
+
+
+def gumbel_tails(x, loc, scale):
+    exponent = min((loc - x) / scale, 1e4)
+    return from_upper(exponent) if exponent < -1e4 else from_lower(-mp.exp(exponent))
+
+
+def inverse_gaussian(x, mean, shape):
+    return mp.log(shape / (2 * mp.pi * x**3)) / 2 - shape * (x - mean) ** 2 / (2 * mean**2 * x) if x else NEVER
+
+
+def inverse_gaussian_tails(x, mean, shape):
+    if not x:
+        return NEVER, mpf(0)
+    with mp.extradps(3 * mp.dps):
+        root = mp.sqrt(shape / x)
+        below, above = normal_tails(root * (x / mean - 1), 0, 1)
+        mirrored = 2 * shape / mean + normal_tail(root * (x / mean + 1))
+        if x < mean:
+            return from_lower(below + mp.log1p(decay(below - mirrored)))
+        return from_upper(above + mp.log(-mp.expm1(mirrored - above)))
+
+
 def binomial(x, n, p):
     return -log_beta(x + 1, n - x + 1) - mp.log(n + 1) + times(x, mp.log(p)) + times(n - x, mp.log1p(-p))
 
@@ -163,6 +189,12 @@ FORMULAS = {
         lambda x, shape, scale: gamma_tails(shape, scale / x)[::-1] if x else (NEVER, mpf(0)),
     ),
     "Weibull": (weibull, weibull_tails),
+    "Gumbel": (gumbel, gumbel_tails),
+    "Pareto": (
+        lambda x, minimum, shape: mp.log(shape / x) - shape * mp.log(x / minimum),
+        lambda x, minimum, shape: from_upper(-shape * abs(mp.log(x / minimum))),
+    ),
+    "InverseGaussian": (inverse_gaussian, inverse_gaussian_tails),
     "Beta": (
         lambda x, a, b: times(a - 1, mp.log(x)) + times(b - 1, mp.log1p(-x)) - log_beta(a, b),
         lambda x, a, b: beta_tails(a, b, x, 1 - x),
@@ -187,6 +219,37 @@ FORMULAS = {
         lambda x, lo, hi: (mp.log((x - lo + 1) / (hi - lo + 1)), mp.log((hi - x) / (hi - lo + 1))),
     ),
 }
+
+
+def log_sum(a, b):
+    larger, smaller = max(a, b), min(a, b)
+    return larger if smaller == NEVER else larger + mp.log1p(decay(larger - smaller))
+
+
+def with_zeros(name, hurdle):
+    density, tails = FORMULAS[name]
+
+    def log_weight(zero, args):
+        return mp.log1p(-zero) - (from_lower(density(mpf(0), *args))[1] if hurdle else 0)
+
+    def new_density(x, zero, *args):
+        counted = log_weight(zero, args) + density(x, *args)
+        return counted if x else log_sum(mp.log(zero), NEVER if hurdle else counted)
+
+    def new_tails(x, zero, *args):
+        if not x and hurdle:
+            return mp.log(zero), mp.log1p(-zero)
+        below, above = tails(x, *args)
+        if hurdle:
+            below += mp.log1p(-decay(below - density(mpf(0), *args)))
+        above += log_weight(zero, args)
+        return from_upper(above) if above < -1 else (log_sum(mp.log(zero), log_weight(zero, args) + below), above)
+
+    return new_density, new_tails
+
+
+FORMULAS |= {f"ZeroInflated{name}": with_zeros(name, False) for name in ("Poisson", "NegativeBinomial", "Binomial")}
+FORMULAS |= {f"Hurdle{name}": with_zeros(name, True) for name in ("Poisson", "NegativeBinomial")}
 
 
 def evaluate(name, point):

@@ -36,10 +36,14 @@ def probability(rng):
 
 
 def arguments(name, rng):
+    count = name.removeprefix("ZeroInflated").removeprefix("Hurdle")
+    if count != name:
+        zero = min(probability(rng), 1 - 1e-9)
+        return [zero, *[arg or float(name.startswith("Hurdle")) for arg in arguments(count, rng)]]
     first, second = magnitude(rng), magnitude(rng)
     located = [second * rng.choice([0, 0.7, -0.3]), second]
     return {
-        **dict.fromkeys(["Normal", "Cauchy", "Laplace", "Logistic"], located),
+        **dict.fromkeys(["Normal", "Cauchy", "Laplace", "Logistic", "Gumbel"], located),
         "StudentT": [first, *located],
         "LogNormal": [rng.choice([0, 1.5, -600, first]) if second > 1e-9 else 0, second],
         "Exponential": [first],
@@ -86,8 +90,9 @@ class Expected(NamedTuple):
 def movable(name, point):
     """The positions of the real numbers that are not at an end of their range."""
     family = FAMILIES[name]
-    whole = {"Binomial": [0, 1], "DiscreteUniform": [0, 1, 2]}.get(name, [0] if family.discrete else [])
-    is_probability = {"Beta": 0, "Bernoulli": 1, "Geometric": 1, "Binomial": 2}.get(name)
+    whole = {"Binomial": [0, 1], "ZeroInflatedBinomial": [0, 2], "DiscreteUniform": [0, 1, 2]}
+    whole = whole.get(name, [0] if family.discrete else [])
+    is_probability = {"Beta": 0, "Bernoulli": 1, "Geometric": 1, "Binomial": 2, "ZeroInflatedBinomial": 3}.get(name)
     return [n for n, x in enumerate(point) if n not in whole and x != 0 and (n, x) != (is_probability, 1)]
 
 
@@ -169,5 +174,7 @@ def compare(name, point, references):
 
 
 def has_slope(name, point):
-    """A Laplace's peak and a uniform's ends are corners."""
+    """A Laplace's peak and a uniform's ends are corners, and so is a Pareto's minimum."""
+    if name == "Pareto":
+        return point[0] != point[1]
     return not (name == "Laplace" and point[0] == point[1] or name == "Uniform" and point[0] in point[1:])

@@ -6,10 +6,13 @@ family.py        What it takes to define a family.
 constraints.py   What its arguments must be.
 formulas.py      The functions that definitions are written in.
 discrete.py, continuous.py, multivariate.py
-                 The language's families.
-predictive.py    The families that arise only as answers.
+                 The families that most models use.
+ordinal.py, zeros.py, skewed.py, circular.py
+                 Those for ordered labels, for counts with many zeros, for a long tail on one side, and for angles.
+predictive.py    The families that arise as answers.
 saddle.py, tails.py, draws.py
                  Densities, tails and draws that stay accurate at extreme arguments.
+quadrature.py    Integrals, for the tails that have no closed form.
 combinatorics.py The logs of the beta function and the binomial coefficient.
 densities.py     The density and the tails of a `Dist` in a model, with its support, bounds and labels.
 bijectors.py     The maps from free coordinates onto each type's values.
@@ -20,9 +23,12 @@ values.py        `Distribution`.
 from typing import Any
 
 __all__ = [  # noqa: F822
-    "Bernoulli", "Beta", "Binomial", "Categorical", "Cauchy", "Dirichlet", "Distribution", "Exponential", "Gamma",
-    "Geometric", "InverseGamma", "InverseWishart", "Laplace", "LogNormal", "Logistic", "Multinomial", "MvNormal",
-    "NegativeBinomial", "Normal", "Poisson", "StudentT", "Uniform", "Weibull", "Wishart",
+    "Bernoulli", "Beta", "BetaBinomial", "Binomial", "Categorical", "Cauchy", "Dirichlet", "Distribution",
+    "Exponential", "Gamma", "Geometric", "Gumbel", "HurdleNegativeBinomial", "HurdlePoisson", "InverseGamma",
+    "InverseGaussian", "InverseWishart", "Laplace", "LogNormal", "Logistic", "Multinomial", "MvNormal", "MvStudentT",
+    "NegativeBinomial", "Normal", "OrderedLogistic", "OrderedProbit", "Pareto", "Poisson", "SkewNormal", "StudentT",
+    "Uniform", "VonMises", "Weibull", "Wishart", "ZeroInflatedBinomial", "ZeroInflatedNegativeBinomial",
+    "ZeroInflatedPoisson",
 ]  # fmt: skip
 
 

@@ -8,10 +8,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from ppl.distributions import continuous, discrete, multivariate
+from ppl.distributions import circular, continuous, discrete, multivariate, ordinal, predictive, skewed, zeros
 from ppl.distributions.constraints import SIMPLEX, SIMPLEX_TOLERANCE, Constraint
 from ppl.distributions.family import Family
-from ppl.distributions.formulas import absolute, is_whole, log, log_complement_exp, rarely, total
+from ppl.distributions.formulas import absolute, is_whole, log, log_difference, rarely, total
 from ppl.distributions.tails import Tails
 from ppl.errors import ModelError, Span, Unsupported
 from ppl.ir import expr as ir
@@ -19,9 +19,8 @@ from ppl.ir.branching import map_branches
 from ppl.ir.domain import Domain
 from ppl.ir.expr import INF, NEVER, Dist, Expr, apply, select
 
-FAMILIES: dict[str, Family] = {
-    family.name: family for family in (*discrete.FAMILIES, *continuous.FAMILIES, *multivariate.FAMILIES)
-}
+_MODULES = (discrete, ordinal, zeros, continuous, skewed, circular, multivariate, predictive)
+FAMILIES: dict[str, Family] = {family.name: family for module in _MODULES for family in module.FAMILIES}
 
 
 def dist(family: Family, args: Sequence[Expr], span: Span | None = None, outcomes: Domain | None = None) -> Dist:
@@ -127,7 +126,8 @@ def _log_density(distribution: Dist, x: Any) -> Expr:
         return family.log_density(ir.position_of(distribution.outcomes, x), *args)
 
     inside = _is_possible(distribution, args, x)
-    if family is discrete.CATEGORICAL:  # its value is a subscript, which must be valid even where it is not used
+    if family is discrete.CATEGORICAL or family in ordinal.FAMILIES:
+        # Its value is a subscript, which must be valid even where it is not used.
         x = select(inside, x, 0)
     density = family.log_density(x, *args)
     if distribution.truncated and family is not continuous.FLAT:
@@ -137,7 +137,7 @@ def _log_density(distribution: Dist, x: Any) -> Expr:
 
 def _is_possible(distribution: Dist, args: Sequence[Expr], x: Expr) -> Expr:
     """Whether a number is in the family's support, and within the bounds."""
-    least, greatest = distribution.family.support(*args)
+    least, greatest = distribution.family.observable or distribution.family.support(*args)
     low, high = _bounds(distribution)
     tests = [x >= limit for limit in (least, low) if not ir.is_const(limit, NEVER.value)]
     tests += [x <= limit for limit in (greatest, high) if not ir.is_const(limit, INF.value)]
@@ -212,7 +212,7 @@ def _log_between(distribution: Dist, low: Expr, high: Expr) -> Expr:
     in_lower_tail = at_high.below < at_low.above
     larger = select(in_lower_tail, at_high.below, at_low.above)
     smaller = select(in_lower_tail, at_low.below, at_high.above)
-    difference = select(larger <= smaller, NEVER, larger + log_complement_exp(smaller - larger))
+    difference = log_difference(larger, smaller)
     if family.discrete:
         return difference
     tails_cancel = rarely((larger - smaller < 1e-5) & (low < high))

@@ -11,7 +11,18 @@ from __future__ import annotations
 import math
 import sys
 
-from ppl.distributions.formulas import complement, exp, log, log_complement, rarely, sigmoid, sqrt
+from ppl.distributions.formulas import (
+    absolute,
+    complement,
+    exp,
+    expm1,
+    log,
+    log1p,
+    log_complement,
+    rarely,
+    sigmoid,
+    sqrt,
+)
 from ppl.ir.expr import Expr, Noise, apply, select
 
 #: The least positive draw and the greatest finite one. Each has a reciprocal.
@@ -126,6 +137,37 @@ def student(df: Expr, loc: Expr, scale: Expr) -> Expr:
     return clipped(loc + _by_shape(df / 2, by_logs, usual), -HUGE, HUGE)
 
 
+def skew_normal(loc: Expr, scale: Expr, shape: Expr) -> Expr:
+    """It is a blend of a half-normal and a normal, whose weights are as `shape` to 1."""
+    angle = apply("atan", shape)
+    half_normal = absolute(Noise("standard_normal"))
+    return shifted(loc, scale, apply("sin", angle) * half_normal + apply("cos", angle) * Noise("standard_normal"))
+
+
+def gumbel(loc: Expr, scale: Expr) -> Expr:
+    return shifted(loc, scale, -log(_standard_exponential()))
+
+
+def pareto(minimum: Expr, shape: Expr) -> Expr:
+    """log(x / minimum) is an exponential whose rate is the shape."""
+    log_excess = _standard_exponential() / shape
+    value = select(rarely(log_excess > _LOG_ROOMY), exp(log(minimum) + log_excess), minimum * exp(log_excess))
+    return apply("min", value, HUGE)
+
+
+def inverse_gaussian(mean: Expr, shape: Expr) -> Expr:
+    """shape (x - mean)² / (mean² x) is a squared normal. Draw that, and choose one of the two roots.
+
+    Those are the mean divided and multiplied by one ratio (Michael, Schucany and Haas 1976).
+    """
+    squared_normal = Noise("standard_normal") ** 2
+    w = mean / shape * squared_normal / 2
+    ratio = 1 + w + sqrt(w) * sqrt(w + 2)
+    takes_larger = Noise("random") * (1 + ratio) < 1
+    usual = select(takes_larger, mean * ratio, mean / ratio)
+    return _positive(select(rarely(w > 1e100), shape / squared_normal, usual))
+
+
 # Counts
 
 
@@ -169,3 +211,24 @@ def geometric(p: Expr) -> Expr:
 def negative_binomial(mean: Expr, dispersion: Expr) -> Expr:
     """It is a Poisson count whose rate is a gamma variable."""
     return poisson(_standard_gamma(dispersion) / dispersion * mean)
+
+
+def beta_binomial(n: Expr, a: Expr, b: Expr) -> Expr:
+    return binomial(n, beta(a, b))
+
+
+def _hazard_after_first_event(hazard: Expr) -> Expr:
+    """What is left of a process's cumulative hazard after its first event, given that it has one."""
+    spent = -log1p(Noise("random") * expm1(-hazard))
+    return apply("max", hazard - spent, 0)
+
+
+def positive_poisson(rate: Expr) -> Expr:
+    """Given that it is not 0, a count is its first event and those in the time that is left."""
+    return 1 + poisson(_hazard_after_first_event(rate))
+
+
+def positive_negative_binomial(hazard: Expr, dispersion: Expr) -> Expr:
+    """Likewise, where `hazard` is -log P(X = 0). The first event adds 1 to the shape of the gamma-distributed rate."""
+    scale_of_rest = expm1(_hazard_after_first_event(hazard) / dispersion)
+    return 1 + poisson(_standard_gamma(dispersion + 1) * scale_of_rest)

@@ -61,6 +61,10 @@ class Family:
     log_tails: Callable[..., tuple[Expr, Expr]] | None = None
     moments: Callable[..., Moments] | None = None
     requires: Requirement | None = None
+    #: Whether its values are angles, so that the two ends of its support are one point.
+    circular: bool = False
+    #: Where data may lie, if that is wider than the support. An angle may be written in more ways than one.
+    observable: Support | None = None
 
     #: 1 for a distribution over vectors and 2 over matrices, and the type of those values.
     event_rank: int = 0

@@ -112,6 +112,11 @@ def log_complement_exp(x: Expr) -> Expr:
     return ir.select(x > -0.693, apply("log", -expm1(x)), log1p(-exp(x)))
 
 
+def log_difference(larger: Expr, smaller: Expr) -> Expr:
+    """log(exp(larger) - exp(smaller))"""
+    return ir.select(larger <= smaller, ir.NEVER, larger + log_complement_exp(smaller - larger))
+
+
 def times(count: Expr, log_value: Expr) -> Expr:
     """count * log_value, where 0 * log(0) is 0. At a count of 0, its derivative in the count is still `log_value`."""
     if not isinstance(count, ir.Const):

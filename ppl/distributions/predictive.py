@@ -1,6 +1,7 @@
 """What an observation's distribution becomes once its conjugate parameter is integrated out.
 
-These arise as answers. They have no name in the language, and are never drawn from.
+These arise as answers. The beta-binomial and the multivariate t are in the language too, and only those are
+drawn from.
 
 By Bayes' rule, p(x) = p(x | θ) p(θ) / p(θ | x) for any θ. The densities of counts use that at the posterior's mean,
 where each of the three keeps its digits.
@@ -9,13 +10,20 @@ where each of the three keeps its digits.
 from __future__ import annotations
 
 import math
+from dataclasses import replace
 from functools import cache
 
+import numpy as np
+
+from ppl.distributions import draws
+from ppl.distributions.combinatorics import log_choose
 from ppl.distributions.constraints import COUNT, COVARIANCE, POSITIVE, POSITIVE_VECTOR, REAL_VECTOR
 from ppl.distributions.continuous import STUDENT_T
 from ppl.distributions.family import Family, Moments, Parameter, half_line
 from ppl.distributions.formulas import log, log1p, sqrt, total
 from ppl.distributions.multivariate import (
+    Generator,
+    Shape,
     indicator_covariance,
     log_dirichlet,
     log_multinomial,
@@ -23,8 +31,9 @@ from ppl.distributions.multivariate import (
     squared_mahalanobis,
     sum_of_others,
 )
-from ppl.distributions.saddle import Odds, log_beta_density, log_binomial, log_rising
+from ppl.distributions.saddle import Odds, is_large, log_beta_density, log_binomial, log_rising
 from ppl.distributions.tails import Tails, hazard_tails
+from ppl.errors import Unsupported
 from ppl.ir import expr as ir
 from ppl.ir.expr import FAULT, INF, NEVER, ZERO, Array, Expr, select
 
@@ -37,6 +46,12 @@ _B = Parameter("b", POSITIVE)
 
 
 def _beta_binomial(x: Expr, n: Expr, a: Expr, b: Expr) -> Expr:
+    """The log of n! / (x! (n - x)!) B(a + x, b + n - x) / B(a, b)."""
+    log_beta_ratio = log_rising(a, x) + log_rising(b, n - x) - log_rising(a + b, n)
+    return select(is_large(n), _beta_binomial_of_many(x, n, a, b), log_choose(n, x) + log_beta_ratio)
+
+
+def _beta_binomial_of_many(x: Expr, n: Expr, a: Expr, b: Expr) -> Expr:
     posterior_a = a + x
     posterior_b = b + (n - x)
     p = Odds.between(posterior_a, posterior_b)
@@ -52,27 +67,33 @@ def _beta_binomial_moments(n: Expr, a: Expr, b: Expr) -> Moments:
     return mean, mean * (b / whole) * overdispersion
 
 
+#: Its tails are sums, so it has them only once something bounds `n`.
+BETA_BINOMIAL = Family(
+    "BetaBinomial",
+    (_N, _A, _B),
+    _beta_binomial,
+    draw=draws.beta_binomial,
+    support=lambda n, a, b: (ZERO, n),
+    discrete=True,
+    moments=_beta_binomial_moments,
+)
+
+
 @cache
 def beta_binomial(most: int) -> Family:
-    """Its tails are sums, whose length `most` bounds `n`."""
+    """The family with its tails, for an `n` of at most `most`."""
+
+    def too_many(n: float) -> Unsupported:
+        return Unsupported(f"BetaBinomial's `n` is {n:g}, but its tails were written for at most {most}")
 
     def tails(x: Expr, n: Expr, a: Expr, b: Expr) -> Tails:
         k = ir.counter(most + 1)
-        term = _beta_binomial(k, n, a, b)
+        term = _beta_binomial(k, ir.check(n, n <= most, too_many, n), a, b)
         below = ir.Reduce("logaddexp", k, k <= x, term)
         above = ir.Reduce("logaddexp", k, (k > x) & (k <= n), term)
         return Tails(below, above)
 
-    return Family(
-        "BetaBinomial",
-        (_N, _A, _B),
-        _beta_binomial,
-        draw=None,
-        support=lambda n, a, b: (ZERO, n),
-        discrete=True,
-        log_tails=tails,
-        moments=_beta_binomial_moments,
-    )
+    return replace(BETA_BINOMIAL, log_tails=tails)
 
 
 # A geometric whose p is Beta(a, b)
@@ -194,13 +215,22 @@ def _mv_student_covariance(i: Expr, j: Expr, df: Expr, loc: Array, scale: Array)
     return select(df > 2, scale[i, j] * df / (df - 2), FAULT)
 
 
+def _draw_mv_student(rng: Generator, shape: Shape, df: np.ndarray, loc: np.ndarray, scale: np.ndarray) -> np.ndarray:
+    """It is a normal vector, all of whose elements are divided by the root of one Gamma(df / 2, df / 2)."""
+    normals = np.einsum("...ij,...j->...i", np.linalg.cholesky(scale), rng.standard_normal(shape))
+    precisions = np.maximum(rng.gamma(df / 2, 2 / df, shape[:-1]), draws.TINY)
+    return loc + normals / np.sqrt(precisions)[..., None]
+
+
 MV_STUDENT_T = Family(
     "MvStudentT",
     (Parameter("df", POSITIVE), Parameter("loc", REAL_VECTOR), Parameter("scale", COVARIANCE)),
     _mv_student,
-    draw=None,
+    draw=_draw_mv_student,
     event_rank=1,
     event_type="vector",
     element=lambda k, df, loc, scale: (STUDENT_T, (df, loc[k], sqrt(scale[k, k]))),
     covariance=_mv_student_covariance,
 )
+
+FAMILIES = (BETA_BINOMIAL, MV_STUDENT_T)

@@ -43,16 +43,16 @@ class Tails(NamedTuple):
         return Tails(self.above, self.below)
 
 
-def _either(condition: Expr, first: Tails, second: Tails) -> Tails:
+def either(condition: Expr, first: Tails, second: Tails) -> Tails:
     below = select(condition, first.below, second.below)
     above = select(condition, first.above, second.above)
     return Tails(below, above)
 
 
-def _from_smaller(is_below: Expr, smaller: Expr) -> Tails:
+def from_smaller(is_below: Expr, smaller: Expr) -> Tails:
     """Give both tails from the smaller, which holds the digits of both. `is_below` says which one it is."""
     tails = Tails(smaller, log_complement_exp(smaller))
-    return _either(is_below, tails, tails.reversed())
+    return either(is_below, tails, tails.reversed())
 
 
 def hazard_tails(hazard: Expr, log_hazard: Expr) -> Tails:
@@ -81,7 +81,7 @@ def _below_least_value(at_least_value: Tails, shape: Expr, log_x: Expr) -> Tails
     between = at_least_value.below + log(-expm1(log_fall))
     above = apply("logaddexp", at_least_value.above, between)
     is_too_small = rarely(log_x < math.log(_LEAST_VALUE))
-    return _either(is_too_small, Tails(below, above), at_least_value)
+    return either(is_too_small, Tails(below, above), at_least_value)
 
 
 # The gamma distribution
@@ -94,7 +94,7 @@ def gamma_tails(shape: Expr, x: Point) -> Tails:
     is_normal = rarely(shape > _NEARLY_NORMAL)
     normal = _nearly_normal(x.excess / sd, skewness=2 / sd)
     middle = _middle_gamma_tails(shape, x, is_far, is_normal)
-    return _either(is_far, _far_gamma_tails(shape, x), _either(is_normal, normal, middle))
+    return either(is_far, _far_gamma_tails(shape, x), either(is_normal, normal, middle))
 
 
 def _far_gamma_tails(shape: Expr, x: Point) -> Tails:
@@ -108,7 +108,7 @@ def _far_gamma_tails(shape: Expr, x: Point) -> Tails:
         absolute(x.excess),
     )
     smaller = log_poisson(shape, x) + log(shape) - log_fraction
-    return _from_smaller(is_below, smaller)
+    return from_smaller(is_below, smaller)
 
 
 def _middle_gamma_tails(shape: Expr, x: Point, is_far: Expr, is_normal: Expr) -> Tails:
@@ -147,11 +147,11 @@ def _beta_tails(a: Expr, b: Expr, x: Odds) -> Tails:
     is_normal = rarely(sd**2 > _NEARLY_NORMAL)
 
     is_below = first.excess < 0
-    far = _from_smaller(is_below, _far_beta_tail(a, b, x, is_below))
+    far = from_smaller(is_below, _far_beta_tail(a, b, x, is_below))
     skewness = 2 * ((b - a) / (a + b)) / sd
     normal = _nearly_normal(first.excess / sd, skewness)
     middle = _middle_beta_tails(a, b, x, is_unused=is_far | is_normal)
-    return _either(is_far, far, _either(is_normal, normal, middle))
+    return either(is_far, far, either(is_normal, normal, middle))
 
 
 def _far_beta_tail(a: Expr, b: Expr, x: Odds, is_below: Expr) -> Expr:
@@ -228,8 +228,8 @@ def student_tails(distance: Expr, scale: Expr, df: Expr) -> Tails:
 
     x = Odds.of(sigmoid(-_log_square(distance, scale, df)))
     both_outer = _far_beta_tail(df / 2, Const(0.5), x, is_below=TRUE)
-    far = _from_smaller(z < 0, both_outer - math.log(2))
-    return _either(rarely(absolute(z) > 30), far, Tails(below, above))
+    far = from_smaller(z < 0, both_outer - math.log(2))
+    return either(rarely(absolute(z) > 30), far, Tails(below, above))
 
 
 def cauchy_tails(distance: Expr, scale: Expr) -> Tails:
@@ -239,5 +239,5 @@ def cauchy_tails(distance: Expr, scale: Expr) -> Tails:
     above = log(apply("atan2", 1, z) / math.pi)
 
     smaller = log(scale) - log(absolute(distance)) - math.log(math.pi)
-    far = _from_smaller(z < 0, smaller)
-    return _either(rarely(absolute(z) > 1e7), far, Tails(below, above))
+    far = from_smaller(z < 0, smaller)
+    return either(rarely(absolute(z) > 1e7), far, Tails(below, above))

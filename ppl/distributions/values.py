@@ -12,7 +12,7 @@ import numpy as np
 from ppl.data.scalars import as_count
 from ppl.distributions.densities import FAMILIES, arguments, constrained, dist, log_density, log_probability
 from ppl.distributions.family import Family, Moments, Parameter, Spelling
-from ppl.distributions.predictive import MV_STUDENT_T
+from ppl.distributions.predictive import BETA_BINOMIAL, beta_binomial
 from ppl.errors import DataError, ModelError, TooLarge, Unsupported, did_you_mean
 from ppl.ir import expr as ir
 from ppl.ir.domain import Domain
@@ -139,8 +139,12 @@ class Distribution:
         return np.where(is_infinite, -np.inf, logs)[()]
 
     def cdf(self, x: Any) -> Any:
+        family = self._family
+        if family is BETA_BINOMIAL:
+            family = beta_binomial(int(self.parameters["n"].max(initial=0)))
+
         def log_cdf(x: ir.Expr, *args: ir.Expr) -> ir.Expr:
-            return log_probability(dist(self._family, args), ir.NEVER, x)
+            return log_probability(dist(family, args), ir.NEVER, x)
 
         return np.exp(self._evaluate_at(_numbers(x, "the value"), log_cdf))
 
@@ -281,8 +285,7 @@ def element_covariances(family: Family, args: Sequence[Any]) -> np.ndarray:
 
 
 def _restore(name: str, args: Sequence[Any]) -> Distribution:
-    """The multivariate t is the only posterior that the language has no name for."""
-    return value_of(FAMILIES.get(name, MV_STUDENT_T), args)
+    return value_of(FAMILIES[name], args)
 
 
 def _match_arguments(family: Family, args: Sequence[Any], named: Mapping[str, Any]) -> list[_Given]:

@@ -115,6 +115,8 @@ class Context:
         self.scope: tuple[str, ...] = ()
         #: Merges of axes to decide on once the whole text has been read.
         self.deferred: list[Callable[[], None]] = []
+        #: Clues that rest on which others there are, to leave once all of those have been left.
+        self.last_clues: list[Callable[[], None]] = []
         self.open_sizes: dict[str, list[SizedAxis]] = {}
         self.stepped: list[SteppedRead] = []
         #: The labels of the inputs whose lines list both those and the data, as `save` does; with each one's name.

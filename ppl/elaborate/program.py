@@ -209,6 +209,8 @@ def _lay_out_plates(context: Context, given: Given, observed: Assignments) -> Ma
     if given.excerpt is not None:
         pin_plates(context, given.excerpt)
     withheld = recall_labels(context, given)
+    for leave_clue in context.last_clues:
+        leave_clue()
     if given.horizon is not None:
         set_horizon(context, given.horizon)
     find_sequences(context, [*context.bindings.items(), *given.interventions.items()])

@@ -32,7 +32,7 @@ _OPERATORS = {
     "eq": "==", "ne": "!=", "lt": "<", "le": "<=",
 }  # fmt: skip
 _COMPARING = ("eq", "ne", "lt", "le", "min", "max")
-_NO_SYNTAX = ("student_cdf", "beta_cdf", "gamma_cdf", "gamma_ccdf", "log_fraction", "atan2", "missing")
+_NO_SYNTAX = ("student_cdf", "beta_cdf", "gamma_cdf", "gamma_ccdf", "log_fraction", "erfcx", "i0e", "atan2", "missing")
 
 
 def places(indexes: Sequence[Index]) -> Iterator[Place]:

@@ -17,6 +17,7 @@ import numpy as np
 from ppl.elaborate.distributions.tables import is_table
 from ppl.elaborate.text.literals import array_literal, domain_literal
 from ppl.elaborate.text.outline import Outline, mentions
+from ppl.elaborate.text.right_sides import draws_ordinal
 from ppl.errors import Span, Unsupported
 from ppl.formats.saving import split_subscripts
 from ppl.ir.domain import BOOL, Domain
@@ -54,7 +55,8 @@ class Fitted:
         #: The domains that count the rows of the data.
         self._row_domains = observed_domains - fitted_domains
         #: The domains that the values run over and that the text does not fix. Each leaves once it is declared.
-        self._loose_domains = fitted_domains - {id(BOOL), *map(id, self._declared_domains())}
+        self._loose_domains = fitted_domains | set(map(id, self._ordinal_domains()))
+        self._loose_domains -= {id(BOOL), *map(id, self._declared_domains())}
 
     def replacements(self, statements: Sequence[t.Statement], in_def: bool = False) -> list[list[t.Statement]]:
         """What each statement becomes. A domain is best fixed by a plate, so types wait for a second pass."""
@@ -81,6 +83,12 @@ class Fitted:
         return kept
 
     # Domains
+
+    def _ordinal_domains(self) -> Iterator[Domain | None]:
+        """The labels of ordered outcomes, which lie between cutpoints although no value runs over them."""
+        for name, lines in self._outline.lines.items():
+            if any(draws_ordinal(line.value) for line in lines):
+                yield self._graph.nodes[name].domain
 
     def _declared_domains(self) -> Iterator[Domain | None]:
         """The domains whose labels the text fixes, by a plate or by a type."""

@@ -307,6 +307,9 @@ OPS: dict[str, Op] = {
     # Special functions, for the distributions
     "digamma": _scipy("psi"),
     "log_normal_cdf": _scipy("log_ndtr", special.inverse_mills_ratio),
+    "erfcx": _scipy("erfcx", special.erfcx_derivative),
+    "i0e": _scipy("i0e", special.i0e_derivative),
+    "i1e": _scipy("i1e"),
     "student_cdf": _scipy("stdtr", *special.STUDENT_CDF_PARTIALS),
     "gamma_cdf": _scipy("gammainc", *special.GAMMA_CDF_PARTIALS),
     "gamma_ccdf": _scipy("gammaincc", *special.GAMMA_CCDF_PARTIALS),

@@ -50,6 +50,19 @@ def erf_derivative(f: Any, y: Any, x: Any) -> Any:
     return 2 / math.sqrt(math.pi) * f.exp(-(x**2))
 
 
+def erfcx_derivative(f: Any, y: Any, x: Any) -> Any:
+    """Of y = exp(x²) (1 - erf(x)). Far out the two terms cancel, and the asymptotic series is used."""
+    u = 1 / x**2
+    series = -u * (1 - 1.5 * u * (1 - 2.5 * u * (1 - 3.5 * u))) / math.sqrt(math.pi)
+    return f.select(x > 100, series, 2 * x * y - 2 / math.sqrt(math.pi))
+
+
+def i0e_derivative(f: Any, y: Any, x: Any) -> Any:
+    """Of y = exp(-x) I₀(x), for x >= 0. The derivative of the Bessel function I₀ is I₁, which far out is nearly I₀."""
+    series = -y / (2 * x) * (1 + 1 / (4 * x))
+    return f.select(x > 1e5, series, f.i1e(x) - y)
+
+
 def inverse_mills_ratio(f: Any, y: Any, z: Any) -> Any:
     """The derivative of y = log Φ(z) is φ(z) / Φ(z). Far down, their logs cancel, and its asymptotic series is used."""
     inverse = 1 / z

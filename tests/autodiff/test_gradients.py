@@ -42,9 +42,18 @@ DISTRIBUTIONS = [
     ("Beta(s[0], s[1])", 0.3),
     ("Uniform(-s[0], s[1])", 0.3),
 ]
+#: Their tails are sums, which take seconds to compile.
+WITH_SUMMED_TAILS = [
+    ("SkewNormal(a[0], s[1], a[2])", 0.3),
+    ("VonMises(a[0], s[1])", 0.3),
+    ("BetaBinomial(7, s[0], s[1])", 3),
+    ("OrderedLogistic(a[0], cumsum(s))", 2),
+    ("OrderedProbit(a[0], cumsum(s))", 2),
+]
 ARRAY_DISTRIBUTIONS = [
     ("MvNormal(v, M)", [0.1, 1, -1]),
     ("MvNormal(v, precision=M)", [0.1, 1, -1]),
+    ("MvStudentT(s[0], v, M)", [0.1, 1, -1]),
     ("Dirichlet(exp(v))", [0.2, 0.3, 0.5]),
     ("MvNormal(v, cholesky=cholesky(M))", [0.1, 1, -1]),
     ("Multinomial(4, softmax(v))", [1, 0, 3]),
@@ -86,7 +95,7 @@ def check_with_value(model):
 def test_every_smooth_operation_has_a_derivative():
     flat = {name for name, op in OPS.items() if op.result in ("bool", "integer")}
     with_rules = {name for name, op in OPS.items() if op.partials}
-    assert OPS.keys() - with_rules - flat == {"add", "mul", "held", "gap", "digamma"}
+    assert OPS.keys() - with_rules - flat == {"add", "mul", "held", "gap", "digamma", "i1e"}
 
 
 def test_every_function_that_the_table_offers_to_the_language():
@@ -112,8 +121,8 @@ def test_operations(expression):
 
 @pytest.mark.parametrize(
     ("distribution", "value"),
-    DISTRIBUTIONS + ARRAY_DISTRIBUTIONS,
-    ids=[distribution for distribution, _ in DISTRIBUTIONS + ARRAY_DISTRIBUTIONS],
+    DISTRIBUTIONS + WITH_SUMMED_TAILS + ARRAY_DISTRIBUTIONS,
+    ids=[distribution for distribution, _ in DISTRIBUTIONS + WITH_SUMMED_TAILS + ARRAY_DISTRIBUTIONS],
 )
 def test_each_distribution_in_its_arguments(distribution, value):
     check_with_value(ppl.model(f"{UNKNOWNS}{MATRIX}y ~ {distribution}").given(y=value))
@@ -127,6 +136,12 @@ def test_truncated_and_censored(distribution, value):
     text = f"{UNKNOWNS}y: {bounds} ~ {distribution}; z ~ {distribution}; w ~ {distribution}"
     text += f"; observe z > {value}, w < {value}"
     check_with_value(ppl.model(text).given(y=value))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("distribution", "value"), WITH_SUMMED_TAILS)
+def test_truncated_and_censored_by_sums(distribution, value):
+    test_truncated_and_censored(distribution, value)
 
 
 @pytest.mark.parametrize("text", [text for text in SCALARS if not is_discrete(SCALARS[text])])

@@ -7,6 +7,24 @@ from scipy import integrate, special, stats
 import ppl
 from ppl.distributions.densities import FAMILIES
 
+
+def tabulated(probabilities):
+    return stats.rv_discrete(values=(range(len(probabilities)), probabilities))
+
+
+def ordinal(noise, score, cutpoints):
+    return tabulated(np.diff(noise.cdf([-np.inf, *cutpoints, np.inf], loc=score)))
+
+
+def with_zeros(zero, count, hurdle=False):
+    probabilities = count.pmf(np.arange(150))
+    if hurdle:
+        probabilities[0] = 0
+    probabilities *= (1 - zero) / probabilities.sum()
+    probabilities[0] += zero
+    return tabulated(probabilities)
+
+
 S = [[2, 0.6], [0.6, 1]]
 SCALARS = {
     "Bernoulli(0.3)": stats.bernoulli(0.3),
@@ -20,6 +38,18 @@ SCALARS = {
     "Geometric(0.3)": stats.geom(0.3, loc=-1),
     "NegativeBinomial(4, 2.5)": stats.nbinom(2.5, 2.5 / 6.5),
     "DiscreteUniform(2..6)": stats.randint(2, 7),
+    "OrderedLogistic(0.4, [-1, 0, 2])": ordinal(stats.logistic, 0.4, [-1, 0, 2]),
+    "OrderedProbit(cutpoints=[-1, 0, 2], score=0.4)": ordinal(stats.norm, 0.4, [-1, 0, 2]),
+    "BetaBinomial(12, 2, 0.7)": stats.betabinom(12, 2, 0.7),
+    "ZeroInflatedPoisson(0.3, log_rate=1)": with_zeros(0.3, stats.poisson(np.e)),
+    "ZeroInflatedNegativeBinomial(0.3, 4, 2.5)": with_zeros(0.3, stats.nbinom(2.5, 2.5 / 6.5)),
+    "ZeroInflatedBinomial(0.3, 7, 0.4)": with_zeros(0.3, stats.binom(7, 0.4)),
+    "HurdlePoisson(0.05, 1.5)": with_zeros(0.05, stats.poisson(1.5), hurdle=True),
+    "HurdleNegativeBinomial(0.05, 1, 0.5)": with_zeros(0.05, stats.nbinom(0.5, 0.5 / 1.5), hurdle=True),
+    "SkewNormal(1, 2, -4)": stats.skewnorm(-4, 1, 2),
+    "Gumbel(1, 2)": stats.gumbel_r(1, 2),
+    "Pareto(2, 3.5)": stats.pareto(3.5, scale=2),
+    "InverseGaussian(2, 3)": stats.invgauss(2 / 3, scale=3),
     "Normal(1, 2)": stats.norm(1, 2),
     "Normal(1, variance=4)": stats.norm(1, 2),
     "Normal(precision=4, mean=1)": stats.norm(1, 0.5),
@@ -40,6 +70,7 @@ ARRAYS = {
     f"MvNormal([1, -1], {S})": stats.multivariate_normal([1, -1], S),
     f"MvNormal(0, precision={S})": stats.multivariate_normal([0, 0], np.linalg.inv(S)),
     "MvNormal([1, -1], cholesky=[[2, 0], [1, 1]])": stats.multivariate_normal([1, -1], [[4, 2], [2, 2]]),
+    f"MvStudentT(3.5, [1, -1], {S})": stats.multivariate_t([1, -1], S, df=3.5),
     "Dirichlet([2, 0.8, 3])": stats.dirichlet([2, 0.8, 3]),
     "Multinomial(6, [0.2, 0.5, 0.3])": stats.multinomial(6, [0.2, 0.5, 0.3]),
     f"Wishart(4.5, {S})": stats.wishart(4.5, S),
@@ -61,7 +92,7 @@ def assert_drawn_from(draws, distribution):
 
 
 def test_the_tables_cover_every_family():
-    assert {text.partition("(")[0] for text in (*SCALARS, *ARRAYS)} | {"LKJ", "Flat"} == set(FAMILIES)
+    assert {text.partition("(")[0] for text in (*SCALARS, *ARRAYS)} | {"LKJ", "Flat", "VonMises"} == set(FAMILIES)
 
 
 @pytest.mark.parametrize("text", SCALARS)

@@ -47,7 +47,7 @@ def assert_drawn(name, args, draw):
     family = FAMILIES[name]
     draws = np.asarray(draw(name, {f"a{n}": arg for n, arg in enumerate(args)}), float)
     low, high = (end.value for end in family.support(*map(ir.Const, args)))
-    closed = family.discrete or name == "Uniform"
+    closed = family.discrete or name in ("Uniform", "Pareto")
     assert np.isfinite(draws).all()
     assert np.all((draws >= low) & (draws <= high) if closed else (draws > low) & (draws < high)), args
 

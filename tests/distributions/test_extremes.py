@@ -27,10 +27,12 @@ def assert_swept(name, count, seed):
 
 def test_the_sweep_covers_every_family_over_one_number():
     scalars = {name for name, family in FAMILIES.items() if not family.event_rank}
-    assert scalars - set(precise.FORMULAS) == {"Categorical", "Flat"}
+    of_vectors = {"Categorical", "OrderedLogistic", "OrderedProbit"}
+    with_summed_tails = {"BetaBinomial", "SkewNormal", "VonMises"}  # which test_library.py checks at chosen points
+    assert scalars - set(precise.FORMULAS) == {"Flat", *of_vectors, *with_summed_tails}
 
 
-@pytest.mark.parametrize("name", precise.FORMULAS)
+@pytest.mark.parametrize("name", [name for name in precise.FORMULAS if not name.startswith(("ZeroInflated", "Hurdle"))])
 def test_a_slice_of_the_sweep(name):
     assert_swept(name, 4, seed=1)
 

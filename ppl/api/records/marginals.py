@@ -27,9 +27,7 @@ from ppl.infer.mixtures import Component, Covariance, Mixture, Normals
 from ppl.ir.graph import Node
 
 #: The families that arise only as answers.
-_ANSWERS = {
-    family.name: family for family in (ENTRY, predictive.BETA_GEOMETRIC, predictive.LOMAX, predictive.MV_STUDENT_T)
-}
+_ANSWERS = {family.name: family for family in (ENTRY, predictive.BETA_GEOMETRIC, predictive.LOMAX)}
 
 
 def marginal_record(marginal: Marginal) -> Record:

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ppl.distributions import ordinal
 from ppl.distributions.constraints import COUNT, SIMPLEX
 from ppl.distributions.continuous import FLAT
 from ppl.distributions.densities import constrained, log_density
@@ -18,7 +19,9 @@ from ppl.distributions.family import Family, Parameter, Spelling
 from ppl.distributions.formulas import is_whole
 from ppl.elaborate.context import Context
 from ppl.elaborate.decimals import exact_term
+from ppl.elaborate.distributions.ordinal import read_ordinal
 from ppl.elaborate.distributions.outcomes import Outcome, check_constant_arguments, has_moving_range
+from ppl.elaborate.distributions.variants import variant_for
 from ppl.elaborate.domains.reader import read_domain
 from ppl.elaborate.domains.success import success_position
 from ppl.elaborate.plates.axes import Axis, declared
@@ -56,6 +59,10 @@ def read_family(context: Context, call: t.Call, family: Family, outcome: Outcome
         if way.constraint is COUNT:
             term = exact_term(context, term)
         arguments.append(_Argument(term, way))
+    if family in ordinal.FAMILIES:
+        score, cutpoints = arguments
+        categorical = read_ordinal(context, family, score.term, cutpoints.term, outcome, call.span)
+        return lambda *positions: _of_type(context, categorical(*positions), outcome)
     for argument in arguments:
         _unify_axes(argument, family, outcome)
     if family is BERNOULLI:
@@ -65,7 +72,7 @@ def read_family(context: Context, call: t.Call, family: Family, outcome: Outcome
         values = [_build_argument(context, argument, family, outcome, positions) for argument in arguments]
         spans = [call.span, *[argument.term.span for argument in arguments]]
         categories = arguments[0].term.axes[0].domain if family is CATEGORICAL else None
-        dist = Dist(family, [*values, *_UNBOUNDED], spans, categories)
+        dist = Dist(variant_for(context, family, values, outcome.type), [*values, *_UNBOUNDED], spans, categories)
         check_constant_arguments(context, dist)
         return _of_type(context, dist, outcome)
 

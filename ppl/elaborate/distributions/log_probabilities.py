@@ -11,6 +11,7 @@ from ppl.elaborate.domains.label_order import require_order
 from ppl.elaborate.expressions.functions import check_argument_count
 from ppl.elaborate.plates.axes import Kind
 from ppl.elaborate.terms import Origin, Term, as_value
+from ppl.elaborate.text.right_sides import draws_ordinal
 from ppl.errors import ModelError
 from ppl.ir import expr as ir
 from ppl.ir.expr import Expr
@@ -29,6 +30,8 @@ def read_log_probability(context: Context, call: t.Call) -> Term:
     if outcome.event_rank and function != "logpdf":
         raise ModelError(f"`{function}` needs a distribution over one number", written.span)
     if labels is not None and labels.has(Kind.LENGTH) and value.labels and value.origin is Origin.VARIABLE:
+        labels.unify(value.labels)
+    if draws_ordinal(written) and labels and value.labels and value.origin in (Origin.VARIABLE, Origin.INPUT):
         labels.unify(value.labels)
     if outcome.event_rank:
         return Term(call.span, lambda: log_density(distribution(), value.array()))

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from ppl.distributions import ordinal
 from ppl.distributions.continuous import FLAT
 from ppl.distributions.densities import arguments
 from ppl.distributions.discrete import BERNOULLI, CATEGORICAL, DISCRETE_UNIFORM
@@ -122,7 +123,7 @@ def _has_labels(context: Context, draw: _Draw) -> bool | None:
         return getattr(estimator, "classifies", None)
     if isinstance(leaf, t.Call) and family is DISCRETE_UNIFORM:
         return not has_moving_range(context, leaf)
-    return family in (BERNOULLI, CATEGORICAL)
+    return family in (BERNOULLI, CATEGORICAL, *ordinal.FAMILIES)
 
 
 def has_moving_range(context: Context, call: t.Call) -> bool:

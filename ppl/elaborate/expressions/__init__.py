@@ -6,5 +6,6 @@ choices.py        `if` and `match`
 reductions.py     `sum`, `max` and their like
 own_cells.py      which cells a reduction or `size` runs over, in sequences of unequal length
 functions.py      calls of builtins
+unknown_calls.py  hints for a call of a name that nothing defines
 matrices.py       the builtins of vectors and matrices
 """

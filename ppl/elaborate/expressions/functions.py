@@ -14,9 +14,9 @@ from ppl.elaborate.decimals import ROUNDINGS, exact_term
 from ppl.elaborate.domains.label_order import require_order
 from ppl.elaborate.expressions.matrices import ARRAY_FUNCTIONS
 from ppl.elaborate.expressions.reductions import REDUCTIONS, reduce_array
+from ppl.elaborate.expressions.unknown_calls import hint_for
 from ppl.elaborate.terms import Origin, Term, as_value, common_axes, elementwise, joined_labels
-from ppl.elaborate.text.constants import NAMED_NUMBERS
-from ppl.errors import ModelError, Span, did_you_mean, plural
+from ppl.errors import ModelError, Span, plural
 from ppl.ir.expr import Expr, apply, check
 from ppl.ir.ops import OPS
 from ppl.syntax import tree as t
@@ -52,20 +52,6 @@ _OF_TWO_NUMBERS = {"lbeta": _lbeta, "lchoose": _lchoose}
 LOG_PROBABILITIES = ("logpdf", "logcdf", "logccdf")
 _FUNCTIONS = dict.fromkeys([*_ELEMENTWISE, *_OF_TWO_NUMBERS, *REDUCTIONS, *ARRAY_FUNCTIONS, *LOG_PROBABILITIES])
 _WITH_TWO_ARGUMENTS = ("solve", "outer", *_OF_TWO_NUMBERS, *LOG_PROBABILITIES)
-
-#: What to write for a name from another language.
-_TRANSLATIONS = {
-    "normal": "Normal", "N": "Normal", "Gaussian": "Normal", "norm": "Normal",
-    "dbern": "Bernoulli", "dbin": "Binomial", "dbinom": "Binomial", "dcat": "Categorical", "dpois": "Poisson",
-    "dgamma": "Gamma", "dbeta": "Beta", "dunif": "Uniform", "dexp": "Exponential", "ddirch": "Dirichlet",
-    "dmnorm": "MvNormal", "multi_normal": "MvNormal", "MultivariateNormal": "MvNormal", "dt": "StudentT",
-    "Cat": "Categorical", "Bern": "Bernoulli", "inv_logit": "sigmoid", "ilogit": "sigmoid", "expit": "sigmoid",
-    "logistic": "sigmoid", "plogis": "sigmoid", "ln": "log", "inv": "inverse", "len": "size", "length": "size",
-    "Phi": "normal_cdf", "pnorm": "normal_cdf", "pow": "x^y", "dot": "a . b", "matmul": "A . B", "c": "[1, 2]",
-    "ifelse": "if c then a else b", "range": "0..n", "HalfNormal": "x: positive ~ Normal(0, s)",
-    "HalfCauchy": "x: positive ~ Cauchy(0, s)", "P": "query P(...)", "E": "query E(...)",
-    "betaln": "lbeta", "gammaln": "lgamma", "choose": "exp(lchoose(n, k))", "erfc": "2 * normal_cdf(-x * sqrt(2))",
-}  # fmt: skip
 
 
 def read_call(context: Context, call: t.Call) -> Term:
@@ -103,16 +89,8 @@ def unknown_function(context: Context, name: str, span: Span) -> ModelError:
         return ModelError(f"`{name}` is a distribution, where a value is needed", span, hint)
     if context.outline.knows(name) and name not in context.outline.named_numbers:
         hint = f"a subscript takes square brackets, `{name}[i]`, and a product takes `*`"
-    elif name == "dnorm":
-        hint = "write `Normal(mean, sd)`, or `Normal(mean, precision=tau)` as in JAGS and BUGS"
-    elif name == "std":
-        hint = "write `sd`, which divides by n - 1, where NumPy's `std` divides by n"
-    elif name in NAMED_NUMBERS:
-        hint = f"write `{name}`, with no parentheses"
-    elif name in _TRANSLATIONS:
-        hint = f"write `{_TRANSLATIONS[name]}`"
     else:
-        hint = did_you_mean(name, [*distributions, *_FUNCTIONS, *context.outline.functions]) or "define it with `def`"
+        hint = hint_for(name, [*distributions, *_FUNCTIONS, *context.outline.functions])
     return ModelError(f"there is no function or distribution `{name}`", span, hint)
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from ppl.distributions import ordinal
 from ppl.distributions.continuous import FLAT
 from ppl.distributions.densities import FAMILIES
 from ppl.distributions.discrete import CATEGORICAL
@@ -47,6 +48,11 @@ def family_of(node: t.Expr) -> Family | None:
     if node.function == VAR:
         return FLAT
     return FAMILIES.get(node.function)
+
+
+def draws_ordinal(node: t.Expr) -> bool:
+    """Whether a right side can yield an ordered outcome, whose cutpoints say only how many labels it has."""
+    return any(family_of(leaf) in ordinal.FAMILIES for leaf in leaves(node))
 
 
 def is_plain_value(node: t.Expr) -> bool:

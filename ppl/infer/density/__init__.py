@@ -2,6 +2,7 @@
 
 target.py      puts the density together, and compiles it with its gradient
 transforms.py  writes each unknown as a function of unconstrained numbers
+walls.py       bounds an unknown that is an end of the support of some data
 summing.py     sums the finite unknowns out
 block.py       integrates a block of normal unknowns out
 starts.py      finds a point at which the density is finite, or says why there is none

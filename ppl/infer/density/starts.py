@@ -114,7 +114,7 @@ def _value_outside_support(node: Node, scope: Scope) -> Error | None:
 
 def _may_give(dist: ir.Dist, value: ir.Expr) -> ir.Expr:
     """Test a value against those limits of a distribution that are plain numbers."""
-    support = dist.family.support(*dist.args[:-2])
+    support = dist.family.observable or dist.family.support(*dist.args[:-2])
     lows, highs = zip(support, dist.args[-2:], strict=True)
     tests = [value >= low for low in lows if isinstance(low, ir.Const)]
     tests += [value <= high for high in highs if isinstance(high, ir.Const)]

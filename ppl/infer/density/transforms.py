@@ -13,10 +13,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ppl.distributions.bijectors import JOINT_TYPES, Change, Interval, Numbers, Ordered
+from ppl.distributions.circular import wound
 from ppl.distributions.densities import arguments
 from ppl.distributions.draws import BELOW_ONE, HUGE, TINY, clipped
 from ppl.distributions.saddle import LOG_ROOT_2PI
 from ppl.errors import Unsupported
+from ppl.infer.density.walls import within_walls
 from ppl.infer.log_joint import cell_density, is_continuous
 from ppl.ir import expr as ir
 from ppl.ir.branching import branches, map_branches
@@ -75,8 +77,11 @@ def transformed(graph: Graph, evidence: Evidence, node: Node, is_smooth: IsSmoot
     elif may_suit_prior and _needs_noncentring(graph, node, is_smooth):
         value, density = _noncentred(node, numbers)
         jacobian = ir.ZERO
+    elif _goes_round(evidence, node):
+        start = _support_end(node, distribution, _LOW, is_smooth)
+        value, jacobian = wound(numbers(*node.axes), start)
     else:
-        value, jacobian = _between_bounds(evidence, node, numbers, is_smooth)
+        value, jacobian = _between_bounds(graph, evidence, node, numbers, is_smooth, sampling)
 
     if may_suit_prior and _piles_up_at_an_end(distribution, value):
         # Much of the mass may lie beyond the last float, so the density reads the value's logarithm.
@@ -195,7 +200,18 @@ def _noncentred(node: Node, numbers: Numbers) -> tuple[Expr, Expr]:
     return value, density
 
 
-def _between_bounds(evidence: Evidence, node: Node, numbers: Numbers, is_smooth: IsSmooth) -> Change:
+def _goes_round(evidence: Evidence, node: Node) -> bool:
+    """Tell whether a node is an angle that nothing keeps from any part of the circle."""
+    if node.ordered or node.name in evidence.bounds:
+        return False
+    return all(
+        isinstance(branch, Dist) and branch.family.circular and not branch.truncated for branch in branches(node.expr)
+    )
+
+
+def _between_bounds(
+    graph: Graph, evidence: Evidence, node: Node, numbers: Numbers, is_smooth: IsSmooth, sampling: bool
+) -> Change:
     """Map each cell's number into its distribution's support, narrowed by any censoring."""
     low = _support_end(node, node.body or ir.FAULT, _LOW, is_smooth)
     high = _support_end(node, node.body or ir.FAULT, _HIGH, is_smooth)
@@ -205,6 +221,8 @@ def _between_bounds(evidence: Evidence, node: Node, numbers: Numbers, is_smooth:
         high = apply("min", high, ir.lookup(greatest, *node.axes))
     number = numbers(*node.axes)
     if not node.ordered:
+        if sampling:
+            low, high = within_walls(graph, evidence, node, low, high)
         return Interval.expression(number, low, high)
     *plates, k = node.axes
     previous = ir.Read(node.name, [*plates, ir.Within(k - 1, k.domain, node.name, node.span)])

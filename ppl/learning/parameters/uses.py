@@ -24,8 +24,8 @@ from ppl.learning.parameters.terms import Term, as_spread, direct
 
 #: The names that families give to the argument that says where their values lie.
 CENTRES = ("mean", "loc", "mu")
-#: The families whose last argument is a width.
-_WITH_WIDTHS = {"Normal", "MvNormal", "StudentT", "Cauchy", "Laplace", "Logistic", "LogNormal"}
+#: In a family that has one of those, the names of the argument that is its width.
+_WIDTHS = ("sd", "cov", "scale", "sigma")
 #: For the constraint on an argument, the fields of a parameter that keeps to it.
 _TYPES: dict[constraints.Constraint, dict[str, Any]] = {
     constraints.POSITIVE: {"low": 0.0},
@@ -45,6 +45,7 @@ class Role(Enum):
     CENTRE = auto()
     INVERSE_CENTRE = auto()
     WIDTH = auto()
+    SKEW = auto()
     LOWER_BOUND = auto()
     UPPER_BOUND = auto()
 
@@ -67,7 +68,9 @@ class Use(NamedTuple):
                 return Role.CENTRE
             case "Exponential", "rate":
                 return Role.INVERSE_CENTRE
-            case _, "lo":
+            case "SkewNormal", "shape":
+                return Role.SKEW
+            case _, "lo" | "minimum":
                 return Role.LOWER_BOUND
             case _, "hi":
                 return Role.UPPER_BOUND
@@ -77,7 +80,7 @@ class Use(NamedTuple):
 def uses(group: Group) -> Iterator[Use]:
     for term in group.terms:
         for argument, expr in term.arguments():
-            if term.law.family.name in _WITH_WIDTHS and argument is term.law.family.parameters[-1]:
+            if argument.name in _WIDTHS and any(other.name in CENTRES for other in term.law.family.parameters):
                 read, power = as_spread(expr, group.parameters) or (None, 0)
             else:
                 read = direct(expr, group.parameters)

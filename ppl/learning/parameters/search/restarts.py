@@ -132,7 +132,7 @@ class _Restarts(Generic[S]):
     def _draw_start(self, n: int, rng: np.random.Generator) -> Start:
         """Where only some parameters have values, every other search keeps those as they are."""
         is_perturbed = n > 0 and (self._all_have_values or n % 2 == 1)
-        values = self._random.draw(rng, _PERTURBATION if is_perturbed else 0.0)
+        values = self._random.draw(rng, _PERTURBATION if is_perturbed else 0.0, mirrored=n % 2 == 1)
         fitted = self._least_squares.draw(values, rng, varied=n > 0 or self._latent)
         return Start(values | fitted, self._random.guessed - fitted.keys())
 

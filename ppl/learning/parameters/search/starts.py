@@ -26,6 +26,8 @@ from ppl.learning.parameters.uses import Role, Use, data_rows, uses
 
 #: The families that are a centre plus noise, with the place of the centre among their arguments.
 _CENTRED = {"Normal": 0, "LogNormal": 0, "StudentT": 1, "Cauchy": 0, "Laplace": 0, "Logistic": 0}
+_CENTRED |= {"SkewNormal": 0, "Gumbel": 0}
+_CLEAR_SKEW = 3.0
 _MOST_WORK = 1e9  # multiply-adds for the least squares of one start
 
 
@@ -55,11 +57,17 @@ class RandomStarts:
         #: The parameters that start from random numbers.
         self.guessed = unset - self._uses.keys()
 
-    def draw(self, rng: np.random.Generator, perturbation: float = 0.0) -> Values:
-        """Draw a start. Present values move the share `perturbation` of the way to random ones."""
+    def draw(self, rng: np.random.Generator, perturbation: float = 0.0, mirrored: bool = False) -> Values:
+        """Draw a start. Present values move the share `perturbation` of the way to random ones.
+
+        A skew normal's likelihood is flat at a shape of 0, where a search from the wrong side would stop. So the shape
+        starts on the side that the data suggests or, in a `mirrored` start, on the other.
+        """
         values = {}
         for name, parameter in self._group.parameters.items():
-            if parameter.value is None:
+            if parameter.value is None and name in self._uses and self._uses[name].role is Role.SKEW:
+                values[name] = _within_bounds(parameter, self._skew(parameter, mirrored), rng)
+            elif parameter.value is None:
                 values[name] = self._random(parameter, rng)
             elif perturbation:
                 values[name] = _perturbed(parameter, self._random(parameter, rng), perturbation)
@@ -75,6 +83,11 @@ class RandomStarts:
         if parameter.name in self._uses:
             return _within_bounds(parameter, self._from_data(parameter, rng), rng)
         return _within_bounds(parameter, np.full(parameter.shape, np.nan), rng)
+
+    def _skew(self, parameter: Parameter, mirrored: bool) -> np.ndarray:
+        rows = self._rows[parameter.name]
+        leans_right = np.mean((rows - rows.mean(axis=0)) ** 3, axis=0) > 0
+        return np.broadcast_to(np.where(leans_right != mirrored, _CLEAR_SKEW, -_CLEAR_SKEW), parameter.shape)
 
     def _diagonal_matrices(self, parameter: Parameter, rng: np.random.Generator) -> np.ndarray:
         *plates, length, _ = parameter.shape
@@ -92,6 +105,8 @@ class RandomStarts:
         if use.role is Role.WIDTH:
             variances = variance_of(rows) * self._unevenness(shape, rng)
             return variances ** (1 / use.power)
+        if use.role is Role.SKEW:
+            return self._skew(parameter, mirrored=False)
         all_data = self._group.arrays.get(use.term.node.name, 0.0)
         if use.role is Role.LOWER_BOUND:
             return np.full(shape, np.nanmin(all_data) - rows.std() - 1e-6)
