@@ -149,7 +149,7 @@ def refuse_unpredicted(inferred: Inferred, problem: Problem, names: Iterable[str
     if inferred.source is None:
         return
     graph = problem.graph
-    carried = graph.ancestors(name for name in asked_nodes(inferred) if name in graph.nodes)
+    carried = inferred.problem.graph.ancestors(asked_nodes(inferred))
     for name in sorted(graph.ancestors(names) - carried - own_names(inferred, graph)):
         if graph.nodes[name].role == "random" and is_unknown(problem, name):
             raise Unsupported(f"this prediction does not rest on `{name}`", span, "name that too in `predict`")
