@@ -258,10 +258,9 @@ def test_a_prediction_keeps_what_was_learned(is_exact, sampled):
 def test_what_a_prediction_did_not_carry_over_never_has_its_prior():
     model = ppl.model("m ~ Normal(0, 1); y[i] ~ Normal(m * x[i], 1); p ~ Beta(1, 1); k ~ Binomial(100, p)")
     pred = model.given(x=X, y=X, k=90).infer().predict("y", x=[1], seed=0)
-    try:
-        assert pred.query("E(p)") == approx(91 / 102, abs=0.01)
-    except ppl.Unsupported as error:
-        assert "`predict`" in error.hint
+    with pytest.raises(ppl.Error, match="does not rest on `p`"):
+        pred["p"]
+    assert model.given(x=X, y=X, k=90).infer().predict("2 * y", x=[1])["m"].mean == approx(14 / 15)
 
 
 def test_replicates_are_not_the_observations():

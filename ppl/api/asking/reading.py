@@ -64,9 +64,12 @@ def _expression(inferred: Inferred, text: str) -> t.Expr:
 
 
 def _correction(inferred: Inferred, names: Iterable[str]) -> str | None:
-    """A hint, if one of some names is not the model's but is close to one that is."""
+    """A hint, if one of some names is not the model's: a prediction may have left it out, or it may be a slip."""
     known = [*(inferred.asked or ()), *inferred.problem.graph.visible]
     for name in sorted(names):
+        is_old = inferred.source is not None and name in inferred.source.state.require_graph().visible
+        if is_old and name not in inferred.problem.graph.nodes:
+            return f"this prediction does not rest on `{name}`: ask the first posterior, or name it in `predict`"
         hint = None if inferred.state.text.outline.knows(name) else did_you_mean(name, known)
         if hint:
             return hint
