@@ -5,6 +5,7 @@ A `Dist` holds its family's arguments, and then the two bounds that it is trunca
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -88,12 +89,14 @@ def _constrained_number(value: Expr, constraint: Constraint, what: str, span: Sp
 
     def error(actual: float) -> ModelError:
         is_probability = "sigmoid" in constraint.assured_by and "exp" not in constraint.assured_by
-        if not is_probability:
+        if actual in (math.pi, -math.pi):
+            hint = "`pi` is the number 3.14159 unless you define it or give it as data"
+        elif not is_probability:
             hint = "check it for every value of what it reads, and the order of the arguments"
         elif 2 <= actual <= 100:
             hint = f"for {actual:g}%, write {actual / 100:g}"
         else:
-            hint = "for log odds, write `logit=`"
+            hint = "for log odds `z`, write `sigmoid(z)`"
         return ModelError(f"{what} must be {constraint.words}, but it is {actual:g}", span, hint)
 
     return ir.check(value, constraint.holds(value), error, value)

@@ -82,6 +82,11 @@ def test_a_plate_of_known_size_does_not_let_doubtful_codes_through():
     assert model.given(y=[1, 4]).given(y=[1, 2]).log_evidence() == approx(expected)
 
 
+def test_the_type_of_cutpoints_needs_an_axis():
+    with pytest.raises(ppl.ModelError, match=r"`ordered\[k\]`"):
+        ppl.model("c: ordered ~ Normal(0, 1); y ~ OrderedLogistic(0, c)").infer()
+
+
 def test_cutpoints_must_increase():
     with pytest.raises(ppl.ModelError, match="OrderedProbit's `cutpoints` must be finite and increasing"):
         ppl.model("y ~ OrderedProbit(0, [1, 0])")

@@ -58,6 +58,11 @@ def test_a_pi_that_is_used_as_a_weight_or_an_array_is_asked_for(text):
         ppl.model(text).infer()
 
 
+def test_a_forgotten_pi_is_named_where_only_a_query_meets_it():
+    with pytest.raises(ppl.ModelError, match="`pi` is the number 3.14159 unless"):
+        ppl.model("z ~ Bernoulli(0.5); y ~ Bernoulli(pi * z)").infer()
+
+
 def test_another_fault_in_a_model_with_pi_is_reported_as_it_is():
     with pytest.raises(ppl.ModelError, match="no function or distribution `sinn`") as caught:
         ppl.model("x ~ Normal(2 * pi, 1); y ~ Normal(sinn(x), 1)")

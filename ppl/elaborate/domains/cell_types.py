@@ -103,6 +103,8 @@ def _array_type(context: Context, node: t.Expr, word: str, limits: tuple[Term, .
 
 
 def _refuse_misspelt_type(context: Context, name: t.Name) -> None:
+    if name.id in ARRAY_TYPES:
+        raise Incomplete(f"`{name.id}` needs one domain", name.span, f"write `{name.id}[3]` or `{name.id}[k]`")
     hint = did_you_mean(name.id, [*SCALAR_TYPES, *ARRAY_TYPES, *context.outline.domains])
     if hint or name.id.lower() in _TYPES_OF_OTHER_LANGUAGES:
         hint = hint or "the types of a single value are real, positive, unit, count, bool and any domain"

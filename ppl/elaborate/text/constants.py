@@ -36,7 +36,7 @@ def as_lack_of_data(error: Error, name: str, first_use: Span) -> Incomplete:
     """The same error, as one that data for a name which was read as a number could still mend."""
     reading = f"no data gives `{name}`, so it was read as the number {NAMED_NUMBERS[name]:g}"
     hint = f"if `{name}` is your own, define it or give it as data"
-    if error.hint:
+    if error.hint and f"`{name}`" not in error.hint:
         hint += f"; otherwise, {error.hint}"
     place = None if first_use == error.span else first_use
     kind = _IncompleteData if isinstance(error, DataError) else Incomplete
