@@ -15,6 +15,9 @@ saddle.py, tails.py, draws.py
 quadrature.py    Integrals, for the tails that have no closed form.
 combinatorics.py The logs of the beta function and the binomial coefficient.
 densities.py     The density and the tails of a `Dist` in a model, with its support, bounds and labels.
+own.py           The family of a density that a `def` writes out.
+own_tails.py, rows.py, polygons.py
+                 Its tails; its values at many rows of arguments; and its integral, by adaptive quadrature.
 bijectors.py     The maps from free coordinates onto each type's values.
 exponential.py   Natural parameters and sufficient statistics.
 values.py        `Distribution`.

@@ -16,6 +16,7 @@ from ppl.elaborate.sequences.calendar import Cells, Offset, Ragged, Sequences
 from ppl.elaborate.terms import Origin, Term
 from ppl.elaborate.text.lines import EDGES
 from ppl.elaborate.text.outline import Outline
+from ppl.elaborate.text.right_sides import Density
 from ppl.errors import Incomplete, ModelError, Span
 from ppl.ir import expr as ir
 from ppl.ir.domain import Domain, Label
@@ -96,6 +97,14 @@ class SteppedRead(NamedTuple):
     axis: Axis
 
 
+class Integral(NamedTuple):
+    """A def's density as it was built, before any caller's type cut it down."""
+
+    density: Density
+    #: A `Dist`, or an `Array` of the log probability of each label. None if it cannot be integrated.
+    integrand: ir.Expr | None
+
+
 class Context:
     #: Reads an expression. `elaborate` sets it, so that the parts of the reader can call the whole.
     term: Callable[[t.Expr], Term]
@@ -111,6 +120,8 @@ class Context:
 
         # Filled while the text is read.
         self.symbols: dict[str, Symbol] = {}
+        #: By the key of each def's density: the value that its factors read.
+        self.drawn: dict[str, Symbol] = {}
         #: The indexes that the expression being read may use.
         self.scope: tuple[str, ...] = ()
         #: Merges of axes to decide on once the whole text has been read.
@@ -126,6 +137,9 @@ class Context:
         # Filled while the nodes are built.
         self.nodes: dict[str, Node] = {}
         self.constants: dict[str, Any] = {}
+        self.integrals: list[Integral] = []
+        #: The values that interventions impose, with NaN in the other cells.
+        self.interventions: Mapping[str, np.ndarray] = {}
         #: Each kind of sequence of unequal length, those with the most owners first.
         self.sequences: list[Sequences] = []
         #: How each subscript such as `t - 1` or `last` was written.
@@ -171,6 +185,10 @@ class Context:
         return [Picked(self.axis(name), partial(self.index, name)) for name in self.scope]
 
     # Nodes and constants
+
+    def symbol(self, name: str) -> Symbol:
+        """The symbol of a name that an expression reads, which may be the drawn value of a def's density."""
+        return self.drawn.get(name) or self.symbols[name]
 
     def node(self, name: str) -> Node:
         """The node of a name, which is built when it is first asked for."""
@@ -254,7 +272,7 @@ class Context:
         """A node, or a stand-in that has only its domain. That ends the recursion of a node that reads itself."""
         if name in self.nodes:
             return self.nodes[name]
-        symbol = self.symbols[name]
+        symbol = self.symbol(name)
         if symbol.domain is not None:
             return Node(name, "random", (), symbol.span, domain=symbol.domain, discrete=True)
         if symbol.build is None:
@@ -281,7 +299,7 @@ class Context:
 
     def has_row(self, read: ir.Read) -> ir.Expr:
         """Whether the long table that gives a name has a row for the cell that is read."""
-        rows = self.symbols[read.name].rows
+        rows = self.symbol(read.name).rows
         if rows is None:
             return ir.TRUE
         return ir.lookup(rows, *read.args[: rows.ndim])

@@ -21,6 +21,7 @@ from ppl.elaborate.binding.sequences import find_sequences
 from ppl.elaborate.binding.withheld import recall_labels, with_input_cells
 from ppl.elaborate.context import Context, Seen
 from ppl.elaborate.decimals import mend_recurrences
+from ppl.elaborate.distributions.integrals import needing_all_data, other_than_one
 from ppl.elaborate.domains.absent_labels import check_codes
 from ppl.elaborate.domains.label_order import check_unordered, read_unordered, require_orders, unordered_labels
 from ppl.elaborate.domains.reader import declare_plates
@@ -33,6 +34,7 @@ from ppl.elaborate.statements.names import Names
 from ppl.elaborate.statements.potentials import read_potential
 from ppl.elaborate.statements.questions import check_asked, read_observation, read_question
 from ppl.elaborate.text.constants import as_lack_of_data
+from ppl.elaborate.text.factors import rewritten
 from ppl.elaborate.text.outline import Outline, question_name
 from ppl.elaborate.time.horizon import Forecast, Future, Horizon, Window, check_horizon, futures, set_horizon
 from ppl.elaborate.time.steps import refuse_counted_row_numbers
@@ -122,6 +124,7 @@ def _elaborate(outline: Outline, given: Given) -> tuple[Program, Context]:
     # 3. Build the IR: a node for each name, and an expression for each `observe`, `query` and potential.
     _build_nodes(context, reading.names)
     interventions = intervene(context, imposed)
+    context.interventions = interventions
     events, questions = _build_statements(context, reading, given.horizon)
     check_unordered(context)
     require_orders(context)
@@ -129,6 +132,9 @@ def _elaborate(outline: Outline, given: Given) -> tuple[Program, Context]:
 
     # 4. Order the nodes into a graph, and check what they read.
     values = observed.arrays()
+    log_masses = other_than_one(context, values)
+    if log_masses:  # some defs' factors are evidence after all, and so the text must be read again
+        return _elaborate(outline.with_statements(rewritten(outline.statements, log_masses, values)), given)
     graph = assemble_graph(context, values, endless=isinstance(given.horizon, Window))
     events = [step_checks.drop_from_event(context, event) for event in events]
     _check_graph(context, graph, events, given.horizon)
@@ -140,7 +146,7 @@ def _elaborate(outline: Outline, given: Given) -> tuple[Program, Context]:
     refuse_outside_sequences(graph, written.values)
     evidence = join_evidence(graph, events, written, values, interventions, observed.withdrawn())
 
-    entangled = {*constrained_names(written), *interventions, *observed.named_by_cell}
+    entangled = {*constrained_names(written), *interventions, *observed.named_by_cell, *needing_all_data(context)}
     program = Program(
         graph=graph,
         evidence=evidence,

@@ -13,7 +13,7 @@ from ppl.elaborate.distributions.log_probabilities import read_log_probability
 from ppl.elaborate.domains.reader import distinct_labels
 from ppl.elaborate.expressions.choices import read_choice
 from ppl.elaborate.expressions.comparisons import read_comparison
-from ppl.elaborate.expressions.functions import LOG_PROBABILITIES, read_call, unknown_function
+from ppl.elaborate.expressions.functions import read_call, unknown_function
 from ppl.elaborate.expressions.matrices import dot
 from ppl.elaborate.expressions.reductions import read_reduction
 from ppl.elaborate.expressions.subscripts import read_position, read_subscript
@@ -31,7 +31,7 @@ from ppl.elaborate.terms import (
 )
 from ppl.elaborate.text.constants import NAMED_NUMBERS
 from ppl.elaborate.text.lines import EDGES, At
-from ppl.elaborate.text.right_sides import Returned
+from ppl.elaborate.text.right_sides import LOG_PROBABILITIES, Drawn, Returned
 from ppl.errors import ModelError, Span
 from ppl.ir import expr as ir
 from ppl.ir.expr import Expr, apply
@@ -118,6 +118,9 @@ def _compound(context: Context, node: t.Expr) -> Term:
             return read_reduction(context, node)
         case Returned():
             return context.term(node.value)
+        case Drawn(key=key):
+            drawn = context.drawn[key]
+            return Term(node.span, lambda *cell: ir.Read(key, cell), drawn.axes, drawn.labels, drawn.origin)
         case At(index=t.Name(id=index)):
             return _index_is_at(context, index, node)
         case t.Table():

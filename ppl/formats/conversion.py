@@ -124,7 +124,7 @@ class Conversion:
                 self._require_gaussian(original, family)
                 lines.append(_regression(family, joint(family), self._span))
             else:
-                lines.append(self._lines.definition(node, {}))
+                lines += self._lines.definition(node, {})
         lines += self._evidence_lines()
         return Converted(lines, _added_edges(dag))
 

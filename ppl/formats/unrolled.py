@@ -7,14 +7,17 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence, Set
+from typing import Any
 
 import numpy as np
 
 from ppl.distributions.discrete import LABELLED
+from ppl.distributions.own import OwnFamily
 from ppl.elaborate.text.lines import VAR
 from ppl.elaborate.text.literals import array_literal, domain_literal, label_literal, observation
 from ppl.errors import Span, TooLarge
 from ppl.formats.expressions import ExpressionWriter, Place, cell_name, places, unrolled_axes
+from ppl.infer.log_joint import whole_value
 from ppl.ir import expr as ir
 from ppl.ir.branching import branches
 from ppl.ir.domain import Domain
@@ -67,6 +70,8 @@ class LineWriter:
         self._supports = Supports(graph.nodes.__getitem__, graph.constants)
         #: The cells that have been written as `var`s.
         self._vars: set[str] = set()
+        #: The defs that the latest line calls.
+        self._densities: list[t.Def] = []
 
     def _places_where(self, guard: Expr, indexes: Sequence[ir.Index]) -> Iterator[Place]:
         for place in places(indexes):
@@ -79,8 +84,8 @@ class LineWriter:
             if node.role == "param":
                 yield self._parameter(node, place)
                 continue
-            definition = self.definition(node, place)
-            yield definition
+            *densities, definition = self.definition(node, place)
+            yield from (*densities, definition)
             is_random = isinstance(definition, t.Var) or definition.random
             yield from self.observations(node, tuple(place.values()), is_random)
 
@@ -115,16 +120,17 @@ class LineWriter:
             if np.isfinite(bound[cell]):
                 yield observation(name, t.Number(self._span, bound[cell].item()), operator)
 
-    def definition(self, node: Node, place: Place) -> t.Var | t.Definition:
-        """The line that defines a cell."""
+    def definition(self, node: Node, place: Place) -> list[Any]:
+        """The line that defines a cell, after any defs that it calls."""
+        self._densities = []
         target = self._target(node, place)
         value = self._right_side(node.body or ir.FAULT, place, node)
         if isinstance(value, t.Call) and value.function == VAR:
             self._vars.add(target.name)
-            return t.Var(self._span, target, None)
+            return [t.Var(self._span, target, None)]
         functions = [part.function for part in t.walk(value) if isinstance(part, t.Call)]
         is_random = any(function[0].isupper() for function in functions)  # as only a distribution's name is
-        return t.Definition(self._span, target, is_random, value)
+        return [*self._densities, t.Definition(self._span, target, is_random, value)]
 
     def _parameter(self, node: Node, place: Place) -> t.Declaration:
         target = self._target(node, place)
@@ -191,6 +197,8 @@ class LineWriter:
         span = self._span
         if node.field:
             return t.Call(span, VAR, ())
+        if isinstance(distribution.family, OwnFamily):
+            return self._own_density(distribution, place, node)
         family = distribution.family.name
         parameters = distribution.args[:-2]
         if family == LABELLED and isinstance(parameters[0], ir.Array):
@@ -201,6 +209,25 @@ class LineWriter:
         if family == "DiscreteUniform":
             args = (t.Interval(span, *args),)
         return t.Call(span, family, args)
+
+    def _own_density(self, distribution: ir.Dist, place: Place, node: Node) -> t.Expr:
+        """The call of a def that is written for this cell alone, and whose variable has the cell's name."""
+        span = self._span
+        name = cell_name(node, tuple(place.values()))
+        *parameters, _, _ = distribution.args
+        density = distribution.family.log_density(whole_value(node, node.cell), *parameters)
+        least, greatest = distribution.family.support(*parameters)
+        ends = [self.expressions.write(end, place) for end in (least, greatest)]
+        type: t.Expr | None = t.Call(span, "real", tuple(ends))
+        if node.event_rank:
+            type = self._type(node, place)
+        elif distribution.family.discrete:
+            type = t.Name(span, "count") if ir.is_const(greatest, math.inf) else t.Interval(span, *ends)
+        draw = t.Definition(span, t.Target(span, name, (), type), True, t.Call(span, "Flat", ()))
+        factor = t.Observe(span, (self.expressions.write(density, place),), soft=True)
+        function = f"Density{len(self._densities) or ''}.{name}"
+        self._densities.append(t.Def(span, function, (), (draw, factor), t.Name(span, name)))
+        return t.Call(span, function, ())
 
     def _labelled_categorical(self, probabilities: ir.Array, place: Place) -> t.Expr:
         span = self._span

@@ -131,6 +131,8 @@ class Event(NamedTuple):
     guard: Expr
     span: Span
     soft: bool = False
+    #: For a def's factor that is about the variable which it returns, and yet is no density: that variable's name.
+    owner: str | None = None
 
 
 @dataclass(frozen=True, eq=False)

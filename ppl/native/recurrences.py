@@ -54,7 +54,7 @@ class _Sampler(Emitter):
     def emit(self, expr: Expr) -> Value:
         if not isinstance(expr, ir.Noise):
             return super().emit(expr)
-        if expr.kind == "truncated":
+        if expr.kind in ("truncated", "own"):
             raise NotNative
         if expr.kind == "categorical":
             (weights,) = expr.args

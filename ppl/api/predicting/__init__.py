@@ -8,6 +8,7 @@ Each prediction builds a second model, and puts a query about it to the planner.
     readings   from that, which plates get new rows, which keep their members, and which gain some
     roles      which variables are drawn afresh, and which are kept
     building   the new model
+    soft       the defs that give nothing to draw from
     growing    the old model with new members, or with the new rows of a Gaussian process
     past       the answer: exact if it can be, and otherwise from the old draws
     forecast   the next steps in time

@@ -12,6 +12,7 @@ import numpy as np
 from ppl.api.inferred import Request
 from ppl.api.plates import forecast_index
 from ppl.api.predicting.past import Past, Prediction, exact_or_sampled, from_draws, with_draws
+from ppl.api.predicting.soft import refuse_to_redraw
 from ppl.elaborate.program import Program
 from ppl.elaborate.time.horizon import Forecast
 from ppl.errors import DataError, MissingInput, ModelError, did_you_mean
@@ -35,6 +36,7 @@ def forecast(past: Past, request: Request, steps: int) -> Prediction:
         program = longer.elaborate()
         problem = Problem(program.graph, program.evidence, past.problem.memory)
         wanted = _names_to_forecast(program, names)
+        refuse_to_redraw(problem, program.future, wanted)
         result = _answer(past, problem, wanted)
     except MissingInput as error:
         hint = f"give an input's values at the new steps by name, as in `predict(steps={steps}, u=[...])`"

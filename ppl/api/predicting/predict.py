@@ -18,6 +18,7 @@ from ppl.api.predicting.old import Old
 from ppl.api.predicting.past import Past, Prediction
 from ppl.api.predicting.readings import Fate, Reader, Readings
 from ppl.api.predicting.roles import Roles, find_roles, is_answer, lacking_inputs, replaced_plates
+from ppl.api.predicting.soft import refuse_to_redraw
 from ppl.api.summaries import with_summaries_frozen
 from ppl.data.arrays import Data
 from ppl.elaborate.text.outline import mentions, question_name
@@ -77,6 +78,8 @@ def _with_new_data(source: Source, memory: float) -> Prediction:
     wanted = wanted or {name: name for name in asked if is_unknown(problem, name)}
     if not wanted and not new:
         raise ModelError("there is nothing to predict", hint="give new data, or name a variable")
+
+    refuse_to_redraw(problem, old.outcomes, wanted.values())
 
     # 4. Answer.
     past = Past(old.state, old.state.problem(memory), source.sampled, request.options)

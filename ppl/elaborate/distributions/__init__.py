@@ -7,5 +7,7 @@ ordinal.py              an ordered outcome, whose labels are one more than its c
 variants.py             the form of a family that suits one line, as a type chooses the range of an angle
 tables.py               `Table(parents) { rows }`
 learned.py              `Learned(estimator, parents...)`
+own.py                  a def's own density
+integrals.py            whether that integrates to 1
 log_probabilities.py    `logpdf`, `logcdf` and `logccdf`
 """

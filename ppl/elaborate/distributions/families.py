@@ -62,7 +62,7 @@ def read_family(context: Context, call: t.Call, family: Family, outcome: Outcome
     if family in ordinal.FAMILIES:
         score, cutpoints = arguments
         categorical = read_ordinal(context, family, score.term, cutpoints.term, outcome, call.span)
-        return lambda *positions: _of_type(context, categorical(*positions), outcome)
+        return lambda *positions: of_type(context, categorical(*positions), outcome)
     for argument in arguments:
         _unify_axes(argument, family, outcome)
     if family is BERNOULLI:
@@ -74,7 +74,7 @@ def read_family(context: Context, call: t.Call, family: Family, outcome: Outcome
         categories = arguments[0].term.axes[0].domain if family is CATEGORICAL else None
         dist = Dist(variant_for(context, family, values, outcome.type), [*values, *_UNBOUNDED], spans, categories)
         check_constant_arguments(context, dist)
-        return _of_type(context, dist, outcome)
+        return of_type(context, dist, outcome)
 
     return build
 
@@ -200,7 +200,7 @@ def read_discrete_uniform(context: Context, call: t.Call, outcome: Outcome) -> B
         domain = (outcome.labels or support).domain
         if domain == support.domain:
             is_possible = np.arange(domain.size) < support.past.size  # not the steps that a forecast adds
-            return _of_type(context, uniform(domain, is_possible.astype(float), call.span), outcome)
+            return of_type(context, uniform(domain, is_possible.astype(float), call.span), outcome)
         is_possible = translation(domain, support.domain) >= 0
         if not is_possible.any() or (outcome.has_one_branch and not is_possible.all()):
             impossible = domain.labels[int(np.argmin(is_possible))]
@@ -227,7 +227,7 @@ def _uniform_over_moving_range(context: Context, over: t.Expr, span: Span, outco
         least = low.number()
         greatest = high.number() - 1 if is_size else high.number()
         dist = Dist(DISCRETE_UNIFORM, [least, greatest, *_UNBOUNDED], [span, low.span, high.span])
-        return _of_type(context, dist, outcome)
+        return of_type(context, dist, outcome)
 
     return build
 
@@ -246,7 +246,7 @@ def _categorical(probabilities: Expr, domain: Domain, span: Span | None) -> Dist
 # Cutting a distribution down to a type
 
 
-def _of_type(context: Context, dist: Dist, outcome: Outcome) -> Expr:
+def of_type(context: Context, dist: Dist, outcome: Outcome) -> Expr:
     if dist.family.event_rank:
         return dist
     if outcome.labels is None:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from ppl.distributions import ordinal
@@ -15,7 +15,7 @@ from ppl.elaborate.domains.cell_types import CellType
 from ppl.elaborate.plates.axes import Axis
 from ppl.elaborate.terms import Term
 from ppl.elaborate.text.outline import mentions
-from ppl.elaborate.text.right_sides import family_of, leaves
+from ppl.elaborate.text.right_sides import Density, Kind, family_of, leaves
 from ppl.errors import ModelError, Span
 from ppl.ir import expr as ir
 from ppl.ir.branching import branches
@@ -44,7 +44,7 @@ class Outcome:
         self.name = name
         self.span = span
         self.type = type or CellType()
-        all_leaves = [leaf for right_side in right_sides for leaf in leaves(right_side)]
+        all_leaves = [leaf for right_side in right_sides for leaf in _drawn_leaves(right_side)]
         draws = [_Draw(leaf, family) for leaf in all_leaves if (family := family_of(leaf))]
         self.has_one_branch = len(all_leaves) == 1
         #: How many axes are drawn together, as the one of an `MvNormal` is.
@@ -99,6 +99,15 @@ class Outcome:
         for axis, other in zip(self.axes, term.axes, strict=True):
             axis.unify(other)
         return term
+
+
+def _drawn_leaves(right_side: t.Expr) -> Iterator[t.Expr]:
+    """A density over labels has those of its base."""
+    for leaf in leaves(right_side):
+        if isinstance(leaf, Density) and leaf.kind is Kind.LABEL:
+            yield from leaves(leaf.base)
+        else:
+            yield leaf
 
 
 def _can_give(family: Family, type: CellType) -> bool:

@@ -15,13 +15,14 @@ from ppl.elaborate.decimals import exact_term
 from ppl.elaborate.distributions.families import read_discrete_uniform, read_family
 from ppl.elaborate.distributions.learned import read_learned
 from ppl.elaborate.distributions.outcomes import Outcome
+from ppl.elaborate.distributions.own import read_density
 from ppl.elaborate.distributions.tables import read_dense_table, read_table
 from ppl.elaborate.domains.cell_types import type_checked
 from ppl.elaborate.expressions.choices import read_choice
 from ppl.elaborate.plates.axes import Kind, anonymous
 from ppl.elaborate.terms import Builder, Origin, Term, as_value, find_position
 from ppl.elaborate.text.lines import VAR
-from ppl.elaborate.text.right_sides import Returned, family_of
+from ppl.elaborate.text.right_sides import Density, Returned, family_of
 from ppl.errors import ModelError, Unsupported
 from ppl.ir import expr as ir
 from ppl.ir.expr import Dist, Expr
@@ -34,6 +35,8 @@ def read_distribution(context: Context, node: t.Expr, outcome: Outcome) -> Build
             return read_distribution(context, node.value, outcome)
         case t.If() | t.Match():
             return _choice_of_distributions(context, node, outcome)
+        case Density():
+            return read_density(context, node, outcome, read_distribution)
         case t.DenseTable():
             return read_dense_table(context, node, outcome)
         case t.Table():

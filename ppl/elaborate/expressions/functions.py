@@ -16,6 +16,7 @@ from ppl.elaborate.expressions.matrices import ARRAY_FUNCTIONS
 from ppl.elaborate.expressions.reductions import REDUCTIONS, reduce_array
 from ppl.elaborate.expressions.unknown_calls import hint_for
 from ppl.elaborate.terms import Origin, Term, as_value, common_axes, elementwise, joined_labels
+from ppl.elaborate.text.right_sides import LOG_PROBABILITIES
 from ppl.errors import ModelError, Span, plural
 from ppl.ir.expr import Expr, apply, check
 from ppl.ir.ops import OPS
@@ -49,7 +50,6 @@ def _lchoose(span: Span, n: Expr, k: Expr) -> Expr:
 
 _OF_TWO_NUMBERS = {"lbeta": _lbeta, "lchoose": _lchoose}
 #: These take a distribution, and so are read in `distributions/log_probabilities.py`.
-LOG_PROBABILITIES = ("logpdf", "logcdf", "logccdf")
 _FUNCTIONS = dict.fromkeys([*_ELEMENTWISE, *_OF_TWO_NUMBERS, *REDUCTIONS, *ARRAY_FUNCTIONS, *LOG_PROBABILITIES])
 _WITH_TWO_ARGUMENTS = ("solve", "outer", *_OF_TWO_NUMBERS, *LOG_PROBABILITIES)
 

@@ -44,7 +44,7 @@ def _steps_read(context: Context, *exprs: Expr) -> Iterator[_Step]:
     for read in _parts(*exprs):
         if not isinstance(read, ir.Read):
             continue
-        ragged = context.symbols[read.name].ragged
+        ragged = context.symbol(read.name).ragged
         cell = ragged.sequences.cell_of(read, ragged.axes) if ragged else []
         if ragged and cell:
             *owners, time = cell

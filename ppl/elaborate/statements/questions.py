@@ -16,11 +16,13 @@ from ppl.elaborate.statements.cells import build_guard, require_bound
 from ppl.elaborate.statements.inputs import unknown_name
 from ppl.elaborate.statements.step_checks import as_conditions
 from ppl.elaborate.terms import Term
+from ppl.elaborate.text.lines import Factor, cell_of
 from ppl.elaborate.text.outline import mentions
 from ppl.errors import ModelError, TooLarge
 from ppl.ir import expr as ir
 from ppl.ir.expr import Expr, Index
 from ppl.ir.graph import CASE, Event, Question
+from ppl.ir.traversal import replace_reads
 from ppl.syntax import tree as t
 
 #: The most cells in a joint: of finite quantities, and of real ones.
@@ -57,9 +59,38 @@ def read_observation(context: Context, line: t.Observe) -> Callable[[], list[Eve
             case t.Chain(operands=(_, value), operators=("=" | "==",)) if term.axes:
                 context.term(value).expect(len(term.axes), "the value for a whole array")
 
+    if isinstance(line, Factor):
+        return _read_factor(context, line, terms, where)
+
     def build() -> list[Event]:
         guard = build_guard(context, where)
         return [build_event(context, term, guard, line.soft) for term in terms]
+
+    return build
+
+
+def _read_factor(context: Context, line: Factor, terms: list[Term], where: Term | None) -> Callable[[], list[Event]]:
+    """A def's factor on the variable that it returns is part of that variable's mechanism, so `do` cuts it off."""
+    assert line.cell is not None
+    name, _ = cell_of(line.cell)
+    cell = context.term(line.cell)
+    if line.is_constant:
+        terms = [Term(term.span, term.at, cell.axes) for term in terms]
+
+    def build() -> list[Event]:
+        guard = build_guard(context, where)
+        elements = [Index("_", axis.domain) for axis in cell.axes]
+        read = cell.at(*elements)
+        if line.is_constant:  # it reads no index, and yet is in every cell
+            guard = ir.apply("and", guard, *[index >= 0 for index in _free_plates(context, read)])
+        if name in context.interventions:
+            imposed = replace_reads(read, {name}, lambda part: ir.lookup(context.interventions[name], *part.args))
+            is_drawn = ir.apply("missing", imposed)
+            for index in elements:
+                is_drawn = ir.Reduce("or", index, ir.TRUE, is_drawn)
+            guard = guard & is_drawn
+        owner = None if line.is_constant else name
+        return [build_event(context, term, guard, soft=True)._replace(owner=owner) for term in terms]
 
     return build
 

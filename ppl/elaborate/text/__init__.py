@@ -3,6 +3,8 @@
 imports.py        gathers the defs that a file can call
 macros.py         expands them
 calls.py          matches a call with its def: the arguments, and the variable that is returned
+densities.py      makes the factors on that variable a part of its distribution
+factors.py        makes them evidence again, if they do not integrate to 1
 lines.py          gives all the lines for one name the same subscripts
 right_sides.py    tells a distribution from a plain value
 literals.py       takes the arrays that are written out as data, and writes data as arrays

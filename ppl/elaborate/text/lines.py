@@ -54,6 +54,33 @@ class Line(t.Statement):
         return len(self.rank) > 1
 
 
+@dataclass(frozen=True)
+class Factor(t.Observe):
+    """An `observe factor` in a def that is evidence, although it is about the variable that the def returns."""
+
+    #: A read of the caller's cell of that variable.
+    cell: t.Expr | None = None
+    #: Whether it is the constant that a density integrates to, which counts once for each cell.
+    is_constant: bool = False
+
+
+def read_of(target: t.Target) -> t.Expr:
+    """A read of the cell that a left side defines."""
+    name = t.Name(target.span, target.name)
+    if not target.subscripts:
+        return name
+    return t.Subscript(target.span, name, target.subscripts)
+
+
+def cell_of(node: t.Node) -> tuple[str, tuple[t.Expr, ...]]:
+    """The name that a node reads, if any, and all its subscripts: `y[i][j]` is `y[i, j]`."""
+    subscripts: tuple[t.Expr, ...] = ()
+    while isinstance(node, t.Subscript):
+        subscripts = node.items + subscripts
+        node = node.base
+    return node.id if isinstance(node, t.Name) else "", subscripts
+
+
 def is_hidden(name: str) -> bool:
     """Whether elaboration made a name up."""
     return "`" in name

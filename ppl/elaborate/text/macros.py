@@ -19,9 +19,10 @@ from functools import cached_property, partial
 from typing import Any
 
 from ppl.elaborate.text.calls import match_arguments, returned_variable, target_names, with_callers_type
+from ppl.elaborate.text.densities import Call, factors_in, in_place, with_density
 from ppl.elaborate.text.imports import Macro
-from ppl.elaborate.text.lines import Line, bare_subscripts, is_hidden, is_index, join, normalise
-from ppl.elaborate.text.right_sides import Returned, is_plain_value
+from ppl.elaborate.text.lines import Line, bare_subscripts, cell_of, is_hidden, is_index, join, normalise, read_of
+from ppl.elaborate.text.right_sides import LOG_PROBABILITIES, Returned, is_plain_value
 from ppl.errors import ModelError, Span, TooLarge
 from ppl.ir.graph import INNER_VALUE
 from ppl.syntax import tree as t
@@ -105,6 +106,8 @@ class _Expander:
         self._depth = 0
         #: The work that lay too deep to be done where it was met.
         self._postponed: deque[Callable[[], None]] = deque()
+        #: The variables of the defs with factors that were called inside an expression.
+        self._unnamed: set[str] = set()
 
     @cached_property
     def _model_indexes(self) -> set[str]:
@@ -147,13 +150,25 @@ class _Expander:
             rank=place.rank + line.rank,
             total=place.total and line.total,
         )
+        start = len(self.result)
         if isinstance(line.value, t.Call) and line.value.function in place.namespace:
             value = self._expand_call(line.value, on_line, target)
         else:
             value = self._expand(line.value, on_line)
         if value is not None:
+            if line.random:
+                value = self._as_distribution(value, start)
             span = place.blame or line.span
             self.result.append(Line(span, target, line.random, value, on_line.where, on_line.rank, on_line.total))
+
+    def _as_distribution(self, value: t.Expr, start: int) -> t.Expr:
+        """A call in a branch has added a variable since `start`. If that has a density, the branch is that density."""
+        if not self._unnamed:
+            return value
+        added = self.result[start:]
+        value = in_place(value, added, self._unnamed)
+        self.result[start:] = added
+        return value
 
     def _expand_target(self, target: t.Target, place: _Place) -> t.Target:
         target = self._expand_parts(target, place)
@@ -181,10 +196,15 @@ class _Expander:
         outer_depth = self._depth
         if place.inside_def:
             self._depth += 1
+        start = len(self.result)
+        expanded: Any
         if isinstance(node, t.Reduction):
             expanded = self._expand_reduction(node, place)
         else:
             expanded = self._expand_parts(node, place)
+        if isinstance(node, t.Call) and node.function in LOG_PROBABILITIES and node.args:
+            distribution, *others = expanded.args
+            expanded = replace(expanded, args=(self._as_distribution(distribution, start), *others))
         self._depth = outer_depth
         return expanded
 
@@ -225,6 +245,38 @@ class _Expander:
             open_defs=place.open_defs | {call.function},
             blame=span if macro.standard else None,
         )
+        if factors_in(body) and returned_variable(body, result) and self._depth < _DEEPEST_CALL:
+            self._add_with_density(macro, body, inside, span, target)
+        else:
+            self._add_body(body, inside, returned, target)
+        if returned is not None:
+            return inside, None
+        return inside, result
+
+    def _add_with_density(
+        self, macro: Macro, body: Sequence[t.Statement], inside: _Place, span: Span, target: t.Target | None
+    ) -> None:
+        """Add the lines of a def whose factors may be the density of the variable that it returns."""
+        name = macro.definition.name
+        key = f"{name}`drawn{self._expansions}"
+        returned = returned_variable(body, macro.definition.result) or ""
+        start = len(self.result)
+        postponed = len(self._postponed)
+        if target is None:
+            self._add_body(body, inside, None, None)
+            target = t.Target(span, *cell_of(inside.meanings[returned]))
+            self._unnamed.add(target.name)
+        else:
+            self._add_body(body, inside, returned, replace(target, type=None))
+        call = Call(name, span, target, key, self._is_index)
+        self.result[start:] = with_density(self.result[start:], call, may_join=len(self._postponed) == postponed)
+
+    def _is_index(self, name: str) -> bool:
+        return name in self._outer_indexes or (is_hidden(name) and name not in self._taken_names)
+
+    def _add_body(
+        self, body: Sequence[t.Statement], inside: _Place, returned: str | None, target: t.Target | None
+    ) -> None:
         for statement in body:
             if isinstance(statement, Line) and statement.target.name == returned:
                 add_statement = partial(self._add_line, statement, inside, target)
@@ -234,9 +286,6 @@ class _Expander:
                 self._postponed.append(add_statement)
             else:
                 add_statement()
-        if returned is not None:
-            return inside, None
-        return inside, result
 
     def _count_call(self, macro: Macro, place: _Place, span: Span) -> None:
         name = macro.definition.name
@@ -312,7 +361,7 @@ class _Expander:
         """A read of a hidden line, which will have the call's value."""
         target = self._hidden_target(call.function, place, place.blame or call.span)
         self._postponed.append(partial(self._add_postponed_call, target, call, place))
-        return _read_of(target)
+        return read_of(target)
 
     def _add_postponed_call(self, target: t.Target, call: t.Call, place: _Place) -> None:
         value = self._expand(call, place)
@@ -329,7 +378,7 @@ class _Expander:
             return value
         target = self._hidden_target(parameter, place, value.span)
         self._add_hidden_line(target, value, place)
-        return _read_of(target)
+        return read_of(target)
 
     def _hidden_target(self, stem: str, place: _Place, span: Span) -> t.Target:
         """A left side with the indexes of its place, and any others that came in through the def's arguments."""
@@ -351,13 +400,6 @@ class _Expander:
 
     def _add_hidden_line(self, target: t.Target, value: t.Expr, place: _Place) -> None:
         self.result.append(Line(target.span, target, False, value, place.where, total=place.where is None))
-
-
-def _read_of(target: t.Target) -> t.Expr:
-    name = t.Name(target.span, target.name)
-    if not target.subscripts:
-        return name
-    return t.Subscript(target.span, name, target.subscripts)
 
 
 def _is_deeper_than(depth: int, node: t.Node) -> bool:

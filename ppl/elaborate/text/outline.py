@@ -90,6 +90,11 @@ class Outline:
         #: The inputs that are numbers such as `pi` while no data gives them.
         self.named_numbers = self._find_named_numbers()
 
+    def with_statements(self, statements: Sequence[t.Statement]) -> Outline:
+        changed = Outline(statements, self.functions, self.written)
+        changed.named_numbers = self.named_numbers
+        return changed
+
     def knows(self, name: str) -> bool:
         return name in self.defined or name in self.indexes or name in self.inputs
 

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from enum import Enum, auto
 
 from ppl.distributions import ordinal
 from ppl.distributions.continuous import FLAT
@@ -13,12 +14,50 @@ from ppl.distributions.family import Family
 from ppl.elaborate.text.lines import VAR
 from ppl.syntax import tree as t
 
+#: The functions whose first argument is a distribution.
+LOG_PROBABILITIES = ("logpdf", "logcdf", "logccdf")
+
 
 @dataclass(frozen=True)
 class Returned(t.Expr):
     """What a def gave, which may stand after `~` even if it is a plain value."""
 
     value: t.Expr
+
+
+class Kind(Enum):
+    """What a density is over."""
+
+    REAL = auto()
+    COUNT = auto()
+    LABEL = auto()
+    ARRAY = auto()
+
+
+@dataclass(frozen=True)
+class Density(t.Expr):
+    """A def's own distribution: a base, times the exponential of some factors."""
+
+    #: The def's name.
+    name: str
+    #: The name by which the factors read the drawn value, with the type that the def gives it.
+    variable: t.Target
+    base: t.Expr
+    factors: tuple[t.Expr, ...]
+    kind: Kind
+    #: Whether it has been divided by its integral.
+    is_normalised: bool = False
+
+    @property
+    def key(self) -> str:
+        return self.variable.name
+
+
+@dataclass(frozen=True)
+class Drawn(t.Expr):
+    """In the factors of the `Density` with this key: the value whose density they give."""
+
+    key: str
 
 
 def leaves(node: t.Expr) -> Iterator[t.Expr]:
@@ -41,6 +80,8 @@ def family_of(node: t.Expr) -> Family | None:
     """The family that an expression draws from, or None for a plain value."""
     if isinstance(node, t.Table | t.DenseTable):
         return CATEGORICAL
+    if isinstance(node, Density):
+        return _outline_of_family(node)
     if not isinstance(node, t.Call):
         return None
     if node.function in ("Table", "Learned"):
@@ -53,6 +94,18 @@ def family_of(node: t.Expr) -> Family | None:
 def draws_ordinal(node: t.Expr) -> bool:
     """Whether a right side can yield an ordered outcome, whose cutpoints say only how many labels it has."""
     return any(family_of(leaf) in ordinal.FAMILIES for leaf in leaves(node))
+
+
+def _outline_of_family(density: Density) -> Family:
+    """A stand-in that says what kind of value a density is over. Its formulas are known only once it is built."""
+    family = replace(FLAT, name=f"`{density.name}`", discrete=density.kind in (Kind.COUNT, Kind.LABEL))
+    if density.kind is not Kind.ARRAY:
+        return family
+    base = family_of(next(leaves(density.base))) or FLAT
+    match density.variable.type:
+        case t.Subscript(base=t.Name(id=word)) if not base.event_rank:
+            return replace(family, event_rank=2 if word in ("covariance", "correlation") else 1, event_type=word)
+    return replace(family, event_rank=base.event_rank, event_type=base.event_type)
 
 
 def is_plain_value(node: t.Expr) -> bool:

@@ -16,8 +16,10 @@ from typing import Any
 import numpy as np
 
 from ppl.distributions.densities import arguments
+from ppl.distributions.own import OwnFamily, OwnNoise
 from ppl.errors import Span, Unsupported
 from ppl.infer.forward.categorical import draw_rows
+from ppl.infer.forward.own import draw_own
 from ppl.infer.forward.partial_vectors import completed_normals
 from ppl.infer.forward.truncated import TruncatedNoise, draw_truncated
 from ppl.ir import expr as ir
@@ -212,6 +214,8 @@ class Sampler:
         """Draw from a primitive generator in each cell of a scope. Where an argument is a fault, so is the draw."""
         if isinstance(expr, TruncatedNoise):
             return draw_truncated(expr, scope, self.rng)
+        if isinstance(expr, OwnNoise):
+            return draw_own(expr, scope, self.rng)
         if expr.kind == "categorical":
             return self._draw_categorical(expr.args[0], scope)  # type: ignore[arg-type]
         args = [scope.evaluate(arg) for arg in expr.args]
@@ -319,8 +323,11 @@ def _branch_formula(node: Node, is_censored: bool, branch: Expr) -> Expr:
         if branch.outcomes is not None:
             raise Unsupported(f"`{node.name}` cannot be drawn between bounds", branch.span)
         least, greatest = bound_reads(node)
-        return TruncatedNoise(branch, ir.apply("max", low, least), ir.apply("min", high, greatest))
-    if branch.truncated:
+        low = ir.apply("max", low, least)
+        high = ir.apply("min", high, greatest)
+    if isinstance(branch.family, OwnFamily):
+        return OwnNoise(branch.family.formula, [*arguments(branch), low, high])
+    if is_censored or branch.truncated:
         return TruncatedNoise(branch, low, high)
     value = branch.family.draw(*arguments(branch))
     if branch.outcomes is None:
