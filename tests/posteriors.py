@@ -31,8 +31,7 @@ LOOP = "var a: bool; var b: bool; var c: bool; factor a * b + a; factor 0.5 * b 
 ROWS = {"county": ["Åre", "1", "Åre", "東京", "1"], "x": [0, 1, 2, 1, 0], "y": [0.1, 1.2, 2.3, np.nan, -0.4]}
 POINTS = {"x": [1, 2, 3], "y": [1.1, np.nan, 2.8]}
 STEPS = [0.1, 1.2, np.nan, 0.7]
-#: Sequences that are so unequal that they are packed.
-RAGGED = [list(np.sin(np.arange(40))), *[[0.1 * n, 1.0] for n in range(30)]]
+RAGGED = [[0.1, 0.9, 1.4, -0.3, 0.2, 0.8], [1.0, 0.3], [0.4], [0.0, 1.1]]
 CHAINS = {"seed": 1, "draws": 30, "warmup": 60, "chains": 2}
 FEW = {"seed": 1, "draws": 50}
 
@@ -52,6 +51,12 @@ def groups():
 def by_dates():
     days = pd.date_range("2024-03-29", periods=4, tz="Europe/London")
     return ppl.model(CHAIN).given(x=pd.Series(STEPS, index=days))
+
+
+def packed():
+    """Sequences that skip some labels of time, and so are kept in lanes."""
+    table = pd.DataFrame({"id": list("aaabbc"), "day": [0, 2, 5, 1, 2, 5], "x": RAGGED[0]})
+    return ppl.model("data x[s, t] by id, day\n" + SEQUENCES.replace("s, 0", "s, first")).given(table)
 
 
 def impossible_cases():
@@ -85,9 +90,9 @@ QUICK = {
     "dates": lambda: by_dates().infer(),
     "filtered": lambda: by_dates().infer("z", filter="t"),
     "ragged": lambda: ppl.model(SEQUENCES).given(x=RAGGED).infer(),
+    "packed": lambda: packed().infer(),
     "impossible_cases": lambda: impossible_cases().infer(),
     "intervened": lambda: ppl.model(CHAIN).given(x=STEPS).do({"z[1]": 0}).infer(),
-    "conjugate": lambda: conjugate().infer(),
     "gaussian": lambda: line().infer(),
     "loopy": lambda: ppl.model(LOOP).infer(method="bp"),
     "ancestral": lambda: ppl.model("u ~ Normal(0, 1); v ~ Poisson(exp(u)); w = v * u").infer("v", "w", **FEW),
@@ -98,6 +103,7 @@ QUICK = {
     "prediction": lambda: groups().infer(method="importance", **FEW).predict("y", county=["1"], x=[3], seed=2),
 }
 SLOW = {
+    "conjugate": lambda: conjugate().infer(),
     "nuts": lambda: groups().infer(**CHAINS),
     "one_name": lambda: ppl.model(MIXTURE).given(y=[0.1, 2.9, 3.3]).infer("w", method="nuts", **CHAINS),
     "gibbs": lambda: ppl.model(MIXTURE).given(y=[0.1, 2.9, 3.3]).infer(method="gibbs", **CHAINS),
@@ -107,7 +113,7 @@ SLOW = {
     "particle_filter": lambda: ppl.model(WAVE).given(y=STEPS).infer("x", method="particle", filter="t", **FEW),
     "particles": lambda: ppl.model(WAVE).given(y=STEPS).infer(method="particle", **FEW),
     "rejection": lambda: impossible_cases().infer(method="rejection", **FEW),
-    "ragged_draws": lambda: ppl.model(SEQUENCES).given(x=RAGGED).infer(method="gibbs", **CHAINS),
+    "packed_draws": lambda: packed().infer(method="gibbs", **CHAINS),
     "forecast": lambda: ppl.model(WAVE).given(y=STEPS).infer(method="particle", **FEW).predict(steps=2, seed=2),
     "ragged_forecast": lambda: ppl.model(SEQUENCES).given(x=RAGGED).infer().predict("z", steps=2, along="t", **FEW),
     "replicates": lambda: groups().infer(**CHAINS).predict(seed=2),

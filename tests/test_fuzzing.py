@@ -10,6 +10,7 @@ import re
 import warnings
 
 import numpy as np
+import posteriors
 import pytest
 from conftest import ROOT
 from generator import RandomModel
@@ -195,6 +196,31 @@ def outcome(name, seed, folder):
 @pytest.mark.parametrize("name", SAMPLES)
 def test_a_damaged_file_gives_a_model_or_an_error(name, tmp_path):
     assert {outcome(name, seed, tmp_path) for seed in SEEDS} == {ppl.Model, ppl.Error}
+
+
+def damaged(rng, content):
+    """A file that is cut short, or has a bit flipped, or has a run of its bytes zeroed or taken out."""
+    start = rng.randrange(len(content))
+    end = start + rng.choice([1, 4, 50])
+    flipped = bytes([content[start] ^ 1 << rng.randrange(8)])
+    middle, rest = rng.choice([(flipped, start + 1), (flipped, start + 1), (b"", end), (bytes(end - start), end)])
+    return content[:start] if rng.random() < 0.1 else content[:start] + middle + content[rest:]
+
+
+@pytest.mark.parametrize("kind", ["table", "importance"])
+def test_a_damaged_posterior_gives_its_answer_or_an_error(kind, tmp_path):
+    post = posteriors.made(kind)
+    post.save(path := tmp_path / "post.npz")
+    content = path.read_bytes()
+    outcomes = set()
+    for seed in SEEDS:
+        path.write_bytes(damaged(random.Random(seed), content))
+        try:
+            outcomes.add(ppl.load_posterior(path).summary())
+        except ppl.Error as error:
+            assert str(path) in error.message
+            outcomes.add(ppl.Error)
+    assert outcomes == {post.summary(), ppl.Error}
 
 
 WIDE = range(9000)

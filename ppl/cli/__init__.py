@@ -2,8 +2,9 @@
 
 Each command has a module with `add_options` and `execute`, which gives a `report.Report`.
 
-    commands           questions (with answers and streaming), fitting, learning, drawing, converting
-    shared options     binding (the model and its data), files (how a data file is read)
+    commands           questions (with answers and streaming), fitting, predicting (with bases), learning, drawing,
+                       converting
+    shared options     binding (the model and its data), files (how a data file is read), saving (`--save`)
     output             report, spool
     Ctrl-C             interrupts
 """
@@ -47,6 +48,7 @@ _COMMANDS = {
     "explain": _Command("questions", "show the plan and its cost, without running it", True),
     "check": _Command("questions", "look for mistakes in the model and its data"),
     "fit": _Command("fitting", "estimate the parameters and tables from data; -o writes the fitted model"),
+    "predict": _Command("predicting", "predict for new data, from a saved posterior or a fitted model"),
     "learn": _Command("learning", "learn a graph and its parameters from a table"),
     "draw": _Command("drawing", "draw a diagram: plates, or the graph of the cells"),
     "convert": _Command("converting", "write a model in another file format"),

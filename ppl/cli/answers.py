@@ -81,6 +81,13 @@ def answer(state: State, args: argparse.Namespace) -> Answers:
     return Answers(posterior, values, _overall(methods), log_evidence, messages)
 
 
+def posterior_of(answers: Answers, state: State, args: argparse.Namespace) -> Posterior:
+    """The posterior behind some answers. If they are only of `P(...)` and `E(...)`, it is that of all the unknowns."""
+    if answers.posterior is not None:
+        return answers.posterior
+    return questions.infer(state, (), as_options(args.method, args.seed, args.options), memory=args.memory)
+
+
 def _asked(state: State, args: argparse.Namespace) -> tuple[list[str], list[str]]:
     """The names, and the texts of the `P(...)` and `E(...)`: those of the command, or else those of the file."""
     names = args.names

@@ -36,6 +36,17 @@ def add_model_options(parser: argparse.ArgumentParser, names: bool = True, fit: 
     add("model", metavar="MODEL", help="a .ppl file or a network's, which may be gzipped")
     if names:
         add("names", metavar="NAME", nargs="*", default=[], help="a variable, a cell such as 'y[3]', or an expression")
+    add_data_options(parser)
+    add("--shared", metavar="NAME", action="append", default=[], help="a variable that all cases share")
+    add("--do", metavar="NAME=VALUE", action="append", default=[], help="an intervention")
+    if fit:
+        add("--fit", action="store_true", help="first fit the parameters to --data and --cases, but not to --given")
+    add_result_options(parser)
+    add_file_options(parser)
+
+
+def add_data_options(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
     add(
         "--data",
         metavar="FILE",
@@ -44,7 +55,6 @@ def add_model_options(parser: argparse.ArgumentParser, names: bool = True, fit: 
         help="CSV, Excel, Parquet, JSON or NPZ; x=FILE binds it whole, and x=FILE:a..b some columns",
     )
     add("--cases", metavar="FILE", help="a table, each row of which is a case of the whole model")
-    add("--shared", metavar="NAME", action="append", default=[], help="a variable that all cases share")
     add(
         "--given",
         metavar="NAME=VALUE",
@@ -52,14 +62,14 @@ def add_model_options(parser: argparse.ArgumentParser, names: bool = True, fit: 
         default=[],
         help="a number, a label, an array such as [1, 0, null], or null to unbind",
     )
-    add("--do", metavar="NAME=VALUE", action="append", default=[], help="an intervention")
-    if fit:
-        add("--fit", action="store_true", help="first fit the parameters to --data and --cases, but not to --given")
+
+
+def add_result_options(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
     add("--seed", type=int, metavar="N", help="makes random results repeatable")
     add("--memory", metavar="SIZE", help="the budget, such as 8GB (default 4GB)")
     add("--json", action="store_true", help="write JSON")
     add("-o", "--output", metavar="FILE", type=Path, help="write the result to a file")
-    add_file_options(parser)
 
 
 def bound_model(args: argparse.Namespace) -> Model:
@@ -70,21 +80,10 @@ def bound_model(args: argparse.Namespace) -> Model:
 
 
 def before_cases(args: argparse.Namespace) -> BeforeCases:
-    model = load(args.model)
+    model = model_in(args.model)
     state = model._state
-    if not state.text.statements:
-        raise ModelError(f"{args.model} has no statements", hint="a model has lines such as `rain ~ Bernoulli(0.2)`")
-
-    arrays = {}
-    tables = []
-    for item in args.data:
-        named = _NAMED_FILE.fullmatch(item)
-        if named and not Path(item).exists():
-            arrays[named["name"]] = _array_in(named, state, args)
-        else:
-            tables.append(table_in(Path(item), args))
-
-    given = _assignments(args.given, "--given")
+    tables, arrays = data_of(state, args)
+    given = assignments(args.given, "--given")
     after_fit = {}
     if _fits(args):
         in_files = set(arrays).union(*[table.columns for table in tables])
@@ -99,11 +98,45 @@ def with_cases(before: BeforeCases, cases: Table | None, args: argparse.Namespac
         model = model.cases(cases, args.shared)
     if _fits(args):
         columns = model._state.cases.columns if model._state.cases else frozenset()
-        of_new_case = {key: value for key, value in _assignments(args.given, "--given").items() if key in columns}
+        of_new_case = {key: value for key, value in assignments(args.given, "--given").items() if key in columns}
         model = _fitted(model, args, before.after_fit | of_new_case)
     if args.do:
-        model = model.do(_assignments(args.do, "--do"))
+        model = model.do(assignments(args.do, "--do"))
     return model
+
+
+def model_in(file: str) -> Model:
+    model = load(file)
+    if not model._state.text.statements:
+        raise ModelError(f"{file} has no statements", hint="a model has lines such as `rain ~ Bernoulli(0.2)`")
+    return model
+
+
+def data_of(state: State, args: argparse.Namespace) -> tuple[list[Table], dict[str, Any]]:
+    """What `--data` gives: some tables, and some arrays by name."""
+    tables = []
+    arrays = {}
+    for item in args.data:
+        named = _as_named_file(item)
+        if named:
+            arrays[named["name"]] = _array_in(named, state, args)
+        else:
+            tables.append(table_in(Path(item), args))
+    return tables, arrays
+
+
+def data_files(args: argparse.Namespace) -> list[str]:
+    """The files that `--data` and `--cases` name."""
+    files = [args.cases] if args.cases else []
+    for item in args.data:
+        named = _as_named_file(item)
+        files.append(named["file"] if named else item)
+    return files
+
+
+def _as_named_file(item: str) -> re.Match[str] | None:
+    named = _NAMED_FILE.fullmatch(item)
+    return named if named and not Path(item).exists() else None
 
 
 def table_in(path: Path, args: argparse.Namespace) -> Table:
@@ -116,7 +149,7 @@ def _array_in(named: re.Match[str], state: State, args: argparse.Namespace) -> A
     return read_array(path, columns, file_options(args, path), binding_of(state.text.outline, named["name"]))
 
 
-def _assignments(items: Sequence[str], option: str) -> dict[str, Any]:
+def assignments(items: Sequence[str], option: str) -> dict[str, Any]:
     values = {}
     for item in items:
         name, _, text = map(str.strip, item.partition("="))

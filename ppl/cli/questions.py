@@ -10,9 +10,10 @@ from typing import Any, NamedTuple
 
 from ppl.api.arguments import METHOD_KEYS, declared_options
 from ppl.api.models import Model
-from ppl.cli.answers import answer
+from ppl.cli.answers import answer, posterior_of
 from ppl.cli.binding import add_model_options, bound_model, notes_on
 from ppl.cli.report import Report
+from ppl.cli.saving import add_save_option, check_save, check_save_beside_imports
 from ppl.data.files.loading import is_long_sheet
 from ppl.elaborate.statements.inputs import Misspelt
 from ppl.errors import Incomplete, plural
@@ -33,6 +34,7 @@ def add_options(parser: argparse.ArgumentParser, command: str) -> None:
     add = parser.add_argument
     if command == "run":
         add("--query", metavar="'P(...)'", action="append", default=[], help="P(a = 1 | b = 0), or E(expr)")
+        add_save_option(parser, "posterior")
     if command == "map":
         add("--method", default="auto", help="auto, exact or bp; exact fails rather than approximates")
     if command in ("run", "explain", "sample"):
@@ -72,6 +74,8 @@ def _show(progress: object) -> None:
 def execute(command: str, args: argparse.Namespace) -> Report:
     if args.output is not None and extension(args.output) == ".json":
         args.json = True
+    if command == "run":
+        check_save(args)
 
     # `streaming` is imported where it is used, so that a plain `ppl run` starts without the readers of blocks.
     if command == "run" and args.cases and is_long_sheet(Path(args.cases)):
@@ -96,7 +100,10 @@ def _report(command: str, model: Model, args: argparse.Namespace) -> Report:
 
 
 def _run(model: Model, args: argparse.Namespace) -> _Output:
+    check_save_beside_imports(args, model._state)
     answers = answer(model._state, args)
+    if args.save is not None:
+        posterior_of(answers, model._state, args).save(args.save)
     if args.json:
         return _Output(answers.record(whole=True), "")
     return _Output(answers.record(whole=False), str(answers))

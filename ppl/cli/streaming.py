@@ -67,7 +67,8 @@ def run_in_blocks(args: argparse.Namespace, whole: Callable[[], Report]) -> Repo
     budget = as_bytes(args.memory)
     if size > budget:
         message = f"{reason}; whole, they need about {show_bytes(size)}, past the budget of {show_bytes(budget)}"
-        raise TooLarge(message, hint="raise `--memory`, or use fewer rows; or fit first, and run the fitted model")
+        cure = "fit first, and run the fitted model" if args.save is None else "leave out `--save`"
+        raise TooLarge(message, hint=f"raise `--memory`, or use fewer rows; or {cure}")
     report = whole()
     if size > _NOTABLE:
         return report._replace(notes=[*report.notes, f"{reason}, so the file is read whole"])
@@ -86,6 +87,8 @@ def _run_blocks(path: Path, args: argparse.Namespace) -> Report:
     options = file_options(args, path)
     if args.fit:
         raise _Whole("a fit needs all of them at once")
+    if args.save is not None:
+        raise _Whole("`--save` keeps all of them as one posterior")
     if args.method not in ("auto", "exact"):
         raise _Whole(f'the method "{args.method}" takes all of them at once')
     before = before_cases(args)

@@ -23,6 +23,12 @@ class Variable(NamedTuple):
 
 
 def long_frame(variables: Sequence[Variable], **about: Any) -> DataFrame:
+    frame = pandas().DataFrame({heading: _series(entries) for heading, entries in long_columns(variables).items()})
+    frame.attrs.update(about)
+    return frame
+
+
+def long_columns(variables: Sequence[Variable]) -> dict[str, list[Any]]:
     """The variables' rows, one below another. A column is empty in the rows of those that lack it."""
     measures = dict.fromkeys(heading for variable in variables for heading in variable.measures)
     columns: dict[str, list[Any]] = {"variable": []}
@@ -36,9 +42,7 @@ def long_frame(variables: Sequence[Variable], **about: Any) -> DataFrame:
         _pad(column, len(columns["variable"]))
     headings = [heading for heading in columns if heading not in measures]
     headings += measures
-    frame = pandas().DataFrame({heading: _series(columns[heading]) for heading in headings})
-    frame.attrs.update(about)
-    return frame
+    return {heading: columns[heading] for heading in headings}
 
 
 def _columns(variable: Variable, taken: Collection[str]) -> dict[str, list[Any]]:

@@ -4,6 +4,7 @@ import json
 import pickle
 
 import numpy as np
+import posteriors
 import pytest
 from conftest import ROOT
 
@@ -59,3 +60,27 @@ def test_a_pickled_filter_goes_on_from_its_step(path):
     later = stream.update(x=3.4)
     assert later.log_evidence == pytest.approx(expected["next_log_evidence"], rel=1e-9)
     assert later["z"].mean == pytest.approx(expected["next_mean"], rel=1e-9)
+
+
+@pytest.mark.parametrize(
+    "path", sorted(STORED.glob("*/posterior_*.npz")), ids=lambda path: f"{path.parent.name}/{path.stem}"
+)
+def test_a_saved_posterior_has_the_answer_that_it_had(path):
+    headlines = json.loads((path.parent / "posteriors.json").read_text("utf-8"))
+    expected = headlines[path.stem.removeprefix("posterior_")]
+    headline = posteriors.headline(ppl.load_posterior(path))
+    assert headline["method"] == expected["method"]
+    assert headline["coords"] == expected["coords"]
+    for name, numbers in expected["numbers"].items():
+        assert headline["numbers"][name] == pytest.approx(numbers, rel=1e-9, nan_ok=True)
+
+
+@pytest.mark.parametrize("path", sorted(STORED.glob("*/results.pickle")), ids=lambda path: path.parent.name)
+def test_pickled_results_hold_what_they_held(path):
+    results = pickle.loads(path.read_bytes())
+    assert results["posterior"]["sky"].prob("rain") == results["marginal"].prob("rain") == pytest.approx(0.24 / 0.31)
+    assert results["joint"].prob("rain", 1) == pytest.approx(0.24)
+    assert results["moments"].mean == pytest.approx([9.5 / 10.25, 19 / 10.25])
+    assert results["mode"] == {"sky": "rain"}
+    assert results["mode"].log_prob == pytest.approx(np.log(0.24))
+    assert results["draws"].to_frame()["wet"].tolist() == [1, 1, 1]

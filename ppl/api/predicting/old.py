@@ -254,7 +254,8 @@ class Old:
     def outcomes(self) -> list[str]:
         """The observed or censored variables that explain no other. Those that do are covariates."""
         graph = self.graph
-        with_evidence = self.observed | self.evidence.bounds.keys()
+        withheld = self.state.withheld.data if self.state.withheld else {}  # as in a model that has only its prior
+        with_evidence = self.observed | self.evidence.bounds.keys() | (withheld.keys() & set(graph.variables))
         rank = {name: number for number, group in enumerate(self._groups) for name in group}
         explaining = set()
         for name in with_evidence:

@@ -19,7 +19,7 @@ from ppl.infer.draws import Filtered
 from ppl.infer.elimination.completion import Completion
 from ppl.infer.problem import Problem, count_cells, is_unknown, known_values
 from ppl.infer.result import NamedDraws
-from ppl.ir.graph import Node
+from ppl.ir.graph import Node, names_in
 
 #: More numbers than this are not worked out merely to be saved, if they follow from those that are.
 MANY_NUMBERS = 1 << 22
@@ -98,6 +98,10 @@ def _arrays_from(record: Record, problem: Problem) -> dict[str, RecordedArray]:
     return {name: RecordedArray(array, node_named(problem, name)) for name, array in record.items()}
 
 
+def _values_from(record: Record, problem: Problem) -> dict[str, np.ndarray]:
+    return {name: array.values for name, array in _arrays_from(record, problem).items()}
+
+
 def node_named(problem: Problem, name: str) -> Node:
     if name not in problem.graph.nodes:
         raise Damaged(f"its model has no `{name}`")
@@ -112,8 +116,10 @@ def draws_record(problem: Problem, draws: Any, asked: Collection[str]) -> Record
     if isinstance(draws, KeptDraws):
         return draws.record
     if isinstance(draws, NamedDraws):
-        others = _joint_record(problem, draws, asked)
-        return {"form": "some names", "arrays": _arrays_record(problem, draws), "others": others}
+        random = set(_random_unknowns(problem))
+        computed = _arrays_record(problem, {name: values for name, values in draws.items() if name not in random})
+        joint = _joint_record(problem, draws, asked)
+        return {"form": "named", "names": list(draws), "computed": computed, "joint": joint}
     if isinstance(draws, dict):
         return {"form": "some names", "arrays": _arrays_record(problem, draws)}
     if isinstance(draws, Filtered):
@@ -124,10 +130,14 @@ def draws_record(problem: Problem, draws: Any, asked: Collection[str]) -> Record
 
 def draws_from(record: Record, problem: Problem) -> Any:
     if record["form"] == "some names":
-        named = {name: array.values for name, array in _arrays_from(record["arrays"], problem).items()}
-        return NamedDraws(named, KeptDraws(record["others"], problem).__getitem__) if "others" in record else named
+        return _values_from(record["arrays"], problem)
+    if record["form"] == "named":
+        computed = _values_from(record["computed"], problem)
+        joint = KeptDraws(record["joint"], problem)
+        named = {name: computed[name] if name in computed else joint[name] for name in record["names"]}
+        return NamedDraws(named, joint.__getitem__)
     if record["form"] == "filtered":
-        steps = {name: array.values for name, array in _arrays_from(record["steps"], problem).items()}
+        steps = _values_from(record["steps"], problem)
         smoothed: Any = KeptDraws(record["smoothed"], problem)
         return Filtered(steps, lambda: smoothed)
     return KeptDraws(record, problem)
@@ -160,8 +170,10 @@ def _joint_record(problem: Problem, draws: Any, asked: Collection[str]) -> Recor
 
 
 def _random_unknowns(problem: Problem) -> list[str]:
+    """Parents come first, which is the order in which questions draw them."""
     graph = problem.graph
-    return [name for name in graph.variables if graph.nodes[name].role == "random" and is_unknown(problem, name)]
+    in_order = dict.fromkeys(name for step in graph.steps for name in names_in(step))
+    return [name for name in in_order if graph.nodes[name].role == "random" and is_unknown(problem, name)]
 
 
 def _count(problem: Problem, draws: Any) -> int:
