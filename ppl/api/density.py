@@ -11,7 +11,8 @@ import numpy as np
 from ppl.errors import DataError
 from ppl.infer.density.target import target_for
 from ppl.infer.mcmc.nuts.sampler import sampled_names
-from ppl.infer.problem import Problem
+from ppl.infer.problem import Problem, real_fields
+from ppl.infer.real_fields.cells import FieldVector
 from ppl.native.gradient import Evaluator
 
 
@@ -22,6 +23,10 @@ class Density:
     """
 
     def __init__(self, problem: Problem) -> None:
+        if real_fields(problem.graph):
+            from ppl.infer.real_fields.planning import with_density  # it loads SciPy
+
+            problem = with_density(problem)
         self._problem = problem
         self._target = target_for(problem, sampled_names(problem, problem.graph.visible))
         self._thread = threading.local()  # an evaluator has scratch arrays, so each thread needs its own
@@ -49,7 +54,11 @@ class Density:
         positions = self._checked(positions, several=True)
         leading_shape = positions.shape[:-1]
         unknowns = {}
+        values: dict[str, np.ndarray] = {}
         for name, draws in self._target.values(positions.reshape(-1, self.size)).items():
+            node = self._problem.graph.nodes[name]
+            values |= node.of_vars(draws) if isinstance(node, FieldVector) else {name: draws}
+        for name, draws in values.items():
             layout = self._problem.graph.nodes[name].layout
             if layout is not None:
                 draws = layout.spread(draws, self._problem.memory, leading=1)

@@ -18,6 +18,7 @@ What they start from:
     log_joint.py           the terms of the log joint density; `hidden.py` has those that a sampler needs
     links.py               the link function behind a probability or a rate, for accurate terms
     continuous.py          which unknowns are continuous; `continuous_parts.py` is a connected set of them
+    real_fields/           a Gaussian field as one normal vector, with its normaliser
     rewriting/             other forms of a model or an expression
     forward/               drawing each node after its parents
     estimates.py           answers from any sampler's `draws.py`, whose worth `diagnostics.py` measures

@@ -2,7 +2,7 @@
 
 1. Ask the exact methods, in order.
 2. If they decline, drop the lines that define no cell, split the model into independent parts, and ask again.
-3. If an estimate will do, ask the other methods, in order.
+3. If an estimate will do, write each Gaussian field as a normal vector, and ask the other methods, in order.
 
 `infer` runs the plan that comes out, and `explain` prints it. Nothing here depends on the user's seed.
 """
@@ -10,16 +10,16 @@
 from __future__ import annotations
 
 import pkgutil
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import cache
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 from ppl.errors import Error, TooLarge, Unsupported
 from ppl.infer.options import EXACT, Options
 from ppl.infer.plan import Context, Declined, Description, Method, Plan, declined_by, unless_refused
-from ppl.infer.problem import Problem
-from ppl.infer.query import Query
+from ppl.infer.problem import Problem, real_fields
+from ppl.infer.query import DrawsQuery, ExpectationQuery, MarginalsQuery, ModeQuery, Query, filtered_plate
 from ppl.runtime.resources import without_collecting
 
 
@@ -149,6 +149,10 @@ def _ask_by_key(key: str, problem: Problem, query: Query, options: Options) -> P
 
 def _plan_by_name(problem: Problem, query: Query, options: Options) -> Plan:
     """The user has chosen, so a method that expects to do badly runs all the same."""
+    if options.method != "bp":  # which passes its messages on the field itself
+        directed = _plan_with_vectors(problem, query, partial(_plan_by_name, options=options))
+        if directed is not None:
+            return directed
     reply = _ask_by_key(options.method, problem, query, options)
     if isinstance(reply, Declined) and reply.last_resort:
         reply = reply.last_resort()
@@ -183,6 +187,9 @@ def _plan_whole(problem: Problem, query: Query, options: Options) -> Plan:
 
 def _plan_estimate(problem: Problem, query: Query, options: Options, exact: Round) -> Plan:
     refusal = exact.refusal
+    directed = _plan_with_vectors(problem, query, partial(_plan_whole, options=options), isinstance(refusal, TooLarge))
+    if directed is not None:
+        return directed._replace(declined={**directed.declined, **exact.reasons})
     estimates = _ask_in_turn(_APPROXIMATE, problem, query, Context(options, plan, _ask_by_key, refusal))
     estimate = estimates.plan
     if estimate is None:
@@ -197,6 +204,25 @@ def _plan_estimate(problem: Problem, query: Query, options: Options, exact: Roun
         return _with_cause(estimate.describe(), refusal, exact.too_large)
 
     return Plan(estimate.method, run, describe, exact.reasons | estimates.reasons)
+
+
+def _plan_with_vectors(
+    problem: Problem, query: Query, plan_query: Callable[[Problem, Query], Plan], is_past_budget: bool = False
+) -> Plan | None:
+    """The plan for the model in which the Gaussian fields are vectors, if it has any and a sampler or a search is due.
+
+    A field that has an exact answer, but for the budget, is left as it is. Belief propagation may then take it.
+    """
+    graph = problem.graph
+    fields = real_fields(graph)
+    is_for_sampler = isinstance(query, MarginalsQuery | DrawsQuery | ExpectationQuery | ModeQuery)
+    if not fields or not is_for_sampler or filtered_plate(query) is not None:
+        return None
+    from ppl.infer.real_fields import directing, planning  # these load SciPy
+
+    if is_past_budget:
+        fields = [field for field in fields if directing.needs_vector(problem, field)]
+    return planning.plan_with_vectors(problem, query, fields, plan_query)
 
 
 @contextmanager

@@ -11,7 +11,7 @@ import numpy as np
 from ppl.errors import TooLarge, plural, show_bytes
 from ppl.ir import expr as ir
 from ppl.ir.evaluate import Scope
-from ppl.ir.graph import Evidence, Graph, Node
+from ppl.ir.graph import Evidence, Field, Graph, Node
 
 DEFAULT_MEMORY = 4e9  # bytes
 MOST_WORK = 2e11  # multiply-adds, which take a minute or two
@@ -97,6 +97,11 @@ def fields_under(graph: Graph, names: Iterable[str]) -> list[str]:
     if not graph.fields:
         return []
     return sorted(name for name in graph.ancestors(names) if graph.nodes[name].field)
+
+
+def real_fields(graph: Graph) -> list[Field]:
+    """The fields that have a real `var`."""
+    return [field for field in graph.fields if any(graph.nodes[name].domain is None for name in field.names)]
 
 
 def count_cells(graph: Graph, names: Iterable[str]) -> int:

@@ -8,4 +8,5 @@ own_cells.py      which cells a reduction or `size` runs over, in sequences of u
 functions.py      calls of builtins
 unknown_calls.py  hints for a call of a name that nothing defines
 matrices.py       the builtins of vectors and matrices
+neighbours.py     `components`, of a graph that is given as data
 """

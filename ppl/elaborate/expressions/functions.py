@@ -13,6 +13,7 @@ from ppl.elaborate.context import Context
 from ppl.elaborate.decimals import ROUNDINGS, exact_term
 from ppl.elaborate.domains.label_order import require_order
 from ppl.elaborate.expressions.matrices import ARRAY_FUNCTIONS
+from ppl.elaborate.expressions.neighbours import read_components
 from ppl.elaborate.expressions.reductions import REDUCTIONS, reduce_array
 from ppl.elaborate.expressions.unknown_calls import hint_for
 from ppl.elaborate.terms import Origin, Term, as_value, common_axes, elementwise, joined_labels
@@ -50,7 +51,9 @@ def _lchoose(span: Span, n: Expr, k: Expr) -> Expr:
 
 _OF_TWO_NUMBERS = {"lbeta": _lbeta, "lchoose": _lchoose}
 #: These take a distribution, and so are read in `distributions/log_probabilities.py`.
-_FUNCTIONS = dict.fromkeys([*_ELEMENTWISE, *_OF_TWO_NUMBERS, *REDUCTIONS, *ARRAY_FUNCTIONS, *LOG_PROBABILITIES])
+_FUNCTIONS = dict.fromkeys(
+    [*_ELEMENTWISE, *_OF_TWO_NUMBERS, *REDUCTIONS, *ARRAY_FUNCTIONS, *LOG_PROBABILITIES, "components"]
+)
 _WITH_TWO_ARGUMENTS = ("solve", "outer", *_OF_TWO_NUMBERS, *LOG_PROBABILITIES)
 
 
@@ -60,6 +63,8 @@ def read_call(context: Context, call: t.Call) -> Term:
         raise unknown_function(context, name, call.span)
     if name in ("min", "max") and len(call.args) > 1 and not call.keywords:
         return _extreme(context, call)
+    if name == "components":
+        return read_components(context, call)
     check_argument_count(call)
     if name in ARRAY_FUNCTIONS:
         return ARRAY_FUNCTIONS[name](context, call)

@@ -5,5 +5,6 @@ transforms.py  writes each unknown as a function of unconstrained numbers
 walls.py       bounds an unknown that is an end of the support of some data
 summing.py     sums the finite unknowns out
 block.py       integrates a block of normal unknowns out
+propriety.py   refuses an intrinsic field that the evidence does not hold
 starts.py      finds a point at which the density is finite, or says why there is none
 """

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from ppl.errors import DataError, Error, ImpossibleEvidence, ModelError, Unsupported
+from ppl.infer.density.propriety import require_held
 from ppl.infer.density.target import Target
 from ppl.infer.elimination.lowering.factors import Goal
 from ppl.infer.elimination.queries import solve
@@ -43,6 +44,7 @@ def find_start(target: Target, density: Evaluator, rng: np.random.Generator) -> 
         if start is not None and tries >= len(_FIRST_RADII):
             if target.block is not None:
                 target.block.require_proper(target.function, start)
+            require_held(target, density, start)
             return start
     if target.block is not None:  # the fault is easier to find with the block's cells at hand
         target = Target(target.problem, [*target.names, *target.block.hidden])

@@ -62,6 +62,7 @@ class Target:
         joint = log_joint(problem.graph, problem.evidence, [*names, *goal.maximise, *integrated])
         smooth = smooth_names(problem, names, joint.nodes)
         self._map = _constraining_map(joint, names, smooth, sampling)
+        self.unknowns = self._map.unknowns
 
         graph, evidence, observed = _finite_rest(joint, self._map, smooth, block.nodes if block else ())
         self.plan = symbolic_plan_with_fields(graph, evidence, goal, problem.memory)
@@ -76,7 +77,7 @@ class Target:
                 objective.declare(self._map.computed[name].shape, name)
             define_step(objective, step, self._map.computed)
         if sampling:
-            for unknown in self._map.unknowns:
+            for unknown in self.unknowns:
                 objective.add(unknown.jacobian, unknown.node.axes)
         if block:
             block.add_to(objective)
@@ -118,7 +119,7 @@ def _constraining_map(joint: LogJoint, names: list[str], smooth: set[str], sampl
     for name, node in joint.nodes.items():
         if name in smooth and node.role == "deterministic" and name not in observed:
             computed[name] = node
-    computed |= {unknown.node.name: unknown.node for unknown in unknowns}
+    computed |= {node.name: node for unknown in unknowns for node in (*unknown.helpers, unknown.node)}
 
     constants = dict(graph.constants)
     for name, values in observed.items():

@@ -20,6 +20,7 @@ from ppl.distributions.saddle import LOG_ROOT_2PI
 from ppl.errors import Unsupported
 from ppl.infer.density.walls import within_walls
 from ppl.infer.log_joint import cell_density, is_continuous
+from ppl.infer.real_fields.cells import Effect, FieldVector, FlatDirection
 from ppl.ir import expr as ir
 from ppl.ir.branching import branches, map_branches
 from ppl.ir.evaluate import Scope
@@ -44,6 +45,10 @@ class Unknown(NamedTuple):
     density: Event
     #: The log of the Jacobian, as a term for each cell of the node.
     jacobian: Expr
+    #: Deterministic nodes that hold steps on the way from the numbers to the node.
+    helpers: tuple[Node, ...] = ()
+    #: For an intrinsic field: the directions among the numbers in which its density is flat.
+    flat: tuple[FlatDirection, ...] = ()
 
 
 class _End(NamedTuple):
@@ -63,6 +68,8 @@ _HIGH = _End(1, ir.INF, "min", "max")
 
 def transformed(graph: Graph, evidence: Evidence, node: Node, is_smooth: IsSmooth, sampling: bool) -> Unknown:
     """Change a node's variables. With `sampling`, the map may be chosen to suit the prior."""
+    if isinstance(node, FieldVector):
+        return _transformed_field(graph, evidence, node, is_smooth, sampling)
     distribution = node.body or ir.FAULT
     observed = evidence.values.get(node.name)
     type_name = _type_of(node)
@@ -71,6 +78,7 @@ def transformed(graph: Graph, evidence: Evidence, node: Node, is_smooth: IsSmoot
     raw, numbers = _unconstrained_numbers(node, type_name, free)
     density = select(node.defined, _prior_density(graph, node, node.cell), 0.0)
     may_suit_prior = sampling and bool(free.all())
+    is_censored = node.name in evidence.bounds
 
     if type_name in JOINT_TYPES:
         value, jacobian = JOINT_TYPES[type_name].expression(node.axes, numbers)
@@ -80,6 +88,8 @@ def transformed(graph: Graph, evidence: Evidence, node: Node, is_smooth: IsSmoot
     elif _goes_round(evidence, node):
         start = _support_end(node, distribution, _LOW, is_smooth)
         value, jacobian = wound(numbers(*node.axes), start)
+    elif may_suit_prior and isinstance(node, Effect) and is_smooth(distribution) and not is_censored:
+        value, jacobian = _partly_noncentred(node, numbers)
     else:
         value, jacobian = _between_bounds(graph, evidence, node, numbers, is_smooth, sampling)
 
@@ -98,6 +108,26 @@ def transformed(graph: Graph, evidence: Evidence, node: Node, is_smooth: IsSmoot
     computed = replace(node, role="deterministic", body=value, defined=has_value, event_rank=0, ordered=False)
     prior = Event(density, node.plates, ir.TRUE, node.span, soft=True)  # type: ignore[arg-type]
     return Unknown(raw, computed, prior, jacobian)
+
+
+def _transformed_field(
+    graph: Graph, evidence: Evidence, node: FieldVector, is_smooth: IsSmooth, sampling: bool
+) -> Unknown:
+    from ppl.infer.real_fields.coordinates import Coordinates  # it loads SciPy
+
+    assert isinstance(node.body, Dist)
+    (weights,) = arguments(node.body)
+    is_noncentred = sampling and is_smooth(weights)
+    name = node.name + RAW
+    coordinates = Coordinates(node, evidence.values.get(node.name), name, weights if is_noncentred else None)
+    return Unknown(
+        raw=Node(name, "random", (ir.counter(coordinates.count),), node.span),
+        node=replace(node, role="deterministic", body=coordinates.value, event_rank=0),
+        density=Event(_prior_density(graph, node, node.cell), (), ir.TRUE, node.span, soft=True),  # type: ignore[arg-type]
+        jacobian=coordinates.jacobian,
+        helpers=tuple(coordinates.helpers),
+        flat=tuple(coordinates.flat),
+    )
 
 
 def _type_of(node: Node) -> str:
@@ -198,6 +228,14 @@ def _noncentred(node: Node, numbers: Numbers) -> tuple[Expr, Expr]:
     value = dist.family.from_normals(k, normals, *arguments(dist))
     density = ir.reduce("add", k.domain, lambda m: -(normals[m] ** 2) / 2 - LOG_ROOT_2PI)
     return value, density
+
+
+def _partly_noncentred(node: Effect, numbers: Numbers) -> Change:
+    """Write a normal cell as its mean, plus its number times its spread given the evidence."""
+    assert isinstance(node.body, Dist)
+    mean, sd = arguments(node.body)
+    log_spread = -apply("log", 1 / sd**2 + node.typical_information()) / 2
+    return Change(mean + apply("exp", log_spread) * numbers(*node.axes), log_spread)
 
 
 def _goes_round(evidence: Evidence, node: Node) -> bool:

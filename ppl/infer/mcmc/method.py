@@ -26,7 +26,7 @@ from ppl.infer.mcmc.nuts.sampler import NUTS, bytes_for, names_along_time, run_n
 from ppl.infer.mcmc.options import CHAIN_OPTIONS, chain_options
 from ppl.infer.notices import ChainsDisagree
 from ppl.infer.plan import Context, Declined, Description, Plan, shown
-from ppl.infer.problem import BYTES_PER_DRAWN_CELL, Problem, count_cells, fields_under, is_unknown
+from ppl.infer.problem import BYTES_PER_DRAWN_CELL, Problem, count_cells, fields_under, is_unknown, real_fields
 from ppl.infer.query import DrawsQuery, MarginalsQuery, Query
 from ppl.infer.result import DrawsResult
 from ppl.ir.evidence import open_cells
@@ -86,9 +86,13 @@ def _has_continuous_under_evidence(problem: Problem, names: Sequence[str]) -> bo
 
 
 def _differentiable(problem: Problem, names: Sequence[str]) -> Problem:
-    """The directed model, unless a field's Z rests on continuous unknowns. The density then follows Z itself."""
-    with contextlib.suppress(Unsupported, TooLarge):
+    """The directed model, unless a finite field's Z rests on continuous unknowns. The density then follows Z itself."""
+    try:
         return slabbed(directed(problem, names).problem)
+    except (Unsupported, TooLarge):
+        needed = relevant(problem.graph, problem.evidence, names)
+        if any(field.names[0] in needed for field in real_fields(problem.graph)):
+            raise
     return slabbed(problem)
 
 

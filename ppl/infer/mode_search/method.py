@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from ppl.infer.continuous import continuous_unknowns
+from ppl.infer.elimination.partition import Directed, directed
 from ppl.infer.mode_search.search import optimise
 from ppl.infer.plan import Context, Declined, Description, Method, Plan
-from ppl.infer.problem import Problem
+from ppl.infer.problem import Problem, real_fields
 from ppl.infer.query import ModeQuery, Query
 from ppl.infer.result import ModeResult, approximate_method
 
@@ -21,8 +22,12 @@ class ModeSearch(Method):
         if not continuous_unknowns(problem, query.names or problem.graph.visible):
             return Declined("there is no continuous unknown to search along")
 
+        # The density follows a finite field's Z by itself. A real field's potentials have to be evidence.
+        names = query.names or problem.graph.visible
+        fields = directed(problem, names) if real_fields(problem.graph) else Directed(problem, problem)
+
         def run() -> ModeResult:
-            optimum = optimise(problem, query.names)
-            return ModeResult(LBFGS, optimum.values, optimum.log_prob, optimum.warnings)
+            optimum = optimise(fields.problem, query.names)
+            return ModeResult(LBFGS, optimum.values, fields.normalised(optimum.log_prob), optimum.warnings)
 
         return Plan(LBFGS, run, lambda: Description("the density is climbed from several starts"))

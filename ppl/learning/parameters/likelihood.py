@@ -9,6 +9,7 @@ import numpy as np
 
 from ppl.errors import Unsupported
 from ppl.infer.density.target import marginal_target
+from ppl.infer.problem import Problem
 from ppl.ir.graph import Node
 from ppl.learning.parameters.coordinates import Coordinates
 from ppl.learning.parameters.groups import Group
@@ -138,11 +139,12 @@ class NativeLikelihood(Likelihood):
 class CompiledLikelihood(NativeLikelihood):
     """The likelihood of any group, with whatever is hidden summed or integrated out by exact inference."""
 
-    def __init__(self, group: Group) -> None:
+    def __init__(self, group: Group, problem: Problem | None = None) -> None:
+        """`problem` is another form of the group's own."""
         hidden = [node for name, node in group.members.items() if name in group.hidden]
         continuous = tuple(node for node in hidden if not node.discrete)
         try:
-            target = marginal_target(group.problem, list(group.parameters))
+            target = marginal_target(problem or group.problem, list(group.parameters))
         except Unsupported as error:
             if continuous:
                 raise not_integrable(continuous[0]) from error

@@ -165,11 +165,12 @@ def conditional_density(hidden: Hidden, names: Sequence[str]) -> Differentiable:
     """
     unknowns = _unconstrained(hidden, names)
     nodes = {name: hidden.nodes[name] for name in names}
-    nodes.update((unknown.node.name, unknown.node) for unknown in unknowns)
+    helpers = {node.name: node for unknown in unknowns for node in unknown.helpers}
+    nodes |= helpers | {unknown.node.name: unknown.node for unknown in unknowns}
 
     raw_shapes = {unknown.raw.name: unknown.raw.shape for unknown in unknowns if 0 not in unknown.raw.shape}
     objective = Objective(hidden.arrays, raw_shapes)
-    for name, node in hidden.nodes.items():
+    for name, node in (hidden.nodes | helpers).items():
         objective.declare(node.shape, name, plain=True)
     for group in components({name: node.parents for name, node in nodes.items()}):
         define_step(objective, order_cells([nodes[name] for name in group], hidden.arrays), nodes)

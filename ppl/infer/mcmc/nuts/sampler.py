@@ -15,6 +15,7 @@ from ppl.infer.density.starts import find_start
 from ppl.infer.density.target import Target, collapsed_target
 from ppl.infer.elimination.completion import Completion
 from ppl.infer.mcmc.convergence import Thresholds, interruption_warnings, mixing_warnings, require_some_draws
+from ppl.infer.mcmc.nuts.centring import with_information
 from ppl.infer.mcmc.nuts.chain import NutsChain, NutsRecord
 from ppl.infer.mcmc.nuts.kernels.transition import STATS
 from ppl.infer.mcmc.options import ChainOptions
@@ -80,6 +81,8 @@ def run_nuts(problem: Problem, wanted: Collection[str], options: ChainOptions, s
         raise TooLarge(message, hint="draw fewer, or raise `memory`")
 
     completion_seed, *chain_seeds = np.random.SeedSequence(seed).spawn(1 + options.chains)
+    problem = with_information(target, options, seed_for(completion_seed, 3))
+    target = collapsed_target(problem, names)
     if available():
         rebuilt_target = cast(Target, Recipe(collapsed_target, problem, names))  # it unpickles as one
         records = list(Job(partial(_chain_on_worker, rebuilt_target, options)).map(chain_seeds))

@@ -13,6 +13,7 @@ from ppl.infer.elimination.lowering.factors import Goal
 from ppl.infer.elimination.statistics import in_blocks
 from ppl.infer.elimination.strategies import Elimination, folded_plan, plan, require_fit
 from ppl.infer.problem import Problem
+from ppl.infer.real_fields.cells import is_real_equation
 from ppl.ir import expr as ir
 from ppl.ir.evaluate import Scope
 from ppl.ir.faults import blame, first_cell
@@ -21,11 +22,12 @@ from ppl.ir.layout import labels_at
 from ppl.learning.parameters.design import linear_form
 from ppl.learning.parameters.fields.eliminated import EliminatedLikelihood, Quotient
 from ppl.learning.parameters.fields.gaussian import gaussian_likelihood
+from ppl.learning.parameters.fields.intrinsic import intrinsic_likelihood, is_intrinsic
 from ppl.learning.parameters.fields.pseudo import PseudoLikelihood, pseudo_likelihood
 from ppl.learning.parameters.fields.refusals import Refusal, attempt
 from ppl.learning.parameters.fields.search import maximise
 from ppl.learning.parameters.groups import Group
-from ppl.learning.parameters.likelihood import CompiledLikelihood, Likelihood
+from ppl.learning.parameters.likelihood import CompiledLikelihood, Likelihood, not_integrable
 from ppl.learning.parameters.records import Estimate, Options, Values
 from ppl.learning.parameters.search.starts import any_start
 
@@ -90,13 +92,15 @@ def _check_data(group: Group, start: Values) -> None:
         if not names <= arrays.keys():
             continue
         has_parameters = not names.isdisjoint(start)
+        # An equation between real cells holds only up to rounding, so the likelihood checks that.
+        is_checked = not potential.soft and not has_parameters and not is_real_equation(graph, potential)
         expr = ir.select(potential.guard, potential.expr, 1)
         for scope in in_blocks(arrays, potential.plates):
             values = scope.full(expr)
             if names.isdisjoint(group.hidden) and np.isnan(values).any():
                 if not has_parameters or _is_linear(potential, group):  # so the start is not at fault
                     raise blame(expr, scope, np.isnan(values), graph.nodes, potential.span)
-            elif not potential.soft and not has_parameters and (values == 0).any():
+            elif is_checked and (values == 0).any():
                 raise _broken_constraint(graph, potential, scope.where(first_cell(values == 0, scope.shape)))
 
 
@@ -119,7 +123,7 @@ def _exact_likelihood(group: Group, start: Values, most_work: float) -> Likeliho
     """Small tables are fastest as native code, and large ones as the eliminator's matrix products."""
     variables = [group.members[name] for field in group.fields for name in field.names]
     if all(variable.domain is None for variable in variables):
-        return gaussian_likelihood(group, most_work)
+        return intrinsic_likelihood(group) if is_intrinsic(group, start) else gaussian_likelihood(group, most_work)
 
     quotient = attempt(lambda: Quotient(group, start))
     if isinstance(quotient, Refusal):
@@ -186,6 +190,11 @@ def _field_name(group: Group) -> str:
 def _final_refusal(group: Group, exact: Refusal | None, pseudo: Refusal) -> Refusal:
     """Say why no likelihood will do. `exact` is None if that one was not tried."""
     name = _field_name(group)
+    for node in group.members.values():
+        is_latent = node.span == pseudo.span and node.name not in group.problem.evidence.values
+        if is_latent and node.field and node.domain is None:
+            error = not_integrable(node)
+            return Refusal(error.message, error.span, error.hint)
     if pseudo.kind is TooLarge or pseudo == exact:
         return pseudo
     if exact is None:
