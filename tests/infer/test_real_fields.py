@@ -215,6 +215,7 @@ COUNTS = np.array([3, 5, 9, 12, 7, 4, 1, 0, 2])
 QUICK = {"seed": 1, "chains": 2, "warmup": 300}
 
 
+@pytest.mark.slow
 def test_the_bym_model_agrees_with_one_of_eigenvectors():
     common = (
         "s: positive ~ Normal(0, 1); h: positive ~ Normal(0, 0.5); c ~ Flat(); y[r] ~ Poisson(exp(c + x[r] + v[r]));"
@@ -261,6 +262,12 @@ def test_two_vars_of_one_field_have_a_mode_and_replicates():
     assert mode["tau"] == pytest.approx(3 / (1 + mode["q"] ** 2 / 4))
     post = pickle.loads(pickle.dumps(model.infer(**QUICK)))
     assert_near(post.predict(seed=0)["y"], post["q"].mean)
+
+
+def test_a_field_that_no_evidence_reads_is_predicted_from_its_precision():
+    model = ppl.model("tau ~ Uniform(4, 4.001); w ~ StudentT(4, tau, 1); x ~ ICAR(tau, a, b)")
+    x = model.given(a=[0], b=[1], w=4).infer("tau", **QUICK).predict("x", seed=0)["x"]
+    assert x.sd == pytest.approx([0.25, 0.25], rel=4 / np.sqrt(2 * 2000))
 
 
 def test_regions_go_by_label_and_one_with_no_edge_is_an_island():

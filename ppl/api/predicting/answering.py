@@ -16,7 +16,7 @@ from ppl.infer.continuous import continuous_unknowns
 from ppl.infer.elimination.completion import Completion
 from ppl.infer.estimates import estimate_marginals
 from ppl.infer.notices import alarms
-from ppl.infer.problem import Problem, is_unknown, known_values
+from ppl.infer.problem import Problem, is_unknown, known_values, real_fields
 from ppl.infer.query import MarginalsQuery
 from ppl.infer.questions.members import draw_members, with_members
 from ppl.infer.result import MarginalsResult
@@ -120,7 +120,13 @@ class Answerer:
             given = self._new.evidence.values.get(name)
             if given is not None:
                 fixed[name] = np.where(np.isnan(given), fixed[name], given)
-        return from_draws(sample, Completion(self._new, fixed, count, past.seed(1), self._wanted))
+        new = self._new
+        undrawn = [field for field in real_fields(new.graph) if fixed.keys().isdisjoint(field.names)]
+        if undrawn:
+            from ppl.infer.real_fields.directing import with_vectors  # it loads SciPy
+
+            new = with_vectors(new, undrawn, self._wanted).problem
+        return from_draws(sample, Completion(new, fixed, count, past.seed(1), self._wanted))
 
     def _from_both_models(self) -> MarginalsResult:
         """No draw of the past can be completed exactly, so the old rows and the new are inferred together."""

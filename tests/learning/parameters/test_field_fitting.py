@@ -371,7 +371,7 @@ def test_a_real_field_that_is_not_gaussian_is_refused(lines, words):
 
 
 def test_a_gaussian_field_with_no_normaliser_is_refused():
-    model = ppl.model("var x[t]\nparam b: positive\nfactor -b * (x[t] - x[t+1])^2")
+    model = ppl.model("var x[t]\nparam b: positive\nfactor -b * (x[t] - x[t+1])^2\nfactor x[t]")
     with pytest.raises(ppl.Error):
         model.given(x=np.random.default_rng(0).normal(size=20)).fit()
 
