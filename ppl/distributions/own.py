@@ -40,6 +40,8 @@ class Formula:
     density: Expr
     ends: Support
     is_discrete: bool
+    #: Whether it has peaks with a deep valley between them. The quadrature of a tail could miss one of those.
+    has_valley: bool
 
     def log_density(self, x: Any, *args: Expr) -> Expr:
         return _filled(self.density, {self.value: x, **dict(zip(self.arguments, args, strict=True))})
@@ -50,6 +52,9 @@ class Formula:
         return _filled(least, by_name), _filled(greatest, by_name)
 
     def log_tails(self, x: Expr, *args: Expr) -> Tails:
+        if self.has_valley:
+            message = f"`{self.name}` has several peaks, so its tails cannot be computed accurately"
+            raise Unsupported(message, self.span, "write it as a choice between distributions that have one each")
         tails = tails_by_summing if self.is_discrete else tails_by_quadrature
         return tails(lambda point: self.log_density(point, *args), self.support(*args), x, self._no_tails)
 
@@ -63,7 +68,7 @@ class Formula:
 
     def _no_tails(self, x: float) -> Unsupported:
         message = f"the probability that `{self.name}` gives to each side of {x:g} cannot be computed accurately"
-        hint = "write that probability into the density, with a formula for it"
+        hint = "say its support by its variable's type, or write that probability into its factor as a formula"
         return Unsupported(message, self.span, hint)
 
 

@@ -29,6 +29,7 @@ _STEP = 0.1
 _NODES = _STEP * np.arange(-38, 39)
 #: By how much the rule may differ from that with every other node. Its own error is about the square of this.
 _TOLERANCE = 0.01
+_LOG_NEAR_PEAK = math.log(0.005)
 
 _MOST_TERMS = 1000
 _TERMS_OF_A_FAR_TAIL = 64
@@ -40,10 +41,14 @@ def tails_by_quadrature(log_density: LogDensity, support: Support, x: Expr, refu
     least, greatest = support
     rough_below = _log_rough_mass(_along(log_density, x, ir.Const(-1), x - least))
     rough_above = _log_rough_mass(_along(log_density, x, ir.ONE, greatest - x))
-    goes_up = rough_above < rough_below
-    integrand = _along(log_density, x, select(goes_up, 1, -1), select(goes_up, greatest - x, x - least))
-    rough = apply("min", rough_below, rough_above)
     at_x = log_density(x)
+    # Far out, the side away from the peak has the lesser mass. Near the peak, only the slope tells which it is.
+    lesser = apply("min", rough_below, rough_above)
+    nudge = apply("held", exp(lesser - at_x) / 1000)
+    falls = apply("holds", log_density(x + nudge) < log_density(x - nudge))
+    goes_up = apply("holds", select(lesser > _LOG_NEAR_PEAK, falls, rough_above < rough_below))
+    integrand = _along(log_density, x, select(goes_up, 1, -1), select(goes_up, greatest - x, x - least))
+    rough = select(goes_up, rough_above, rough_below)
     log_width = apply("held", rough - at_x + 1)  # a mass is a height times a width
 
     def relative_mass(every: int) -> Expr:

@@ -17,6 +17,7 @@ from ppl.distributions.rows import Rows
 _TOLERANCE = 1e-5
 _NEGLIGIBLE = 1e-12
 _MOST_ROUNDS = 60
+_DEEP_VALLEY = 7  # in the log of the density
 #: With more open panels than these, a row's peaks are taken for ripples, and then its formula for noise.
 _MANY_PANELS = 300
 _MOST_PANELS = 3000
@@ -50,6 +51,16 @@ class Polygons(NamedTuple):
     at_start: np.ndarray
     at_stop: np.ndarray
     share: np.ndarray
+
+    def has_valley(self, row: int) -> bool:
+        """Whether a row's density falls far below what it reaches on both sides."""
+        pieces = np.flatnonzero(self.pieces.row == row)
+        pieces = pieces[np.argsort(self.pieces.start[pieces])]
+        heights = np.where(self.share[pieces] > _TOLERANCE / 100, self.at_start[pieces], -np.inf)
+        on_left = np.maximum.accumulate(heights)
+        on_right = np.maximum.accumulate(heights[::-1])[::-1]
+        lowest = np.minimum(self.at_start, self.at_stop)[pieces]
+        return bool(np.any(np.minimum(on_left[:-1], on_right[1:]) > lowest[:-1] + _DEEP_VALLEY))
 
     def draw(self, numbers: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         """Draw a position in each of some rows, or NaN in one that has no mass."""

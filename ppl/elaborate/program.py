@@ -21,7 +21,7 @@ from ppl.elaborate.binding.sequences import find_sequences
 from ppl.elaborate.binding.withheld import recall_labels, with_input_cells
 from ppl.elaborate.context import Context, Seen
 from ppl.elaborate.decimals import mend_recurrences
-from ppl.elaborate.distributions.integrals import needing_all_data, other_than_one
+from ppl.elaborate.distributions.integrals import integrate_densities, needing_all_data
 from ppl.elaborate.domains.absent_labels import check_codes
 from ppl.elaborate.domains.label_order import check_unordered, read_unordered, require_orders, unordered_labels
 from ppl.elaborate.domains.reader import declare_plates
@@ -132,9 +132,9 @@ def _elaborate(outline: Outline, given: Given) -> tuple[Program, Context]:
 
     # 4. Order the nodes into a graph, and check what they read.
     values = observed.arrays()
-    log_masses = other_than_one(context, values)
-    if log_masses:  # some defs' factors are evidence after all, and so the text must be read again
-        return _elaborate(outline.with_statements(rewritten(outline.statements, log_masses, values)), given)
+    findings = integrate_densities(context, values)
+    if any(findings):  # some defs' densities are not as they were taken to be, and so the text must be read again
+        return _elaborate(outline.with_statements(rewritten(outline.statements, findings, values)), given)
     graph = assemble_graph(context, values, endless=isinstance(given.horizon, Window))
     events = [step_checks.drop_from_event(context, event) for event in events]
     _check_graph(context, graph, events, given.horizon)

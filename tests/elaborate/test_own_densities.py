@@ -55,6 +55,7 @@ def model(text, **data):
         ("y[i]: positive ~ Events(2)", [1, 3], stats.poisson.logpmf([1, 3], 2) - stats.poisson.logsf(0, 2)),
         ("y[i] ~ Extreme(1, 2); observe y[1] > 60", [1, None], GUMBEL.logpdf(1) + GUMBEL.logsf(60)),
         ("y[i] ~ Power(1, 0.7); observe y[0] < 5", [None], stats.pareto.logcdf(5, 0.7)),
+        ("y[i] ~ Cliff(1, 2); observe y[0] < 1.2", [None], stats.pareto.logcdf(1.2, 2)),
         ("y[i] ~ Events(3); observe y[0] > 4", [None], stats.poisson.logsf(4, 3)),
         ("y[i] ~ Normal(0, 1); observe factor logpdf(Skew(0, 1, 3), y[i])", [1], SKEW.logpdf(1) + stats.norm.logpdf(1)),
     ],
@@ -68,6 +69,17 @@ def test_branches_weigh_by_their_densities(skew):
     mixture = model(f"z ~ Bernoulli(0.3); y ~ if z then Extreme(1, 2) else {skew}(0, 1, 3)", y=1)
     joint = [0.7 * SKEW.pdf(1), 0.3 * GUMBEL.pdf(1)]
     assert mixture.query("P(z)") == approx(joint[1] / sum(joint), rel=1e-6)
+
+
+def test_a_def_is_passed_to_another_as_a_distribution():
+    text = "def Noisy(D) { z ~ Bernoulli(0.3); y ~ if z then D else Normal(0, 1); return y }\ny ~ Noisy(Extreme(1, 2))"
+    assert model(text, y=1).log_evidence() == approx(np.log(0.3 * GUMBEL.pdf(1) + 0.7 * stats.norm.pdf(1)))
+
+
+@pytest.mark.parametrize(("name", "limit"), [("Twin(1000)", 997), ("Events(3000)", 3000)])
+def test_a_tail_that_quadrature_would_get_wrong_is_refused(name, limit):
+    with pytest.raises(ppl.Unsupported, match="accurately"):
+        model(f"y ~ {name}; observe y < {limit}").log_evidence()
 
 
 def test_a_def_that_hides_a_builtin_has_no_closed_form_of_that():

@@ -10,7 +10,7 @@ from __future__ import annotations
 import math
 from collections import ChainMap
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -21,7 +21,7 @@ from ppl.distributions.polygons import polygons
 from ppl.distributions.rows import Rows, joined, rows_in
 from ppl.elaborate.context import Context, Integral
 from ppl.elaborate.domains.cell_types import read_type
-from ppl.elaborate.text.factors import LogMasses
+from ppl.elaborate.text.factors import Findings
 from ppl.elaborate.text.right_sides import Density, Kind, family_of, leaves
 from ppl.ir import expr as ir
 from ppl.ir.branching import branches
@@ -40,21 +40,32 @@ _TOLERANCE = 1e-4
 _LARGEST_COUNT = 50
 
 
-def other_than_one(context: Context, observed: Mapping[str, np.ndarray]) -> LogMasses:
-    """The log of each integral that is not 1, or None for one that is not known to be a constant."""
-    doubtful = [one for one in context.integrals if not one.density.is_normalised]
+def integrate_densities(context: Context, observed: Mapping[str, np.ndarray]) -> Findings:
+    """Find the densities whose integrals are not 1, and those with several peaks."""
+    doubtful = [integral for integral in context.integrals if not integral.density.is_normalised]
+    log_masses: dict[str, float | None] = {}
+    with_valleys: set[str] = set()
     if not doubtful:
-        return {}
+        return Findings(log_masses, with_valleys)
     rng = np.random.default_rng(0)
     names = {name for integral in doubtful if integral.integrand for name in integral.integrand.names}
-    log_masses: dict[str, float | None] = {}
     with np.errstate(all="ignore"):
         trials = [_trial(context, names, size, rng) for size in _SIZES]
         for integral in doubtful:
-            log_mass = _constant_log_mass(integral, trials, rng)
+            density = integral.density
+            samples, has_valley = _sample_integrals(integral.integrand, trials, rng)
+            log_mass = _constant_among(samples)
             if not _may_stay(context, integral, log_mass, observed):
-                log_masses[integral.density.key] = None if _is_gaussian(context, integral) else log_mass
-    return log_masses
+                log_masses[density.key] = None if _is_gaussian(context, integral) else log_mass
+            if has_valley and density.kind is Kind.REAL and not density.has_valley:
+                with_valleys.add(density.key)
+    return Findings(log_masses, with_valleys)
+
+
+def _constant_among(log_masses: np.ndarray) -> float | None:
+    if not len(log_masses) or not np.ptp(log_masses) < _TOLERANCE:
+        return None
+    return float(np.median(log_masses))
 
 
 def _may_stay(context: Context, integral: Integral, log_mass: float | None, observed: Mapping[str, np.ndarray]) -> bool:
@@ -94,24 +105,24 @@ def _drawn_from(context: Context, density: Density) -> Iterator[str]:
             yield name
 
 
-def _constant_log_mass(
-    integral: Integral, trials: Sequence[Mapping[str, Any]], rng: np.random.Generator
-) -> float | None:
-    """The log of the integral, if it is the same wherever the arguments are valid and it can be computed."""
-    integrand = integral.integrand
+class _Samples(NamedTuple):
+    """What a density showed in the cells and trials where its arguments are valid, and it could be integrated."""
+
+    log_masses: np.ndarray
+    has_valley: bool = False
+
+
+def _sample_integrals(
+    integrand: Expr | None, trials: Sequence[Mapping[str, Any]], rng: np.random.Generator
+) -> _Samples:
     if integrand is None:
-        return None
+        return _Samples(np.zeros(0))
     scopes = [_some_cells(integrand, arrays, rng) for arrays in trials]
     if isinstance(integrand, Dist):
-        log_masses = _by_quadrature(integrand, scopes, rng)
-    else:
-        assert isinstance(integrand, ir.Array)
-        sums = [np.logaddexp.reduce(scope.stack(integrand), axis=-1).ravel() for scope in scopes]
-        log_masses = np.concatenate(sums)
-        log_masses = log_masses[~np.isnan(log_masses)]
-    if not len(log_masses) or not np.ptp(log_masses) < _TOLERANCE:
-        return None
-    return float(np.median(log_masses))
+        return _by_quadrature(integrand, scopes, rng)
+    assert isinstance(integrand, ir.Array)
+    sums = np.concatenate([np.logaddexp.reduce(scope.stack(integrand), axis=-1).ravel() for scope in scopes])
+    return _Samples(sums[~np.isnan(sums)])
 
 
 def _some_cells(integrand: Expr, arrays: Mapping[str, Any], rng: np.random.Generator) -> Scope:
@@ -122,7 +133,7 @@ def _some_cells(integrand: Expr, arrays: Mapping[str, Any], rng: np.random.Gener
     return Scope(arrays, positions, (_MOST_CELLS,))
 
 
-def _by_quadrature(own: Dist, scopes: Sequence[Scope], rng: np.random.Generator) -> np.ndarray:
+def _by_quadrature(own: Dist, scopes: Sequence[Scope], rng: np.random.Generator) -> _Samples:
     assert isinstance(own.family, OwnFamily)
     samples: list[Rows] = []
     for scope in scopes:
@@ -130,9 +141,10 @@ def _by_quadrature(own: Dist, scopes: Sequence[Scope], rng: np.random.Generator)
         if rows.count:
             samples.append(rows.take(rows.sample(rng, _RANDOM_ROWS // len(scopes))))
     if not samples:
-        return np.zeros(1)
+        return _Samples(np.zeros(1))
     outlines = polygons(joined(samples))
-    return outlines.log_mass[outlines.is_resolved]
+    resolved = np.flatnonzero(outlines.is_resolved)
+    return _Samples(outlines.log_mass[resolved], any(map(outlines.has_valley, resolved.tolist())))
 
 
 # Values for the unknowns

@@ -82,7 +82,7 @@ def _distribution(context: Context, node: Density, density: Expr, support: Suppo
     density = abstracted(density)
     ends = abstracted(support[0]), abstracted(support[1])
     names = tuple(abstracted.arguments)
-    formula = Formula(node.name, node.span, node.key, names, density, ends, family.discrete)
+    formula = Formula(node.name, node.span, node.key, names, density, ends, family.discrete, node.has_valley)
     return own_dist(formula, list(abstracted.arguments.values()), family.event_rank, family.event_type)
 
 

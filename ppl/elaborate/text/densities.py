@@ -258,6 +258,19 @@ def in_place(value: t.Expr, statements: list[t.Statement], unnamed: set[str]) ->
     return value
 
 
+def with_arguments_in_place(statements: list[t.Statement], unnamed: set[str]) -> list[t.Statement]:
+    """Do the same where a call was passed to another def, which draws from it once for each of the call's cells."""
+    for line in [line for line in statements if isinstance(line, Line) and line.random]:
+        subscripts = line.target.subscripts
+        drawn = {name for name, cell in map(cell_of, leaves(line.value)) if name in unnamed and cell == subscripts}
+        if drawn:
+            others = [other for other in statements if other is not line]
+            changed = replace(line, value=in_place(line.value, others, drawn))
+            kept = {id(other): other for other in others} | {id(line): changed}
+            statements = [kept[id(other)] for other in statements if id(other) in kept]
+    return statements
+
+
 def with_leaf(value: t.Expr, old: t.Expr, new: t.Expr) -> t.Expr:
     """A right side with another value in the place of one that it can yield."""
     match value:

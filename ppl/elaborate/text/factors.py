@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from ppl.distributions.continuous import FLAT
 from ppl.elaborate.text.calls import with_callers_type
@@ -22,11 +22,21 @@ from ppl.syntax import tree as t
 LogMasses = Mapping[str, float | None]
 
 
-def rewritten(statements: Sequence[t.Statement], log_masses: LogMasses, observed: Collection[str]) -> list[t.Statement]:
-    """The statements with no density left as it was among those of `log_masses`."""
+class Findings(NamedTuple):
+    """What integrating a model's densities has shown to be other than supposed."""
+
+    log_masses: LogMasses
+    #: The keys of those that have several peaks.
+    with_valleys: Collection[str]
+
+
+def rewritten(statements: Sequence[t.Statement], findings: Findings, observed: Collection[str]) -> list[t.Statement]:
+    """The statements with no density left as it was among those of the findings."""
+    log_masses = findings.log_masses
     result: list[t.Statement] = []
     for statement in statements:
         added: list[t.Statement] = []
+        statement = _with_valleys_marked(statement, findings.with_valleys)
         statement = _with_normalised_arguments(statement, log_masses)
         if isinstance(statement, Line):
             for leaf in list(leaves(statement.value)):
@@ -55,7 +65,8 @@ def _mended(line: Line, density: Density, log_mass: float | None, observed: Coll
         return [normalised, Factor(density.span, (constant,), True, line.where, read_of(line.target), True)]
 
     if density.kind is Kind.COUNT and family_of(density.base) is FLAT:
-        raise _not_a_distribution(density)
+        message = f"the probabilities that `{density.name}` gives are not known to add up to a constant"
+        raise ModelError(message, density.span, "add the normalising constant to its factor")
     if not is_whole_line:
         return _as_own_variable(line, density, observed)
     if is_truncated and own_type is None and density.kind is Kind.REAL:  # the caller's type may be its support
@@ -94,6 +105,15 @@ def _taken_apart(line: Line, density: Density) -> list[Any]:
 
     factors = [Factor(factor.span, (with_variable(factor),), True, line.where, cell) for factor in density.factors]
     return [replace(line, value=density.base), *factors]
+
+
+def _with_valleys_marked(node: Any, keys: Collection[str]) -> Any:
+    if not keys or not any(isinstance(part, Density) and part.key in keys for part in t.walk(node)):
+        return node
+    node = t.map_children(node, lambda child: _with_valleys_marked(child, keys))
+    if isinstance(node, Density) and node.key in keys:
+        return replace(node, has_valley=True)
+    return node
 
 
 def _with_normalised_arguments(statement: t.Statement, log_masses: LogMasses) -> t.Statement:

@@ -19,7 +19,7 @@ from functools import cached_property, partial
 from typing import Any
 
 from ppl.elaborate.text.calls import match_arguments, returned_variable, target_names, with_callers_type
-from ppl.elaborate.text.densities import Call, factors_in, in_place, with_density
+from ppl.elaborate.text.densities import Call, factors_in, in_place, with_arguments_in_place, with_density
 from ppl.elaborate.text.imports import Macro
 from ppl.elaborate.text.lines import Line, bare_subscripts, cell_of, is_hidden, is_index, join, normalise, read_of
 from ppl.elaborate.text.right_sides import LOG_PROBABILITIES, Returned, is_plain_value
@@ -160,6 +160,8 @@ class _Expander:
                 value = self._as_distribution(value, start)
             span = place.blame or line.span
             self.result.append(Line(span, target, line.random, value, on_line.where, on_line.rank, on_line.total))
+        if self._unnamed and not place.inside_def:
+            self.result[start:] = with_arguments_in_place(self.result[start:], self._unnamed)
 
     def _as_distribution(self, value: t.Expr, start: int) -> t.Expr:
         """A call in a branch has added a variable since `start`. If that has a density, the branch is that density."""

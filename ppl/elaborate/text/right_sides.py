@@ -47,6 +47,8 @@ class Density(t.Expr):
     kind: Kind
     #: Whether it has been divided by its integral.
     is_normalised: bool = False
+    #: Whether it has been found to have peaks with a deep valley between them.
+    has_valley: bool = False
 
     @property
     def key(self) -> str:
