@@ -26,6 +26,7 @@ GROUPS = """
     m[i] = a[county[i]] + x[i]
     y[i] ~ Normal(m[i], s)
 """
+MIXED = "param m; a[c] ~ Normal(m, 1); y[i] ~ Normal(a[county[i]], 1); data x[i]"
 MIXTURE = "w ~ Beta(2, 2); m ~ Normal(3, 1); z[i] ~ Bernoulli(w); y[i] ~ Normal(m * z[i], 1)"
 LOOP = "var a: bool; var b: bool; var c: bool; factor a * b + a; factor 0.5 * b * c; factor -a * c"
 ROWS = {"county": ["Åre", "1", "Åre", "東京", "1"], "x": [0, 1, 2, 1, 0], "y": [0.1, 1.2, 2.3, np.nan, -0.4]}
@@ -74,6 +75,17 @@ def with_def():
     return ppl.model(text).given(y=[0.3, 1.5])
 
 
+def driven():
+    text = "s ~ Exponential(1); x[0] ~ Normal(0, 1); x[t] ~ Normal(x[t-1] + u[t], s)"
+    return ppl.model(text).given(x=[0, 1, 3], u=[0, 1, 1])
+
+
+def rated_row():
+    """New evidence on a new row's own unknown, for which the old rows are sampled again."""
+    model = ppl.model("s ~ Exponential(1); u[i] ~ Normal(0, s); y[i] ~ Normal(exp(u[i]), 1)").given(y=[1, 2])
+    return model.infer(**CHAINS).predict("u", y=[3], along="i", seed=2, draws=30)
+
+
 def conjugate():
     text = """
         p[j] ~ Beta(1, 1); k[j] ~ Binomial(10, p[j]); next[j] ~ Binomial(n, p[j])
@@ -115,7 +127,11 @@ SLOW = {
     "rejection": lambda: impossible_cases().infer(method="rejection", **FEW),
     "packed_draws": lambda: packed().infer(method="gibbs", **CHAINS),
     "forecast": lambda: ppl.model(WAVE).given(y=STEPS).infer(method="particle", **FEW).predict(steps=2, seed=2),
+    "driven": lambda: driven().infer(method="importance", **FEW).predict("x", steps=2, u=[1, 2], seed=2),
     "ragged_forecast": lambda: ppl.model(SEQUENCES).given(x=RAGGED).infer().predict("z", steps=2, along="t", **FEW),
+    "new_group": lambda: groups().infer(**CHAINS).predict("y", county=["Ely"], x=[0], new_labels="c", seed=2),
+    "from_fit": lambda: ppl.model(MIXED).given(pd.DataFrame(ROWS)).fit(seed=0).predict("y", county=["1"], **FEW),
+    "rated_row": rated_row,
     "replicates": lambda: groups().infer(**CHAINS).predict(seed=2),
 }
 KINDS = QUICK | SLOW

@@ -5,11 +5,12 @@ from __future__ import annotations
 import os
 import warnings
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 
 from ppl.api import archives, questions
-from ppl.api.inferred import Inferred
+from ppl.api.inferred import Inferred, Source
 from ppl.api.plates import time_index
+from ppl.api.predicting.past import Saved
 from ppl.api.predicting.predict import predict
 from ppl.api.records.answers import answer_from, predicted_answer_from
 from ppl.api.records.posteriors import source_from
@@ -21,6 +22,7 @@ from ppl.errors import ModelWarning
 from ppl.infer import planner
 from ppl.infer.marginals import Marginal
 from ppl.infer.query import MarginalsQuery
+from ppl.infer.result import MarginalsResult
 from ppl.runtime.guards import guarded
 from ppl.runtime.resources import as_path
 
@@ -52,12 +54,20 @@ def _inferred_from(record: Record) -> Inferred:
 
 
 def _prediction_from(record: Record) -> Inferred:
-    """The prediction is set up again, for its model and for further questions, and is then given its old answer."""
     source = source_from(record["predicted_from"], record["memory"])
+
+    @cache
+    def answered_again() -> MarginalsResult:
+        return _quietly(source, record["memory"], None).result
+
+    return _quietly(source, record["memory"], partial(predicted_answer_from, record["answer"], again=answered_again))
+
+
+def _quietly(source: Source, memory: float, saved: Saved | None) -> Inferred:
+    """A prediction without its warnings, which were given when it was first made."""
     with warnings.catch_warnings():
-        warnings.simplefilter("ignore", ModelWarning)  # they were given when it was made, and are in its answer
-        again = predict(source, record["memory"])
-    return again._replace(result=predicted_answer_from(record["answer"], again.problem, again.result))
+        warnings.simplefilter("ignore", ModelWarning)
+        return predict(source, memory, saved)
 
 
 def _with_messages(state: State, record: Record) -> State:

@@ -59,10 +59,14 @@ def further_answers(post):
     """What a posterior says of its observed names, of a joint, and of what comes next."""
     nodes = post._inferred.problem.graph.nodes
     observed = [name for name in nodes if name not in post and "`" not in name]
+    last = post[list(post)[-1]]._node
+    cell = last.show_cell([size - 1 for size in last.shape]).removeprefix("`")
     return {
-        "frame": post.to_frame(),
+        "frame": post.to_frame().drop(columns="distribution", errors="ignore"),
         "observed": {name: outcome(lambda name=name: post[name].draws) for name in observed},
         "means": {name: outcome(lambda name=name: post[name].mean) for name in observed},
+        "query": outcome(lambda: post.query(f"P({cell} > 0.5)")),
+        "expression": outcome(lambda: of_marginal(post[f"exp({cell})"])),
         "joint": outcome(lambda: repr(post.joint(next(iter(post))))),
         "replicates": outcome(lambda: of_posterior(post.predict(seed=0, draws=20))),
     }
@@ -88,7 +92,7 @@ def test_a_reopened_conjugate_posterior_is_the_known_distribution(path):
 
 
 def test_reopening_and_reading_run_no_method(path, monkeypatch):
-    for kind in ("importance", "dates", "gaussian", "loopy"):
+    for kind in ("importance", "dates", "gaussian", "loopy", "prediction", "exact_prediction", "exact_forecast"):
         post = made(kind)
         post.save(path)
         with monkeypatch.context() as patch:
@@ -173,12 +177,15 @@ def test_it_opens_in_another_process_where_its_imports_are_gone(tmp_path, path):
 
 
 @pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:Glyph")
 def test_a_reopened_posterior_plots_and_goes_to_arviz(path):
     pytest.importorskip("arviz")
     post = made("nuts")
     again = reopened(post, path)
-    for group in ("posterior", "sample_stats", "log_likelihood", "observed_data"):
-        assert again.to_arviz()[group].equals(post.to_arviz()[group])
+    first, second = (each.to_arviz(seed=0) for each in (post, again))
+    for group in ("posterior", "sample_stats", "log_likelihood", "observed_data", "posterior_predictive", "prior"):
+        assert first[group].equals(second[group])
+    assert str(again.draw()) == str(post.draw())
     pictures = []
     for each in (post, again):
         each.plot(path=path.with_suffix(".png"))

@@ -11,7 +11,7 @@ import numpy as np
 
 from ppl.api.inferred import Request
 from ppl.api.plates import forecast_index
-from ppl.api.predicting.past import Past, Prediction, exact_or_sampled, from_draws, with_draws
+from ppl.api.predicting.past import Past, Prediction, Saved, exact_or_sampled, from_draws, with_draws
 from ppl.api.predicting.soft import refuse_to_redraw
 from ppl.elaborate.program import Program
 from ppl.elaborate.time.horizon import Forecast
@@ -26,7 +26,7 @@ from ppl.infer.result import MarginalsResult
 from ppl.ir.graph import Node
 
 
-def forecast(past: Past, request: Request, steps: int) -> Prediction:
+def forecast(past: Past, request: Request, steps: int, saved: Saved | None) -> Prediction:
     if request.new_labels or (request.along is not None and len(request.along) != 1):
         raise ModelError("a forecast goes along one plate, and no other can gain labels", hint='write `along="t"`')
     names = request.names
@@ -36,6 +36,10 @@ def forecast(past: Past, request: Request, steps: int) -> Prediction:
         program = longer.elaborate()
         problem = Problem(program.graph, program.evidence, past.problem.memory)
         wanted = _names_to_forecast(program, names)
+        if saved is not None:
+            return Prediction(
+                longer._replace(program=program), problem, {name: name for name in wanted}, saved(problem)
+            )
         refuse_to_redraw(problem, program.future, wanted)
         result = _answer(past, problem, wanted)
     except MissingInput as error:

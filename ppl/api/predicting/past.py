@@ -23,6 +23,8 @@ from ppl.infer.query import DrawsQuery
 from ppl.infer.result import DrawsResult, MarginalsResult
 
 Answer = Callable[[], MarginalsResult]
+#: Gives the answer that was saved with a prediction, for its new model.
+Saved = Callable[[Problem], MarginalsResult]
 
 
 class Past(NamedTuple):

@@ -15,7 +15,7 @@ from ppl.api.predicting.growing import Growth, refuse_to_mix_rows
 from ppl.api.predicting.idle import idle_inputs
 from ppl.api.predicting.mentions import by_their_keys
 from ppl.api.predicting.old import Old
-from ppl.api.predicting.past import Past, Prediction
+from ppl.api.predicting.past import Past, Prediction, Saved
 from ppl.api.predicting.readings import Fate, Reader, Readings
 from ppl.api.predicting.roles import Roles, find_roles, is_answer, lacking_inputs, replaced_plates
 from ppl.api.predicting.soft import refuse_to_redraw
@@ -32,17 +32,18 @@ from ppl.syntax import tree as t
 from ppl.syntax.parser import parse_questions
 
 
-def predict(source: Source, memory: float) -> Inferred:
+def predict(source: Source, memory: float, saved: Saved | None = None) -> Inferred:
+    """A prediction that was `saved` has its model built again, and is not answered again."""
     request = source.request
     if request.steps is None:
-        prediction = _with_new_data(source, memory)
+        prediction = _with_new_data(source, memory, saved)
     else:
         past = Past(source.state, source.state.problem(memory), source.sampled, request.options)
-        prediction = forecast(past, request, request.steps)
+        prediction = forecast(past, request, request.steps, saved)
     return Inferred(prediction.state, prediction.problem, prediction.asked, prediction.result, None, source)
 
 
-def _with_new_data(source: Source, memory: float) -> Prediction:
+def _with_new_data(source: Source, memory: float, saved: Saved | None) -> Prediction:
     request = source.request
 
     # 1. What does the new data mean for each plate? A summary of the old rows, such as a mean, keeps its value.
@@ -76,6 +77,8 @@ def _with_new_data(source: Source, memory: float) -> Prediction:
     problem = Problem(program.graph, evidence, memory)
     wanted = {name: question_name(expressions[name]) if name in expressions else name for name in request.names}
     wanted = wanted or {name: name for name in asked if is_unknown(problem, name)}
+    if saved is not None:
+        return Prediction(state, problem, wanted, saved(problem))
     if not wanted and not new:
         raise ModelError("there is nothing to predict", hint="give new data, or name a variable")
 

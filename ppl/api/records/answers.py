@@ -35,6 +35,8 @@ _KINDS_OF_WARNING: dict[str, type[str]] = {
     "weights collapsed": notices.WeightsCollapsed,
     "warning": str,
 }
+#: The fields of a prediction's result that serve further questions, and what a record calls each.
+_FURTHER = {"moments": "moments", "rebase": "joined model", "estimate": "estimate"}
 
 
 def answer_record(problem: Problem, result: MarginalsResult, names: Collection[str], is_prediction: bool) -> Record:
@@ -50,8 +52,21 @@ def answer_record(problem: Problem, result: MarginalsResult, names: Collection[s
         else:
             _add_marginal(record, problem, result, name)
     if not is_prediction:
-        record["marginals"] |= _unusual_observed(problem, result, names)
+        record["marginals"] |= _unusual_observed(problem, result, problem.graph.visible, names)
+        return record
+
+    record["further"] = _further_record(result)
+    if result.sampled is not None:  # a forecast has its inputs, too, at the new steps only
+        named = [name for name in problem.graph.nodes if "`" not in name]
+        record["marginals"] |= _unusual_observed(problem, result, named, names)
     return record
+
+
+def _further_record(result: MarginalsResult) -> list[str]:
+    """One that was all sampled answers further questions from its draws alone."""
+    if result.sampled is not None and not result.exact_names:
+        return []
+    return [key for field, key in _FURTHER.items() if getattr(result, field) is not None]
 
 
 def answer_from(record: Record, problem: Problem, again: Again) -> MarginalsResult:
@@ -69,11 +84,22 @@ def answer_from(record: Record, problem: Problem, again: Again) -> MarginalsResu
     return result._replace(marginal=lambda name: recorded.get(name, unrecorded)(name))
 
 
-def predicted_answer_from(record: Record, problem: Problem, again: MarginalsResult) -> MarginalsResult:
-    """The answer that `predict` gave. `again` is the same prediction made afresh, and serves further questions."""
-    result = again._replace(**_fields_from(record, problem))
-    recorded = _marginals_from(record, problem, result, lambda name: again.marginal(name).draws)
-    return result._replace(marginal=lambda name: recorded.get(name, again.marginal)(name))
+def predicted_answer_from(record: Record, problem: Problem, again: Callable[[], MarginalsResult]) -> MarginalsResult:
+    """The answer that `predict` gave. `again` makes the same prediction afresh, for the questions that need that."""
+
+    def on_demand(field: str) -> Callable[..., Any]:
+        return lambda *arguments: getattr(again(), field)(*arguments)
+
+    further = {field: on_demand(field) for field, key in _FURTHER.items() if key in record["further"]}
+    result = MarginalsResult(marginal=on_demand("marginal"), **_fields_from(record, problem), **further)
+
+    def unrecorded(name: str) -> Marginal:
+        if result.sampled is not None and not is_unknown(problem, name):
+            return _observed(problem, result, name)
+        return result.marginal(name)
+
+    recorded = _marginals_from(record, problem, result, lambda name: result.marginal(name).draws)
+    return result._replace(marginal=lambda name: recorded.get(name, unrecorded)(name))
 
 
 def _fields_from(record: Record, problem: Problem) -> dict[str, Any]:
@@ -175,10 +201,12 @@ def _observed(problem: Problem, result: MarginalsResult, name: str) -> Marginal:
     return marginal
 
 
-def _unusual_observed(problem: Problem, result: MarginalsResult, asked: Collection[str]) -> Record:
-    """The marginals of the observed variables that are not the usual ones, as where some cases are impossible."""
+def _unusual_observed(
+    problem: Problem, result: MarginalsResult, names: Iterable[str], asked: Collection[str]
+) -> Record:
+    """The marginals of observed names that are not the usual ones, as where some cases are impossible."""
     unusual = {}
-    for name in problem.graph.visible:
+    for name in names:
         if name in asked or is_unknown(problem, name):
             continue
         marginal = result.marginal(name)
