@@ -9,5 +9,6 @@ is named for the job.
     online filters    filters, windows
     learning          estimating and fits (`fit`), training; learning and learned (`ppl.learn`)
     showing           diagrams, notebook
-    keeping           saving and carrying (files); stored, records/ and release_0_1/ (pickles)
+    keeping           saving and carrying (files); stored, records/ and release_0_1/ (pickles);
+                      archives and reopening (a posterior's file)
 """

@@ -90,7 +90,7 @@ def predicted_answer_from(record: Record, problem: Problem, again: Callable[[], 
     def on_demand(field: str) -> Callable[..., Any]:
         return lambda *arguments: getattr(again(), field)(*arguments)
 
-    further = {field: on_demand(field) for field, key in _FURTHER.items() if key in record["further"]}
+    further: dict[str, Any] = {field: on_demand(field) for field, key in _FURTHER.items() if key in record["further"]}
     result = MarginalsResult(marginal=on_demand("marginal"), **_fields_from(record, problem), **further)
 
     def unrecorded(name: str) -> Marginal:
