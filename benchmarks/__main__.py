@@ -6,7 +6,19 @@ import argparse
 import os
 from pathlib import Path
 
-from benchmarks import chains, fields, fitting, kalman, limits, networks, sampling, scale, streaming, structure
+from benchmarks import (
+    chains,
+    fields,
+    fitting,
+    kalman,
+    limits,
+    networks,
+    predicting,
+    sampling,
+    scale,
+    streaming,
+    structure,
+)
 from benchmarks.report import PAGE, rewritten, table
 from ppl.runtime.threads import thread_count
 
@@ -20,6 +32,7 @@ SUITES = {
     "ldpc": fields.decoding,
     "ising": fields.ising,
     "nuts": sampling.beside_samplers,
+    "predicting": predicting.new_rows,
     "fitting": fitting.fitting,
     "search": structure.search,
     "pc": structure.pc,

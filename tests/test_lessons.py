@@ -118,6 +118,7 @@ def own_file(lesson, folder):
         "multilabel": {"size": x, "tag a": a, "tag b": b, "tag c": c},
         "naive_bayes": images.assign(kind=label),
         "potentials": {"a": a, "b": b, "c": c},
+        "radon": {"county": label, "floor": a, "log_radon": x, "uranium_ppm": [ord(k) / 100 for k in label]},
         "regression": {"x": np.tanh(x), "y": y},
         "sampling": {"sign": [1, 0, 0]},
         "spelling": {"word": ["bring", "Light", "cling", "it's", "don't", "an", "night"]},

@@ -157,13 +157,15 @@ def _keys_of_columns(names: Outline, columns: Mapping[str, Any], keywords: Colle
 
     of_table = {heading: column for heading, column in columns.items() if heading not in keywords}
     keys_of = dict(declared)
-    for name, keys in declared.items():
+    for name, line in names.data.items():
+        keys = line.keys
         if len(keys) < 2 or not all(key in of_table for key in keys):
             continue
+        beside = name if name in declared else keys[0]  # new rows may come without the column that has the `by`
         for other in _subscripted_alike(names, name):
             if of_table.get(other) is None or other in declared or other in keys:
                 continue
-            if _are_of_one_table({other: of_table[other], name: columns[name]}):
+            if _are_of_one_table({other: of_table[other], beside: columns[beside]}):
                 keys_of[other] = keys
     return keys_of
 

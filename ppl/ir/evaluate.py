@@ -22,6 +22,7 @@ from ppl.ir.ops import MATRIX_OPS, OPS, faults, is_float, number, poison, real, 
 
 BLOCK = 1 << 20  # elements that a reduction computes at a time
 LARGEST_MATRIX_STACK = 1 << 28
+_FEWEST_FOR_MATRICES = 1 << 16  # terms in all, for a sum of products to be worth arranging as one
 
 _COUNTING = np.arange(1 << 16)  # short runs of positions are views of this
 _COUNTING.flags.writeable = False
@@ -275,6 +276,10 @@ def _reduce(scope: Scope, expr: ir.Reduce) -> Any:
         lengths = _lengths(scope, expr)
         if lengths is not None and 4 * lengths.mean() < expr.index.size:
             return _reduce_unequal(scope, expr, terms, lengths)
+    if cells * expr.index.size > _FEWEST_FOR_MATRICES:
+        product = _as_matrix_product(scope, expr, cells)
+        if product is not None:
+            return product
     result = op.identity
     for run in blocks(expr.index, cells):
         partial = _reduce_run(scope, expr, terms, run)
@@ -287,6 +292,42 @@ def _reduce_run(scope: Scope, expr: ir.Reduce, terms: Expr, run: range) -> Any:
     values = with_rank(inner._value(terms), len(inner.shape))
     values = np.broadcast_to(values, (len(run), *values.shape[1:]))
     return reduce_first_axis(expr.op, values)
+
+
+def _as_matrix_product(scope: Scope, expr: ir.Reduce, cells: int) -> np.ndarray | None:
+    """Σ_j a[d, j] b[i, j], such as a linear predictor for each draw and each row, without an array over d, i and j."""
+    guard, body = expr.args
+    is_sum_of_products = expr.op == "add" and guard is ir.TRUE and isinstance(body, ir.Apply) and body.op == "mul"
+    if not is_sum_of_products or not body.names.isdisjoint([ir.Noise.NAME, ir.Variable.NAME]):
+        return None
+    widest = max(body.args, key=lambda factor: len(factor.free)).free | {expr.index}
+    left = ir.apply("mul", *[factor for factor in body.args if factor.free <= widest])
+    right = ir.apply("mul", *[factor for factor in body.args if not factor.free <= widest])
+    one_term = scope.over([expr.index], [range(1)])
+    largest = max(one_term.size_of(left), one_term.size_of(right))
+    if 4 * largest > cells:
+        return None
+
+    total = None
+    for run in blocks(expr.index, largest):
+        inner = scope.over([expr.index], [run])
+        a, b = (real(with_rank(inner._value(side), len(inner.shape))) for side in (left, right))
+        if not (np.isfinite(a).all() and np.isfinite(b).all()):  # a fault may be one that a zero hides
+            return None
+        product = _sum_over_first_axis(*(np.broadcast_to(side, (len(run), *side.shape[1:])) for side in (a, b)))
+        total = product if total is None else total + product
+    return total
+
+
+def _sum_over_first_axis(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    """`(a * b).sum(axis=0)`, by multiplying matrices."""
+    shape = np.broadcast_shapes(a.shape, b.shape)[1:]
+    operands: list[Any] = []
+    for side in (a, b):
+        axes = [0, *(axis for axis in range(1, side.ndim) if side.shape[axis] > 1)]
+        operands += [side.reshape([side.shape[axis] for axis in axes]), axes]
+    kept = [axis for axis, size in enumerate(shape, 1) if size > 1]
+    return np.einsum(*operands, kept, optimize=True).reshape(shape)
 
 
 def _lengths(scope: Scope, expr: ir.Reduce) -> np.ndarray | None:

@@ -97,6 +97,7 @@ def test_a_replicate_of_an_observed_function_draws_its_noise_afresh():
             "ties all of the plate `i`",
         ),
         ("e[i] ~ Normal(x[i], 1); m = mean(e); y[i] ~ Normal(e[i] - m, 1)", "reduces over all of the plate `i`"),
+        ("b ~ Flat(); y[i] ~ Normal(b * (x[i] - x[0]), 1)", "reads one row of the plate `i`"),
     ],
 )
 def test_new_rows_that_would_change_the_old_ones_are_refused(text, message):

@@ -322,3 +322,36 @@ def test_new_evidence_on_a_rows_own_continuous_unknown():
     found = model.given(x=[0, 1, 2], y=[1, 2, -1]).infer().predict("y", x=[5])["y"]
     appended = model.given(x=[0, 1, 2, 5], y=[1, 2, -1, None]).infer()["y"]
     assert (found.mean, found.sd) == (approx(appended.mean[3:]), approx(appended.sd[3:]))
+
+
+# Long tables, time and thresholds
+
+
+def test_a_long_table_of_new_rows_needs_no_outcome():
+    rows = pd.DataFrame({"id": list("aaabb"), "day": [1, 2, 3, 1, 2], "x": 0, "y": [5, 5, 5, -2, -2]})
+    model = ppl.model("data y[s, t] by id, day; a[s] ~ Normal(0, 100); y[s, t] ~ Normal(a[s] + x[s, t], 0.1)")
+    new = pd.DataFrame({"id": list("bbz"), "day": [7, 8, 7], "x": [1, 2, 3]})
+    found = model.given(rows).infer().predict("y", new, new_labels="s").to_frame()
+    assert found[["s", "t"]].to_numpy().tolist() == [["b", 7], ["b", 8], ["z", 7]]
+    assert found["mean"].to_numpy() == approx([-1, 0, 3], abs=1e-4)
+
+
+def test_a_forecast_takes_a_new_scalar_for_its_new_steps_only():
+    text = "b ~ Normal(0, 10); y[t] ~ Normal(0.5 * y[t-1] + b * dose, 0.1) where t > first"
+    post = ppl.model(text).given(y=[0, 1, 1.5, 1.75], dose=1).infer()
+    assert near(post.predict("y", steps=1, dose=3, seed=0)["y"], 0.875 + 3 * post["b"].mean)
+
+
+def test_the_noise_behind_a_threshold_is_never_kept():
+    text = "b ~ Normal(0, 3); z[i] ~ Normal(b * x[i], 1); y[i] = z[i] > 0"
+    post = by_nuts(ppl.model(text).given(x=[1, -1, 2], y=[1, 0, 1]))
+    expected = stats.norm.cdf(post["b"].draws[..., None] * [1, -1, 0.2]).mean(axis=(0, 1))
+    assert near(post.predict("y", x=[1, -1, 0.2], seed=0)["y"], expected)
+
+
+def test_inputs_that_only_a_rows_own_unknown_reads_make_new_rows():
+    model = ppl.model("b ~ Flat(); e[i] ~ Normal(b * x[i], 1); y[i] ~ Normal(e[i], 1)")
+    post = model.given(x=[1, 2], y=[3, 1]).infer()
+    assert post.predict("y", x=[5, 6])["y"].mean == approx([5, 6])
+    with pytest.raises(ppl.ModelError, match="as many new ones"):
+        post.predict("y", x=[1, 2])

@@ -10,12 +10,13 @@ from typing import Any
 import numpy as np
 
 from ppl.api.inferred import Request
-from ppl.api.plates import forecast_index
+from ppl.api.plates import forecast_index, is_along, time_index
 from ppl.api.predicting.past import Past, Prediction, Saved, exact_or_sampled, from_draws, with_draws
 from ppl.api.predicting.soft import refuse_to_redraw
+from ppl.api.state import State
 from ppl.elaborate.program import Program
 from ppl.elaborate.time.horizon import Forecast
-from ppl.errors import DataError, MissingInput, ModelError, did_you_mean
+from ppl.errors import DataError, MissingInput, ModelError, Unsupported, did_you_mean
 from ppl.infer import planner
 from ppl.infer.continuous import integrated_names
 from ppl.infer.elimination.completion import Completion
@@ -24,6 +25,7 @@ from ppl.infer.problem import Problem, is_unknown
 from ppl.infer.query import MarginalsQuery
 from ppl.infer.result import MarginalsResult
 from ppl.ir.graph import Node
+from ppl.ir.layout import shown_domain
 
 
 def forecast(past: Past, request: Request, steps: int, saved: Saved | None) -> Prediction:
@@ -31,26 +33,45 @@ def forecast(past: Past, request: Request, steps: int, saved: Saved | None) -> P
         raise ModelError("a forecast goes along one plate, and no other can gain labels", hint='write `along="t"`')
     names = request.names
     index = forecast_index(past.state, request.along[0] if request.along else None)
-    longer = past.state.changed(horizon=Forecast(index, steps, request.new), notes=request.notes)
+    longer, has_other_inputs = _with_new_data(past.state, request, index, steps)
     try:
         program = longer.elaborate()
         problem = Problem(program.graph, program.evidence, past.problem.memory)
         wanted = _names_to_forecast(program, names)
+        longer = longer._replace(program=program)
+        asked = {name: name for name in wanted}
         if saved is not None:
-            return Prediction(
-                longer._replace(program=program), problem, {name: name for name in wanted}, saved(problem)
-            )
+            return Prediction(longer, problem, asked, saved(problem))
         refuse_to_redraw(problem, program.future, wanted)
-        result = _answer(past, problem, wanted)
+        result = _answer(past, problem, wanted, has_other_inputs)
     except MissingInput as error:
         hint = f"give an input's values at the new steps by name, as in `predict(steps={steps}, u=[...])`"
         raise DataError(error.message, error.span, hint) from None
 
     at_new_steps = result._replace(marginal=partial(_at_new_steps, program, result))
-    return Prediction(longer._replace(program=program), problem, {name: name for name in wanted}, at_new_steps)
+    return Prediction(longer, problem, asked, at_new_steps)
 
 
-def _answer(past: Past, problem: Problem, wanted: Sequence[str]) -> MarginalsResult:
+def _with_new_data(state: State, request: Request, index: str, steps: int) -> tuple[State, bool]:
+    """The longer model, and whether it has new values for inputs that are not along time."""
+    graph = state.require_graph()
+    time = shown_domain(time_index(graph, index))
+    along_time = {}
+    others = {}
+    notes = request.notes
+    for name, data in request.new.items():
+        node = graph.nodes.get(name)
+        if name in state.text.outline.random and name in (request.names or [name]) and node and is_along(node, [time]):
+            notes += (f"the new values of `{name}` were not used to predict them",)
+        elif node is not None and node.role in ("input", "param") and not node.axes:
+            others[name] = data
+        else:
+            along_time[name] = data
+    values = {**state.values, **others}
+    return state.changed(values=values, horizon=Forecast(index, steps, along_time), notes=notes), bool(others)
+
+
+def _answer(past: Past, problem: Problem, wanted: Sequence[str], has_other_inputs: bool) -> MarginalsResult:
     query = MarginalsQuery(tuple(wanted))
 
     @cache
@@ -73,11 +94,19 @@ def _answer(past: Past, problem: Problem, wanted: Sequence[str]) -> MarginalsRes
                 longer[name] = _among_more_steps(draws, before, after)
         return from_draws(sample, Completion(problem, whole, count, past.seed(1), wanted, longer))
 
+    if has_other_inputs:  # the longer model would explain the past by those too
+        return exact_or_sampled(past, _no_closed_form, sampled)
     if past.allows_exact and not integrated_names(past.problem, ()):
         # The unknowns of the past are all finite, so the planner can draw from the longer model if it has to.
         result = planner.answer(problem, query, past.options)
         return result if result.sampled else with_draws(result, sampled)
     return exact_or_sampled(past, partial(planner.answer, problem, query), sampled)
+
+
+def _no_closed_form() -> MarginalsResult:
+    raise Unsupported(
+        "a forecast under other inputs than the past had is made by sampling", hint='use the method "auto"'
+    )
 
 
 def _among_more_steps(draws: np.ndarray, old: Node, new: Node) -> np.ndarray:

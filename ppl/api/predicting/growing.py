@@ -6,7 +6,7 @@ reads the plate as a whole. A normal vector may, if each entry of its mean and c
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection
 
 import numpy as np
 
@@ -15,13 +15,9 @@ from ppl.api.predicting.old import Old, Plate
 from ppl.api.predicting.readings import Fate, Readings
 from ppl.api.predicting.roles import growing_plates, replaced_plates
 from ppl.errors import Unsupported
-from ppl.infer.log_joint import relevant
 from ppl.infer.problem import Problem, known_values
-from ppl.ir import expr as ir
 from ppl.ir.domain import Domain
-from ppl.ir.graph import Graph, Node
-from ppl.ir.layout import shown_domain
-from ppl.ir.traversal import walk
+from ppl.ir.graph import Graph
 
 _INFER_AGAIN = "add the new rows to the data, with their outcomes missing, and infer again"
 
@@ -108,40 +104,7 @@ def _one_after_the_other(first: Domain, second: Domain) -> Domain:
 
 
 def _refuse_to_change_old_cells(old: Old, plate: Plate) -> None:
-    graph = old.graph
-    for name in sorted(old.needed_by(relevant(graph, old.evidence))):
-        node = graph.nodes[name]
-        is_joint = (node.ordered or node.field or node.layout) and name in old.latent and old.is_along(name, [plate])
-        if is_joint or _reads_as_a_whole(node, plate):
-            message = f"`{name}` ties all of {plate.title} together, so more of it would change what the old data meant"
-            raise Unsupported(message, node.span, _INFER_AGAIN)
-
-
-def _reads_as_a_whole(node: Node, plate: Plate) -> bool:
-    over_plate = set()
-    of_normals: set[ir.Expr] = set()
-    for part in walk(node.expr):
-        if isinstance(part, ir.Dist) and part.family.name == "MvNormal":
-            of_normals.update(part.args)
-        if any(shown_domain(index) is plate.domain for index in part.binds):
-            over_plate.add(part)
-    return not over_plate <= of_normals
-
-
-def refuse_to_mix_rows(old: Old, readings: Readings, drawn: Mapping[str, Node]) -> None:
-    """Refuse a row that reads a random summary of all rows, as `e[i] - mean(e)` does. New rows would change it."""
-    for plate in replaced_plates(readings):
-        if plate not in old.sample_plates:
-            continue
-        read_by_rows = old.graph.ancestors(name for name in drawn if old.is_along(name, [plate]))
-        for name in read_by_rows & drawn.keys():
-            node = old.graph.nodes[name]
-            if any(_is_over_all_rows(part, plate) for part in walk(node.expr)):
-                message = f"`{name}` reduces over all of {plate.title}, so new rows would change what it means"
-                raise Unsupported(message, node.span, _INFER_AGAIN)
-
-
-def _is_over_all_rows(part: ir.Expr, plate: Plate) -> bool:
-    if not isinstance(part, ir.Reduce) or shown_domain(part.index) is not plate.domain:
-        return False
-    return not any(shown_domain(index) is plate.domain for index in part.free)
+    name = old.reader_of_whole(plate)
+    if name is not None:
+        message = f"`{name}` ties all of {plate.title} together, so more of it would change what the old data meant"
+        raise Unsupported(message, old.graph.nodes[name].span, _INFER_AGAIN)

@@ -22,7 +22,8 @@ from ppl.infer.log_joint import relevant
 from ppl.infer.problem import defined_cells
 from ppl.ir import expr as ir
 from ppl.ir.domain import Domain
-from ppl.ir.graph import CASE
+from ppl.ir.graph import CASE, Node
+from ppl.ir.layout import shown_domain
 from ppl.ir.order import components
 from ppl.ir.traversal import walk
 from ppl.syntax import tree as t
@@ -289,6 +290,23 @@ class Old:
         return {name for name in self.informed - self.observed if name not in self.outcomes}
 
     @cached_property
+    def noise(self) -> set[str]:
+        """The latent variables that are all the chance in an outcome, as `z` is in `y[i] = z[i] > 0`."""
+        nodes = self.graph.nodes
+        noise = set()
+        for outcome in self.observed:
+            stack = [outcome] if nodes[outcome].role == "deterministic" else []
+            seen = set(stack)
+            while stack:
+                for name in nodes[stack.pop()].parents - seen:
+                    seen.add(name)
+                    if nodes[name].role == "deterministic" and name not in self.observed:
+                        stack.append(name)
+                    elif name in self.latent and set(self.axes.get(outcome, ())) <= set(self.axes.get(name, ())):
+                        noise.add(name)
+        return noise
+
+    @cached_property
     def row_plates(self) -> set[Plate]:
         """The plates along which something was observed."""
         return {plate for name in (*self.observed, *self.outcomes) for plate in self.axes.get(name, ())}
@@ -302,6 +320,15 @@ class Old:
             is_process = any(isinstance(part, ir.Dist) and part.family.name == "MvNormal" for part in walk(node.expr))
             plates.update(self.axes.get(name, ())[: None if is_process and not node.plates else len(node.plates)])
         return plates
+
+    def reader_of_whole(self, plate: Plate) -> str | None:
+        """A name that the evidence rests on, and that would mean something else if a plate had more labels."""
+        for name in sorted(self.needed_by(relevant(self.graph, self.evidence))):
+            node = self.graph.nodes[name]
+            is_joint = (node.ordered or node.field or node.layout) and name in self.latent and name in plate.along
+            if is_joint or _reads_as_a_whole(node, plate):
+                return name
+        return None
 
     def needed_by(self, names: Iterable[str]) -> set[str]:
         """Some names and all that they rest on, constants included."""
@@ -333,6 +360,18 @@ class Old:
         variables = set(variables)
         readers = self.outline.descendants(variables, stop=set(self.outline.random) - variables)
         return [line for line in self.outline.potentials if mentions(line) & readers]
+
+
+def _reads_as_a_whole(node: Node, plate: Plate) -> bool:
+    """A normal vector does not count, if each entry of its mean and its covariance rests on its own rows alone."""
+    over_plate = set()
+    of_normals: set[ir.Expr] = set()
+    for part in walk(node.expr):
+        if isinstance(part, ir.Dist) and part.family.name == "MvNormal":
+            of_normals.update(part.args)
+        if any(shown_domain(index) is plate.domain for index in part.binds):
+            over_plate.add(part)
+    return not over_plate <= of_normals
 
 
 def _contains(outer: Span, inner: Span | None) -> bool:

@@ -11,7 +11,7 @@ from ppl.api.inferred import Inferred, Request, Source
 from ppl.api.predicting.answering import Answerer
 from ppl.api.predicting.building import new_model, without_old_outcomes
 from ppl.api.predicting.forecast import forecast
-from ppl.api.predicting.growing import Growth, refuse_to_mix_rows
+from ppl.api.predicting.growing import Growth
 from ppl.api.predicting.idle import idle_inputs
 from ppl.api.predicting.mentions import by_their_keys
 from ppl.api.predicting.old import Old
@@ -88,11 +88,6 @@ def _with_new_data(source: Source, memory: float, saved: Saved | None) -> Predic
     past = Past(old.state, old.state.problem(memory), source.sampled, request.options)
     graph = problem.graph
     informed = [name for name in graph.variables if name in old.informed and name not in roles.fresh]
-    refuse_to_mix_rows(
-        old,
-        readings,
-        {name: graph.nodes[name] for name in graph.variables if name in old.axes and name not in informed},
-    )
     growth = Growth(old, readings, graph)
     answerer = Answerer(past, problem, list(wanted.values()), informed, growth, _new_rows(old, readings, problem))
     idle = idle_inputs(old, new, growth, problem, wanted.values(), answerer.kept)
@@ -156,7 +151,7 @@ def _affected(old: Old, new: Mapping[str, Data], readings: Readings) -> list[str
         if reading.fate is not Fate.MEMBERS or plate in old.row_plates and reading.listed
     ]
     along = {name for name in graph.visible if old.is_along(name, changed)}
-    effects = old.outline.descendants([*new, *along], stop=old.latent - along)
+    effects = old.outline.descendants([*new, *along], stop=old.latent - old.noise - along)
     affected = [name for name in graph.visible if name in effects]
     out_of_reach = old.outline.descendants(lacking_inputs(old, new, readings))
     within_reach = [name for name in affected if name not in out_of_reach]

@@ -12,6 +12,8 @@ from collections.abc import Collection, Mapping, Sequence
 from enum import Enum, auto
 from typing import NamedTuple
 
+import numpy as np
+
 from ppl.api.inferred import Request
 from ppl.api.predicting.mentions import is_column, plate_mentions
 from ppl.api.predicting.old import Old, Plate
@@ -128,7 +130,7 @@ class Reader:
                 holdings.parameters.append(name)
             elif old.is_given(name) and not old.has_formula(name):
                 holdings.inputs.append(name)
-            elif name in old.latent:
+            elif name in old.latent and name not in old.noise:
                 (holdings.continuous if node.domain is None else holdings.finite).append(name)
             elif name in old.observed and name not in old.outcomes:
                 holdings.covariates.append(name)
@@ -221,7 +223,7 @@ class Reader:
                 raise self._two_plates(plate, rivals[0])
         if holdings.inputs and any(map(self._is_free, others)):
             return False
-        if self._is_observed_anew(plate):
+        if self._is_observed_anew(plate) or self._would_be_ignored(plate, holdings.continuous):
             return True
 
         at_stake = holdings.continuous
@@ -232,6 +234,15 @@ class Reader:
         if at_stake and not plate.is_lagged and self._could_be_same_rows(plate):
             raise self._same_or_new(plate, at_stake[0])
         return True
+
+    def _would_be_ignored(self, plate: Plate, unknowns: Sequence[str]) -> bool:
+        """Whether the old rows would take no notice of the new inputs, which only some of their unknowns read."""
+        old = self._old
+        names = [mention.name for mention in self._mentions[plate]]
+        if not unknowns or old.outline.descendants(names, stop=unknowns) & set(old.outcomes):
+            return False
+        are_as_before = [np.array_equal(self._new[name].values, old.graph.constants.get(name, ())) for name in names]
+        return not all(are_as_before)
 
     def _is_bound_to_keep(self, plate: Plate) -> bool:
         """Whether a plate cannot get new rows unless `along` says so."""
@@ -280,7 +291,8 @@ class Reader:
             has = plural(mention.length, "entry", "entries")
             message = f"the new `{mention.name}` has {has} along {plate.title}, which has {plate.domain.size:,}"
             hint = "to say which of them it is for, label it, as a dict or a series does"
-            if not self._holdings(plate).parameters and not plate.is_spelt_out:
+            can_be_new = plate in self._old.row_plates or any(map(self._old.is_given, plate.subscripts))
+            if can_be_new and not self._holdings(plate).parameters and not plate.is_spelt_out:
                 hint += f'; if they are all new ones, pass `along="{plate.index}"`'
             raise DataError(message, hint=hint)
 
@@ -296,7 +308,7 @@ class Reader:
         hints = [plate.domain.suggest(unseen[0])]
         if holdings.parameters:
             hints.append(f"`{holdings.parameters[0]}` is a parameter, so a new label has no value and no population")
-        elif can_gain and unknowns:
+        elif can_gain and unknowns and self._old.reader_of_whole(plate) is None:
             hints.append(f'to draw new members from the population, pass `new_labels="{plate.index}"`')
         raise DataError(message, hint="; ".join(hints))
 

@@ -13,7 +13,10 @@ from ppl.api.predicting.readings import Fate, Readings
 from ppl.data.arrays import Data
 from ppl.elaborate.text.lines import EDGES
 from ppl.elaborate.text.outline import mentions
-from ppl.errors import DataError, Span, quoted
+from ppl.errors import DataError, Span, Unsupported, quoted
+from ppl.ir import expr as ir
+from ppl.ir.layout import shown_domain
+from ppl.ir.traversal import walk
 from ppl.syntax import tree as t
 
 
@@ -79,6 +82,8 @@ def find_roles(
     statements = {line.span for line in (*observations, *old.potentials_of(fields))}
 
     _refuse_lack(old, lacking_inputs(old, new, readings) & needed, readings)
+    for plate in old.sample_plates.intersection(replaced_plates(readings)):
+        _refuse_to_mix_rows(old, plate, needed - (old.informed - fresh), readings[plate].fate)
     _refuse_to_observe_kept(old, [name for name in observed_anew if name in old.latent and name not in fresh])
     return Roles(needed, fresh, statements)
 
@@ -108,7 +113,7 @@ def _fresh(
     fresh |= _observations_behind(old, redrawn)
 
     # An observed effect of something that has changed cannot keep its value.
-    kept = old.latent - fresh
+    kept = old.latent - old.noise - fresh
     effects = old.outline.descendants([*new, *fresh], stop=kept)
     fresh |= (effects & old.observed & needed).difference(new)
     for name in list(fresh):
@@ -134,38 +139,35 @@ def _observations_behind(old: Old, names: Collection[str]) -> set[str]:
 
 
 def _noise_of(old: Old, outcome: str, readings: Readings) -> set[str]:
-    """The latent variables that are part of drawing an outcome again.
+    """The latent variables that are drawn again with an outcome.
 
-    Those are its rows' own finite unknowns, such as the component of a mixture; and for `y[i] = z[i] > 0`, the `z`.
+    Those are its rows' own finite unknowns, such as the component of a mixture, unless new data picks rows by label.
     """
     nodes = old.graph.nodes
     plates = old.axes.get(outcome, ())[: len(nodes[outcome].plates)]
     are_same_rows = all(readings[plate].fate is Fate.RENEWED for plate in plates if plate in readings)
 
-    def is_own(name: str, has_noise: bool) -> bool:
-        axes = old.axes.get(name, ())
-        if not has_noise and all(plate in axes for plate in plates):
-            return True
+    def is_own(name: str) -> bool:
         if nodes[name].domain is None:
             return False
         if nodes[name].field is not None and nodes[name].field is nodes[outcome].field:
             return are_same_rows
-        is_local = name.startswith(f"{outcome}.") and all(plate in axes for plate in plates)
-        return is_local or (are_same_rows and bool(plates) and plates[0] in axes)
+        axes = old.axes.get(name, ())
+        is_in_def = name.startswith(f"{outcome}.") and set(plates) <= set(axes)
+        return is_in_def or (are_same_rows and bool(plates) and plates[0] in axes)
 
     noise = set()
     seen = {outcome}
-    stack = [(outcome, nodes[outcome].role == "random")]
+    stack = [outcome]
     while stack:
-        child, has_noise = stack.pop()
-        field = nodes[child].field
-        for name in nodes[child].parents.union(field.names if field else ()) - seen:
+        child = nodes[stack.pop()]
+        for name in child.parents.union(child.field.names if child.field else ()) - seen:
             seen.add(name)
             if nodes[name].role == "deterministic" and name not in old.observed:
-                stack.append((name, has_noise))
-            elif name in old.latent and is_own(name, has_noise):
+                stack.append(name)
+            elif name in old.noise or (name in old.latent and is_own(name)):
                 noise.add(name)
-                stack.append((name, True))
+                stack.append(name)
     return noise
 
 
@@ -229,6 +231,35 @@ def _refuse_lack(old: Old, lacking: set[str], readings: Readings) -> None:
         )
     hint = "give it for the new rows; or, for the old rows with other inputs, label them or pass `along=[]`"
     raise DataError(f"the new rows of {plate.title} need {quoted(names)}", old.graph.nodes[names[0]].span, hint)
+
+
+def _refuse_to_mix_rows(old: Old, plate: Plate, computed: set[str], fate: Fate) -> None:
+    """Refuse a row that reads one particular row, or a summary of all that cannot be frozen, such as `mean(e)`."""
+    read_by_rows = old.needed_by(name for name in computed if name in plate.along)
+    for name in sorted(read_by_rows & computed):
+        node = old.graph.nodes[name]
+        for part in walk(node.expr):
+            if _is_over_all_rows(part, plate):
+                message = f"`{name}` reduces over all of {plate.title}, so new rows would change what it means"
+                raise Unsupported(
+                    message, node.span, "add the new rows to the data, with their outcomes missing, and infer"
+                )
+            if fate is Fate.ROWS and not plate.is_lagged and _is_of_one_row(old, part, plate):
+                message = f"`{name}` reads one row of {plate.title}, which could be an old row or a new one"
+                raise Unsupported(message, part.span, "give that value as an input of its own")
+
+
+def _is_over_all_rows(part: ir.Expr, plate: Plate) -> bool:
+    if not isinstance(part, ir.Reduce) or shown_domain(part.index) is not plate.domain:
+        return False
+    return not any(shown_domain(index) is plate.domain for index in part.free)
+
+
+def _is_of_one_row(old: Old, part: ir.Expr, plate: Plate) -> bool:
+    if not isinstance(part, ir.Read):
+        return False
+    pairs = zip(old.axes.get(part.name, ()), part.args, strict=False)
+    return any(axis is plate and isinstance(subscript, ir.Const) for axis, subscript in pairs)
 
 
 def _refuse_to_observe_kept(old: Old, names: list[str]) -> None:

@@ -116,7 +116,8 @@ class Completion:
         graph = self.problem.graph
         evidence = self.problem.evidence
         needed = self._needed(names)
-        self._require_room([name for name in needed if is_unknown(self.problem, name)])
+        wanted = names.union(needed & self._random)
+        self._require_room([name for name in wanted if is_unknown(self.problem, name)])
         if needed & self._untraced:
             self._trace()
 
@@ -125,6 +126,8 @@ class Completion:
         complete = {name for name in known if name in self._values or not is_unknown(self.problem, name)}
         stand_ins = {name: as_observed(graph.nodes[name]) for name in complete}
         rest = replace(graph, nodes={**graph.nodes, **stand_ins})
-        draws = draw(rest, self.count, seed_for(self._seed, 1, stream), needed, known, evidence.bounds)
-        for name in names.union(needed & self._random) - complete:
+        draws = draw(
+            rest, self.count, seed_for(self._seed, 1, stream), needed, known, evidence.bounds, wanted - complete
+        )
+        for name in wanted - complete:
             self._values[name] = draws[name]

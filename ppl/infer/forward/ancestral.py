@@ -52,10 +52,12 @@ def draw(
     names: Collection[str],
     fixed: Mapping[str, Any],
     bounds: Bounds,
+    wanted: Collection[str] | None = None,
 ) -> dict[str, np.ndarray]:
     """Draw `names`, which include their ancestors. Cells that are not NaN in `fixed` are kept, in each draw or in all.
 
-    The draws are made in blocks, on all cores, and each block has a generator of its own.
+    The draws are made in blocks, on all cores, and each block has a generator of its own. If only some of the names
+    are `wanted`, the others never take more room than a block's.
     """
     length = _block_length(graph, names, count)
 
@@ -67,14 +69,19 @@ def draw(
             in_all_draws = np.broadcast_to(values, (count, *graph.nodes[name].shape))
             kept[name] = in_all_draws[start:stop]
         rng = np.random.Generator(np.random.SFC64(seed_for(seed, number)))
-        return draw_block(graph, stop - start, rng, names, kept, bounds)
+        drawn = draw_block(graph, stop - start, rng, names, kept, bounds)
+        return {name: values for name, values in drawn.items() if wanted is None or name in wanted}
 
-    blocks = list(in_parallel(block, list(range(math.ceil(count / length)))))
-    if len(blocks) == 1:
-        return blocks[0]
-    draws = {}
-    for name in list(blocks[0]):
-        draws[name] = np.concatenate([part.pop(name) for part in blocks])  # each part is freed once it is copied
+    if count <= length:
+        return block(0)
+    draws: dict[str, np.ndarray] = {}
+    for number, part in enumerate(in_parallel(block, list(range(math.ceil(count / length))))):
+        for name, values in part.items():
+            if name not in draws:
+                draws[name] = np.empty((count, *values.shape[1:]), values.dtype)
+            widest = np.promote_types(draws[name].dtype, values.dtype)  # a block with a missing cell has floats
+            draws[name] = draws[name].astype(widest, copy=False)
+            draws[name][number * length : number * length + len(values)] = values
     return draws
 
 
