@@ -3,8 +3,8 @@
 # Radon seeps up from the soil, so it differs between counties, and is highest in basements. Is the model any good, does
 # the soil's uranium improve it, and what should we expect in a county that nobody has measured?
 #
-# The data is simulated after the Minnesota survey in Gelman and Hill (2007). This lesson needs ArviZ. Your own file: CSV
-# with a row for each house, and the columns `county`, `floor` (0 for a basement), `log_radon` and `uranium_ppm`.
+# The data is simulated after the Minnesota survey in Gelman and Hill (2007). Your own file: CSV with a row for each
+# house, and the columns `county`, `floor` (0 for a basement), `log_radon` and `uranium_ppm`.
 
 # %%
 import subprocess

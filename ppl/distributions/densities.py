@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from ppl.distributions import circular, continuous, discrete, multivariate, ordinal, predictive, skewed, zeros
-from ppl.distributions.constraints import SIMPLEX, SIMPLEX_TOLERANCE, Constraint
+from ppl.distributions.constraints import COVARIANCE, SIMPLEX, SIMPLEX_TOLERANCE, Constraint
 from ppl.distributions.family import Family
 from ppl.distributions.formulas import absolute, is_whole, log, log_difference, rarely, total
 from ppl.distributions.tails import Tails
@@ -63,7 +63,10 @@ def constrained(value: Any, constraint: Constraint, what: str, span: Span | None
         return _constrained_simplex(value, what, span)
 
     def error() -> ModelError:
-        return ModelError(f"{what} must be {constraint.words}", span, "check each of its entries")
+        hint = "check each of its entries"
+        if constraint is COVARIANCE:
+            hint += "; a kernel over close points needs a little on its diagonal, as in `+ 1e-6 * (i == j)`"
+        return ModelError(f"{what} must be {constraint.words}", span, hint)
 
     (entry,) = value.args
     return ir.Array(value.binds, ir.check(entry, constraint.holds(value), error))

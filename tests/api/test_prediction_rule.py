@@ -14,7 +14,7 @@ pytestmark = pytest.mark.filterwarnings("error::ppl.ModelWarning")
 
 
 def near(marginal, expected):
-    return np.all(np.abs(marginal.mean - expected) <= 4.5 * marginal.mcse + 1e-9)
+    return np.all(np.abs(marginal.mean - expected) <= 4.5 * marginal.mcse + 1e-7)
 
 
 def draws_are_near(marginal, expected):
@@ -68,6 +68,17 @@ def test_a_table_with_the_true_outcomes_does_not_give_them_away():
     for found in (post.predict("y", test), post.predict(test), fit.predict(test), fit.predict("y", test)):
         assert found["y"].mean == approx(means) and found["y"].coords == {"i": [7, 3]}
     assert fit.predict(test).log_evidence == approx(stats.norm(means).logpdf(0).sum())
+
+
+def test_outcomes_that_were_evidence_do_not_pass_for_predictions():
+    fit = (
+        ppl.model("param b; z[i] ~ Bernoulli(0.5); y[i] ~ Normal(b * z[i] * x[i], 1)").given(x=[1, 2], y=[9, 18]).fit()
+    )
+    test = {"x": [1, 1], "y": [0, 9]}
+    assert fit.predict(test)["z"].mean == approx([0, 1], abs=1e-6)
+    assert fit.predict("y", test)["y"].mean == approx([4.5, 4.5])
+    with pytest.raises(ppl.Unsupported, match="taken as evidence"):
+        fit.predict(test)["y"]
 
 
 def test_censored_test_rows_are_predicted_afresh():

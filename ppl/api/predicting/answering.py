@@ -20,12 +20,11 @@ from ppl.infer.problem import Problem, is_unknown, known_values, real_fields
 from ppl.infer.query import MarginalsQuery
 from ppl.infer.questions.members import draw_members, with_members
 from ppl.infer.result import MarginalsResult
-from ppl.ir.domain import Domain
 from ppl.ir.graph import Node
 
 
 class Answerer:
-    """`informed` are the variables of the new model that are not drawn afresh, and `rows` are its new plates."""
+    """`informed` are the variables of the new model that are not drawn afresh."""
 
     def __init__(
         self,
@@ -34,12 +33,11 @@ class Answerer:
         wanted: Sequence[str],
         informed: Sequence[str],
         growth: Growth,
-        rows: Sequence[Domain],
     ) -> None:
         self._past = past
         self._new = new
         self._wanted = wanted
-        self._rows = rows
+        self._rows = growth.new_rows
         with_unknown_cells = [name for name in informed if is_unknown(new, name)]
         self._larger = growth.larger_model(with_unknown_cells, new)
         #: The unknowns that keep their posterior, with the places of their cells in the old model.

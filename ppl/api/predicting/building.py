@@ -10,7 +10,8 @@ import numpy as np
 
 from ppl.api.binding import in_cases
 from ppl.api.predicting.mentions import Mention, is_column, own_axes, plate_mentions
-from ppl.api.predicting.old import Old, Plate
+from ppl.api.predicting.old import Old
+from ppl.api.predicting.plates import Plate
 from ppl.api.predicting.readings import Fate, Reading, Readings
 from ppl.api.predicting.roles import Roles, replaced_plates
 from ppl.api.state import State, Text
@@ -105,7 +106,23 @@ def _shared(old: Old, roles: Roles) -> tuple[str, ...]:
     return tuple(sorted(old.informed & roles.needed - roles.fresh))
 
 
-def without_old_outcomes(state: State, names: Collection[str]) -> State:
+def stale_data(
+    old: Old, new: Mapping[str, Data], readings: Readings, roles: Roles, redrawn: Collection[str]
+) -> set[str]:
+    """The variables whose old data is in the new model only for its labels."""
+    replaced = replaced_plates(readings)
+    stale = set()
+    for name in roles.needed.difference(new):
+        if old.is_along(name, replaced):
+            is_stale = name in redrawn  # any data that it has left was given for every row
+        else:
+            is_stale = name in roles.fresh or name not in old.data
+        if is_stale:
+            stale.add(name)
+    return stale
+
+
+def without_evidence_on(state: State, names: Collection[str]) -> State:
     """The new model with no evidence on some variables, but in the cells that it does not explain."""
     program, evidence = state.require()
     graph = program.graph

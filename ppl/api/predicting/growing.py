@@ -11,7 +11,8 @@ from collections.abc import Collection
 import numpy as np
 
 from ppl.api.predicting.building import as_data_of, excerpt_of, old_values, positions_in
-from ppl.api.predicting.old import Old, Plate
+from ppl.api.predicting.old import Old
+from ppl.api.predicting.plates import Plate
 from ppl.api.predicting.readings import Fate, Readings
 from ppl.api.predicting.roles import growing_plates, replaced_plates
 from ppl.errors import Unsupported
@@ -34,10 +35,14 @@ class Growth:
         self.domains: dict[Plate, Domain] = {}
         #: For each plate whose labels differ in the new model, the position of each among those.
         self._positions: dict[Plate, np.ndarray] = {}
+        #: The plates of the new model that have taken the place of old ones.
+        self.new_rows: list[Domain] = []
         for plate, reading in readings.items():
-            shown = None if plate.is_cases else self._shown(plate)
+            shown = self._shown(plate)
             if shown is None:
                 continue
+            if plate in replaced_plates(readings):
+                self.new_rows.append(shown)
             if reading.fate is Fate.TIED_ROWS:
                 self.domains[plate] = _one_after_the_other(plate.domain, shown)
                 self._positions[plate] = plate.domain.size + np.arange(shown.size)
@@ -48,6 +53,8 @@ class Growth:
 
     def _shown(self, plate: Plate) -> Domain | None:
         """The labels of a plate in the new model, if that has it."""
+        if plate.is_cases:
+            return None if self._new.case is None else self._new.case.domain
         for name in plate.along:
             if name in self._new.nodes:
                 from_end = self._old.axes[name].index(plate) - len(self._old.axes[name])

@@ -7,7 +7,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from ppl.api.predicting.old import Old, Plate
+from ppl.api.predicting.old import Old
+from ppl.api.predicting.plates import Plate
 from ppl.data.arrays import Data
 from ppl.errors import DataError, plural
 from ppl.ir.domain import Label

@@ -16,7 +16,8 @@ import numpy as np
 
 from ppl.api.inferred import Request
 from ppl.api.predicting.mentions import is_column, plate_mentions
-from ppl.api.predicting.old import Old, Plate
+from ppl.api.predicting.old import Old
+from ppl.api.predicting.plates import Plate
 from ppl.data.arrays import Data
 from ppl.elaborate.binding.encoding import unknown_labels
 from ppl.elaborate.plates.matching import match_label

@@ -5,10 +5,9 @@ from __future__ import annotations
 from collections.abc import Collection, Iterator, Mapping
 from typing import NamedTuple
 
-import numpy as np
-
 from ppl.api.predicting.mentions import own_axes
-from ppl.api.predicting.old import Old, Plate
+from ppl.api.predicting.old import Old
+from ppl.api.predicting.plates import Plate
 from ppl.api.predicting.readings import Fate, Readings
 from ppl.data.arrays import Data
 from ppl.elaborate.text.lines import EDGES
@@ -54,14 +53,6 @@ def lacking_inputs(old: Old, new: Mapping[str, Data], readings: Readings) -> set
                 continue
             lacking.add(name)
     return lacking
-
-
-def is_answer(old: Old, name: str, data: Data) -> bool:
-    """Whether new data for a variable leaves nothing to fill in. If that variable is asked for, it is no evidence."""
-    is_censored = any(name in mentions(line) for line in old.outline.of_kind(t.Observe))
-    numbers = [np.nan if meaning is None else 0.0 for meaning in data.meanings]
-    values = data.values if data.labels is None else data.decode(numbers)
-    return is_censored or not np.isnan(values).any()
 
 
 def find_roles(
