@@ -36,6 +36,7 @@ def test_a_scalar_input_may_be_new():
     post = ppl.model("p ~ Beta(1, 1); y ~ Binomial(n, p)").given(n=10, y=7).infer()
     found = post.predict("y", n=100)["y"]
     assert found.mean == approx(200 / 3) and found.sd == approx(stats.betabinom(100, 8, 4).std())
+    assert post.predict("y", n=1)["y"].prob(1) == approx(2 / 3)
     assert post.predict(n=[10, 100], seed=0)["y"].mean == approx([20 / 3, 200 / 3], rel=0.02)
 
 

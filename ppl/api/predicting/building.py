@@ -34,7 +34,7 @@ Domains = Mapping[Plate, Domain]
 
 
 def new_model(old: Old, new: Mapping[str, Data], readings: Readings, roles: Roles) -> State:
-    """The model of the new data. It still observes the old outcomes, which give it the shapes of its sequences."""
+    """The model of the new data. It still observes any old sequences, which tell it how long each is."""
     mentions = plate_mentions(old, new)
     domains = {}
     for plate, reading in readings.items():
@@ -45,7 +45,7 @@ def new_model(old: Old, new: Mapping[str, Data], readings: Readings, roles: Role
     given = {name: data for name, data in given.items() if name in roles.needed or name in old.sizes}
     columns = {name: data for name, data in given.items() if name not in old.sizes and is_column(old, name, data)}
 
-    values, interventions = old_values(old, roles.needed, domains, replaced)
+    values, interventions = old_values(old, roles.needed, domains, replaced, roles.fresh)
     for name, data in given.items():
         is_imposed = name in old.outline.lines and old.is_given(name)
         target = interventions if is_imposed else values
@@ -220,7 +220,7 @@ def _labelled_alike(
 
 
 def old_values(
-    old: Old, names: Collection[str], domains: Domains, replaced: Collection[Plate]
+    old: Old, names: Collection[str], domains: Domains, replaced: Collection[Plate], fresh: Collection[str] = ()
 ) -> tuple[dict[str, Any], dict[str, Data]]:
     """The data and the interventions of some names that stay, laid out along the plates' new labels."""
     state = old.state
@@ -246,7 +246,10 @@ def old_values(
             continue
         is_moved = old.is_along(name, changed)
         if name in old.data:
-            _set_whole(old, values, name, as_data_of(old, name, moved(old, name, old.data[name], domains), domains))
+            array = old.data[name]
+            if name in fresh:  # only the cells that no line defines stay, as inputs
+                array = np.where(defined_cells(old.graph, old.graph.nodes[name]), np.nan, array)
+            _set_whole(old, values, name, as_data_of(old, name, moved(old, name, array, domains), domains))
         elif name in old.outline.lines:
             _set_whole(old, values, name, None)
         elif old.has_values(name) and (is_moved or getattr(bound.get(name), "by_key", None)):
