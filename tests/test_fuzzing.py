@@ -10,8 +10,8 @@ import re
 import warnings
 
 import numpy as np
-import posteriors
 import pytest
+import sample_posteriors
 from conftest import ROOT
 from generator import RandomModel
 from sample_files import NET, RECORDS, ROWS, SAME, STEPS, VALUES, XDSL, XMLBIF
@@ -209,7 +209,7 @@ def damaged(rng, content):
 
 @pytest.mark.parametrize("kind", ["table", "importance"])
 def test_a_damaged_posterior_gives_its_answer_or_an_error(kind, tmp_path):
-    post = posteriors.made(kind)
+    post = sample_posteriors.made(kind)
     post.save(path := tmp_path / "post.npz")
     content = path.read_bytes()
     outcomes = set()

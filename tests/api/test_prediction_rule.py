@@ -365,5 +365,50 @@ def test_inputs_that_only_a_rows_own_unknown_reads_make_new_rows():
     model = ppl.model("b ~ Flat(); e[i] ~ Normal(b * x[i], 1); y[i] ~ Normal(e[i], 1)")
     post = model.given(x=[1, 2], y=[3, 1]).infer()
     assert post.predict("y", x=[5, 6])["y"].mean == approx([5, 6])
-    with pytest.raises(ppl.ModelError, match="as many new ones"):
+    with pytest.raises(ppl.ModelError, match="or for new ones"):
         post.predict("y", x=[1, 2])
+
+
+# Tables as people have them
+
+
+def test_a_table_with_one_row_for_each_group_is_still_of_new_rows():
+    text = "data u[c] by county; g ~ Flat(); y[i] ~ Normal(g * u[county[i]], 1)"
+    post = ppl.model(text).given(pd.DataFrame({"county": list("aabb"), "u": [1, 1, 2, 2], "y": [1, 1, 2, 2]})).infer()
+    assert post.predict("y", pd.DataFrame({"county": ["z", "a"], "u": [10, 1]}))["y"].mean == approx([10, 1])
+    assert post.predict(county=["z"], u=[10])["y"].mean == approx([10])
+    assert post.predict("y", u={"a": 10})["y"].mean == approx([10, 10, 2, 2])
+
+
+def test_the_row_numbers_of_a_sorted_table_are_not_those_of_the_old_rows():
+    train = pd.DataFrame({"x": [1, 2, 3], "y": [9, -5, 6]}).iloc[[2, 0, 1]]
+    post = ppl.model("b ~ Flat(); e[i] ~ Normal(0, 3); y[i] ~ Normal(b * x[i] + e[i], 1)").given(train).infer()
+    test = pd.DataFrame({"x": [2, 1]}).sort_values("x")
+    with pytest.raises(ppl.ModelError, match='give the index a name.*along="i"'):
+        post.predict("y", test)
+    assert post.predict("y", test, along="i")["y"].mean == approx(post["b"].mean * np.array([1, 2]))
+    same = post["b"].mean * np.array([1, 2]) + post["e"].mean[[2, 1]]
+    assert post.predict("y", test.rename_axis("row"))["y"].mean == approx(same)
+
+
+def test_a_function_of_the_test_outcomes_alone_is_drawn_afresh_and_a_residual_is_not():
+    text = """
+        b ~ Flat(); v[i] ~ Normal(b * x[i], 1); observe v[i] = y[i] / 10
+        back[i] = 10 * v[i]; off[i] = v[i] - b * x[i]
+    """
+    post = ppl.model(text).given(x=[1, 2], y=[10, 20]).infer()
+    test = {"x": [5], "y": [70]}
+    assert post.predict("back", test)["back"].mean == approx([50])
+    assert post.predict("off", test)["off"].mean == approx([2])
+    plain = ppl.model("b ~ Flat(); y[i] ~ Normal(b * x[i], 1)").given(x=[1, 2], y=[1, 2]).infer()
+    assert plain.predict("2 * y", test)["2 * y"].mean == approx([10])
+    assert plain.predict("y - b * x", test)["y - b * x"].mean == approx([65])
+
+
+@pytest.mark.parametrize("start", ["", "y[0] = 1;"])
+def test_replicates_of_an_autoregression_use_the_draws_in_hand(start):
+    text = f"{start} r ~ Normal(0, 1); s ~ Gamma(2, 2); y[t] ~ Normal(r * y[t-1], s) where t > first"
+    post = by_nuts(ppl.model(text).given(y=[1, 2, 1.5, 1, 0.5]))
+    found = post.predict("y", seed=0)
+    np.testing.assert_array_equal(found["r"].draws, post["r"].draws)
+    assert near(found["y"], (post["r"].draws[..., None] ** np.arange(5)).mean(axis=(0, 1)))

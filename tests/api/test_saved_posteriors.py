@@ -13,10 +13,10 @@ from unittest import mock
 
 import numpy as np
 import pandas as pd
-import posteriors
 import pytest
+import sample_posteriors
 from conftest import ROOT
-from posteriors import FEW, LINE, POINTS, RAGGED, SEQUENCES, WEATHER, made, of_marginal, of_posterior, outcome
+from sample_posteriors import FEW, LINE, POINTS, RAGGED, SEQUENCES, WEATHER, made, of_marginal, of_posterior, outcome
 
 import ppl
 from ppl.api import archives, stored
@@ -25,7 +25,7 @@ from ppl.elaborate.sequences import packing
 from ppl.infer import planner
 
 pytestmark = pytest.mark.filterwarnings("ignore::ppl.ModelWarning")
-KINDS = [*posteriors.QUICK, *[pytest.param(kind, marks=pytest.mark.slow) for kind in posteriors.SLOW]]
+KINDS = [*sample_posteriors.QUICK, *[pytest.param(kind, marks=pytest.mark.slow) for kind in sample_posteriors.SLOW]]
 
 
 @pytest.fixture
@@ -164,7 +164,7 @@ def test_values_keep_their_types(path):
 def test_it_opens_in_another_process_where_its_imports_are_gone(tmp_path, path):
     (tmp_path / "parts.ppl").write_text("def noisy(m) = Normal(exp(m), 1)\n")
     (tmp_path / "main.ppl").write_text('import "parts.ppl"\na[c] ~ Normal(0, 1); y[i] ~ noisy(a[county[i]])\n')
-    table = pd.DataFrame(posteriors.ROWS)
+    table = pd.DataFrame(sample_posteriors.ROWS)
     post = ppl.load(tmp_path / "main.ppl").given(table).infer(method="importance", draws=50)
     post.save(path)
     (tmp_path / "parts.ppl").unlink()
@@ -198,7 +198,7 @@ def test_a_reopened_posterior_plots_and_goes_to_arviz(path):
 
 def results():
     lawn = ppl.model(WEATHER)
-    ragged = posteriors.packed()
+    ragged = sample_posteriors.packed()
     return {
         "joint": lawn.infer().joint("sky", "wet"),
         "steps": ragged.infer().joint("z[s, t-1]", "z[s, t]"),

@@ -4,8 +4,8 @@ import json
 import pickle
 
 import numpy as np
-import posteriors
 import pytest
+import sample_posteriors
 from conftest import ROOT
 
 import ppl
@@ -68,7 +68,7 @@ def test_a_pickled_filter_goes_on_from_its_step(path):
 def test_a_saved_posterior_has_the_answer_that_it_had(path):
     headlines = json.loads((path.parent / "posteriors.json").read_text("utf-8"))
     expected = headlines[path.stem.removeprefix("posterior_")]
-    headline = posteriors.headline(ppl.load_posterior(path))
+    headline = sample_posteriors.headline(ppl.load_posterior(path))
     assert headline["method"] == expected["method"]
     assert headline["coords"] == expected["coords"]
     for name, numbers in expected["numbers"].items():

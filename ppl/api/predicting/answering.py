@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from ppl.api.predicting.growing import Growth
+from ppl.api.predicting.old import explains
 from ppl.api.predicting.past import Past, draws_of, exact_or_sampled, from_draws, with_draws
 from ppl.errors import Unsupported, warn
 from ppl.infer import planner
@@ -56,7 +57,11 @@ class Answerer:
     @cached_property
     def _unmatched(self) -> list[str]:
         """The continuous unknowns that the new evidence bears on, and that have no draws to carry over."""
-        return [name for name in continuous_unknowns(self._new) if name not in self.kept]
+        graph = self._new.graph
+        evidence = self._new.evidence
+        values = {name: cells for name, cells in evidence.values.items() if explains(graph, graph.nodes[name], cells)}
+        observing = self._new._replace(evidence=evidence._replace(values=values))
+        return [name for name in continuous_unknowns(observing) if name not in self.kept]
 
     @cached_property
     def _old(self) -> Problem:

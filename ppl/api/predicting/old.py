@@ -18,7 +18,7 @@ from ppl.errors import Span
 from ppl.infer.log_joint import relevant
 from ppl.infer.problem import defined_cells
 from ppl.ir import expr as ir
-from ppl.ir.graph import Node
+from ppl.ir.graph import Graph, Node
 from ppl.ir.layout import shown_domain
 from ppl.ir.order import components
 from ppl.ir.traversal import walk
@@ -89,9 +89,7 @@ class Old(Plates):
     @cached_property
     def observed(self) -> set[str]:
         """The variables that have data in a cell which the model explains."""
-        nodes = self.graph.nodes
-        explained = {name: defined_cells(self.graph, nodes[name]) for name in self.data}
-        return {name for name, values in self.data.items() if np.any(~np.isnan(values) & explained[name])}
+        return {name for name, values in self.data.items() if explains(self.graph, self.graph.nodes[name], values)}
 
     @cached_property
     def outcomes(self) -> list[str]:
@@ -202,6 +200,15 @@ class Old(Plates):
         variables = set(variables)
         readers = self.outline.descendants(variables, stop=set(self.outline.random) - variables)
         return [line for line in self.outline.potentials if mentions(line) & readers]
+
+
+def explains(graph: Graph, node: Node, values: np.ndarray) -> bool:
+    """Whether a node has a value in some cell that is drawn. One that no line defines, or that is sure, is an input."""
+    is_drawn = defined_cells(graph, node)
+    sure = sure_cells(graph, node)
+    if sure is not None:
+        is_drawn = is_drawn & np.isnan(sure)
+    return bool(np.any(~np.isnan(values) & is_drawn))
 
 
 def _reads_as_a_whole(node: Node, plate: Plate) -> bool:

@@ -63,7 +63,7 @@ def _with_new_data(source: Source, memory: float, saved: Saved | None) -> Predic
     # 2. Which variables are drawn afresh, and which are kept?
     if not subjects.are_named:
         subjects = default_subjects(old, new, readings)
-    roles = find_roles(old, new, readings, subjects.names, subjects.redrawn)
+    roles = find_roles(old, new, readings, subjects.names, subjects.redrawn, subjects.echoed)
     unused = set_aside(old, new, subjects, roles)
 
     # 3. Build the new model.

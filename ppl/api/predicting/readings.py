@@ -205,6 +205,8 @@ class Reader:
             if are_row_numbers or are_all_unseen:
                 return not plate.is_spelt_out
             return bool(unseen) and not holdings.finite and not plate.is_spelt_out
+        if are_row_numbers and not are_all_unseen and holdings.continuous:  # any sorted or filtered table has such
+            raise self._same_or_new(plate, holdings.continuous[0])
         return are_all_unseen and (are_row_numbers or plate.is_lagged or self._is_tied(plate))
 
     def _are_new_by_position(self, plate: Plate) -> bool:
@@ -344,13 +346,15 @@ class Reader:
     def _same_or_new(self, plate: Plate, unknown: str) -> ModelError:
         name = self._mentions[plate][0].name
         others = [other.index for other in self._beside(plate) if not self._is_bound_to_keep(other)]
+        are_row_numbers = any(mention.may_be_row_numbers for mention in self._mentions[plate])
+        labelling = "give the index a name" if are_row_numbers else "label them"
         keeping = f'along="{others[0]}"' if others else "along=[]"
         renewing = listing(f'"{index}"' for index in (plate.index, *others))
         renewing = f"along=[{renewing}]" if others else f"along={renewing}"
         return ModelError(
             f"the new `{name}` could be for the old members of {plate.title}, each with its own `{unknown}`, "
-            "or for as many new ones",
-            hint=f"for the old ones, label them or pass `{keeping}`; for new ones, pass `{renewing}`",
+            "or for new ones",
+            hint=f"for the old ones, {labelling} or pass `{keeping}`; for new ones, pass `{renewing}`",
         )
 
     def _two_plates(self, plate: Plate, other: Plate) -> ModelError:

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import secrets
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 from ppl.api.arguments import Names, as_names
 from ppl.api.columns import select_columns
 from ppl.api.inferred import Request
 from ppl.api.keys import checked_keys, normal
+from ppl.api.plates import is_along
 from ppl.api.state import State
 from ppl.data.arrays import Data
 from ppl.data.conversion import as_data
@@ -38,7 +39,7 @@ def as_request(
             tables.append(as_table(argument, "`predict` takes names, tables of new rows, and keywords"))
     if options.seed is None:
         options = options._replace(seed=secrets.randbits(62))
-    new, notes = _new_data(state, tables, keywords)
+    new, notes = _new_data(state, list(map(normal, names)), tables, keywords)
     return Request(
         names=tuple(map(normal, names)),
         new=new,
@@ -57,7 +58,7 @@ def _is_names(argument: Any) -> bool:
 
 
 def _new_data(
-    state: State, tables: Sequence[Table], keywords: Mapping[str, Any]
+    state: State, asked: Sequence[str], tables: Sequence[Table], keywords: Mapping[str, Any]
 ) -> tuple[dict[str, Data], tuple[str, ...]]:
     """What some tables and keywords give the model, and the notes on that. None takes a table's column out."""
     names = state.text.outline
@@ -73,6 +74,9 @@ def _new_data(
         values |= selection.values
         notes += selection.notes
 
+    for table in (*tables, Table(keywords)):
+        values |= _keys_as_rows(state, asked, table, values)
+
     new = {}
     for key, value in checked_keys(names, values, has_cases).items():
         if not names.accepts(key):
@@ -82,3 +86,25 @@ def _new_data(
         if value is not None:
             new[key] = as_data(key, value)
     return new, notes
+
+
+def _keys_as_rows(state: State, asked: Sequence[str], table: Table, given: Collection[str]) -> dict[str, Any]:
+    """The keys of a table that are new rows too.
+
+    One with a row for each county, and only the counties' inputs, is for looking those up. But if a county is all that
+    a row needs, and nothing else gives the rows, then it is a table of new rows like any other.
+    """
+    outline = state.text.outline
+    graph = state.require_graph()
+    keys = {key for line in outline.data.values() for key in line.keys}
+    rows = {}
+    for heading, column in table.columns.items():
+        key = normal(heading)
+        if key not in keys or key in given or key not in outline.inputs or column is None:
+            continue
+        plates = [index.domain for index in graph.nodes[key].shown_axes]
+        beside = [name for name in outline.inputs.keys() & graph.nodes.keys() if is_along(graph.nodes[name], plates)]
+        others = outline.descendants(set(beside) - {key})
+        if others.isdisjoint(asked or graph.variables):
+            rows[key] = column
+    return rows

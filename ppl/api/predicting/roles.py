@@ -56,11 +56,16 @@ def lacking_inputs(old: Old, new: Mapping[str, Data], readings: Readings) -> set
 
 
 def find_roles(
-    old: Old, new: Mapping[str, Data], readings: Readings, asked: Collection[str], redrawn: Collection[str]
+    old: Old,
+    new: Mapping[str, Data],
+    readings: Readings,
+    asked: Collection[str],
+    redrawn: Collection[str],
+    echoed: Collection[str],
 ) -> Roles:
-    """`asked` are the names that the prediction is about. `redrawn` are those of them whose old data must go."""
+    """The last three are the `names`, the `redrawn` and the `echoed` of the prediction's `Subjects`."""
     observed_anew = [name for name in new if not old.is_given(name)]
-    observations = list(_observations_of_new_rows(old, new, readings, redrawn))
+    observations = list(_observations_of_new_rows(old, new, readings, echoed))
     needed = old.needed_by([*asked, *observed_anew, *mentions(*observations)])
     needed |= old.needed_by(_sequences_for(old, new, readings, needed))
     fresh = _fresh(old, new, readings, redrawn, needed)
@@ -177,7 +182,7 @@ def _tied_to_old_cells(old: Old, readings: Readings, needed: set[str]) -> set[st
 
 
 def _observations_of_new_rows(
-    old: Old, new: Mapping[str, Data], readings: Readings, redrawn: Collection[str]
+    old: Old, new: Mapping[str, Data], readings: Readings, echoed: Collection[str]
 ) -> Iterator[t.Observe]:
     """An `observe` line is old data, unless it is said of every row, and the new rows have all that it reads."""
     replaced = replaced_plates(readings)
@@ -188,7 +193,7 @@ def _observations_of_new_rows(
             continue
         if names & cannot_be_known or _names_a_row(old, line, replaced):
             continue
-        if not (names.intersection(redrawn) and _gives_outcomes(line)):
+        if not (names.intersection(echoed) and _gives_outcomes(line)):
             yield line
 
 
@@ -220,7 +225,7 @@ def _refuse_lack(old: Old, lacking: set[str], readings: Readings) -> None:
         raise DataError(
             f"the new cases need {quoted(names)}", old.graph.nodes[names[0]].span, "give every column that is read"
         )
-    hint = "give it for the new rows; or, for the old rows with other inputs, label them or pass `along=[]`"
+    hint = "give it for the new rows; or, for the old rows with other inputs, pass `along=[]`"
     raise DataError(f"the new rows of {plate.title} need {quoted(names)}", old.graph.nodes[names[0]].span, hint)
 
 

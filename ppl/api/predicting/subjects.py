@@ -22,6 +22,8 @@ class Subjects(NamedTuple):
     names: list[str]
     #: Those of them whose old data must go.
     redrawn: list[str]
+    #: The variables whose new values, if they were taken as evidence, would just come back as the prediction.
+    echoed: set[str]
     #: The cells and expressions, by their text.
     expressions: dict[str, t.Expr]
     are_named: bool
@@ -32,7 +34,29 @@ def named_subjects(old: Old, texts: Sequence[str]) -> Subjects:
     expressions = {text: _expression(old, text) for text in texts if text not in nodes}
     mentioned = dict.fromkeys([*texts, *sorted(mentions(*expressions.values()))])
     names = [name for name in mentioned if name in nodes]
-    return Subjects(names, names, expressions, are_named=bool(texts))
+    each_reads = [mentions(expressions[text]) if text in expressions else {text} for text in texts]
+    echoed = set().union(*[_observed_alone(old, read & nodes.keys()) for read in each_reads])
+    return Subjects(names, names, echoed, expressions, are_named=bool(texts))
+
+
+def _observed_alone(old: Old, names: set[str]) -> set[str]:
+    """The variables that some names are a function of. One that reads an estimate too, as a residual does, has none."""
+    nodes = old.graph.nodes
+    if len(names) == 1 and nodes[min(names)].role == "random":
+        return names
+    sources = set()
+    seen = set(names)
+    stack = list(names)
+    while stack:
+        node = nodes[stack.pop()]
+        if node.name in old.observed or node.name in old.outcomes:
+            sources.add(node.name)
+        elif node.role in ("random", "param"):
+            return set()
+        else:
+            stack += node.parents - seen
+            seen |= node.parents
+    return sources
 
 
 def _expression(old: Old, text: str) -> t.Expr:
@@ -62,7 +86,7 @@ def default_subjects(old: Old, new: Mapping[str, Data], readings: Readings) -> S
         names = within_reach
     names = names or [name for name in old.outcomes if name in graph.visible]
     redrawn = [name for name in names if name in old.outcomes and name not in new]
-    return Subjects(names, redrawn, {}, are_named=False)
+    return Subjects(names, redrawn, set(names), {}, are_named=False)
 
 
 # New values of variables
@@ -75,7 +99,7 @@ def observed_anew(old: Old, new: Mapping[str, Data]) -> list[str]:
 def given_whole(old: Old, new: Mapping[str, Data], subjects: Subjects) -> list[str]:
     """The subjects for which the new data leaves nothing to fill in, as a table of test rows does."""
     in_observe_lines = mentions(*old.outline.of_kind(t.Observe))  # whose blanks are censored, and not missing
-    given = [name for name in observed_anew(old, new) if name in subjects.names]
+    given = [name for name in observed_anew(old, new) if name in subjects.echoed]
     return [name for name in given if name in in_observe_lines or _is_complete(new[name])]
 
 
@@ -100,7 +124,7 @@ def notes_on(old: Old, new: Mapping[str, Data], subjects: Subjects, unused: Sequ
     notes = []
     if unused:
         notes.append(f"the new values of {quoted(unused)} were not used to predict them")
-    in_part = [name for name in observed_anew(old, new) if name in subjects.names and name not in unused]
+    in_part = [name for name in observed_anew(old, new) if name in subjects.echoed and name not in unused]
     if in_part and subjects.are_named:
         notes.append(f"the new values of {quoted(in_part)} are evidence, and only the missing cells are predicted")
     return notes
