@@ -39,27 +39,33 @@ def fit_to_save(fitted: State, bare: State, may_keep_data: bool) -> ToSave:
     if fitted.program is None:
         return ToSave(bare, False, "", [])
     warnings = unfrozen_summaries(fitted)
+    chosen = _with_shared_unknowns(fitted, bare, may_keep_data)
+    cautions = as_comment("\n".join(f"Warning: {warning}." for warning in warnings)) if warnings else ""
+    return chosen._replace(heading=chosen.heading + cautions, warnings=[*warnings, *chosen.warnings])
+
+
+def _with_shared_unknowns(fitted: State, bare: State, may_keep_data: bool) -> ToSave:
     shared = shared_unknowns(fitted)
     outcomes = _given_outcomes(fitted, [*shared.off_rows, *shared.across_rows])
     if not outcomes:
-        return ToSave(bare, False, "", warnings)
+        return ToSave(bare, False, "", [])
 
     names = quoted([*shared.off_rows, *shared.across_rows])
     text = None if shared.across_rows else _with_posteriors(fitted, bare.text, shared.off_rows, outcomes)
     if text is not None:
         heading = f"What the fit's data said of {names} is written in. Data for {quoted(outcomes)} takes its place."
-        return ToSave(bare.changed(text=text).settled(), False, as_comment(heading), warnings)
+        return ToSave(bare.changed(text=text).settled(), False, as_comment(heading), [])
 
     if shared.off_rows and may_keep_data and can_hold_data(fitted):
         kept = (
             f"the file holds the data too, since its text cannot otherwise say what that told of {names}; "
             "after loading it, use `infer().predict(...)` for new rows; to leave the data out, pass `data=False`"
         )
-        return ToSave(fitted, True, "", [*warnings, kept])
+        return ToSave(fitted, True, "", [kept])
 
     lost = f"does not hold what the data said of {names}, and so predicts for the population and for no known group"
     advice = "to keep that, save the posterior, `fit.model.infer().save(...)`, or pickle the fit"
-    return ToSave(bare, False, as_comment(f"This file {lost}."), [*warnings, f"the file {lost}; {advice}"])
+    return ToSave(bare, False, as_comment(f"This file {lost}."), [f"the file {lost}; {advice}"])
 
 
 def new_case(fitted: State, bare: State, values: Mapping[str, Any]) -> State:

@@ -14,19 +14,22 @@ from ppl.api.prior import without_evidence
 from ppl.api.state import State, Text
 from ppl.api.training import resting_on, row_plates, shared_unknowns, unfrozen_summaries
 from ppl.data.conversion import as_data
+from ppl.elaborate.binding.encoding import unknown_labels
 from ppl.elaborate.binding.evidence import withdrawal
 from ppl.elaborate.terms import translation
 from ppl.elaborate.text.outline import mentions
 from ppl.errors import DataError, Error, quoted, warn
-from ppl.formats.carried import carried_inputs, without_carried
+from ppl.formats.carried import carried_inputs, groups_by_column, without_carried
 from ppl.ir.domain import Domain
 from ppl.syntax import tree as t
+from ppl.syntax.printer import show_label
 
 
 def replacing(state: State, new: Mapping[str, Any], bind: Callable[[State], State]) -> State:
     """What `bind` makes of a state by giving it some new values, unless that pairs those with old outcomes."""
     new = {normal(key): value for key, value in new.items()}
     state = _without_superseded_posteriors(state, new)
+    _refuse_unseen_groups(state, new)
     if state.program is None:
         return bind(state)
     stale = _stale_outcomes(state, new)
@@ -64,6 +67,24 @@ def _without_superseded_posteriors(state: State, new: Mapping[str, Any]) -> Stat
     outcomes = sorted({outcome for outcomes in superseded.values() for outcome in outcomes})
     note = f"the data for {quoted(outcomes)} takes the place of what the model's file kept of the fit's own"
     return state.changed(text=text, notes=(*state.notes, note))
+
+
+def _refuse_unseen_groups(state: State, new: Mapping[str, Any]) -> None:
+    """A saved fit has posteriors for its own groups. It takes others only if its text declares them."""
+    outline = state.text.outline
+    if not carried_inputs(outline.data):
+        return
+    declared = {binder.index.id for line in outline.of_kind(t.Plates) for binder in line.binders if binder.domain}
+    for name, groups in groups_by_column(outline).items():
+        if new.get(name) is None or groups.plate in declared:
+            continue
+        known = Domain(groups.labels)
+        for label in unknown_labels(as_data(name, new[name]), known):
+            hint = (
+                f'{known.suggest(label)}; to draw new groups from the population, pass `new_labels="{groups.plate}"` '
+                f"to `given(known rows).infer().predict(new rows)`, or `--new-labels {groups.plate}` to `ppl predict`"
+            )
+            raise DataError(f"`{name}` has the label {show_label(label)}, which the fit never saw", hint=hint)
 
 
 # Old outcomes beside new rows

@@ -86,6 +86,15 @@ class Withheld(NamedTuple):
     has_cases: bool
 
 
+class FrozenSummary(NamedTuple):
+    """A summary of the old rows, whose value has taken the place of its formula in the text."""
+
+    #: The name in whose line it stood.
+    line: str
+    formula: str
+    reads: tuple[str, ...]
+
+
 class State(NamedTuple):
     """A model with its data. A *key* is a name, or a cell such as "y[3]"."""
 
@@ -112,6 +121,8 @@ class State(NamedTuple):
     withheld: Withheld | None = None
     #: In a fitted model: the variables whose evidence it was fitted to, until they are given other data.
     fitted_to: frozenset[str] = frozenset()
+    #: In a fitted model or a prediction: the summaries of all the old rows.
+    summaries: tuple[FrozenSummary, ...] = ()
 
     def changed(self, **fields: Any) -> State:
         """The state with some fields replaced, and without its program, which is then out of date."""

@@ -6,15 +6,19 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from ppl.api.misreadings import observed_names
+from ppl.api.old_or_new import mixtures
 from ppl.api.plates import is_along, is_among
 from ppl.api.saving import edited_text
 from ppl.api.state import State
-from ppl.api.summaries import frozen_lines, is_no_normaliser, summaries_of, with_text
+from ppl.api.summaries import frozen, is_no_normaliser, summaries_in, summaries_of
+from ppl.elaborate.rows import may_reduce, spelt
+from ppl.elaborate.text.outline import mentions
 from ppl.ir import expr as ir
 from ppl.ir.domain import Domain
 from ppl.ir.graph import Node
 from ppl.ir.layout import shown_domain
 from ppl.ir.traversal import walk
+from ppl.syntax import tree as t
 
 
 def as_fitted(state: State) -> State:
@@ -97,16 +101,22 @@ def _with_training_summaries(state: State) -> State:
     state = _frozen(state, row_plates(state))
     nodes = state.require_graph().nodes
     groups = [plate for name in shared_unknowns(state).off_rows for plate in _plates_of(nodes[name])]
+    groups += _keyed_groups(state)
     if groups:  # second, since a summary of the rows may have a value for each group
         state = _frozen(state, [*row_plates(state), *groups])
     return state
 
 
 def _frozen(state: State, plates: Sequence[Domain]) -> State:
-    replacements = frozen_lines(state, plates, lambda summary: not summary.reads_parameter)
-    if replacements is None:
-        return state
-    return with_text(state, edited_text(state.text, replacements))
+    return frozen(state, plates, lambda summary: not summary.reads_parameter, edited_text)
+
+
+def _keyed_groups(state: State) -> list[Domain]:
+    """The plates of inputs such as `data u[c] by county`, which a table of new rows gives for just its own groups."""
+    nodes = state.require_graph().nodes
+    outline = state.text.outline
+    keyed = [name for name, line in outline.data.items() if len(line.keys) == 1 and line.keys[0] in outline.inputs]
+    return [index.domain for name in keyed for index in nodes[name].shown_axes[:1]]
 
 
 def unfrozen_summaries(state: State) -> list[str]:
@@ -126,7 +136,26 @@ def unfrozen_summaries(state: State) -> list[str]:
     advice = "to keep the value that it had in the fit, give that value as an input in its place"
     titles = [f"`{summary.part.span.text}`" for summary in summaries]
     titles += [f"the summary of all rows that `{name}` reads" for name in _with_random_summaries(state, rows)]
-    return [f"{title} is worked out again from any new rows; {advice}" for title in dict.fromkeys(titles)]
+    warnings = [f"{title} is worked out again from any new rows; {advice}" for title in dict.fromkeys(titles)]
+    for part in dict.fromkeys(map(spelt, _reads_of_other_rows(state, first_plates))):
+        advice = "to count the old rows too, give them with the new ones, whose outcomes are left missing"
+        warnings.append(f"`{part}` reads other rows, and is worked out again from any new rows alone; {advice}")
+    return warnings + mixtures(state, rows)
+
+
+def _reads_of_other_rows(state: State, plates: Sequence[Domain]) -> list[t.Expr]:
+    """The parts such as `cumsum(u)` and `x[0]`, in which a row reads other rows."""
+    outline = state.text.outline
+    if not plates or not any(may_reduce(part) or _may_pick(state, part) for part in t.walk(*outline.statements)):
+        return []
+    rows = summaries_in(state, plates)
+    names = [name for name in outline.lines if not name.startswith("`")]
+    return [*[read.part for read in rows.cross_reads(names) if not read.is_normaliser], *rows.picks(names)]
+
+
+def _may_pick(state: State, part: t.Node) -> bool:
+    indexes = state.text.outline.indexes
+    return isinstance(part, t.Subscript) and any(mentions(item).isdisjoint(indexes) for item in part.items)
 
 
 def _with_random_summaries(state: State, rows: Sequence[Domain]) -> list[str]:

@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 import argparse
-import contextlib
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -19,15 +17,18 @@ from ppl.api.reopening import load_posterior
 from ppl.api.state import State, Text
 from ppl.cli.binding import assignments, data_of, model_in, table_in
 from ppl.cli.saving import check_save_beside_imports
+from ppl.data.conversion import as_data
 from ppl.data.tables import Table
+from ppl.elaborate.binding.encoding import unknown_labels
 from ppl.elaborate.text.lines import Line
 from ppl.elaborate.text.outline import mentions
 from ppl.errors import Error, Unsupported, quoted, warn
-from ppl.formats.carried import carried_inputs
+from ppl.formats.carried import carried_inputs, groups_by_column
 from ppl.formats.extensions import FORMATS
 from ppl.infer.options import AUTO
 from ppl.infer.problem import DEFAULT_MEMORY
 from ppl.infer.result import DrawsResult
+from ppl.ir.domain import Domain
 from ppl.runtime.resources import extension
 from ppl.syntax import tree as t
 
@@ -124,15 +125,19 @@ def _has_subscripted_column(state: State, table: Table) -> bool:
 def _bound_beside_groups(state: State, new: NewData) -> State:
     """The model with the new data, and still with its groups' posteriors, which `given` would drop for outcomes."""
     values = dict(as_request(state, new.tables, new.values, None, None, (), AUTO).new)
-    with contextlib.suppress(Error):
-        return binding.with_values(state, values)
+    outline = state.text.outline
+    groups = groups_by_column(outline)
 
-    # Some labels may be unseen ones, which are for `predict` to add or to refuse.
-    subscripts = [node for node in t.walk(*state.text.statements) if isinstance(node, t.Subscript)]
-    in_subscripts = mentions(*[item for node in subscripts for item in node.items])
-    for name in in_subscripts & values.keys() & state.text.outline.inputs.keys():
-        blank = np.full(values[name].values.shape, np.nan)
-        values[name] = replace(values[name], values=blank, labels=None, raw=False)
+    # The groups keep the inputs that the file has for them. Unseen labels are for `predict` to add or to refuse.
+    indexes = {group.plate for group in groups.values()}
+    for name in values.keys() & outline.written.keys() & outline.data.keys():
+        line = outline.data[name]
+        if line.keys or mentions(line.target) & indexes or any(values[name].axes):
+            del values[name]
+    for name in groups.keys() & values.keys():
+        known = Domain(groups[name].labels)
+        if unknown_labels(values[name], known):
+            values[name] = as_data(name, np.full(values[name].shape, known.labels[0]).tolist())
     return binding.with_values(state, values)
 
 

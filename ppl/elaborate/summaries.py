@@ -1,6 +1,7 @@
 """Find the summaries in a model's text: the parts, such as `mean(x)`, that reduce all the rows to known values.
 
-A reduction that has a value for each row, as `sum(x[i, j] for j)` has, is no summary of the rows `i`.
+A reduction that has a value for each row, as `sum(x[i, j] for j)` has, is no summary of the rows `i`. Nor is one in
+a line that no row and no prior reads: that is a question about whatever rows there are.
 """
 
 from __future__ import annotations
@@ -11,11 +12,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ppl.elaborate.context import Context
-from ppl.elaborate.expressions.matrices import ARRAY_FUNCTIONS
-from ppl.elaborate.expressions.reductions import REDUCTIONS
 from ppl.elaborate.plates.axes import Axis
-from ppl.elaborate.program import Program
+from ppl.elaborate.rows import Rows, is_kept_in_reserve, live_parts, may_reduce, spelt
 from ppl.elaborate.text.lines import Line
 from ppl.elaborate.text.outline import mentions
 from ppl.elaborate.text.right_sides import Returned, family_of
@@ -40,51 +38,80 @@ class Summary(NamedTuple):
     #: Whether its one index runs over the groups that the rows fall into.
     is_by_group: bool
     reads_parameter: bool
+    #: The name in whose line it stands, if any.
+    line: str | None = None
+
+    @property
+    def formula(self) -> str:
+        """Its text, in which `mean(x[r] for r)` is spelt `mean(x)`."""
+        match self.part:
+            case t.Reduction(function=function, body=body, binders=(t.Binder(index=index),), where=None):
+                whole = _without_subscript(body, index)
+                if index.id not in mentions(whole):
+                    return f"{function}({spelt(whole)})"
+        return spelt(self.part)
 
 
-def may_reduce(part: t.Node) -> bool:
-    """Whether a part of the text is of a kind that can make one value of many."""
-    match part:
-        case t.Call(function=function):
-            return function in REDUCTIONS or function in ARRAY_FUNCTIONS
-        case t.Chain(operators=operators):
-            return "." in operators
-    return isinstance(part, t.Reduction)
+Choice = Callable[[Summary], bool]
 
 
-def is_kept_in_reserve(part: t.If) -> bool:
-    """Whether this is a summary that has been frozen, with its formula after `else`."""
-    match part.condition:
-        case t.Number(value=True):
-            return may_reduce(part.otherwise)
-        case t.Chain(operands=(stored, t.Name(id="missing")), operators=("!=",)):
-            return stored == part.then and may_reduce(part.otherwise)
-    return False
-
-
-class Summaries:
+class Summaries(Rows):
     """The summaries of some plates of rows, in a model that has been elaborated."""
 
-    def __init__(self, program: Program, context: Context, rows: Collection[Axis]) -> None:
-        self._program = program
-        self._context = context
-        self._rows = {axis.root for axis in rows}
-        self._outline = context.outline
-
-    def find(self, is_chosen: Callable[[Summary], bool]) -> list[Summary]:
+    def find(self, is_chosen: Choice) -> list[Summary]:
         """The outermost ones that are chosen, with the counts of rows that are in arithmetic with them."""
-        summaries: dict[int, Summary] = {}
-        for line in self._outline.statements:
-            if not isinstance(line, t.Query) and not _answers_a_query(line):
-                summaries |= {id(summary.part): summary for summary in self._in_statement(line, is_chosen)}
+
+        def is_no_question(summary: Summary) -> bool:
+            plates = self._reduced_plates(summary.part, picks_count=True)
+            return is_chosen(summary) and not self._is_question(summary.line, plates)
+
+        lines = [line for line in self._outline.statements if not isinstance(line, t.Query)]
+        lines = [line for line in lines if not _answers_a_query(line)]
+        summaries = {id(each.part): each for line in lines for each in self._in_statement(line, is_no_question)}
         if not summaries:
             return []
-        counts = [self._summary(part, may_be_observed=False) for part in self._counts_beside(summaries)]
-        return [*summaries.values(), *filter(None, counts)]
 
-    def _in_statement(self, line: t.Statement, is_chosen: Callable[[Summary], bool]) -> Iterator[Summary]:
-        name = line.target.name if isinstance(line, Line) else None
-        picks_count = name is not None and self._is_constant_off_rows(name)
+        formulas = {summary.formula for summary in summaries.values()}
+        for line in lines:
+            if _name_of(line) not in self.in_model:
+                summaries |= {id(each.part): each for each in self._repeated_in([line], formulas, is_chosen)}
+        counts = [self._summary(part, may_be_observed=False) for part in self._counts_beside(summaries)]
+        owners = {id(part): _name_of(line) for line in lines for part in t.walk(line)}
+        return [*summaries.values(), *[count._replace(line=owners.get(id(count.part))) for count in counts if count]]
+
+    def _repeated_in(
+        self, question: Sequence[t.Statement], formulas: Collection[str], is_chosen: Choice
+    ) -> list[Summary]:
+        """The model's own summaries, where a question has them again, as in `a - b * mean(x)`.
+
+        One that stands beside another total over the rows, as in `sum(N * m) / sum(N)`, is of the same rows as that.
+        """
+
+        def is_repeated(summary: Summary) -> bool:
+            return is_chosen(summary) and summary.formula in formulas
+
+        repeated = [summary for line in question for summary in self._in_statement(line, is_repeated)]
+        if not repeated:
+            return []
+        theirs = set(map(id, t.walk(*[summary.part for summary in repeated])))
+        totals = [part for part in live_parts(*question) if id(part) not in theirs and self.totalled(part)]
+        within_totals = set(map(id, t.walk(*totals)))
+        return [summary for summary in repeated if not totals or id(summary.part) in within_totals]
+
+    def unclear_in(
+        self, question: Sequence[t.Statement], formulas: Collection[str], is_chosen: Choice
+    ) -> list[Summary]:
+        """The summaries in a question that a line would freeze: all if it is per row, and otherwise the model's own."""
+        subjects = [part for part in t.walk(*question) if isinstance(part, t.Measure)]
+        is_per_row = any(self.own_rows(subject) for measure in subjects for subject in measure.subjects)
+        if is_per_row or any(self.rows_of(line.target.name) for line in question if isinstance(line, Line)):
+            return [summary for line in question for summary in self._in_statement(line, is_chosen)]
+        return self._repeated_in(question, formulas, is_chosen)
+
+    def _in_statement(self, line: t.Statement, is_chosen: Choice) -> Iterator[Summary]:
+        name = _name_of(line)
+        picks_count = isinstance(line, Line) and self._is_constant_off_rows(line.target.name)
+        is_asked = isinstance(line, t.Query) or _answers_a_query(line)
         stack: list[t.Node] = [line]
         seen = set()
         while stack:
@@ -94,36 +121,28 @@ class Summaries:
             seen.add(id(part))
             summary = None
             if isinstance(part, t.Expr) and self._reduced_plates(part, picks_count):
-                summary = self._summary(part, may_be_observed=name in self._behind_outcomes)
+                summary = self._summary(part, may_be_observed=is_asked or name in self._behind_outcomes)
+            summary = summary and summary._replace(line=name)
             if summary is not None and is_chosen(summary):
                 yield summary
             else:
                 stack += t.children(part)
 
+    def by_group(self, names: Collection[str]) -> Iterator[tuple[str, Summary]]:
+        """The frozen summaries of groups in some lines: the input that holds each, and its value for every group."""
+        for part in t.walk(*[line for name in names for line in self._outline.lines.get(name, ())]):
+            match part:
+                case t.If(then=t.Subscript(base=t.Name(id=stored)), condition=t.Chain()) if is_kept_in_reserve(part):
+                    summary = self._summary(part, may_be_observed=True)
+                    if summary is not None:
+                        yield stored, summary
+
     def _is_constant_off_rows(self, name: str) -> bool:
         """Whether a name is as `start` is in `start = year[0]`, which stands for the same year whatever rows come."""
         lines = self._outline.lines[name]
-        if any(line.is_from_def or Returned in map(type, t.walk(line)) for line in lines):
+        if name.startswith("`") or any(line.is_from_def or Returned in map(type, t.walk(line)) for line in lines):
             return False
         return name not in self._context.varying and not self._rows_among(self._context.symbols[name].axes)
-
-    def _reduced_plates(self, part: t.Expr, picks_count: bool = False) -> set[Axis]:
-        """The plates of rows that a part runs over. With `picks_count`, to pick one row is to run over them."""
-        context = self._context
-        operands: Sequence[t.Expr] = ()
-        match part:
-            case t.Reduction(binders=binders):
-                return self._rows_among([context.axis(binder.index.id) for binder in binders])
-            case t.Call(args=args) if may_reduce(part) and part.function not in ("size", "eye", "zeros", "ones"):
-                operands = args
-            case t.Chain() if may_reduce(part):
-                operands = part.operands
-            case t.Subscript(base=t.Name(id=name)) if picks_count and name in context.symbols:
-                operands = [part.base]
-        return self._rows_among([axis for operand in operands for axis in context.term(operand).axes])
-
-    def _rows_among(self, axes: Collection[Axis]) -> set[Axis]:
-        return {axis.root for axis in axes} & self._rows
 
     # Values
 
@@ -163,10 +182,6 @@ class Summaries:
     def _groups_rows(self, plate: Axis) -> bool:
         symbols = self._context.symbols.values()
         return any(symbol.takes_values_in(plate) and self._rows_among(symbol.axes) for symbol in symbols)
-
-    @cached_property
-    def _from_parameters(self) -> set[str]:
-        return self._outline.descendants(self._outline.params, stop=self._outline.random)
 
     @cached_property
     def _observed(self) -> dict[str, Any]:
@@ -240,6 +255,16 @@ class Summaries:
                 size = self._program.sizes[name]
                 return next((axis for axis in self._rows if axis.domain is size), None)
         return None
+
+
+def _name_of(line: t.Statement) -> str | None:
+    return line.target.name if isinstance(line, Line | t.Declaration) else None
+
+
+def _without_subscript(part: t.Expr, index: t.Name) -> t.Expr:
+    if isinstance(part, t.Subscript) and part.items == (index,):
+        return part.base
+    return t.map_children(part, lambda child: _without_subscript(child, index))
 
 
 def _answers_a_query(line: t.Statement) -> bool:

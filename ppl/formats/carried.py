@@ -13,12 +13,14 @@ from __future__ import annotations
 import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
 from ppl.elaborate.text.literals import array_literal, label_literal
+from ppl.elaborate.text.outline import Outline
 from ppl.errors import Span
-from ppl.ir.domain import Domain
+from ppl.ir.domain import Domain, Label
 from ppl.ir.graph import Node
 from ppl.syntax import tree as t
 
@@ -96,6 +98,44 @@ def carried_inputs(names: Collection[str]) -> dict[str, list[str]]:
     """Those of some inputs that hold a posterior, each with the outcomes that it was given."""
     matches = {name: _NAME.fullmatch(name) for name in names}
     return {name: match[1].split(", ") for name, match in matches.items() if match}
+
+
+def carried_unknowns(outline: Outline) -> set[str]:
+    """The variables whose posteriors are written in a text."""
+    inputs = carried_inputs(outline.data)
+    return {name for name in outline.random if not outline.parents[name].isdisjoint(inputs)} if inputs else set()
+
+
+class Groups(NamedTuple):
+    """The members of a plate that a saved fit knows."""
+
+    #: The index that runs over it.
+    plate: str
+    labels: Sequence[Label]
+
+
+def groups_by_column(outline: Outline) -> dict[str, Groups]:
+    """For each input that picks a member of a plate whose posteriors are written in, as `g` does in `a[g[i]]`."""
+    reads = [part for part in t.walk(*outline.statements) if isinstance(part, t.Subscript)]
+    carried = carried_inputs(outline.written)
+    by_index = {}
+    for read in reads:
+        if isinstance(read.base, t.Name) and read.base.id in carried:
+            for axis, item in enumerate(read.items):
+                labels = outline.written[read.base.id].axis(axis)
+                if isinstance(item, t.Name) and labels is not None:
+                    by_index[item.id] = Groups(item.id, labels)
+
+    columns = {}
+    for read in reads:
+        if not isinstance(read.base, t.Name) or read.base.id not in outline.lines:
+            continue
+        for index, item in zip(outline.lines[read.base.id][0].target.subscripts, read.items, strict=False):
+            column = item.base if isinstance(item, t.Subscript) else item
+            match column, index:
+                case t.Name(id=name), t.Name(id=plate) if name in outline.inputs and plate in by_index:
+                    columns[name] = by_index[plate]
+    return columns
 
 
 def without_carried(statements: Sequence[t.Statement], inputs: Collection[str]) -> list[t.Statement]:

@@ -13,7 +13,8 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from ppl.elaborate.summaries import Summary, may_reduce
+from ppl.elaborate.rows import may_reduce
+from ppl.elaborate.summaries import Summary
 from ppl.elaborate.text.imports import namespace
 from ppl.elaborate.text.literals import array_literal, label_literal
 from ppl.elaborate.text.outline import Outline, mentions

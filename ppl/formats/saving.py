@@ -114,7 +114,6 @@ def _updated(
         value = None
         if node.role in ("input", "param"):
             value = _literal(node, graph.constants[node.name], line.span)
-            line = replace(line, keys=())
         return [replace(line, target=target, value=value)]
     line = replace(line, target=target)
     if node.name in interventions:

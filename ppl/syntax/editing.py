@@ -56,10 +56,11 @@ def _indent_at(span: Span) -> str:
 
 
 def _show_statement(line: t.Statement) -> str:
-    if not isinstance(line, t.Declaration) or line.value is None or line.keys:
+    if not isinstance(line, t.Declaration) or line.value is None:
         return show(line)
-    left_side = show(replace(line, value=None))
-    return f"{left_side} = {_show_value(line.value)}"
+    left_side = show(replace(line, value=None, keys=()))
+    keys = show(replace(line, value=None)).removeprefix(left_side)
+    return f"{left_side} = {_show_value(line.value)}{keys}"
 
 
 def _show_value(value: t.Expr) -> str:

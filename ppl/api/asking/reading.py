@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from ppl.api.inferred import Inferred
 from ppl.api.keys import normal
+from ppl.api.old_or_new import refuse_unclear
 from ppl.api.state import Text
 from ppl.api.values import UnknownName
 from ppl.elaborate.program import Program
@@ -46,6 +47,7 @@ def read_quantity(inferred: Inferred, text: object) -> tuple[Reading, Node]:
     except (ModelError, DataError) as error:
         hint = _correction(inferred, mentions(expression)) or error.hint
         raise UnknownName(error.message, error.span, hint, error.also) from None
+    _refuse_unclear(inferred, expression)
     return reading, reading.problem.graph.nodes[question_name(expression)]
 
 
@@ -101,8 +103,14 @@ def read_joint(inferred: Inferred, subjects: tuple[t.Expr, ...]) -> tuple[Readin
 
 def _question(inferred: Inferred, measure: t.Measure) -> tuple[Reading, Question]:
     reading = _elaborated(inferred, measure)
+    _refuse_unclear(inferred, measure)
     (question,) = reading.program.questions.values()
     return reading, question
+
+
+def _refuse_unclear(inferred: Inferred, question: t.Expr) -> None:
+    if inferred.source is not None:
+        refuse_unclear(inferred.source, inferred.state, (), [question])
 
 
 def _elaborated(inferred: Inferred, question: t.Expr) -> Reading:

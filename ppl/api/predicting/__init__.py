@@ -9,6 +9,7 @@ Each prediction builds a second model, and puts a query about it to the planner.
     readings   from that, which plates get new rows, which keep their members, and which gain some
     roles      which variables are drawn afresh, and which are kept
     building   the new model
+    other_rows the rows that read other rows, as `cumsum(u)` does
     soft       the defs that give nothing to draw from
     growing    the old model with new members, or with the new rows of a Gaussian process
     answering  the answer: exact if it can be, and otherwise from the draws of the `past`

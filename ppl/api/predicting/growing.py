@@ -15,10 +15,16 @@ from ppl.api.predicting.old import Old
 from ppl.api.predicting.plates import Plate
 from ppl.api.predicting.readings import Fate, Readings
 from ppl.api.predicting.roles import growing_plates, replaced_plates
+from ppl.api.state import State
+from ppl.api.summaries import has_reductions, summaries_in
+from ppl.data.arrays import Data
+from ppl.elaborate.rows import live_parts
+from ppl.elaborate.text.outline import mentions
 from ppl.errors import Unsupported
 from ppl.infer.problem import Problem, known_values
 from ppl.ir.domain import Domain
 from ppl.ir.graph import Graph
+from ppl.syntax import tree as t
 
 _INFER_AGAIN = "add the new rows to the data, with their outcomes missing, and infer again"
 
@@ -26,8 +32,9 @@ _INFER_AGAIN = "add the new rows to the data, with their outcomes missing, and i
 class Growth:
     """Where the cells of the new model lie among the old members and the new."""
 
-    def __init__(self, old: Old, readings: Readings, new: Graph) -> None:
+    def __init__(self, old: Old, readings: Readings, state: State, new: Graph) -> None:
         self._old = old
+        self._state = state
         self._new = new
         self.plates = growing_plates(readings)
         self._others = [plate for plate in replaced_plates(readings) if plate not in self.plates]
@@ -69,6 +76,10 @@ class Growth:
         every = [np.arange(self.domains.get(plate, plate.domain).size) for plate in plates]
         return tuple(self._positions.get(plate, whole) for plate, whole in zip(plates, every, strict=True))
 
+    def is_of_new_members(self, name: str) -> bool:
+        """Whether a name runs along new rows, whose summaries the new members take for their own."""
+        return bool(self.plates) and self._old.is_along(name, self._others)
+
     def larger_model(self, names: Collection[str], new: Problem) -> Problem | None:
         """The model of some variables on the grown plates, with the old data and the new members' own."""
         old = self._old
@@ -83,10 +94,38 @@ class Growth:
             is_data = old.has_values(name) or name in old.data
             if is_data and old.is_along(name, self.plates):
                 values[name] = as_data_of(old, name, self._old_and_new(name, new), self.domains)
+        if self._others and has_reductions(old.outline, needed):
+            self._refuse_unknown_summaries(needed)
+            values |= self._group_summaries(needed)
         domains = {plate: self.domains.get(plate, plate.domain) for plate in old.plates}
         fields = [name for name in needed if old.graph.nodes[name].field]
         statements = {line.span for line in old.potentials_of(fields)}
         return excerpt_of(old, needed, statements, domains, values, interventions).problem(new.memory)
+
+    def _group_summaries(self, names: Collection[str]) -> dict[str, Data]:
+        """The inputs that hold each group's summary of its rows. A new member's is what its new rows give it."""
+        old = self._old
+        values = {}
+        for name, summary in summaries_in(self._state, []).by_group(names):
+            (plate,) = old.axes[name]
+            if plate in self.plates:
+                array = summary.values[positions_in(summary.axes[0], self.domains[plate])]
+                array[: plate.domain.size] = old.graph.constants[name]
+                values[name] = as_data_of(old, name, array, self.domains)
+        return values
+
+    def _refuse_unknown_summaries(self, names: Collection[str]) -> None:
+        """A summary of a member's rows that could not be frozen would be taken over the old rows, where it has none."""
+        old = self._old
+        keys = {name for plate in self.plates for name in plate.subscripts if old.is_along(name, self._others)}
+        for name in sorted(names):
+            if not old.is_along(name, self.plates):
+                continue
+            for part in live_parts(*old.outline.lines.get(name, ())):
+                if isinstance(part, t.Reduction) and mentions(part) & keys:
+                    message = "a new member's prior cannot rest on a summary of its rows that is not of data alone"
+                    hint = f"take any parameter out of the reduction, as in `b * mean(...)`; or {_INFER_AGAIN}"
+                    raise Unsupported(message, part.span, hint)
 
     def _old_and_new(self, name: str, new: Problem) -> np.ndarray:
         """The old members keep the values under which they were inferred, whatever the new data says of them."""

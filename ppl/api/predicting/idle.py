@@ -26,7 +26,7 @@ def idle_inputs(
     warnings = []
     for name in sorted(new.keys() & graph.constants.keys() - read):
         readers = [other for other in kept if name in _read_by(graph, graph.nodes[other].parents, kept)]
-        if readers and _has_changed(old, name, growth, graph):
+        if readers and not growth.is_of_new_members(name) and _has_changed(old, name, growth, graph):
             plates = [plate for plate in old.axes[readers[0]] if not plate.is_cases]
             advice = f'; for new members, pass `along="{plates[0].index}"`' if plates else ""
             warnings.append(

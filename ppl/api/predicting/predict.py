@@ -8,6 +8,8 @@ import numpy as np
 
 from ppl.api.binding import warn_of_change
 from ppl.api.inferred import Inferred, Request, Source
+from ppl.api.old_or_new import refuse_unclear
+from ppl.api.plates import forecast_index, time_index
 from ppl.api.predicting.answering import Answerer
 from ppl.api.predicting.building import new_model, stale_data, without_evidence_on
 from ppl.api.predicting.forecast import forecast
@@ -15,6 +17,7 @@ from ppl.api.predicting.growing import Growth
 from ppl.api.predicting.idle import idle_inputs
 from ppl.api.predicting.mentions import by_their_keys
 from ppl.api.predicting.old import Old
+from ppl.api.predicting.other_rows import refuse_cross_reads
 from ppl.api.predicting.past import Past, Prediction, Saved
 from ppl.api.predicting.readings import Fate, Reader, Readings
 from ppl.api.predicting.roles import find_roles
@@ -39,6 +42,7 @@ from ppl.infer.problem import Problem, is_unknown
 from ppl.infer.query import EvidenceQuery
 from ppl.infer.result import MarginalsResult
 from ppl.ir.domain import Domain
+from ppl.ir.layout import shown_domain
 
 
 def predict(source: Source, memory: float, saved: Saved | None = None) -> Inferred:
@@ -47,9 +51,16 @@ def predict(source: Source, memory: float, saved: Saved | None = None) -> Inferr
     if request.steps is None:
         prediction = _with_new_data(source, memory, saved)
     else:
-        past = Past(source.state, source.state.problem(memory), source.sampled, request.options)
+        state = _with_past_summarised(source.state, request)
+        past = Past(state, state.problem(memory), source.sampled, request.options)
         prediction = forecast(past, request, request.steps, saved)
     return Inferred(prediction.state, prediction.problem, prediction.asked, prediction.result, None, source)
+
+
+def _with_past_summarised(state: State, request: Request) -> State:
+    """The model in which a summary of the old steps, such as `mean(u)`, keeps its value in a forecast."""
+    index = forecast_index(state, request.along[0] if request.along else None)
+    return with_summaries_frozen(state, [shown_domain(time_index(state.require_graph(), index))])
 
 
 def _with_new_data(source: Source, memory: float, saved: Saved | None) -> Prediction:
@@ -71,17 +82,20 @@ def _with_new_data(source: Source, memory: float, saved: Saved | None) -> Predic
     warn_of_change(old.state, with_all_data)
     with_new_data = without_evidence_on(with_all_data, stale_data(old, new, readings, roles, subjects.redrawn))
     state = without_evidence_on(with_new_data, unused)
-    state = state._replace(notes=(*request.notes, *notes_on(old, new, subjects, unused)))
+    state = state._replace(summaries=old.state.summaries, notes=(*request.notes, *notes_on(old, new, subjects, unused)))
     problem, asked = _problem_about(state, request, subjects, memory)
     if saved is not None:
         return Prediction(state, problem, asked, saved(problem))
+    has_evidence = not set(observed_anew(old, new)).difference(unused).isdisjoint(old.outcomes)
+    refuse_cross_reads(old, state, request, readings, roles.needed, has_evidence)
+    refuse_unclear(source, state, subjects.names, list(subjects.expressions.values()))
     wanted = list(asked.values())
     refuse_to_redraw(problem, old.outcomes, wanted)
 
     # 4. Answer.
     past = Past(old.state, old.state.problem(memory), source.sampled, request.options)
     informed = [name for name in problem.graph.variables if name in old.informed and name not in roles.fresh]
-    growth = Growth(old, readings, problem.graph)
+    growth = Growth(old, readings, state, problem.graph)
     answerer = Answerer(past, problem, wanted, informed, growth)
     idle = idle_inputs(old, new, growth, problem, wanted, answerer.kept)
     result = answerer.answer()

@@ -22,6 +22,7 @@ from ppl.data.arrays import Data
 from ppl.elaborate.binding.encoding import unknown_labels
 from ppl.elaborate.plates.matching import match_label
 from ppl.errors import DataError, ModelError, did_you_mean, listing, plural
+from ppl.formats.carried import carried_unknowns
 from ppl.ir import expr as ir
 from ppl.ir.domain import Domain, Label
 from ppl.ir.traversal import walk
@@ -301,7 +302,8 @@ class Reader:
 
     def _check_new_members(self, plate: Plate, unseen: Sequence[Label], keyed: Sequence[Label]) -> None:
         holdings = self._holdings(plate)
-        unknowns = [name for name in plate.along if name in self._old.informed and name in self._needed]
+        informed = self._old.informed | carried_unknowns(self._old.outline)
+        unknowns = [name for name in plate.along if name in informed and name in self._needed]
         can_gain = not holdings.parameters and not plate.is_spelt_out
         if can_gain and (plate in self._growing or (keyed and not unknowns)):
             unseen = [] if plate in self._growing else unseen[len(keyed) :]

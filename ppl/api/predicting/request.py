@@ -95,13 +95,16 @@ def _keys_as_rows(state: State, asked: Sequence[str], table: Table, given: Colle
     a row needs, and nothing else gives the rows, then it is a table of new rows like any other.
     """
     outline = state.text.outline
-    graph = state.require_graph()
     keys = {key for line in outline.data.values() for key in line.keys}
     rows = {}
     for heading, column in table.columns.items():
         key = normal(heading)
         if key not in keys or key in given or key not in outline.inputs or column is None:
             continue
+        if state.program is None:  # a saved fit, which has no rows of its own
+            rows[key] = column
+            continue
+        graph = state.program.graph
         plates = [index.domain for index in graph.nodes[key].shown_axes]
         beside = [name for name in outline.inputs.keys() & graph.nodes.keys() if is_along(graph.nodes[name], plates)]
         others = outline.descendants(set(beside) - {key})

@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
 from ppl.api.records.texts import text_from, text_record
-from ppl.api.state import Cases, State, Withheld
+from ppl.api.state import Cases, FrozenSummary, State, Withheld
 from ppl.api.stored import Record
 from ppl.data.arrays import Data
 from ppl.data.estimators import Estimator
@@ -51,6 +51,7 @@ def state_record(state: State) -> Record:
         "seen": {name: sorted(labels, key=repr) for name, labels in state.seen.items()},
         "withheld": _withheld_record(state),
         "fitted_to": sorted(state.fitted_to),
+        "summaries": [[line, formula, list(reads)] for line, formula, reads in state.summaries],
     }
 
 
@@ -65,6 +66,7 @@ def state_from(record: Record) -> State:
         left_out=tuple(record["left_out"]),
         seen={name: frozenset(labels) for name, labels in record["seen"].items()},
         fitted_to=frozenset(record.get("fitted_to", ())),
+        summaries=tuple(FrozenSummary(line, text, tuple(reads)) for line, text, reads in record.get("summaries", ())),
     )
     return state._replace(withheld=_withheld_from(record.get("withheld"), state))
 

@@ -12,12 +12,13 @@ from typing import Literal, NoReturn
 import numpy as np
 
 from ppl.data.arrays import Data
-from ppl.elaborate.binding.alignment import add_clues, cells_of, lay_out, scatter, wrong_rank
+from ppl.elaborate.binding.alignment import add_clues, cells_of, lay_out, positions_along, scatter, wrong_rank
 from ppl.elaborate.binding.encoding import encode
 from ppl.elaborate.context import Context, Symbol
 from ppl.elaborate.domains.cell_types import read_type, type_checked
 from ppl.elaborate.domains.reader import open_size
 from ppl.elaborate.plates.axes import Axis, Clue, Kind
+from ppl.elaborate.plates.matching import match_label
 from ppl.elaborate.statements.cells import node_axes, read_cell_value, require_bound, target_indexes
 from ppl.elaborate.terms import Builder, Origin, Term
 from ppl.elaborate.text.constants import NAMED_NUMBERS
@@ -79,6 +80,7 @@ class _Input:
         self.symbol = Symbol(name, line.target.span, axes, labels, origin, self._build, len(self._type.axes))
         if self._data is not None:
             add_clues(context, self.symbol, self._data, axes)
+            self._keep_written_groups(axes)
 
         #: A default is either for the whole array, or for each cell.
         self._is_default_whole = default is not None and len(default.axes) == len(axes)
@@ -107,6 +109,16 @@ class _Input:
             return default.labels
         is_text = self._data is not None and self._data.is_text
         return Axis(span=self._line.target.span, needed=is_text)
+
+    def _keep_written_groups(self, axes: Sequence[Axis]) -> None:
+        """A key column may list only some groups. Their plate keeps the rest if the text has other values for them."""
+        name = self.symbol.name
+        written = self._context.outline.written
+        if len(self._line.keys) != 1 or name not in written or self._data is None or not self._data.ordered_keys:
+            return
+        groups = written[name].axis(0) or tuple(range(written[name].shape[0]))
+        if any(data.axis(0) == groups for other, data in written.items() if other != name):
+            axes[0].add(Clue(Kind.KEYS, lambda: groups, f"the values of `{name}`", self._line.span, name))
 
     def _note_labels(self, labels: Axis) -> None:
         target = self._line.target
@@ -170,10 +182,26 @@ class _Input:
         values = encode(replace(node, axes=axes), data, node.domain, self._context.notes)
         if node.layout is None:
             array = lay_out(node.name, data, axes, values, node.span)
+            if len(self._line.keys) == 1 and data.shape and data.axis(0) is not None:
+                array = self._with_written_rows(node, data, array)
         else:
             array = np.full(node.shape, np.nan)
             scatter(array, node, cells_of(node.name, data, axes, node.span), values)
         self._context.constants[node.name] = array
+
+    def _with_written_rows(self, node: Node, data: Data, array: np.ndarray) -> np.ndarray:
+        """With `data u[c] = {...} by county`, a county that the data does not list keeps the value in the text."""
+        written = self._context.outline.written.get(node.name)
+        if written is None or written is data or written.values.shape[1:] != array.shape[1:]:
+            return array
+        groups = node.axes[0].domain
+        listed = set(positions_along(node.name, data, 0, groups, node.span).tolist())
+        array = np.array(array)
+        for row, label in enumerate(written.axis(0) or range(written.shape[0])):
+            position = match_label(groups, label)
+            if position is not None and position not in listed:
+                array[position] = encode(node, replace(written, values=written.values[row], axes=()), node.domain)
+        return array
 
     def _check_stored(self, node: Node) -> None:
         """Refuse data that breaks its type, and normalise a simplex. Missing cells stay so."""

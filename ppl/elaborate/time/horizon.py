@@ -17,6 +17,7 @@ from ppl.elaborate.plates.matching import match_axes
 from ppl.elaborate.sequences.calendar import Ragged
 from ppl.errors import Span, Unsupported
 from ppl.ir import expr as ir
+from ppl.ir.branching import conjuncts
 from ppl.ir.domain import Domain
 from ppl.ir.graph import Event, Graph
 from ppl.ir.layout import shown_domain
@@ -84,20 +85,33 @@ def check_horizon(context: Context, graph: Graph, events: Sequence[Event], horiz
     for node in graph.nodes.values():
         is_question = node.name.startswith("`")  # which no line reads, so it is no part of the model of the past
         if not (is_question and isinstance(horizon, Forecast)):
-            _refuse_whole_plate(node.expr, node.span, time)
+            _refuse_whole_plate(node.expr, node.span, time, horizon)
     for event in events:
-        _refuse_whole_plate(event.expr, event.span, time)
+        _refuse_whole_plate(event.expr, event.span, time, horizon)
     if any(sequences.time.root is time.root and sequences.skips_labels for sequences in context.sequences):
         _refuse_unknown_dates(context, time)
 
 
-def _refuse_whole_plate(expr: ir.Expr, span: Span | None, time: Axis) -> None:
+def _refuse_whole_plate(expr: ir.Expr, span: Span | None, time: Axis, horizon: Horizon) -> None:
     """What runs over the whole plate, such as `sum(x)`, would change with it, and so would the model of the past."""
     for part in walk(expr):
         runs_over_time = any(shown_domain(index) is time.domain for index in part.binds)
-        if runs_over_time and not _ends_in_zeros(part):
+        has_its_steps = isinstance(horizon, Forecast) and _looks_back(part)  # a window lacks the earlier ones
+        if runs_over_time and not _ends_in_zeros(part) and not has_its_steps:
             hint = "write a running result as a recurrence, and give a constant of the past as data"
             raise Unsupported(f"this runs over all of {time.title}, so it cannot take more steps", span, hint)
+
+
+def _looks_back(expr: ir.Expr) -> bool:
+    """Whether it is a reduction over the steps up to some step, as `cumsum` is. Later steps leave that as it was."""
+    if not isinstance(expr, ir.Reduce):
+        return False
+    for condition in conjuncts(expr.args[0]):
+        match condition:
+            case ir.Apply(op="lt" | "le", args=(ir.Index() as earlier, ir.Index() as later)):
+                if earlier is expr.index and later.domain is earlier.domain:
+                    return True
+    return False
 
 
 def _ends_in_zeros(expr: ir.Expr) -> bool:
