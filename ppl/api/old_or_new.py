@@ -17,6 +17,7 @@ from ppl.elaborate.text.lines import Line
 from ppl.elaborate.text.outline import Outline, mentions, question_name
 from ppl.errors import Error, ModelError, as_written
 from ppl.ir.domain import Domain
+from ppl.ir.evaluate import Scope
 from ppl.syntax import tree as t
 from ppl.syntax.parser import parse_questions
 
@@ -145,10 +146,12 @@ def _either(old: State, new: State, part: t.Expr) -> ModelError:
 def _value_in(state: State, part: t.Expr) -> str:
     """A summary's value as a user could write it, if it is known and short."""
     try:
-        program, _ = state.asking([part])
+        program, evidence = state.asking([part])
     except Error:
         return "its value"
-    values = program.graph.constants.get(question_name(part))
-    if values is None or np.size(values) > _MOST_NUMBERS_SHOWN:
+    node = program.graph.nodes[question_name(part)]
+    known = {**program.graph.constants, **evidence.values}
+    if not known.keys() >= node.expr.names or np.prod(node.shape) > _MOST_NUMBERS_SHOWN:
         return "its value"
+    values = Scope(known).over(node.axes).full(node.expr)
     return f"`{np.asarray(values).tolist()}`"

@@ -3,8 +3,9 @@
     b * (x[i] - mean(x))          ->    b * (x[i] - 4.5)
     x[i, j] - mean(x[:, j])       ->    x[i, j] - mean_x[j]        with    data mean_x = [4.5, 170]
 
-A summary in a def has another value in each call, so each call first gets a copy of the def. The summaries are found in
-the text whose defs are expanded, and are traced back to these statements by the identity of their spans.
+A summary in a def has another value in each call, so each call first gets a copy of the def. The def itself stays as it
+was, for later questions to call. The summaries are found in the text whose defs are expanded, and are traced back to
+these statements by the identity of their spans.
 """
 
 from __future__ import annotations
@@ -89,8 +90,6 @@ class Freezer:
         self._summaries = {_place(summary.part): summary for summary in summaries}
         self._sole_inputs = outline.inputs.keys() - _names_outside(outline, summaries)
         self._names = {*mentions(*copies.lines, *copies.defs.values()), *outline.defined, *outline.inputs}
-        #: The copies in which something has been frozen.
-        self._changed: dict[str, t.Def] = {}
         #: The `data` lines and the defs that must stand before the statement in hand.
         self._needed: list[t.Statement] = []
 
@@ -105,7 +104,7 @@ class Freezer:
             else:
                 frozen = self._frozen(line, _names_by_span(line), [])
                 replacements.append([*self._needed, frozen])
-        return self._without_spare_defs(replacements)
+        return replacements
 
     def _summary_at(self, part: t.Node) -> Summary | None:
         return self._summaries.get(_place(part))
@@ -128,7 +127,6 @@ class Freezer:
         if frozen == self._calling_originals(copy):
             return replace(call, function=self._copies.originals[call.function])
         frozen = replace(frozen, parameters=(*copy.parameters, *[index.parameter for index in wanted]))
-        self._changed[frozen.name] = frozen
         self._needed.append(frozen)
         keywords = [t.Keyword(call.span, name, self._index(span, own, passed)) for name, span in wanted]
         return replace(call, keywords=(*call.keywords, *keywords))
@@ -167,33 +165,6 @@ class Freezer:
         if may_reduce(formula) and not self._sole_inputs.isdisjoint(mentions(summary.part)):
             return t.If(span, t.Number(span, True), value, formula)
         return value
-
-    def _without_spare_defs(self, replacements: list[list[t.Statement]]) -> list[list[t.Statement]]:
-        """A def of the user's that only lives on in its copies gives its name to the first of them."""
-        lines = [line for group in replacements for line in group]
-        defs = {line.name: line for line in lines if isinstance(line, t.Def)}
-        in_use: set[str] = set()
-        stack = list(_called(*[line for line in lines if not isinstance(line, t.Def)]))
-        while stack:
-            name = stack.pop()
-            if name in defs and name not in in_use:
-                in_use.add(name)
-                stack += _called(defs[name])
-        heirs = {self._copies.originals[name]: name for name in reversed(self._changed)}
-        spare = heirs.keys() & (defs.keys() - in_use)
-        if not spare:
-            return replacements
-        names = {heirs[original]: original for original in spare}
-
-        def is_spare(line: t.Statement) -> bool:
-            return isinstance(line, t.Def) and line.name in spare
-
-        def renamed(line: t.Statement) -> t.Statement:
-            if isinstance(line, t.Def):
-                line = replace(line, name=names.get(line.name, line.name))
-            return _with_functions(line, names) if _called(line) & names.keys() else line
-
-        return [[renamed(line) for line in group if not is_spare(line)] for group in replacements]
 
 
 def _place(part: t.Node) -> tuple[int, type]:

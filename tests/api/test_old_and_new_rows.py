@@ -88,6 +88,14 @@ def test_an_expression_says_which_rows_its_summary_is_of(learn):
     assert prediction["max(x)"].mean == near(6)
 
 
+def test_a_def_that_is_called_again_has_no_summary_of_its_first_call(learn):
+    learned = learn("def centred(v) = v - mean(v); y[i] ~ Normal(b * centred(x)[i], 0.01)", x=[1, 3], y=[-1, 1])
+    prediction = learned.predict("y", x=[10, 20])
+    assert prediction["centred(y)"].mean == near([-5, 5])
+    with pytest.raises(ppl.ModelError, match=r"(?s)write `2.0`.*write `15.0`"):
+        prediction["b * centred(x)"]
+
+
 def test_a_weighted_mean_is_asked_of_the_new_rows(learn):
     prediction = learn(WEIGHTED, **OLD).predict("y", **NEW)
     assert prediction["sum(N * m) / sum(N)"].mean == near(3.75)
