@@ -412,3 +412,9 @@ def test_replicates_of_an_autoregression_use_the_draws_in_hand(start):
     found = post.predict("y", seed=0)
     np.testing.assert_array_equal(found["r"].draws, post["r"].draws)
     assert near(found["y"], (post["r"].draws[..., None] ** np.arange(5)).mean(axis=(0, 1)))
+
+
+def test_each_new_sequence_has_its_own_mean():
+    model = ppl.model("b ~ Flat(); y[s, t] ~ Normal(b * (u[s, t] - mean(u[s])), 1)")
+    post = model.given(u=[[0, 2], [5, 9]], y=[[-2, 2], [-4, 4]]).infer()
+    assert post.predict("y", u=[[10, 20, 30]])["y"].mean[0] == approx([-20, 0, 20])

@@ -79,7 +79,7 @@ def find_roles(
 
     _refuse_lack(old, lacking_inputs(old, new, readings) & needed, readings)
     for plate in old.sample_plates.intersection(replaced_plates(readings)):
-        _refuse_to_mix_rows(old, plate, needed - (old.informed - fresh), readings[plate].fate)
+        _refuse_to_mix_rows(old, plate, needed - (old.informed - fresh), readings)
     _refuse_to_observe_kept(old, [name for name in observed_anew if name in old.latent and name not in fresh])
     return Roles(needed, fresh, statements)
 
@@ -229,26 +229,26 @@ def _refuse_lack(old: Old, lacking: set[str], readings: Readings) -> None:
     raise DataError(f"the new rows of {plate.title} need {quoted(names)}", old.graph.nodes[names[0]].span, hint)
 
 
-def _refuse_to_mix_rows(old: Old, plate: Plate, computed: set[str], fate: Fate) -> None:
+def _refuse_to_mix_rows(old: Old, plate: Plate, computed: set[str], readings: Readings) -> None:
     """Refuse a row that reads one particular row, or a summary of all that cannot be frozen, such as `mean(e)`."""
     read_by_rows = old.needed_by(name for name in computed if name in plate.along)
     for name in sorted(read_by_rows & computed):
         node = old.graph.nodes[name]
         for part in walk(node.expr):
-            if _is_over_all_rows(part, plate):
+            if _is_over_all_rows(part, plate, replaced_plates(readings)):
                 message = f"`{name}` reduces over all of {plate.title}, so new rows would change what it means"
-                raise Unsupported(
-                    message, node.span, "add the new rows to the data, with their outcomes missing, and infer"
-                )
-            if fate is Fate.ROWS and not plate.is_lagged and _is_of_one_row(old, part, plate):
+                hint = "add the new rows to the data, with their outcomes missing, and infer"
+                raise Unsupported(message, node.span, hint)
+            if readings[plate].fate is Fate.ROWS and not plate.is_lagged and _is_of_one_row(old, part, plate):
                 message = f"`{name}` reads one row of {plate.title}, which could be an old row or a new one"
                 raise Unsupported(message, part.span, "give that value as an input of its own")
 
 
-def _is_over_all_rows(part: ir.Expr, plate: Plate) -> bool:
+def _is_over_all_rows(part: ir.Expr, plate: Plate, replaced: Collection[Plate]) -> bool:
+    """A reduction that each new row or each new sequence has for itself, as `mean(u[s])` is, does not count."""
     if not isinstance(part, ir.Reduce) or shown_domain(part.index) is not plate.domain:
         return False
-    return not any(shown_domain(index) is plate.domain for index in part.free)
+    return not any(shown_domain(index) is rows.domain for index in part.free for rows in replaced)
 
 
 def _is_of_one_row(old: Old, part: ir.Expr, plate: Plate) -> bool:
