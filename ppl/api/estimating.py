@@ -16,6 +16,7 @@ import numpy as np
 
 from ppl.api.fits import Outcome, Penalty
 from ppl.api.keys import normal
+from ppl.api.own_densities import caveats_on_fit
 from ppl.api.saving import edited_text
 from ppl.api.state import State, Text
 from ppl.api.training import as_fitted
@@ -86,6 +87,7 @@ def estimate(
 
     known = state.program.warnings if state.program else ()
     warnings = [warning for warning in program.warnings if warning not in known]
+    warnings += caveats_on_fit(problem)
     writer = _Writer(training.applied(state), problem, estimation, program.unordered)
     return _outcome(estimation, training.trained, writer, warnings, [*state.notes, *program.notes])
 

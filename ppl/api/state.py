@@ -14,6 +14,7 @@ from ppl.data.conversion import as_data
 from ppl.elaborate.binding.excerpts import Excerpt, excerpted
 from ppl.elaborate.binding.given import Given, owner
 from ppl.elaborate.context import Seen
+from ppl.elaborate.distributions.angles import TURN_KEY
 from ppl.elaborate.program import Program, elaborate
 from ppl.elaborate.text.outline import Outline, mentions, outline, subscripted
 from ppl.elaborate.text.sequence_keys import has_spare_key, sequence_key
@@ -168,7 +169,8 @@ class State(NamedTuple):
             return self
         seen = dict(self.seen)
         for name, labels in program.seen.items():
-            seen[name] = frozenset([*labels, *seen.get(name, ())])
+            earlier = () if name.endswith(TURN_KEY) else seen.get(name, ())  # an angle has one range at a time
+            seen[name] = frozenset([*labels, *earlier])
         return self._replace(seen=seen)
 
     def require(self) -> tuple[Program, Evidence]:

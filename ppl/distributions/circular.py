@@ -1,7 +1,7 @@
 """The von Mises distribution, over angles in radians.
 
 Its density is periodic, so data may count angles from 0 or from -π. But draws and tails need one number for each
-angle. They use one *turn*, which runs from -π to π unless a variable's type chooses another.
+angle. They use one *turn*, which runs from -π to π unless a variable's type or data chooses another.
 """
 
 from __future__ import annotations
@@ -21,7 +21,7 @@ from ppl.ir import expr as ir
 from ppl.ir.expr import Const, Expr, Noise, apply, select
 
 TURN = 2 * math.pi
-_WIDEST_ANGLE = 6.3  # a turn, rounded up as data may be; an angle beyond it is probably in degrees
+WIDEST_ANGLE = 6.3  # a turn, rounded up as data may be; an angle beyond it is probably in degrees
 _WINDING_SD = 7
 
 
@@ -98,7 +98,13 @@ def von_mises_from(start: float) -> Family:
     )
 
 
-VON_MISES = replace(von_mises_from(-math.pi), observable=(Const(-_WIDEST_ANGLE), Const(_WIDEST_ANGLE)))
+@lru_cache(maxsize=64)
+def untyped_von_mises(start: float) -> Family:
+    """The same for a variable with no type, whose data may lie outside that turn."""
+    return replace(von_mises_from(start), observable=(Const(-WIDEST_ANGLE), Const(WIDEST_ANGLE)))
+
+
+VON_MISES = untyped_von_mises(-math.pi)
 FAMILIES = (VON_MISES,)
 
 

@@ -203,12 +203,14 @@ def dirichlet_multinomial(most: int) -> Family:
 # A multivariate normal whose covariance is inverse Wishart
 
 
-def _mv_student(x: Array, df: Expr, loc: Array, scale: Array) -> Expr:
-    """The log of a constant times (1 + (x - loc)ᵀ scale⁻¹ (x - loc) / df)^(-(df + d) / 2)."""
-    d = x.domain.size
+def student_at_distance(squared_distance: Expr, d: Expr, df: Expr, scale: Array) -> Expr:
+    """The log of a constant times (1 + (x - loc)ᵀ scale⁻¹ (x - loc) / df)^(-(df + d) / 2), in d dimensions."""
     log_normaliser = d / 2 * log(df * math.pi) + logdet(scale) / 2 - log_rising(df / 2, d / 2)
-    distance = squared_mahalanobis(x, loc, scale)
-    return -(df + d) / 2 * log1p(distance / df) - log_normaliser
+    return -(df + d) / 2 * log1p(squared_distance / df) - log_normaliser
+
+
+def _mv_student(x: Array, df: Expr, loc: Array, scale: Array) -> Expr:
+    return student_at_distance(squared_mahalanobis(x, loc, scale), ir.Const(x.domain.size), df, scale)
 
 
 def _mv_student_covariance(i: Expr, j: Expr, df: Expr, loc: Array, scale: Array) -> Expr:

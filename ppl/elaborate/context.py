@@ -103,6 +103,8 @@ class Integral(NamedTuple):
     density: Density
     #: A `Dist`, or an `Array` of the log probability of each label. None if it cannot be integrated.
     integrand: ir.Expr | None
+    #: If it is a multiple of a normal density: that one's mean and sd, and the log of the integral.
+    bell: Sequence[ir.Expr] | None = None
 
 
 class Context:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from copy import copy
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import NamedTuple, TypeVar
 
@@ -21,6 +21,7 @@ from ppl.elaborate.binding.sequences import find_sequences
 from ppl.elaborate.binding.withheld import recall_labels, with_input_cells
 from ppl.elaborate.context import Context, Seen
 from ppl.elaborate.decimals import mend_recurrences
+from ppl.elaborate.distributions.angles import turns_told, untyped_angles
 from ppl.elaborate.distributions.integrals import integrate_densities, needing_all_data
 from ppl.elaborate.domains.absent_labels import check_codes
 from ppl.elaborate.domains.label_order import check_unordered, read_unordered, require_orders, unordered_labels
@@ -145,8 +146,13 @@ def _elaborate(outline: Outline, given: Given) -> tuple[Program, Context]:
     refuse_counted_row_numbers(context)
     refuse_outside_sequences(graph, written.values)
     evidence = join_evidence(graph, events, written, values, interventions, observed.withdrawn())
+    turns = turns_told(context, graph, evidence)
+    if turns:  # some angles' ranges are known only now, and their distributions must be built over those
+        program, context = _elaborate(outline, given._replace(seen={**given.seen, **turns}))
+        return replace(program, seen={**program.seen, **turns}), context
 
     entangled = {*constrained_names(written), *interventions, *observed.named_by_cell, *needing_all_data(context)}
+    entangled.update(untyped_angles(graph))
     program = Program(
         graph=graph,
         evidence=evidence,

@@ -104,7 +104,8 @@ class Term:
         """The term, which must have `rank` axes."""
         if len(self.axes) == rank:
             return self
-        hint = "add a subscript for each axis"
+        hints = [axis.hint_if_extra for axis in self.axes if axis.hint_if_extra]
+        hint = hints[0] if hints else "add a subscript for each axis"
         if len(self.axes) < rank:
             hint = "leave out a subscript to keep that axis"
         from_data = [clue for axis in self.axes for clue in axis.root.clues if clue.data]

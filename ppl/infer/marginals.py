@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import Any
@@ -279,6 +280,9 @@ class Marginal(Recorded):
     def _as_tidy(self, name: str) -> Variable:
         """Its part of a tidy table."""
         record = self._record()
+        if self.distribution is not None:
+            shape = np.shape(record["probs"])[:-1] if self.finite else np.shape(self.mean)
+            record["distribution"] = _in_each_cell(self.distribution, shape)
         if not self.finite:
             return Variable(name, self.coords, record)
         labels = np.array(record.pop("labels"), dtype=object)
@@ -300,6 +304,18 @@ class Marginal(Recorded):
             if self.distribution is not None:
                 return f"<{self.name}: {self.distribution}>"
             return f"<{self.name}: mean {np.asarray(self.mean)}, sd {np.asarray(self.sd)}>"
+
+
+def _in_each_cell(distribution: Any, shape: tuple[int, ...]) -> np.ndarray:
+    """Each cell's own family and parameters. The components of a vector all have those of the vector."""
+    batch = distribution.shape
+    count = math.prod(batch)
+    columns = {"family": [type(distribution).__name__] * count}
+    for name, values in distribution.parameters.items():
+        columns[name] = np.reshape(values, (count, *np.shape(values)[len(batch) :])).tolist()
+    records = np.array([dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)])
+    within_vector = (1,) * (len(shape) - len(batch))
+    return np.broadcast_to(records.reshape(batch + within_vector), shape)
 
 
 def pick_from_draws(pick: Pick, draws: np.ndarray) -> np.ndarray:

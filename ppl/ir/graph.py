@@ -133,6 +133,8 @@ class Event(NamedTuple):
     soft: bool = False
     #: For a def's factor that is about the variable which it returns, and yet is no density: that variable's name.
     owner: str | None = None
+    #: If it is the log of the constant that a def's density integrates to: the name of the variable that has it.
+    constant_of: str | None = None
 
 
 @dataclass(frozen=True, eq=False)

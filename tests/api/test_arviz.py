@@ -96,7 +96,7 @@ def test_the_prior_keeps_a_constraint():
 
 
 def test_predictions():
-    post = LINE.infer()
+    post = LINE.infer(method="importance", draws=100, seed=0)
     new = post.predict("y", x=[10, 20], seed=0)
     for data in (new.to_arviz(), post.to_arviz(predictive=new)):
         np.testing.assert_array_equal(data["predictions"]["y"], new["y"].draws)
@@ -104,7 +104,7 @@ def test_predictions():
     replicated = post.predict(seed=0)
     for data in (replicated.to_arviz(), post.to_arviz(predictive=replicated)):
         np.testing.assert_array_equal(data["posterior_predictive"]["y"], replicated["y"].draws)
-    with pytest.raises(ppl.Error, match="of other data"):
+    with pytest.raises(ppl.Error, match="from other data"):
         LINE.given(y=[0, 0, 0, 0]).infer().to_arviz(predictive=replicated)
 
 
@@ -163,3 +163,42 @@ def test_parts_that_were_solved_apart_or_not_asked_about():
 def test_refusals(export, message):
     with pytest.raises(ppl.Error, match=message):
         export()
+
+
+@pytest.mark.parametrize("options", [{}, {"method": "exact"}, {"draws": 10}])
+def test_a_prediction_of_an_exact_posterior_goes_with_the_exported_draws(options):
+    post = LINE.infer()
+    data = post.to_arviz(prior=False, predictive=post.predict("y", x=[100], seed=0, **options))
+    assert_standard_normal(data["predictions"]["y"].values[..., 0] - 100 * data["posterior"]["b"].values)
+
+
+def test_a_forecast_and_replicates_go_with_the_exported_draws():
+    post = ppl.model("x[0] ~ Normal(0, 9); x[t] ~ Normal(x[t-1], 1); y[t] ~ Normal(x[t], 9)").given(y=[1, 2]).infer()
+    data = post.to_arviz(prior=False, predictive=post.predict("x", steps=1, seed=0))
+    assert_standard_normal(data["predictions"]["x"].values[..., 0] - data["posterior"]["x"].values[..., 1])
+    data = post.to_arviz(prior=False, predictive=post.predict(seed=0))
+    assert_standard_normal((data["posterior_predictive"]["y"].values - data["posterior"]["x"].values) / 9)
+
+
+def test_a_prediction_of_another_model_is_refused():
+    other = ppl.model("b ~ Normal(0, 9); y[i] ~ Normal(b * x[i], 1)").given(x=[1, 2, 3, 4], y=[1, 2.5, 2, 4.5])
+    with pytest.raises(ppl.ModelError, match="from another model"):
+        LINE.infer().to_arviz(predictive=other.infer().predict(x=[1]))
+
+
+@pytest.mark.parametrize("precision", ["tau = 4", "tau ~ Gamma(4, 1)"])
+def test_a_spatial_model_has_its_prior(precision):
+    text = f"{precision}; phi ~ ICAR(tau, a, b); y[r] ~ Poisson(exp(phi[r]))"
+    post = ppl.model(text).given(a=[0, 1], b=[1, 2], y=[1, 2, 0]).infer(method="importance", draws=20, seed=0)
+    data = post.to_arviz()
+    assert groups(data) >= CHECKS
+    prior = data["prior"]
+    tau = prior["tau"].values[..., None] if "tau" in prior else 4
+    assert_standard_normal(np.diff(prior["phi"].values) * np.sqrt(tau))  # along a path, the steps are independent
+
+
+def test_a_constraint_is_in_the_prior_of_an_export_but_not_of_a_model():
+    model = ppl.model("mu[k] ~ Normal(0, 2); observe mu[0] < mu[1]; y[k] ~ Normal(mu[k], 1)").given(y=[-1, 1])
+    exported = model.infer(method="importance", draws=20, seed=0).to_arviz(prior=True)["prior"]["mu"].values
+    assert np.all(np.diff(exported) > 0)
+    assert_standard_normal(np.diff(model.prior().sample(1000, seed=0)["mu"]) / np.sqrt(8))

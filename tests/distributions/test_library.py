@@ -1,5 +1,7 @@
 """What the tables of `test_distributions.py` do not show of the skewed, circular and zero-heavy families."""
 
+import pickle
+
 import mpmath
 import numpy as np
 import pytest
@@ -125,6 +127,54 @@ def test_a_type_chooses_the_range_of_an_angle(type, low, high):
     levels = (whole.cdf(model.sample(5000, seed=0)["y"]) - whole.cdf(low)) / mass
     assert stats.kstest(levels, "uniform").pvalue > 1e-4
     assert model.given(y=3).log_evidence() == approx(whole.logpdf(3) - np.log(mass))
+
+
+@pytest.mark.parametrize(
+    ("data", "event", "arc"),
+    [
+        (4, "3 < y[1] < 5", (3, 5)),
+        (1, "3 < y[1] < 5", (3, 5)),
+        (4, "y[1] > 2", (2, 2 * np.pi)),
+        (-1, "y[1] > 2", (2, np.pi)),
+        (4, "y[1] < 2", (0, 2)),
+        (1, "y[1] > 6 or y[1] < 0.5", (6, 2 * np.pi + 0.5)),
+        (-1, "3 < y[1] < 4", (3, 4)),
+    ],
+)
+def test_data_and_bounds_choose_the_range_of_an_angle(data, event, arc):
+    model = ppl.model(f"y[i] ~ VonMises(3.5, 0.5); observe {event}").given(y=[data, None])
+    whole = stats.vonmises(0.5, 3.5)
+    chance = integrate.quad(whole.pdf, *arc)[0]
+    expected = whole.logpdf(data) + np.log(chance)
+    if " or " in event:
+        estimate = model.infer(method="importance", draws=20_000, seed=0).log_evidence
+        assert estimate == approx(expected, abs=4 / np.sqrt(20_000 * chance))
+    else:
+        assert model.log_evidence() == approx(expected)
+
+
+def test_draws_of_an_angle_keep_to_the_range_of_its_latest_data():
+    model = ppl.model("param m; y[i] ~ VonMises(m + x[i], 1)").given(x=np.zeros(30))
+    for data, start in [(ANGLES % (2 * np.pi), 0), (ANGLES, -np.pi), (ANGLES % (2 * np.pi), 0)]:
+        model = model.given(y=data)
+        fit = model.fit()
+        predicted = fit.predict("y", x=[0], seed=0)["y"].draws
+        from_prior = pickle.loads(pickle.dumps(fit.model.prior())).sample(100, seed=0)["y"]
+        for draws in (predicted, from_prior):
+            assert (np.min(draws), np.max(draws)) == approx((start, start + 2 * np.pi), abs=0.2)
+
+
+@pytest.mark.parametrize(
+    ("lines", "y", "message"),
+    [
+        ("observe y[1] > 2", [1, None], "does not show where its range ends"),
+        ("observe -1 < y[1] < 1", [6, None], "not one turn"),
+        ("observe factor logcdf(VonMises(0, 1), y[i])", [1, 4], "from -pi to pi"),
+    ],
+)
+def test_an_angle_is_never_cut_in_silence(lines, y, message):
+    with pytest.raises(ppl.Error, match=message):
+        ppl.model(f"y[i] ~ VonMises(3, 1); {lines}").given(y=y).log_evidence()
 
 
 def test_an_unknown_angle_is_sampled_across_the_ends_of_its_range():

@@ -1,5 +1,7 @@
 """A def whose factors are the density of the variable that it returns, against SciPy and sums by hand."""
 
+import re
+
 import numpy as np
 import pytest
 from pytest import approx
@@ -210,3 +212,44 @@ def test_predictions_and_the_prior_follow_the_density():
 def test_an_invalid_argument_is_blamed():
     with pytest.raises(ppl.ModelError, match="`sd` must be positive"):
         model("s ~ Normal(0, 1); y ~ Skew(0, s, 1)").sample(200, seed=1)
+
+
+# Normal densities, and the constants that densities lack
+
+
+@pytest.mark.parametrize(
+    ("body", "log_mass"),
+    [
+        ("y ~ Flat(); observe factor -(y - m)^2 / 8", np.log(8 * np.pi) / 2),
+        ("y ~ Flat(); observe factor (2 * y * m - y * y - m^2) / 8 - log(8 * pi) / 2", 0),
+        ("y ~ Flat(); observe factor -sum((y - m)^2 * [1, 3][k] for k) / 32", np.log(8 * np.pi) / 2),
+        ("y ~ Normal(m, sqrt(8)); observe factor logpdf(Normal(m, sqrt(8)), y)", -np.log(32 * np.pi) / 2),
+    ],
+)
+def test_a_normal_density_is_exact_and_is_predicted(body, log_mass):
+    lines = "m ~ Normal(0, 3); y[0] ~ Normal(0, 1); y[t] ~ {}(m + y[t-1]{})"
+    own = ppl.model(f"def Own(m) {{ {body}; return y }}\n" + lines.format("Own", "")).given(y=[1, None, 4]).infer()
+    builtin = ppl.model(lines.format("Normal", ", 2")).given(y=[1, None, 4]).infer()
+    assert own.exact
+    assert (own["m"].mean, own["m"].sd) == approx((builtin["m"].mean, builtin["m"].sd), rel=1e-12)
+    assert own.log_evidence == approx(builtin.log_evidence + 2 * log_mass, rel=1e-12)
+    assert own.predict("y", steps=1)["y"].sd == approx(builtin.predict("y", steps=1)["y"].sd)
+
+
+@pytest.mark.filterwarnings("ignore::ppl.ModelWarning")
+def test_a_fit_says_what_a_stray_constant_adds():
+    y = np.array([0.5, 1, 2, np.nan])
+    stray = model("param m; y[i] ~ HalfSkew(m, 1, 3)", y=y).fit()
+    proper = model("param m; y[i] ~ Skew(m, 1, 3)", y=y).fit()
+    (warning,) = stray.warnings
+    amount = float(re.search(r"adds (\S+) to `log_likelihood`", warning)[1])
+    assert stray.log_likelihood - amount == approx(proper.log_likelihood, abs=1e-4)
+    assert stray.log_likelihood == approx(stray.model.log_evidence())
+    assert not proper.warnings
+    assert "cannot be compared" in model("param m; y[i] ~ Pulled(m)", y=y[:3]).fit().warnings[0]
+
+
+def test_a_subscript_on_a_whole_field_is_explained():
+    with pytest.raises(ppl.ModelError) as caught:
+        ppl.model("phi[r] ~ ICAR(4, a, b); y[r] ~ Poisson(exp(1 + phi[r]))").given(a=[0], b=[1], y=[1, 2])
+    assert "for just one, write `phi ~ ...`" in caught.value.hint

@@ -312,3 +312,65 @@ def test_no_log_likelihood_is_better_than_part_of_one(lines, reason):
     with pytest.warns(ppl.ModelWarning, match=reason):
         data = post.to_arviz(prior=False, predictive=False)
     assert not hasattr(data, "log_likelihood")
+
+
+BELL = "def Own(m, s) { v ~ Flat(); observe factor -((v - m) / s)^2 / 2 - log(s); return v }\n"
+
+
+@pytest.mark.parametrize(
+    ("definition", "family"),
+    [(BELL, stats.norm), (BELL.replace("((v - m) / s)^2 / 2", "abs(v - m) / s"), stats.laplace)],
+    ids=["normal", "Laplace"],
+)
+@pytest.mark.parametrize("where", ["", " where x[i] > 0; y[i] ~ Own(m, s) where x[i] <= 0"])
+def test_a_density_that_lacks_its_constant_is_normalised(definition, family, where):
+    model = ppl.model(f"{definition}m ~ Normal(0, 1); s ~ Gamma(9, 9); data x[i]; y[i] ~ Own(m, s){where}")
+    terms, draws = exported(model.given(y=[0.5, NAN, 1.5], x=[1, 1, 0]))
+    assert list(terms) == ["y"]
+    expected = family.logpdf([0.5, 1.5], draws["m"][:, None], draws["s"][:, None])
+    np.testing.assert_allclose(terms["y"], expected, atol=1e-3)
+
+
+def test_a_density_with_no_constant_integral_has_no_terms():
+    model = ppl.model(BELL.replace(" - log(s)", "") + "s ~ Gamma(9, 9); y[i] ~ Own(0, s)").given(y=[1, 2])
+    with pytest.warns(ppl.ModelWarning, match="not known to integrate to a constant"):
+        data = model.infer(method="importance", draws=20, seed=0).to_arviz()
+    assert not hasattr(data, "log_likelihood")
+
+
+def test_a_density_over_a_vector_is_said_to_be_taken_as_written():
+    text = "def Own(m) { v: vector[k] ~ Flat(); observe factor -(v - m) . (v - m); return v }; m ~ Normal(0, 1)"
+    with pytest.warns(ppl.ModelWarning, match="taken as written"):
+        exported(ppl.model(text + "; y[i] ~ Own(m)").given(y=[[1, 2], [0, 1]]))
+
+
+@pytest.mark.parametrize(
+    "lines",
+    [
+        "observe y[i] >= 1 where i == 1; observe y[i] <= 1 where i == 3",
+        "observe y[1] >= 1; observe y[3] <= 1",
+        "row[j] = [3, 1][j]; observe y[row[j]] != [2, 0][j]",
+    ],
+)
+def test_a_censored_label_is_a_cell_of_its_variable(lines):
+    model = ppl.model(f"m ~ Normal(0, 1); y[i]: 0..2 ~ OrderedProbit(m, [-1, 1]); {lines}")
+    terms, draws = exported(model.given(y=[0, None, 2, None]))
+    assert list(terms) == ["y"]
+    noise = stats.norm(draws["m"])
+    assert_close(terms["y"].T, [noise.logcdf(-1), noise.logsf(-1), noise.logsf(1), noise.logcdf(1)])
+
+
+def test_student_vectors_with_missing_entries():
+    scale = np.array([[1, 0.5, 0.2], [0.5, 4, 1], [0.2, 1, 2]])
+    y = np.array([[1, 2, 0], [NAN, 3, -1], [0.5, NAN, NAN]])
+    line = f"~ MvStudentT(4, m, {scale.tolist()})"
+
+    def marginal(row, cells, m):
+        return stats.multivariate_t.logpdf(row[cells] - m[:, None], shape=scale[np.ix_(cells, cells)], df=4)
+
+    short = {"method": "nuts", "warmup": 20, "chains": 1}
+    terms, draws = exported(ppl.model(f"m ~ Normal(0, 1); y[i] {line}").given(y=y), **short)
+    assert_close(terms["y"].T, [marginal(row, np.flatnonzero(~np.isnan(row)), draws["m"]) for row in y])
+    terms, draws = exported(ppl.model(f"m ~ Normal(0, 1); y {line}").given(y=y[1]), **short)
+    both = marginal(y[1], [1, 2], draws["m"])
+    assert_close(terms["y"].T, [both - marginal(y[1], [other], draws["m"]) for other in (2, 1)])

@@ -41,3 +41,10 @@ def test_draws_go_back_in_as_cases():
     frame = draws.to_frame()
     assert list(frame.columns) == ["w", "z[1]", "z[2]", 'x["u"]']
     assert model.cases(frame).log_evidence() == approx(model.cases(dict(draws)).log_evidence())
+
+
+def test_each_row_has_its_own_distribution():
+    model = ppl.model("p[k] ~ Beta(1, 1); y[k] ~ Binomial(5, p[k]); q ~ Dirichlet([1, 2]); z ~ Categorical(q)")
+    first, second, *components = model.given(y=[1, 2], z=1).infer().to_frame()["distribution"]
+    assert (first, second) == ({"family": "Beta", "a": 2, "b": 5}, {"family": "Beta", "a": 3, "b": 4})
+    assert [list(component["alpha"]) for component in components] == [[1, 3], [1, 3]]

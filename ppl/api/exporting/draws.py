@@ -9,18 +9,20 @@ import numpy as np
 
 from ppl.api.inferred import Inferred, Request, Source
 from ppl.api.predicting.predict import predict
-from ppl.errors import Unsupported, warn
+from ppl.api.state import State
+from ppl.errors import ModelError, Unsupported, warn
 from ppl.infer import planner
 from ppl.infer.elimination.completion import Completion
 from ppl.infer.log_joint import relevant
 from ppl.infer.notices import alarms
 from ppl.infer.options import INDEPENDENT_DRAWS, Options
 from ppl.infer.pointwise.observations import Observations, Observed, data_cells
-from ppl.infer.problem import Problem, is_unknown
+from ppl.infer.problem import Problem, is_unknown, real_fields
 from ppl.infer.query import DrawsQuery
 from ppl.infer.result import DrawsResult
 from ppl.ir.graph import Evidence, Node
 from ppl.runtime.threads import seed_for
+from ppl.syntax.printer import show
 
 #: Independent draws are laid out as this many chains, since ArviZ's diagnostics need several.
 _CHAINS = 4
@@ -86,6 +88,10 @@ def prior_draws(
     prior = problem._replace(evidence=Evidence(inputs, {}, tuple(observed.constraints)))
 
     query = DrawsQuery(tuple(dict.fromkeys(asked.values())), _PRIOR_DRAWS)
+    if fields := real_fields(prior.graph):
+        from ppl.infer.real_fields.directing import with_vectors  # it loads SciPy
+
+        prior = with_vectors(prior, fields, query.names).problem  # a Gaussian field is then drawn with no sampler
     result = planner.answer(prior, query, Options(method, _as_int(seed)))
     warn(alarms(result.warnings))
     return sample_of(problem, asked, result)
@@ -96,6 +102,31 @@ def replicates(inferred: Inferred, sampled: DrawsResult, seed: np.random.SeedSeq
     request = Request((), {}, None, None, (), Options(seed=_as_int(seed)))
     prediction = predict(Source(inferred.state, sampled, request), inferred.problem.memory)
     return predicted_draws(prediction)
+
+
+def from_same_draws(prediction: Inferred, posterior: Inferred, sampled: DrawsResult) -> Inferred:
+    """A prediction whose draws go one by one with those of an export. An exact posterior had none when it was made."""
+    source = prediction.source
+    assert source is not None
+    if source.sampled is sampled:
+        return prediction
+    _require_same_model(source.state, posterior.state)
+    options = Options(seed=source.request.options.seed)
+    return predict(Source(posterior.state, sampled, source.request._replace(options=options)), posterior.problem.memory)
+
+
+def _require_same_model(theirs: State, ours: State) -> None:
+    def numbers(state: State) -> dict[str, np.ndarray]:
+        program, evidence = state.require()
+        return {**program.graph.constants, **evidence.values}
+
+    hint = "predict it from this posterior, or export it with its own `to_arviz()`"
+    if list(map(show, theirs.text.statements)) != list(map(show, ours.text.statements)):
+        raise ModelError("this prediction is from another model", hint=hint)
+    old = numbers(theirs)
+    new = numbers(ours)
+    if old.keys() != new.keys() or not all(np.array_equal(old[name], new[name], equal_nan=True) for name in old):
+        raise ModelError("this prediction is from other data", hint=hint)
 
 
 def predicted_draws(prediction: Inferred) -> Sample:

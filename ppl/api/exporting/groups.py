@@ -17,6 +17,7 @@ from ppl.api.exporting import draws
 from ppl.api.exporting.draws import Sample
 from ppl.api.exporting.labelling import Cells, Labeller, all_cells, as_text, chosen_cells, node_cells
 from ppl.api.inferred import Inferred
+from ppl.api.own_densities import caveats_on_terms
 from ppl.errors import Error, ModelError, Unsupported, warn
 from ppl.infer.pointwise.likelihood import log_likelihoods
 from ppl.infer.pointwise.observations import Observed, observations
@@ -73,9 +74,11 @@ def _add_posterior_groups(
     except Error as error:
         advice = f"; {error.hint}" if error.hint else ""
         warn([f"this export has no log likelihood for `loo`, since {error.message}{advice}"])
+    else:
+        warn(caveats_on_terms(inferred.problem))
 
     if isinstance(predictive, Inferred):
-        export.add_prediction(predictive)
+        export.add_prediction(draws.from_same_draws(predictive, inferred, sampled))
         predictive = False if _is_replicates(predictive) else None
     if predictive is not False:
         with _unless_impossible(predictive):
@@ -152,20 +155,11 @@ class _Export:
     def add_prediction(self, prediction: Inferred) -> None:
         sample = draws.predicted_draws(prediction)
         if _is_replicates(prediction):
-            self._require_same_data(prediction)
             self.add_replicates(sample)
             sample = sample.only(sample.arrays.keys() - self._outcomes.keys())
         else:
             self._add_inputs("predictions_constant_data", prediction.problem)
         self._add_unknowns("predictions", sample)
-
-    def _require_same_data(self, replicates: Inferred) -> None:
-        assert replicates.source is not None
-        theirs = replicates.source.state.problem().evidence.values
-        ours = self._problem.evidence.values
-        is_same = theirs.keys() == ours.keys()
-        if not is_same or not all(np.array_equal(ours[name], theirs[name], equal_nan=True) for name in ours):
-            raise ModelError("these replicates are of other data", hint="predict them from this posterior")
 
     def _add_unknowns(self, group: str, sample: Sample) -> None:
         for written, drawn in sample.arrays.items():

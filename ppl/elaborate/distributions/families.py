@@ -72,7 +72,7 @@ def read_family(context: Context, call: t.Call, family: Family, outcome: Outcome
         values = [_build_argument(context, argument, family, outcome, positions) for argument in arguments]
         spans = [call.span, *[argument.term.span for argument in arguments]]
         categories = arguments[0].term.axes[0].domain if family is CATEGORICAL else None
-        dist = Dist(variant_for(context, family, values, outcome.type), [*values, *_UNBOUNDED], spans, categories)
+        dist = Dist(variant_for(context, family, values, outcome), [*values, *_UNBOUNDED], spans, categories)
         check_constant_arguments(context, dist)
         return of_type(context, dist, outcome)
 

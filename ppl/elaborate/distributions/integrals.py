@@ -25,7 +25,6 @@ from ppl.elaborate.text.factors import Findings
 from ppl.elaborate.text.right_sides import Density, Kind, family_of, leaves
 from ppl.ir import expr as ir
 from ppl.ir.branching import branches
-from ppl.ir.degree import degree
 from ppl.ir.evaluate import Scope
 from ppl.ir.expr import Dist, Expr
 from ppl.ir.graph import Node
@@ -37,29 +36,52 @@ _SIZES = (1e-6, 1e-3, 0.1, 0.3, 0.5, 1, 1, 1, 1, 2, 2, 3, 3, 10, 30, 100)
 _MOST_CELLS = 20_000
 _RANDOM_ROWS = 32
 _TOLERANCE = 1e-4
+_ROUNDING = 1e-13
 _LARGEST_COUNT = 50
 
 
 def integrate_densities(context: Context, observed: Mapping[str, np.ndarray]) -> Findings:
-    """Find the densities whose integrals are not 1, and those with several peaks."""
+    """Find the densities whose integrals are not 1, those with several peaks, and those that are normal."""
     doubtful = [integral for integral in context.integrals if not integral.density.is_normalised]
-    log_masses: dict[str, float | None] = {}
-    with_valleys: set[str] = set()
+    findings = Findings({}, set(), set())
     if not doubtful:
-        return Findings(log_masses, with_valleys)
+        return findings
     rng = np.random.default_rng(0)
     names = {name for integral in doubtful if integral.integrand for name in integral.integrand.names}
     with np.errstate(all="ignore"):
         trials = [_trial(context, names, size, rng) for size in _SIZES]
         for integral in doubtful:
             density = integral.density
+            log_mass = _integral_of_normal(integral.bell, trials, rng)
+            if log_mass is not None:
+                findings.normal.add(density.key)
+                findings.log_masses[density.key] = log_mass
+                continue
             samples, has_valley = _sample_integrals(integral.integrand, trials, rng)
             log_mass = _constant_among(samples)
             if not _may_stay(context, integral, log_mass, observed):
-                log_masses[density.key] = None if _is_gaussian(context, integral) else log_mass
+                findings.log_masses[density.key] = log_mass
             if has_valley and density.kind is Kind.REAL and not density.has_valley:
-                with_valleys.add(density.key)
-    return Findings(log_masses, with_valleys)
+                findings.with_valleys.add(density.key)
+    return findings
+
+
+def _integral_of_normal(
+    bell: Sequence[Expr] | None, trials: Sequence[Mapping[str, Any]], rng: np.random.Generator
+) -> float | None:
+    """The log of a normal density's integral, in closed form, if that is one constant wherever the normal is valid."""
+    if bell is None:
+        return None
+    mean, sd, log_mass = bell
+    samples = []
+    for arrays in trials:
+        scope = _some_cells(log_mass, arrays, rng)
+        is_valid = np.isfinite(scope.full(mean + sd))
+        samples.append(scope.full(log_mass)[is_valid])
+    constant = _constant_among(np.concatenate(samples))
+    if constant is not None and abs(constant) < _ROUNDING:
+        return 0.0
+    return constant
 
 
 def _constant_among(log_masses: np.ndarray) -> float | None:
@@ -81,19 +103,9 @@ def _may_stay(context: Context, integral: Integral, log_mass: float | None, obse
     return abs(log_mass) < _TOLERANCE
 
 
-def _is_gaussian(context: Context, integral: Integral) -> bool:
-    """Whether a variable's density is a normal one. As evidence, its factors leave the model a closed form."""
-    density, own = integral
-    if not isinstance(own, Dist) or density.kind is not Kind.REAL:
-        return False
-    assert isinstance(own.family, OwnFamily)
-    is_whole_line = any(line.value is density for lines in context.outline.lines.values() for line in lines)
-    return is_whole_line and degree(own.family.formula.density, {density.key}) == 2
-
-
 def needing_all_data(context: Context) -> Iterator[str]:
     """The variables whose densities stand only because all their cells are observed."""
-    for density, _ in context.integrals:
+    for density, *_ in context.integrals:
         if density.kind is Kind.ARRAY:
             yield from _drawn_from(context, density)
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from ppl.distributions.densities import log_density, log_probability
 from ppl.elaborate.context import Context
 from ppl.elaborate.decimals import exact_term
+from ppl.elaborate.distributions.angles import is_untyped_angle, within_usual_turn
 from ppl.elaborate.distributions.outcomes import Outcome
 from ppl.elaborate.distributions.reader import read_distribution
 from ppl.elaborate.domains.label_order import require_order
@@ -43,8 +44,11 @@ def read_log_probability(context: Context, call: t.Call) -> Term:
         require_order(context, labels, f"`{function}`", call.span)
         is_number = labels is None or labels.domain.numeric  # and then any will do, be it a label or not
         x = value.number(*positions) if is_number else as_value(value, labels, *positions)
+        drawn = distribution(*positions)
+        if is_untyped_angle(drawn):
+            x = within_usual_turn(x, value.span)
         if function == "logcdf":
-            return log_probability(distribution(*positions), ir.NEVER, x)
-        return log_probability(distribution(*positions), x, ir.INF, strict=True)
+            return log_probability(drawn, ir.NEVER, x)
+        return log_probability(drawn, x, ir.INF, strict=True)
 
     return Term(call.span, density if function == "logpdf" else tail, outcome.axes)

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 
-from ppl.distributions.continuous import FLAT
+from ppl.distributions.continuous import FLAT, NORMAL
 from ppl.distributions.densities import dist, log_density
 from ppl.distributions.discrete import CATEGORICAL, softmax
 from ppl.distributions.family import Support, real_line
@@ -12,6 +13,7 @@ from ppl.distributions.own import Abstraction, Formula, own_dist
 from ppl.elaborate.context import Context, Integral, Symbol
 from ppl.elaborate.decimals import exact_term
 from ppl.elaborate.distributions.families import of_type
+from ppl.elaborate.distributions.normal import as_bell
 from ppl.elaborate.distributions.outcomes import Outcome
 from ppl.elaborate.domains.cell_types import CellType, read_type
 from ppl.elaborate.plates.axes import Axis
@@ -104,7 +106,11 @@ def _over_numbers(context: Context, node: Density, outcome: Outcome, read_base: 
         if node.kind is not Kind.REAL:
             least = ir.apply("ceil", least)
         own = _distribution(context, node, density, (least, greatest))
-        context.integrals.append(Integral(node, own if factor else None))
+        is_over_real_line = node.kind is Kind.REAL and ir.is_const(least, -math.inf) and ir.is_const(greatest, math.inf)
+        bell = as_bell(density, node.key) if factor and is_over_real_line else None
+        context.integrals.append(Integral(node, own if factor else None, bell))
+        if node.is_normal and bell is not None:
+            return of_type(context, dist(NORMAL, [bell.mean, bell.sd], node.span), outcome)
         return of_type(context, own, outcome)
 
     return build

@@ -5,10 +5,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 
-from ppl.distributions.circular import VON_MISES, von_mises_within
+from ppl.distributions.circular import VON_MISES, untyped_von_mises, von_mises_within
 from ppl.distributions.family import Family
 from ppl.distributions.predictive import BETA_BINOMIAL, beta_binomial
 from ppl.elaborate.context import Context
+from ppl.elaborate.distributions.angles import start_of_turn
+from ppl.elaborate.distributions.outcomes import Outcome
 from ppl.elaborate.domains.cell_types import CellType
 from ppl.errors import Unsupported
 from ppl.ir.expr import Expr
@@ -18,12 +20,14 @@ _LONGEST_SUM = 100_000  # of terms in a tail
 _WITHOUT_TAILS = replace(BETA_BINOMIAL, moments=None)
 
 
-def variant_for(context: Context, family: Family, args: Sequence[Expr], type: CellType) -> Family:
+def variant_for(context: Context, family: Family, args: Sequence[Expr], outcome: Outcome) -> Family:
     """The form of a family that suits one line. For most families there is only one."""
     if family is BETA_BINOMIAL:
         return _with_enough_terms(context, trials=args[0])
-    if family is VON_MISES and type.is_bounded:
-        return _over_turn_of(context, type)
+    if family is VON_MISES and outcome.type.is_bounded:
+        return _over_turn_of(context, outcome.type)
+    if family is VON_MISES:
+        return untyped_von_mises(start_of_turn(context, outcome.name))
     return family
 
 

@@ -107,6 +107,8 @@ class Axis:
     counted: bool = False
     #: Whether an `unordered` line names it.
     unordered: bool = False
+    #: What to suggest where an array has this axis and should not.
+    hint_if_extra: str | None = None
     #: Once it is solved, the clue that gave the labels.
     source: Clue | None = None
     stretched: Stretch | None = None

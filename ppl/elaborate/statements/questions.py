@@ -89,8 +89,10 @@ def _read_factor(context: Context, line: Factor, terms: list[Term], where: Term 
             for index in elements:
                 is_drawn = ir.Reduce("or", index, ir.TRUE, is_drawn)
             guard = guard & is_drawn
-        owner = None if line.is_constant else name
-        return [build_event(context, term, guard, soft=True)._replace(owner=owner) for term in terms]
+        events = [build_event(context, term, guard, soft=True) for term in terms]
+        if line.is_constant:
+            return [event._replace(constant_of=name) for event in events]
+        return [event._replace(owner=name) for event in events]
 
     return build
 

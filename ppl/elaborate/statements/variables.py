@@ -17,7 +17,7 @@ from ppl.elaborate.expressions.reductions import read_where
 from ppl.elaborate.plates.axes import Axis
 from ppl.elaborate.statements.cells import build_guard, node_axes, read_cell_value, require_bound, target_indexes
 from ppl.elaborate.terms import Builder, Origin, Term, first_that_holds
-from ppl.elaborate.text.lines import Line
+from ppl.elaborate.text.lines import Line, is_hidden
 from ppl.elaborate.text.outline import mentions
 from ppl.elaborate.text.right_sides import Returned, family_of, leaves
 from ppl.errors import ModelError
@@ -96,9 +96,24 @@ class Variable:
         if name not in context.symbols:
             axes = (*map(context.axis, self._indexes), *cell_axes)
             context.symbols[name] = Symbol(name, context.outline.defined[name], axes, labels, Origin.VARIABLE)
+            self._explain_indexes_of_def()
         elif cell_axes:  # but it has been read as a single value
             hint = "give it a type such as `vector[d]`, or write it with an index for each axis"
             raise ModelError(f"`{name}` is an array, and its shape rests on itself", self._lines[0].target.span, hint)
+
+    def _explain_indexes_of_def(self) -> None:
+        """`phi[r] ~ ICAR(...)` is a whole field for each `r`, where one field over `r` may have been meant."""
+        name = self._name
+        callers = ", ".join(index for index in self._indexes if not is_hidden(index))
+        is_inner_variable = "." in name
+        if not callers or is_inner_variable:
+            return
+        for index in self._indexes:
+            if is_hidden(index) and index != CASE:
+                self._context.axis(index).hint_if_extra = (
+                    f"its def gives a whole array, so `{name}[{callers}] ~ ...` makes one for each `{callers}`; "
+                    f"for just one, write `{name} ~ ...`, and otherwise add a subscript for each axis"
+                )
 
     # Its lines
 

@@ -2,6 +2,7 @@
 
 imports.py        gathers the defs that a file can call
 macros.py         expands them
+naming.py         tells which names are indexes, and makes up new names
 calls.py          matches a call with its def: the arguments, and the variable that is returned
 densities.py      makes the factors on that variable a part of its distribution
 factors.py        makes them evidence again, if they do not integrate to 1

@@ -6,7 +6,7 @@ which bears on its arguments too. It becomes a plain draw again, and its factors
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -19,15 +19,16 @@ from ppl.errors import ModelError
 from ppl.syntax import tree as t
 
 #: For some densities, by their keys: the log of the integral, or None if that is not one constant.
-LogMasses = Mapping[str, float | None]
+LogMasses = dict[str, float | None]
 
 
 class Findings(NamedTuple):
     """What integrating a model's densities has shown to be other than supposed."""
 
     log_masses: LogMasses
-    #: The keys of those that have several peaks.
-    with_valleys: Collection[str]
+    #: The keys of those that have several peaks, and of those that are multiples of a normal density.
+    with_valleys: set[str]
+    normal: set[str]
 
 
 def rewritten(statements: Sequence[t.Statement], findings: Findings, observed: Collection[str]) -> list[t.Statement]:
@@ -36,7 +37,8 @@ def rewritten(statements: Sequence[t.Statement], findings: Findings, observed: C
     result: list[t.Statement] = []
     for statement in statements:
         added: list[t.Statement] = []
-        statement = _with_valleys_marked(statement, findings.with_valleys)
+        statement = _marked(statement, findings.with_valleys, has_valley=True)
+        statement = _marked(statement, findings.normal, is_normal=True)
         statement = _with_normalised_arguments(statement, log_masses)
         if isinstance(statement, Line):
             for leaf in list(leaves(statement.value)):
@@ -59,7 +61,7 @@ def _mended(line: Line, density: Density, log_mass: float | None, observed: Coll
         return [replace(line, target=replace(line.target, type=own_type), value=replace(density, kind=Kind.LABEL))]
     if log_mass is not None:
         normalised = replace(line, value=with_leaf(line.value, density, _normalised(density, log_mass)))
-        if is_truncated:  # which divides by the integral anyway
+        if is_truncated or log_mass == 0:  # truncation divides by the integral anyway
             return [normalised]
         constant = t.Number(density.span, log_mass)
         return [normalised, Factor(density.span, (constant,), True, line.where, read_of(line.target), True)]
@@ -107,12 +109,13 @@ def _taken_apart(line: Line, density: Density) -> list[Any]:
     return [replace(line, value=density.base), *factors]
 
 
-def _with_valleys_marked(node: Any, keys: Collection[str]) -> Any:
+def _marked(node: Any, keys: Collection[str], **facts: Any) -> Any:
+    """The tree with some fields set in the densities that have these keys."""
     if not keys or not any(isinstance(part, Density) and part.key in keys for part in t.walk(node)):
         return node
-    node = t.map_children(node, lambda child: _with_valleys_marked(child, keys))
+    node = t.map_children(node, lambda child: _marked(child, keys, **facts))
     if isinstance(node, Density) and node.key in keys:
-        return replace(node, has_valley=True)
+        return replace(node, **facts)
     return node
 
 

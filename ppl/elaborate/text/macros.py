@@ -12,16 +12,17 @@ an argument that lies too deep gets a hidden line of its own, and the chain of c
 
 from __future__ import annotations
 
-from collections import defaultdict, deque
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections import deque
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property, partial
+from functools import partial
 from typing import Any
 
-from ppl.elaborate.text.calls import match_arguments, returned_variable, target_names, with_callers_type
+from ppl.elaborate.text.calls import match_arguments, returned_variable, with_callers_type
 from ppl.elaborate.text.densities import Call, factors_in, in_place, with_arguments_in_place, with_density
 from ppl.elaborate.text.imports import Macro
-from ppl.elaborate.text.lines import Line, bare_subscripts, cell_of, is_hidden, is_index, join, normalise, read_of
+from ppl.elaborate.text.lines import Line, cell_of, is_hidden, join, normalise, read_of
+from ppl.elaborate.text.naming import Namer
 from ppl.elaborate.text.right_sides import LOG_PROBABILITIES, Returned, is_plain_value
 from ppl.errors import ModelError, Span, TooLarge
 from ppl.ir.graph import INNER_VALUE
@@ -72,35 +73,10 @@ def _calls_a_def(statement: t.Statement, namespace: Mapping[str, Macro]) -> bool
     return any(isinstance(node, t.Call) and node.function in namespace for node in t.walk(statement))
 
 
-def index_names(nodes: Iterable[t.Node]) -> Iterator[t.Name]:
-    """The names that are indexes by standing on a left side, or after `plate` or `for`."""
-    for node in nodes:
-        if isinstance(node, t.Binder):
-            yield node.index
-        elif isinstance(node, t.Target):
-            yield from filter(is_index, node.subscripts)
-
-
-def group_names(roots: Iterable[t.Node]) -> Iterator[t.Name]:
-    """The `c` of each `for e where key[e] == c`."""
-    reductions = (node for node in t.walk(*roots) if isinstance(node, t.Reduction))
-    for reduction in reductions:
-        for test in t.walk(reduction.where):
-            if isinstance(test, t.Chain) and test.operators in (("==",), ("=",)):
-                left, right = test.operands
-                if isinstance(left, t.Subscript) and is_index(right):
-                    yield right
-                elif isinstance(right, t.Subscript) and is_index(left):
-                    yield left
-
-
 class _Expander:
     def __init__(self, model: Sequence[t.Statement]) -> None:
         self.result: list[t.Statement] = []
-        self._model = model
-        self._taken_names = target_names(model)
-        #: For each name that was wanted, the number at which the search for a fresh one left off.
-        self._last_numbers: dict[str, int] = defaultdict(lambda: 1)
+        self._names = Namer(model)
         self._expansions = 0
         #: How many calls and operations inside defs enclose what is being expanded.
         self._depth = 0
@@ -108,10 +84,6 @@ class _Expander:
         self._postponed: deque[Callable[[], None]] = deque()
         #: The variables of the defs with factors that were called inside an expression.
         self._unnamed: set[str] = set()
-
-    @cached_property
-    def _model_indexes(self) -> set[str]:
-        return {name.id for name in index_names(t.walk(*self._model))}
 
     def finish_postponed(self) -> None:
         while self._postponed:
@@ -270,11 +242,8 @@ class _Expander:
             self._unnamed.add(target.name)
         else:
             self._add_body(body, inside, returned, replace(target, type=None))
-        call = Call(name, span, target, key, self._is_index)
+        call = Call(name, span, target, key, self._names.is_index)
         self.result[start:] = with_density(self.result[start:], call, may_join=len(self._postponed) == postponed)
-
-    def _is_index(self, name: str) -> bool:
-        return name in self._outer_indexes or (is_hidden(name) and name not in self._taken_names)
 
     def _add_body(
         self, body: Sequence[t.Statement], inside: _Place, returned: str | None, target: t.Target | None
@@ -319,7 +288,7 @@ class _Expander:
                 variable = t.Name(span, place.caller)
             else:
                 prefix = place.caller or call.function
-                variable = t.Name(span, self._fresh_name(f"{prefix}.{name}"))
+                variable = t.Name(span, self._names.fresh(f"{prefix}.{name}"))
             has_one_per_cell = place.indexes and isinstance(statement, Line)
             meanings[name] = t.Subscript(span, variable, place.indexes) if has_one_per_cell else variable
         return meanings
@@ -328,34 +297,12 @@ class _Expander:
         self, definition: t.Def, body: Sequence[t.Statement], arguments: Mapping[str, t.Expr], span: Span
     ) -> dict[str, t.Name]:
         """A hidden index for each of a def's. An argument that the def uses as an index gives that its plate."""
-        names = self._indexes_in(definition, body)
+        names = self._names.indexes_in(definition, body)
         indexes = {name: t.Name(span, f"{name}`{self._expansions}") for name in names}
         binders = tuple(t.Binder(span, indexes[name], arguments[name]) for name in indexes if name in arguments)
         if binders:
             self.result.append(t.Plates(span, binders))
         return indexes
-
-    def _indexes_in(self, definition: t.Def, body: Sequence[t.Statement]) -> list[str]:
-        nodes = list(t.walk(*body, definition.result))
-        local = target_names(body).union(definition.parameters)
-        names = [name.id for name in index_names(nodes)]
-        for node in nodes:
-            if isinstance(node, t.Name) and node.id in self._model_indexes and node.id not in local:
-                names.append(node.id)
-            elif isinstance(node, t.Observe | t.Potential):  # with no left side to bind their indexes
-                unbound = list(bare_subscripts(node))
-                if isinstance(node, t.Potential):
-                    unbound += group_names([node])
-                names += [name.id for name in unbound if name.id not in local and name.id not in self._taken_names]
-        return names
-
-    def _fresh_name(self, wanted: str) -> str:
-        name = wanted
-        while name in self._taken_names:
-            self._last_numbers[wanted] += 1
-            name = f"{wanted}.{self._last_numbers[wanted]}"
-        self._taken_names.add(name)
-        return name
 
     # Hidden lines, for what lies too deep
 
@@ -384,21 +331,8 @@ class _Expander:
 
     def _hidden_target(self, stem: str, place: _Place, span: Span) -> t.Target:
         """A left side with the indexes of its place, and any others that came in through the def's arguments."""
-        nodes = list(t.walk(*place.meanings.values()))
-        bound = {node.index.id for node in nodes if isinstance(node, t.Binder)}
-        indexes = list(place.indexes)
-        for node in nodes:
-            if not isinstance(node, t.Name) or node.id in bound:
-                continue
-            if node.id in self._outer_indexes and node not in indexes:
-                indexes.append(node)
-        return t.Target(span, self._fresh_name(stem + INNER_VALUE), tuple(indexes))
-
-    @cached_property
-    def _outer_indexes(self) -> set[str]:
-        """The model's indexes, with those that only an `observe` or a potential has."""
-        unbound = bare_subscripts(*[line for line in self._model if isinstance(line, t.Observe | t.Potential)])
-        return self._model_indexes | ({name.id for name in unbound} - target_names(self._model))
+        others = [index for index in self._names.free_indexes(place.meanings.values()) if index not in place.indexes]
+        return t.Target(span, self._names.fresh(stem + INNER_VALUE), (*place.indexes, *others))
 
     def _add_hidden_line(self, target: t.Target, value: t.Expr, place: _Place) -> None:
         self.result.append(Line(target.span, target, False, value, place.where, total=place.where is None))

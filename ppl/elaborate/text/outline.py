@@ -17,7 +17,8 @@ from ppl.elaborate.text.constants import NAMED_NUMBERS, users_own
 from ppl.elaborate.text.imports import namespace
 from ppl.elaborate.text.lines import EDGES, Line, bare_subscripts
 from ppl.elaborate.text.literals import domain_literal, extract_data
-from ppl.elaborate.text.macros import expand, group_names, index_names
+from ppl.elaborate.text.macros import expand
+from ppl.elaborate.text.naming import group_names, index_names
 from ppl.elaborate.text.sequence_keys import for_one_sequence
 from ppl.errors import ModelError, Span, did_you_mean
 from ppl.ir.domain import Domain

@@ -49,6 +49,8 @@ class Density(t.Expr):
     is_normalised: bool = False
     #: Whether it has been found to have peaks with a deep valley between them.
     has_valley: bool = False
+    #: Whether it has been found to be a normal distribution, once it is divided by its integral.
+    is_normal: bool = False
 
     @property
     def key(self) -> str:

@@ -15,7 +15,7 @@ import numpy as np
 from ppl.distributions.continuous import FLAT
 from ppl.elaborate.binding.evidence import sure_cells
 from ppl.errors import Span
-from ppl.infer.pointwise.normals import is_normal_vector
+from ppl.infer.pointwise.elliptical import is_elliptical
 from ppl.infer.problem import Problem, defined_cells
 from ppl.ir import expr as ir
 from ppl.ir.branching import branches
@@ -23,7 +23,7 @@ from ppl.ir.evaluate import Scope
 from ppl.ir.expr import Expr, Index
 from ppl.ir.graph import Event, Graph, Node
 from ppl.ir.inlining import Inliner
-from ppl.ir.traversal import walk
+from ppl.ir.traversal import replace_reads, walk
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,7 +57,8 @@ def observations(problem: Problem) -> Observations:
     variables = [_of_variable(problem, node) for node in nodes]
     sorter = _EventSorter(problem, [array for array in variables if array.counted.any()])
     for event in evidence.events:
-        sorter.add(event)
+        if event.constant_of is None:  # a density has been divided by its constant, which is neither data nor prior
+            sorter.add(event)
     arrays = [_by_entry(problem, array) for array in sorter.finished() if not _is_input(array)]
     return Observations(arrays, sorter.constraints)
 
@@ -122,9 +123,9 @@ def _is_input(array: Observed) -> bool:
 
 
 def _by_entry(problem: Problem, array: Observed) -> Observed:
-    """Count a lone normal vector, such as a Gaussian process, by its entries."""
+    """Count a lone normal or Student's t vector, such as a Gaussian process, by its entries."""
     node = array.node
-    if node is None or node.plates or array.events or not is_normal_vector(node):
+    if node is None or node.plates or array.events or not is_elliptical(node):
         return array
     return replace(array, axes=node.axes, counted=data_cells(problem, node))
 
@@ -170,8 +171,11 @@ class _EventSorter:
             assert array.node is not None
             read = own_read(expr, event.plates, array.node)
             if read is None:
+                moved = _at_picked_cells(self._problem, event._replace(expr=expr), array.node)
+            else:
+                moved = _moved(event, dict(zip(read.args, array.axes, strict=False)), array.axes)  # type: ignore[arg-type]
+            if moved is None:
                 continue
-            moved = _moved(event, dict(zip(read.args, array.axes, strict=False)), array.axes)  # type: ignore[arg-type]
             if moved.soft:  # in a missing cell, a factor is part of an unknown's distribution
                 has_data = in_cells(data_rows(self._problem, array.node), array.axes)
                 if has_data is not ir.TRUE:
@@ -243,3 +247,29 @@ def _moved(event: Event, partners: Mapping[Index, Index], axes: tuple[Index, ...
     expr = ir.substitute(event.expr, partners)
     guard = ir.substitute(event.guard, partners)
     return event._replace(expr=expr, guard=guard, plates=axes)
+
+
+def _at_picked_cells(problem: Problem, event: Event, node: Node) -> Event | None:
+    """A condition on `y[2]` or on `y[row[j]]`, written over the plates of `y`; if it picks each cell at most once."""
+    reads = [part for part in walk(event.expr) if isinstance(part, ir.Read) and part.name == node.name]
+    if event.soft or not reads or not node.plates or node.event_rank:
+        return None
+    subscripts = reads[0].args
+    is_picked_by_data = all(problem.graph.is_constant(part) and part.free <= set(event.plates) for part in subscripts)
+    if not is_picked_by_data or any(read.args != subscripts for read in reads):
+        return None
+
+    scope = Scope(problem.graph.constants).over(event.plates)
+    counts = event_cells(problem, event)
+    cells = scope.full(ir.flat_position(subscripts, node.shape))[counts]
+    if np.isnan(cells).any() or len(np.unique(cells)) < len(cells):
+        return None
+
+    def in_picked_cells(values: np.ndarray | bool) -> np.ndarray:
+        array = np.zeros(node.shape)
+        array.flat[cells.astype(np.intp)] = values
+        return array
+
+    pickers = {plate: ir.lookup(in_picked_cells(scope.full(plate)[counts]), *node.axes) for plate in event.plates}
+    expr = ir.substitute(replace_reads(event.expr, {node.name}, lambda _: node.cell), pickers)
+    return event._replace(expr=expr, plates=node.axes, guard=in_cells(in_picked_cells(True) == 1, node.axes))

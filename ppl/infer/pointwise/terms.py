@@ -10,7 +10,7 @@ import numpy as np
 
 from ppl.errors import Span, Unsupported
 from ppl.infer.log_joint import log_joint, seen, whole_value
-from ppl.infer.pointwise.normals import is_normal_vector, log_conditional, log_marginal
+from ppl.infer.pointwise.elliptical import is_elliptical, log_conditional, log_marginal
 from ppl.infer.pointwise.observations import Observed, data_cells, data_rows, event_cells, in_cells
 from ppl.infer.pointwise.thresholds import Thresholds
 from ppl.infer.problem import Problem, is_unknown
@@ -51,8 +51,18 @@ class Likelihood(NamedTuple):
 
 
 def likelihoods(problem: Problem, arrays: Iterable[Observed]) -> list[Likelihood]:
+    _refuse_soft_constraints(problem)
     writer = _Writer(problem)
     return [Likelihood(array.name, array.axes, array.counted, array.span, writer.terms(array)) for array in arrays]
+
+
+def _refuse_soft_constraints(problem: Problem) -> None:
+    """Data whose density does not integrate to 1 would score more, or less, than it has earned."""
+    evidence = problem.evidence
+    for event in evidence.events:
+        if event.owner in evidence.values or event.owner in evidence.bounds:
+            message = f"the density that a def gives `{event.owner}` is not known to integrate to a constant"
+            raise Unsupported(message, event.span, "add the normalising constant to its factor")
 
 
 def unknowns_behind(problem: Problem, names: Iterable[str]) -> set[str]:
@@ -136,16 +146,16 @@ class _Writer:
         is_partial = rows & ~data_cells(self._problem, node).reshape(*rows.shape, -1).all(axis=-1)
         if not is_partial.any():
             return whole
-        if not is_normal_vector(node):
-            message = f"`{node.name}` has a vector that is partly observed, and only an `MvNormal` may have that"
+        if not is_elliptical(node):
+            message = f"`{node.name}` has a vector that is partly observed, which needs `MvNormal` or `MvStudentT`"
             raise Unsupported(message, node.span)
-        marginal = map_branches(node.body or ir.FAULT, lambda normal: log_marginal(normal, self._vector(node)))
+        marginal = map_branches(node.body or ir.FAULT, lambda dist: log_marginal(dist, self._vector(node)))
         return select(in_cells(is_partial, node.plates), marginal, whole)
 
     def _of_entries(self, node: Node) -> Term:
         (entry,) = node.axes
         x = self._vector(node)
-        conditional = map_branches(node.body or ir.FAULT, lambda normal: log_conditional(normal, x, entry))
+        conditional = map_branches(node.body or ir.FAULT, lambda dist: log_conditional(dist, x, entry))
         has_data = in_cells(data_cells(self._problem, node), node.axes)
         return _term(node.axes, has_data, conditional)._replace(is_factor=False)
 
