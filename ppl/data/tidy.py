@@ -70,6 +70,18 @@ def label_columns(axis: str | tuple[str, ...], labels: list[Any]) -> dict[str, l
     return columns
 
 
+def distribution_column(distribution: Any, shape: tuple[int, ...]) -> np.ndarray:
+    """Each cell's own family and parameters. The components of a vector all have those of the vector."""
+    batch = distribution.shape
+    count = math.prod(batch)
+    columns = {"family": [type(distribution).__name__] * count}
+    for name, values in distribution.parameters.items():
+        columns[name] = np.reshape(values, (count, *np.shape(values)[len(batch) :])).tolist()
+    records = np.array([dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)])
+    within_vector = (1,) * (len(shape) - len(batch))
+    return np.broadcast_to(records.reshape(batch + within_vector), shape)
+
+
 def _pad(column: list[Any], length: int) -> None:
     column.extend([None] * (length - len(column)))
 

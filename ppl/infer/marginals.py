@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from ppl.data.tidy import Variable, long_frame
+from ppl.data.tidy import Variable, distribution_column, long_frame
 from ppl.distributions.values import Distribution
 from ppl.elaborate.plates.matching import match_label
 from ppl.errors import ModelError, Unsupported, as_written
@@ -282,7 +281,7 @@ class Marginal(Recorded):
         record = self._record()
         if self.distribution is not None:
             shape = np.shape(record["probs"])[:-1] if self.finite else np.shape(self.mean)
-            record["distribution"] = _in_each_cell(self.distribution, shape)
+            record["distribution"] = distribution_column(self.distribution, shape)
         if not self.finite:
             return Variable(name, self.coords, record)
         labels = np.array(record.pop("labels"), dtype=object)
@@ -304,18 +303,6 @@ class Marginal(Recorded):
             if self.distribution is not None:
                 return f"<{self.name}: {self.distribution}>"
             return f"<{self.name}: mean {np.asarray(self.mean)}, sd {np.asarray(self.sd)}>"
-
-
-def _in_each_cell(distribution: Any, shape: tuple[int, ...]) -> np.ndarray:
-    """Each cell's own family and parameters. The components of a vector all have those of the vector."""
-    batch = distribution.shape
-    count = math.prod(batch)
-    columns = {"family": [type(distribution).__name__] * count}
-    for name, values in distribution.parameters.items():
-        columns[name] = np.reshape(values, (count, *np.shape(values)[len(batch) :])).tolist()
-    records = np.array([dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)])
-    within_vector = (1,) * (len(shape) - len(batch))
-    return np.broadcast_to(records.reshape(batch + within_vector), shape)
 
 
 def pick_from_draws(pick: Pick, draws: np.ndarray) -> np.ndarray:
