@@ -248,6 +248,8 @@ def _is_over_all_rows(part: ir.Expr, plate: Plate, replaced: Collection[Plate]) 
     """A reduction that each new row or each new sequence has for itself, as `mean(u[s])` is, does not count."""
     if not isinstance(part, ir.Reduce) or shown_domain(part.index) is not plate.domain:
         return False
+    if not part.names:  # it only counts, for a mean
+        return False
     return not any(shown_domain(index) is rows.domain for index in part.free for rows in replaced)
 
 
