@@ -22,6 +22,10 @@ class FromIndependentDraws(Caveat):
     """An answer is estimated from draws, though those are exact."""
 
 
+class Failure(str):
+    """The checks reject the answer. The text gives the cause and, after a semicolon, what to try."""
+
+
 class ChainsDisagree(str):
     """Markov chains have not mixed."""
 

@@ -5,13 +5,16 @@ from __future__ import annotations
 import sys
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
-from typing import Protocol
+from functools import partial
+from typing import Any, Protocol
+
+import numpy as np
 
 from ppl.infer.mcmc.options import ChainOptions
 from ppl.runtime.threads import thread_count
-from ppl.runtime.workers import abandoned
+from ppl.runtime.workers import Job, abandoned, available
 
 #: About how long a chain works before it pauses, and can be stopped.
 SECONDS_AT_ONCE = 0.05
@@ -31,6 +34,59 @@ class Chain(Protocol):
 
     def advance(self) -> None:
         """Work for about `SECONDS_AT_ONCE`."""
+
+    def lengthen(self, draws: int) -> None:
+        """Make room for this many draws in all. It then goes on as if that had always been its length."""
+
+    def record(self) -> Any:
+        """What it has drawn so far, in a form that can be pickled."""
+
+
+class Chains:
+    """Several chains, which can be run and then run further.
+
+    On threads they go on from where they stopped. The workers of an executor keep no chain, so there each is run again
+    from its seed. The draws are the same either way.
+    """
+
+    def __init__(
+        self, title: str, new_chain: Callable[[Any, Any], Chain], model: Any, recipe: Any, origins: Sequence[Any]
+    ) -> None:
+        """Each chain is `new_chain(model, origin)`. A worker is sent `recipe`, which unpickles as the model."""
+        self._title = title
+        self._origins = origins
+        self._job = None
+        self._chains = []
+        if available():
+            self._job = Job(partial(_chain_on_worker, new_chain, recipe))
+        else:
+            self._chains = [new_chain(model, origin) for origin in origins]
+
+    def run_to(self, draws: int) -> list[Any]:
+        """Run until each chain has this many draws after its warm-up, or until Ctrl-C, and give their records."""
+        if self._job is not None:
+            return list(self._job.map([(origin, draws) for origin in self._origins]))
+        for chain in self._chains:
+            chain.lengthen(draws)
+        run_on_threads(self._chains, self._title)
+        return [chain.record() for chain in self._chains]
+
+
+def _chain_on_worker(new_chain: Callable[[Any, Any], Chain], model: Any, piece: tuple[Any, int]) -> Any:
+    origin, draws = piece
+    chain = new_chain(model, origin)
+    chain.lengthen(draws)
+    run_on_worker(chain)
+    return chain.record()
+
+
+def with_rows(array: np.ndarray, count: int) -> np.ndarray:
+    """An array with at least `count` rows, of which the new ones are zero."""
+    if count <= len(array):
+        return array
+    longer = np.zeros((count, *array.shape[1:]), array.dtype)
+    longer[: len(array)] = array
+    return longer
 
 
 def is_finished(chain: Chain) -> bool:

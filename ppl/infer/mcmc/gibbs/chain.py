@@ -11,7 +11,7 @@ from ppl.infer.mcmc.gibbs.start import find_start
 from ppl.infer.mcmc.gibbs.state import Scheme, SiteSampler, State
 from ppl.infer.mcmc.nuts.chain import NutsChain
 from ppl.infer.mcmc.options import ChainOptions
-from ppl.infer.mcmc.running import SECONDS_AT_ONCE, is_finished
+from ppl.infer.mcmc.running import SECONDS_AT_ONCE, is_finished, with_rows
 from ppl.ir.graph import Node
 
 
@@ -51,7 +51,14 @@ class GibbsChain:
 
     def record(self) -> GibbsRecord:
         nuts_stats = self._nuts.stats if self._nuts else None
-        return GibbsRecord(self.done, self._draws, self._sites.vanished, nuts_stats)
+        return GibbsRecord(self.done, dict(self._draws), self._sites.vanished, nuts_stats)
+
+    def lengthen(self, draws: int) -> None:
+        """Make room for this many sweeps after the warm-up."""
+        self.options = self.options._replace(draws=draws)
+        self._draws = {name: with_rows(kept, draws // self._thin) for name, kept in self._draws.items()}
+        if self._nuts is not None:
+            self._nuts.lengthen(draws)
 
     def advance(self) -> None:
         """Sweep for a moment."""

@@ -30,7 +30,7 @@ from ppl.infer.mcmc.nuts.kernels.transition import (
 )
 from ppl.infer.mcmc.nuts.mass_matrix import fit_mass_matrix, initial_mass_matrix
 from ppl.infer.mcmc.options import ChainOptions
-from ppl.infer.mcmc.running import SECONDS_AT_ONCE
+from ppl.infer.mcmc.running import SECONDS_AT_ONCE, with_rows
 from ppl.native.gradient import Evaluator
 from ppl.native.symbols import noise_addresses
 
@@ -89,6 +89,14 @@ class NutsChain:
 
     def record(self) -> NutsRecord:
         return NutsRecord(self.done, self._positions, self.stats)
+
+    def lengthen(self, draws: int) -> None:
+        """Make room for this many draws in all."""
+        self.options = self.options._replace(draws=draws)
+        self._points = with_rows(self._points, 1 + self.options.iterations)
+        self._positions = self._points[:, 0, :-1]
+        self._gradients = self._points[:, 1, :-1]
+        self.stats = with_rows(self.stats, 1 + self.options.iterations)
 
     def advance(self) -> None:
         """Make transitions for a moment, or until the present window ends."""

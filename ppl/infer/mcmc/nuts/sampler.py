@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import partial
-from typing import cast
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -19,7 +19,7 @@ from ppl.infer.mcmc.nuts.centring import with_information
 from ppl.infer.mcmc.nuts.chain import NutsChain, NutsRecord
 from ppl.infer.mcmc.nuts.kernels.transition import STATS
 from ppl.infer.mcmc.options import ChainOptions
-from ppl.infer.mcmc.running import run_on_threads, run_on_worker
+from ppl.infer.mcmc.running import Chains
 from ppl.infer.problem import Problem
 from ppl.infer.result import DrawsResult, approximate_method
 from ppl.ir import expr as ir
@@ -28,7 +28,6 @@ from ppl.ir.graph import Graph, Loop, Node, names_in
 from ppl.native.gradient import Evaluator
 from ppl.runtime.shipping import Recipe
 from ppl.runtime.threads import seed_for
-from ppl.runtime.workers import Job, available
 
 NUTS = approximate_method("NUTS")
 
@@ -71,53 +70,112 @@ def bytes_for(target: Target, options: ChainOptions) -> float:
     return _BYTES_PER_NUMBER * options.chains * numbers
 
 
+class Origin(NamedTuple):
+    """What tells one chain from the others."""
+
+    seed: np.random.SeedSequence
+    #: Its first position. With None, the chain looks for one.
+    start: np.ndarray | None
+
+
+class Sample(NamedTuple):
+    """The draws of all the chains so far, without their warm-up."""
+
+    #: The unconstrained numbers, over (draw, coordinate), with the chains end to end.
+    positions: np.ndarray
+    #: The unknowns in the user's terms, each with the chains end to end.
+    values: dict[str, np.ndarray]
+    #: The statistics of each transition, over (chain, draw).
+    stats: dict[str, np.ndarray]
+    #: What the steps that made it have to tell the user.
+    warnings: Sequence[str] = ()
+    diagnostics: Mapping[str, Any] = {}
+
+
 def run_nuts(problem: Problem, wanted: Collection[str], options: ChainOptions, seed: int | None) -> DrawsResult:
     """Sample the continuous unknowns. All others are drawn given those, when they are asked for."""
     names = sampled_names(problem, wanted)
+    _require_room(collapsed_target(problem, names), options)
+    shared_seed, *chain_seeds = np.random.SeedSequence(seed).spawn(1 + options.chains)
+
+    problem = _choose_coordinates(problem, names, options, seed_for(shared_seed, 3))
     target = collapsed_target(problem, names)
+    starts = _find_starts(target, options, seed_for(shared_seed, 4))
+    origins = [Origin(*pair) for pair in zip(chain_seeds, starts, strict=True)]
+    recipe = Recipe(collapsed_target, problem, names)
+    chains = Chains("NUTS", partial(_new_chain, options=options), target, recipe, origins)
+
+    def sample_to(draws: int) -> Sample:
+        """Run the chains to a length. This may be called again with a greater one."""
+        sample = _draw(chains, target, options._replace(draws=draws), seed_for(shared_seed, 2))
+        sample = _match_components(problem, sample)
+        return _weigh_peaks(target, sample, seed_for(shared_seed, 5))
+
+    sample = _judged(target, sample_to, options)
+    draws = Completion(problem, sample.values, len(sample.positions), shared_seed, wanted)
+    return DrawsResult(
+        NUTS, draws, sample.warnings, chains=options.chains, stats=sample.stats, diagnostics=sample.diagnostics
+    )
+
+
+def _require_room(target: Target, options: ChainOptions) -> None:
     size = bytes_for(target, options)
-    if size > problem.memory:
-        message = f"these chains need about {show_bytes(size)}, past the budget of {show_bytes(problem.memory)}"
+    memory = target.problem.memory
+    if size > memory:
+        message = f"these chains need about {show_bytes(size)}, past the budget of {show_bytes(memory)}"
         raise TooLarge(message, hint="draw fewer, or raise `memory`")
 
-    completion_seed, *chain_seeds = np.random.SeedSequence(seed).spawn(1 + options.chains)
-    problem = with_information(target, options, seed_for(completion_seed, 3))
-    target = collapsed_target(problem, names)
-    if available():
-        rebuilt_target = cast(Target, Recipe(collapsed_target, problem, names))  # it unpickles as one
-        records = list(Job(partial(_chain_on_worker, rebuilt_target, options)).map(chain_seeds))
-    else:
-        chains = [_new_chain(target, options, chain_seed) for chain_seed in chain_seeds]
-        run_on_threads(chains, "NUTS")
-        records = [chain.record() for chain in chains]
 
+def _choose_coordinates(
+    problem: Problem, names: list[str], options: ChainOptions, seed: np.random.SeedSequence
+) -> Problem:
+    """Give the problem in the coordinates in which the chains will move."""
+    return with_information(collapsed_target(problem, names), options, seed)
+
+
+def _find_starts(target: Target, options: ChainOptions, seed: np.random.SeedSequence) -> list[np.ndarray | None]:
+    """Give a start for each chain."""
+    return [None] * options.chains
+
+
+def _new_chain(target: Target, origin: Origin, options: ChainOptions) -> NutsChain:
+    density = Evaluator(target.function)
+    rng = np.random.Generator(np.random.SFC64(origin.seed))
+    start = find_start(target, density, rng) if origin.start is None else origin.start
+    return NutsChain(density, start, rng, options)
+
+
+def _draw(chains: Chains, target: Target, options: ChainOptions, seed: np.random.SeedSequence) -> Sample:
+    """Let the chains warm up, if they have not yet, and then draw until each has `options.draws`."""
+    records: list[NutsRecord] = chains.run_to(options.draws)
     length = min(record.done for record in records) - options.warmup
     require_some_draws(length, options.draws)
     kept = slice(1 + options.warmup, 1 + options.warmup + length)
     positions = np.concatenate([record.positions[kept] for record in records])
     stats = stats_by_name(np.array([record.stats[kept] for record in records]))
+    return Sample(positions, target.all_values(positions, np.random.default_rng(seed)), stats)
 
-    values = target.all_values(positions, np.random.default_rng(seed_for(completion_seed, 2)))
-    draws = Completion(problem, values, len(positions), completion_seed, wanted)
-    warnings = _warnings(target.problem.graph, values, stats, options)
-    return DrawsResult(NUTS, draws, warnings, chains=len(records), stats=stats)
+
+def _match_components(problem: Problem, sample: Sample) -> Sample:
+    """Where components can swap labels, give each the same label in every draw."""
+    return sample
+
+
+def _weigh_peaks(target: Target, sample: Sample, seed: np.random.SeedSequence) -> Sample:
+    """Where the posterior has separate peaks, give each its share of the draws."""
+    return sample
+
+
+def _judged(target: Target, sample_to: Callable[[int], Sample], options: ChainOptions) -> Sample:
+    """Sample, and add what the checks make of the draws."""
+    sample = sample_to(options.draws)
+    warnings = _warnings(target.problem.graph, sample.values, sample.stats, options)
+    return sample._replace(warnings=[*sample.warnings, *warnings])
 
 
 def stats_by_name(stats: np.ndarray) -> dict[str, np.ndarray]:
     """Split an array over (chain, draw, statistic) along its last axis."""
     return {name: stats[..., column] for column, name in enumerate(STATS)}
-
-
-def _new_chain(target: Target, options: ChainOptions, seed: np.random.SeedSequence) -> NutsChain:
-    density = Evaluator(target.function)
-    rng = np.random.Generator(np.random.SFC64(seed))
-    return NutsChain(density, find_start(target, density, rng), rng, options)
-
-
-def _chain_on_worker(target: Target, options: ChainOptions, seed: np.random.SeedSequence) -> NutsRecord:
-    chain = _new_chain(target, options, seed)
-    run_on_worker(chain)
-    return chain.record()
 
 
 def _warnings(
