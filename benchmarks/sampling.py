@@ -2,23 +2,26 @@
 
 from __future__ import annotations
 
-import json
 import statistics
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-import pandas
 
-from benchmarks.samplers import PPL
+from benchmarks.models import in_stan
+from benchmarks.models.in_ppl import NAMES, data_of
 from benchmarks.timing import Row, require_close
 from ppl.infer.diagnostics import diagnose
 
-SEEDS, PEERS = range(3), ("stanli", "NumPyro")
+SEEDS = range(3)
+PEERS = ("stanli", "NumPyro")
+#: A peer that is this many times slower than the other on the first seed, warm and cold, runs on no more seeds.
+_FAR_BEHIND = 2.0
 
 
 class _Result(NamedTuple):
@@ -28,51 +31,65 @@ class _Result(NamedTuple):
     error: np.ndarray
 
 
-def _data(folder: Path, model: str) -> dict[str, Any]:
-    if model == "logistic":
-        rng = np.random.default_rng(0)
-        x = rng.normal(size=(10_000, 25))
-        return {"x": x, "y": (rng.logistic(size=10_000) < x @ rng.normal(0, 0.3, 25)).astype(int)}
-    if model == "varying intercepts":
-        table = pandas.read_csv(folder / "tables" / "radon.csv")
-        return {"county": pandas.factorize(table["county"])[0], "x": 1.0 * table["floor"], "y": table["log_radon"]}
-    name = {"eight schools": "eight_schools_noncentered", "mixture": "low_dim_gauss_mix", "hmm": "hmm_example"}[model]
-    stored = json.loads((folder / "posteriors" / name / "data.json").read_text())
-    return {key: np.array(stored[key], dtype=float) for key in ("y", "sigma") if key in stored}
+#: Samples one model, given a tool, a form and a seed.
+_Runner = Callable[[str, str, int], _Result]
 
 
-def _run(tool: str, model: str, seed: int, source: Path) -> _Result:
+def _run(model: str, folder: Path, source: Path, tool: str, form: str, seed: int) -> _Result:
     target = source.with_name("draws.npz")
-    command = [sys.executable, "-W", "ignore", "-m", "benchmarks.samplers", tool, model, str(seed), source, target]
-    subprocess.run(list(map(str, command)), check=True, stdout=subprocess.DEVNULL)
+    script = [sys.executable, "-W", "ignore", "-m", "benchmarks.samplers"]
+    arguments = [tool, model, form, seed, folder, source, target]
+    subprocess.run([*script, *map(str, arguments)], check=True, stdout=subprocess.DEVNULL)
     with np.load(target) as saved:
-        found = diagnose(saved["cells"])
-        seconds = 1000 * float(saved["warm"]) / found.ess_bulk.min()
-        return _Result(float(saved["cold"]), seconds, saved["cells"].mean(axis=(0, 1)), found.mcse)
+        figures = diagnose(saved["cells"])
+        seconds = 1000 * float(saved["warm"]) / figures.ess_bulk.min()
+        return _Result(float(saved["cold"]), seconds, saved["cells"].mean(axis=(0, 1)), figures.mcse)
+
+
+def _peers_results(run: _Runner, forms: Sequence[str]) -> dict[str, list[_Result]]:
+    """Run each peer on the form that does best on the first seed. Its results go by its name and that form's."""
+    chosen = {}
+    for peer in PEERS:
+        trials = {form: run(peer, form, SEEDS[0]) for form in forms}
+        form = min(trials, key=lambda form: trials[form].per_thousand)
+        chosen[peer, form] = trials[form]
+
+    least_warm = min(first.per_thousand for first in chosen.values())
+    least_cold = min(first.cold for first in chosen.values())
+    results = {}
+    for (peer, form), first in chosen.items():
+        is_far_behind = first.per_thousand > _FAR_BEHIND * least_warm and first.cold > _FAR_BEHIND * least_cold
+        seeds = [] if is_far_behind else SEEDS[1:]
+        title = f"{peer}, {form}" if form else peer
+        results[title] = [first, *[run(peer, form, seed) for seed in seeds]]
+    return results
+
+
+def _gap(ours: Sequence[_Result], theirs: Sequence[_Result]) -> float:
+    """The greatest difference of two means, in standard errors, as a median over the seeds."""
+    pairs = zip(ours, theirs, strict=False)
+    return statistics.median(np.max(np.abs(a.mean - b.mean) / np.hypot(a.error, b.error)) for a, b in pairs)
+
+
+def _median(results: Sequence[_Result], field: str) -> float:
+    return statistics.median(getattr(result, field) for result in results)
 
 
 def beside_samplers(data: Path, threads: int, only: Sequence[str]) -> Iterator[Row]:
     """Every tool gets one core, whatever `threads` is. Each figure is a median over the seeds."""
-    for model in only or PPL:
+    for model in only or NAMES:
         with tempfile.TemporaryDirectory() as folder:
-            np.savez(source := Path(folder) / "data.npz", **_data(data, model))
-            runs = [{tool: _run(tool, model, seed, source) for tool in ("ppl", *PEERS)} for seed in SEEDS]
-        gaps = [
-            statistics.median(
-                np.max(np.abs(run["ppl"].mean - run[peer].mean) / np.hypot(run["ppl"].error, run[peer].error))
-                for run in runs
-            )
-            for peer in PEERS
-        ]
-        require_close(model, max(gaps), 5)
+            source = Path(folder) / "data.npz"
+            np.savez(source, **data_of(model, data))
+            run = partial(_run, model, data, source)
+            ours = [run("ppl", "", seed) for seed in SEEDS]
+            peers = _peers_results(run, list(in_stan.TEXTS[model]))
+        gap = max(_gap(ours, theirs) for theirs in peers.values())
+        require_close(model, gap, 5)
         for field, title in (("per_thousand", "1,000 effective draws"), ("cold", "cold start")):
-            times = {tool: statistics.median(getattr(run[tool], field) for run in runs) for tool in runs[0]}
-            peer = min(PEERS, key=times.__getitem__)
+            times = {peer: _median(theirs, field) for peer, theirs in peers.items()}
+            peer = min(times, key=times.__getitem__)
+            agreement = f"{gap:.1f} standard errors"
             yield Row(
-                f"{model}, {title}",
-                times["ppl"],
-                times[peer],
-                peer,
-                f"{max(gaps):.1f} standard errors",
-                f"{title.capitalize()}: ",
+                f"{model}, {title}", _median(ours, field), times[peer], peer, agreement, f"{title.capitalize()}: "
             )
