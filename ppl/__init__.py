@@ -3,7 +3,7 @@
 import importlib as _importlib
 import typing as _typing
 
-from ppl.errors import DataError, Error, ImpossibleEvidence, ModelError, ModelWarning, TooLarge, Unsupported
+from ppl.errors import DataError, Error, ImpossibleEvidence, ModelError, ModelWarning, TooLarge, Unreliable, Unsupported
 from ppl.runtime.resources import age_objects as _age_objects
 from ppl.runtime.resources import without_collecting as _without_collecting
 
@@ -29,6 +29,7 @@ __all__ = [
     "Plan",
     "Posterior",
     "TooLarge",
+    "Unreliable",
     "Unsupported",
     "distributions",
     "graphs",

@@ -155,8 +155,21 @@ class TooLarge(Error):
     """The work would pass the memory budget or another stated limit."""
 
 
+class Intractable(TooLarge):
+    """The work is so large that no budget would do."""
+
+
 class Unsupported(Error):
     """The request has a meaning, but no method that ppl has can answer it."""
+
+
+class Unreliable(Error):
+    """No method that "auto" tried gave an estimate that passes its checks.
+
+    `result` is the attempt: what the call would have returned. It is for finding the cause, and is no answer.
+    """
+
+    result: Any = None
 
 
 class ModelWarning(UserWarning):

@@ -21,6 +21,7 @@ from ppl.api.values import Coords, Estimates
 from ppl.errors import TooLarge, warn
 from ppl.formats.extensions import format_of
 from ppl.infer.problem import DEFAULT_MEMORY
+from ppl.infer.vouching import vouched
 from ppl.ir.domain import Domain
 from ppl.ir.expr import Index
 from ppl.ir.graph import Node
@@ -114,6 +115,7 @@ class Fit(Generic[M]):
         """The model with the fitted values written in it, and its data still bound."""
         return self._as_model(self._outcome.with_data())
 
+    @vouched
     def predict(
         self,
         *names: Any,

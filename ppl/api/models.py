@@ -23,6 +23,7 @@ from ppl.api.values import Mode, Values
 from ppl.data.scalars import as_count
 from ppl.data.tables import as_table
 from ppl.errors import DataError, listing, plural, warn
+from ppl.infer.vouching import report, vouched
 from ppl.runtime.guards import guarded, guarded_methods
 from ppl.runtime.resources import as_path
 from ppl.runtime.workers import using
@@ -115,8 +116,9 @@ class Model:
         """The posterior of some names, cells or expressions, and by default of all unknowns.
 
         It is exact if the unknowns that matter are finite, linear-Gaussian or conjugate, and fit the budget.
-        Otherwise `method="auto"` estimates and says so, and `method="exact"` raises. `sampler` holds the method's
-        options, such as `draws` and `chains`. `filter="t"` conditions each step of that plate on the past only.
+        Otherwise `method="auto"` estimates and says so, and `method="exact"` raises. If no estimate passes its
+        checks, "auto" raises `Unreliable`. `sampler` holds the method's options, such as `draws` and `chains`.
+        `filter="t"` conditions each step of that plate on the past only.
         `order` lists names or cells to eliminate first. `executor` runs chains and blocks of cases on its workers.
         """
         with using(executor):
@@ -134,6 +136,7 @@ class Model:
         """The plan that `infer` would run, and the methods that declined."""
         return questions.explain(self._state, names, as_options(method, None, sampler), filter, order, memory)
 
+    @vouched
     def query(
         self,
         text: str,
@@ -145,9 +148,10 @@ class Model:
         **sampler: Any,
     ) -> Any:
         """The value of `P(a = 1, b > 2 | c = 0)` or `E(expr | ...)`. After `cases`, one for each row."""
+        options = as_options(method, seed, sampler)
         with using(executor):
-            result = questions.measure(self._state, text, as_options(method, seed, sampler), memory)
-        warn(result.warnings)
+            result = questions.measure(self._state, text, options, memory)
+        report(result.warnings, options)
         return result.value
 
     def log_evidence(self, *, memory: Memory = None, executor: Executor | None = None) -> Any:

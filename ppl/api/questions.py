@@ -30,6 +30,7 @@ from ppl.infer.problem import Problem
 from ppl.infer.query import EvidenceQuery, MarginalsQuery, ModeQuery, PartitionQuery
 from ppl.infer.questions import measures
 from ppl.infer.result import ValueResult
+from ppl.infer.vouching import report, vouched
 from ppl.syntax import tree as t
 from ppl.syntax.parser import parse_questions
 
@@ -71,6 +72,7 @@ def _expression(text: str) -> t.Expr:
 # Marginals
 
 
+@vouched
 def infer(
     state: State,
     names: Sequence[Any],
@@ -83,7 +85,7 @@ def infer(
     query = _marginals_query(problem, asked, filter, order)
     result = planner.plan(problem, query, options).run()
     if result.warnings:
-        warn(alarms(result.warnings))
+        report(alarms(result.warnings), options)
     return Posterior(Inferred(state, problem, asked or None, result, query.time))
 
 
@@ -161,13 +163,14 @@ def log_partition(state: State, method: str, keywords: Mapping[str, Any], memory
 # Joint values
 
 
+@vouched
 def mode(state: State, names: Sequence[Any], options: Options, order: Sequence[str], memory: Memory) -> Mode:
     problem, asked = problem_about(state, names, memory)
     if _would_draw(options):
         raise ModelError("`map` draws nothing", hint='its methods are "auto", "exact" and "bp"')
     query = ModeQuery(tuple(dict.fromkeys(asked.values())), as_order(problem, order))
     result = planner.answer(problem, query, options)
-    warn(result.warnings)
+    report(result.warnings, options)
 
     asked = asked or {name: name for name in result.values}
     nodes = {written: problem.graph.nodes[name] for written, name in asked.items()}
@@ -183,13 +186,14 @@ def _would_draw(options: Options) -> bool:
     return isinstance(planner.named(options.method), Sampler)
 
 
+@vouched
 def sample(state: State, names: Sequence[str], count: int, options: Options, memory: Memory) -> Values:
     from ppl.infer.questions import sampling  # a plain query starts without the samplers
 
     problem, asked = problem_about(state, names, memory)
     asked = asked or {name: name for name in problem.graph.visible}
     result = sampling.sample(problem, list(asked.values()), count, options)
-    warn(result.warnings)
+    report(result.warnings, options)
 
     nodes = {written: problem.graph.nodes[name] for written, name in asked.items()}
     draws = {written: as_labels(node, result.draws[node.name]) for written, node in nodes.items()}

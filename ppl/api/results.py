@@ -16,6 +16,7 @@ from ppl.errors import Unsupported
 from ppl.infer.marginals import Marginal
 from ppl.infer.problem import is_unknown, unknowns
 from ppl.infer.ragged import is_vast, listed, spread
+from ppl.infer.vouching import vouched
 from ppl.render.text import footer, show_marginals
 from ppl.runtime.guards import guarded_methods
 
@@ -132,6 +133,7 @@ class Posterior(Mapping[str, Marginal]):
         """
         return self._further().joint(as_names(names))
 
+    @vouched
     def predict(
         self,
         *names: Any,
@@ -178,6 +180,7 @@ class Posterior(Mapping[str, Marginal]):
 
         return marginals_frame(self._for_table(), self.method, self.exact)
 
+    @vouched
     def to_arviz(
         self,
         *,

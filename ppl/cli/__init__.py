@@ -25,7 +25,8 @@ from typing import NamedTuple, NoReturn
 
 from ppl.cli.interrupts import INTERRUPTED, watch_for_interrupts
 from ppl.cli.report import write_report
-from ppl.errors import Error, ModelWarning
+from ppl.errors import Error, ModelWarning, Unreliable
+from ppl.infer.vouching import WHERE_THE_ATTEMPT_IS, vouched
 from ppl.runtime.guards import guarded
 
 _FAILED = 2  # the exit status
@@ -74,11 +75,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     module = importlib.import_module(f"ppl.cli.{_COMMANDS[chosen.command].module}")
     args = _parse_options(module, chosen.command, chosen.rest)
     try:
-        with warnings.catch_warnings(record=True) as caught:
-            warnings.simplefilter("always", ModelWarning)
-            report = guarded(module.execute)(chosen.command, args)
-        messages = [str(warning.message) for warning in caught]
-        guarded(write_report)(report, messages, getattr(args, "json", False))
+        _execute(module, chosen.command, args)
     except Error as error:
         print(f"error: {error}", file=sys.stderr)
         return _FAILED
@@ -87,6 +84,27 @@ def main(argv: Sequence[str] | None = None) -> int:
     except BrokenPipeError:  # the reader, such as `head`, has seen enough
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     return 0
+
+
+def _execute(module: ModuleType, name: str, args: argparse.Namespace) -> None:
+    """Run a command, and write its report. An estimate that has failed its checks is written only with `--attempt`."""
+    shows_attempt = getattr(args, "attempt", False)
+
+    def run() -> None:
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always", ModelWarning)
+            report = guarded(module.execute)(name, args)
+        messages = [str(warning.message) for warning in caught]
+        guarded(write_report)(report, messages, getattr(args, "json", False))
+
+    if shows_attempt:
+        return vouched(run)()
+    try:
+        return run()
+    except Unreliable as error:
+        remedies = [remedy for remedy in (error.hint or "").split("; ") if remedy not in ("", WHERE_THE_ATTEMPT_IS)]
+        error.hint = "; ".join([*remedies, "`--attempt` shows the attempt"])
+        raise
 
 
 def _top_parser() -> argparse.ArgumentParser:

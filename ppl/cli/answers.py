@@ -17,6 +17,7 @@ from ppl.infer.marginals import Marginal
 from ppl.infer.problem import Problem
 from ppl.infer.query import EvidenceQuery
 from ppl.infer.result import MethodName, ValueResult, together
+from ppl.infer.vouching import reject_failures
 from ppl.render.records import marginal_record
 from ppl.render.text import show_marginals
 
@@ -64,6 +65,7 @@ def answer(state: State, args: argparse.Namespace) -> Answers:
     results = {text: questions.measure(state, text, options, args.memory) for text in texts}
     values = {text: result.value for text, result in results.items()}
     messages = [list(result.warnings) for result in results.values()]
+    reject_failures(list(itertools.chain.from_iterable(messages)), options)
     methods = [result.method for result in results.values()]
 
     posterior = None

@@ -72,6 +72,11 @@ def add_result_options(parser: argparse.ArgumentParser) -> None:
     add("-o", "--output", metavar="FILE", type=Path, help="write the result to a file")
 
 
+def add_attempt_option(parser: argparse.ArgumentParser) -> None:
+    help = "if no estimate passes its checks, show the attempt all the same; the status is still 2"
+    parser.add_argument("--attempt", action="store_true", help=help)
+
+
 def bound_model(args: argparse.Namespace) -> Model:
     """The model with all that the options give it, in the order `--data`, `--cases`, `--fit` and `--do`."""
     before = before_cases(args)

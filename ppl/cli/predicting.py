@@ -14,7 +14,7 @@ from ppl.api.predicting.request import as_request
 from ppl.api.results import Posterior
 from ppl.cli.answers import Answers
 from ppl.cli.bases import Basis, basis_of
-from ppl.cli.binding import add_data_options, add_result_options, data_files
+from ppl.cli.binding import add_attempt_option, add_data_options, add_result_options, data_files
 from ppl.cli.files import add_file_options
 from ppl.cli.report import Report
 from ppl.cli.saving import add_save_option, check_save, refuse_to_replace
@@ -40,6 +40,7 @@ def add_options(parser: argparse.ArgumentParser, command: str) -> None:
     add("--method", default="auto", help=f"{', '.join(METHOD_KEYS)}; exact fails rather than approximates")
     add("--draws", type=int, metavar="N", help="how many draws")
     add_result_options(parser)
+    add_attempt_option(parser)
     add_save_option(parser, "prediction")
     add_file_options(parser)
 

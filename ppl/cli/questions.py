@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from ppl.api.arguments import METHOD_KEYS, declared_options
 from ppl.api.models import Model
 from ppl.cli.answers import answer, posterior_of
-from ppl.cli.binding import add_model_options, bound_model, notes_on
+from ppl.cli.binding import add_attempt_option, add_model_options, bound_model, notes_on
 from ppl.cli.report import Report
 from ppl.cli.saving import add_save_option, check_save, check_save_beside_imports
 from ppl.data.files.loading import is_long_sheet
@@ -35,6 +35,8 @@ def add_options(parser: argparse.ArgumentParser, command: str) -> None:
     if command == "run":
         add("--query", metavar="'P(...)'", action="append", default=[], help="P(a = 1 | b = 0), or E(expr)")
         add_save_option(parser, "posterior")
+    if command in ("run", "map", "sample"):
+        add_attempt_option(parser)
     if command == "map":
         add("--method", default="auto", help="auto, exact or bp; exact fails rather than approximates")
     if command in ("run", "explain", "sample"):

@@ -2,7 +2,8 @@
 
 The planner takes a `problem.py`, a `query.py` and some `options.py`. It asks each method for a `plan.py`, whose run
 gives a `result.py` with its `notices.py`. `simplify/` is what it tries when the exact methods decline, and `questions/`
-has the users' questions that take more than one step.
+has the users' questions that take more than one step. `retrying.py` turns to the next method when an estimate fails,
+and `vouching.py` raises if all do.
 
 The methods, each with a `method.py` that the planner sees:
 

@@ -8,12 +8,12 @@ from functools import cache, cached_property
 
 import numpy as np
 
-from ppl.errors import Error, TooLarge, Unsupported
+from ppl.errors import Error, Unsupported
 from ppl.infer.diagnostics import Diagnostics, diagnose
 from ppl.infer.draws import Filtered
 from ppl.infer.marginals import Marginal, Pick, Sampled, pick_from_draws
-from ppl.infer.notices import FromIndependentDraws, not_exact
-from ppl.infer.options import INDEPENDENT_DRAWS
+from ppl.infer.notices import FromIndependentDraws, is_past_budget, not_exact
+from ppl.infer.options import INDEPENDENT_DRAWS, USUAL_CHAINS, Options
 from ppl.infer.plan import Context, Declined, Method, Plan
 from ppl.infer.problem import Problem, count_cells, is_unknown, known_values
 from ppl.infer.query import DrawsQuery, ExpectationQuery, MarginalsQuery, Query
@@ -46,6 +46,7 @@ class Sampler(Method):
         raise NotImplementedError
 
     def plan(self, problem: Problem, query: Query, context: Context) -> Plan | Declined | None:
+        context = context._replace(options=self._with_as_many_draws(context))
         draws_query = _draws_for(problem, query, context)
         if draws_query is None:
             return None
@@ -54,9 +55,19 @@ class Sampler(Method):
             return Declined(f"{whose} cannot filter", 'use "auto", "exact" or "particle"')
         return self._answering(self.plan_draws(problem, draws_query, context), problem, query, context)
 
-    def is_unremarkable(self, sample: DrawsResult, refusal: Error) -> bool:
-        """Whether users expect these draws in place of an exact answer, and need not be told why there is none."""
+    def could_take_over(self, problem: Problem, query: Query) -> bool:
+        return isinstance(query, DrawsQuery | MarginalsQuery | ExpectationQuery) and self.suits_retry(problem, query)
+
+    def suits_retry(self, problem: Problem, query: Query) -> bool:
+        """Whether it might succeed where another method has failed its checks."""
         return False
+
+    def _with_as_many_draws(self, context: Context) -> Options:
+        """`draws` counts those of each chain. A sampler without chains that takes over makes as many in all."""
+        options = context.options
+        if not (options.draws and context.failed and context.failed.runs_chains) or self.runs_chains:
+            return options
+        return options.with_draws(options.draws * options.values.get("chains", USUAL_CHAINS))
 
     def _answering(
         self, reply: Plan | Declined | None, problem: Problem, query: Query, context: Context
@@ -74,9 +85,9 @@ class Sampler(Method):
             sample = reply.run()
             if isinstance(query, ExpectationQuery):
                 return _estimate_expectation(problem, query, sample, context.refusal)
-            if context.refusal is None or self.is_unremarkable(sample, context.refusal):
-                return estimate_marginals(problem, sample)
-            return estimate_marginals(problem, sample, context.refusal)
+            if sample.method.exact or is_past_budget(context.refusal):
+                return estimate_marginals(problem, sample, context.refusal)
+            return estimate_marginals(problem, sample)  # users expect a sampler where there is no closed form
 
         return reply._replace(method=reply.method._replace(exact=False), run=run)
 
@@ -159,7 +170,7 @@ def _estimate_expectation(
 
     how = f"{len(values):,} draws by {sample.method}"
     warning = f"`{query.question.span.text}` is estimated from {how}, with a standard error of {error:.2g}"
-    if isinstance(refusal, TooLarge):
+    if refusal is not None and is_past_budget(refusal):
         warning += f", since {refusal.message}"
     return ValueResult(sample.method._replace(exact=False), values.mean(axis=0), [warning, *sample.warnings])
 

@@ -1,6 +1,7 @@
 """Warnings, as values. Each is its own text, and its class says what kind it is.
 
-A result lists all of its warnings. `infer` also issues them as Python warnings, except for each `Caveat`.
+A result lists all of its warnings. `infer` also issues them as Python warnings, except for each `Caveat`. Under "auto"
+a result that has a `Failure` is not returned: `vouching.py` raises it, inside `Unreliable`.
 """
 
 from __future__ import annotations
@@ -9,7 +10,11 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from ppl.errors import Error, TooLarge, listing, plural
+from ppl.errors import Error, Intractable, TooLarge, listing, plural
+
+#: A sampler passes if its draws are worth this many independent ones, and fails if they are worth fewer than that.
+PASSING_ESS = 400
+FAILING_ESS = 100
 
 _ROWS_SHOWN = 6
 
@@ -26,11 +31,15 @@ class Failure(str):
     """The checks reject the answer. The text gives the cause and, after a semicolon, what to try."""
 
 
-class ChainsDisagree(str):
+class ChainsDisagree(Failure):
     """Markov chains have not mixed."""
 
 
-class WeightsCollapsed(str):
+class ChainsApart(ChainsDisagree):
+    """Markov chains have found separate regions, and cannot tell how much of the posterior lies in each."""
+
+
+class WeightsCollapsed(Failure):
     """A few weighted draws hold nearly all the weight."""
 
 
@@ -57,9 +66,25 @@ def impossible_wording(count: int, first_rows: Sequence[int]) -> str:
 def not_exact(source: str, refusal: Error) -> str:
     """Say why an answer is an estimate. It is more than a caveat if a larger budget would have made it exact."""
     text = f"these are estimates from {source}, and not exact: {refusal.message}"
-    return text if isinstance(refusal, TooLarge) else Caveat(text)
+    return text if is_past_budget(refusal) else Caveat(text)
+
+
+def is_past_budget(refusal: Error | None) -> bool:
+    """Whether a larger budget might have given an exact answer."""
+    return isinstance(refusal, TooLarge) and not isinstance(refusal, Intractable)
 
 
 def alarms(warnings: Iterable[str]) -> list[str]:
     """The warnings that must not be missed."""
     return [warning for warning in warnings if not isinstance(warning, Caveat)]
+
+
+def failures(warnings: Iterable[str]) -> list[str]:
+    """The warnings by which the checks reject an answer."""
+    return [warning for warning in warnings if isinstance(warning, Failure)]
+
+
+def interrupted(how_far: str, warnings: Iterable[str]) -> list[str]:
+    """The warnings of a run that Ctrl-C has stopped. The user wants its draws as they are, so none is a failure."""
+    mild = [str(warning) if isinstance(warning, Failure) else warning for warning in warnings]
+    return [f"sampling was interrupted {how_far}", *mild]

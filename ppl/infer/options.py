@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from ppl.data.scalars import as_count
 
 INDEPENDENT_DRAWS = 4000
+USUAL_CHAINS = 4
 
 
 class Option(NamedTuple):
@@ -25,7 +26,7 @@ def count_option(name: str, least: int, help: str) -> Option:
     return Option(name, help, int, lambda value: as_count(value, least, f"`{name}`"))
 
 
-DRAWS = count_option("draws", 2, "in each chain (default 1000), or in all if they are independent")
+DRAWS = count_option("draws", 2, "in each chain, or in all if they are independent (default: until the checks pass)")
 
 
 class Options(NamedTuple):

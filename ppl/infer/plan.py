@@ -81,6 +81,8 @@ class Context(NamedTuple):
     ask: Callable[[str, Problem, Query, Options], Plan | Declined | None]
     #: What kept the answer from being exact, once the exact methods have declined.
     refusal: Error | None = None
+    #: The method that was chosen first, if that has run and failed its checks.
+    failed: Method | None = None
 
     def exactly(self, problem: Problem, query: Query) -> Any:
         """The exact result of a smaller question. It raises `Unsupported` or `TooLarge` if there is none."""
@@ -97,13 +99,19 @@ class Method:
     options_need_key = False
     #: Among the methods that offer a last resort, the lowest rank is taken.
     last_resort_rank = 0
+    #: Whether it runs Markov chains, so that `draws` counts those of each.
+    runs_chains = False
 
     def plan(self, problem: Problem, query: Query, context: Context) -> Plan | Declined | None:
         """A plan, or the reason for none. It is None for a kind of query that the method never answers.
 
-        Raising `Unsupported` or `TooLarge` declines too. Once a plan is given, the planner asks no other method.
+        Raising `Unsupported` or `TooLarge` declines too. Once a plan is given, no other is made unless its run fails.
         """
         raise NotImplementedError
+
+    def could_take_over(self, problem: Problem, query: Query) -> bool:
+        """Whether "auto" should ask it when another method has failed its checks. This must take no time to tell."""
+        return False
 
     def without_option(self, key: str, name: str) -> ModelError:
         """The error for an option of another method, when this one is asked for by its key."""

@@ -3,6 +3,7 @@
 1. Ask the exact methods, in order.
 2. If they decline, drop the lines that define no cell, split the model into independent parts, and ask again.
 3. If an estimate will do, write each Gaussian field as a normal vector, and ask the other methods, in order.
+4. If that estimate fails its checks when it is run, go on to the next method.
 
 `infer` runs the plan that comes out, and `explain` prints it. Nothing here depends on the user's seed.
 """
@@ -10,7 +11,7 @@
 from __future__ import annotations
 
 import pkgutil
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache, partial
 from typing import Any, NamedTuple
@@ -20,6 +21,7 @@ from ppl.infer.options import EXACT, Options
 from ppl.infer.plan import Context, Declined, Description, Method, Plan, declined_by, unless_refused
 from ppl.infer.problem import Problem, real_fields
 from ppl.infer.query import DrawsQuery, ExpectationQuery, MarginalsQuery, ModeQuery, Query, filtered_plate
+from ppl.infer.retrying import Offer, with_retries
 from ppl.runtime.resources import without_collecting
 
 
@@ -87,6 +89,8 @@ class Round(NamedTuple):
 
     plan: Plan | None
     declined: dict[Method, Declined]
+    #: The one that gave the plan.
+    method: Method | None = None
 
     @property
     def reasons(self) -> dict[str, str]:
@@ -107,13 +111,13 @@ class Round(NamedTuple):
         return next((declined.too_large for declined in self.declined.values() if declined.too_large), None)
 
 
-def _ask_in_turn(methods: Sequence[Listed], problem: Problem, query: Query, context: Context) -> Round:
+def _ask_in_turn(methods: Iterable[Method], problem: Problem, query: Query, context: Context) -> Round:
     """Take the first method that gives a plan or, failing that, the best of the last resorts."""
     declined: dict[Method, Declined] = {}
-    for method in map(load, methods):
+    for method in methods:
         reply = unless_refused(method.plan, problem, query, context)
         if isinstance(reply, Plan):
-            return _chosen(reply, declined)
+            return _chosen(method, reply, declined)
         if reply is not None:
             declined[method] = reply
 
@@ -122,22 +126,22 @@ def _ask_in_turn(methods: Sequence[Listed], problem: Problem, query: Query, cont
         reply = unless_refused(last_resort) if last_resort else None
         if isinstance(reply, Plan):
             del declined[method]
-            return _chosen(reply, declined)
+            return _chosen(method, reply, declined)
         if reply is not None and isinstance(reply.error, TooLarge):
             declined[method] = reply
     return Round(None, declined)
 
 
-def _chosen(plan: Plan, declined: dict[Method, Declined]) -> Round:
+def _chosen(method: Method, plan: Plan, declined: dict[Method, Declined]) -> Round:
     if declined:
         plan = plan._replace(declined=Round(plan, declined).reasons)
-    return Round(plan, declined)
+    return Round(plan, declined, method)
 
 
 def _ask_exact_methods(problem: Problem, query: Query, options: Options) -> Round:
     if options.is_auto:
         problem = Problem(problem.graph, problem.evidence, problem.memory, limits_work=True)
-    return _ask_in_turn(_EXACT, problem, query, Context(options, plan, _ask_by_key))
+    return _ask_in_turn(map(load, _EXACT), problem, query, Context(options, plan, _ask_by_key))
 
 
 def _ask_by_key(key: str, problem: Problem, query: Query, options: Options) -> Plan | Declined | None:
@@ -190,11 +194,12 @@ def _plan_estimate(problem: Problem, query: Query, options: Options, exact: Roun
     directed = _plan_with_vectors(problem, query, partial(_plan_whole, options=options), isinstance(refusal, TooLarge))
     if directed is not None:
         return directed._replace(declined={**directed.declined, **exact.reasons})
-    estimates = _ask_in_turn(_APPROXIMATE, problem, query, Context(options, plan, _ask_by_key, refusal))
-    estimate = estimates.plan
-    if estimate is None:
+    context = Context(options, plan, _ask_by_key, refusal)
+    estimates = _ask_in_turn(map(load, _APPROXIMATE), problem, query, context)
+    if estimates.plan is None or estimates.method is None:
         with _after(refusal):
             raise [*estimates.errors, refusal][0]
+    estimate = _with_other_methods(Offer(estimates.method, estimates.plan), problem, query, context)
 
     def run() -> Any:
         with _after(refusal):
@@ -204,6 +209,23 @@ def _plan_estimate(problem: Problem, query: Query, options: Options, exact: Roun
         return _with_cause(estimate.describe(), refusal, exact.too_large)
 
     return Plan(estimate.method, run, describe, exact.reasons | estimates.reasons)
+
+
+def _with_other_methods(first: Offer, problem: Problem, query: Query, context: Context) -> Plan:
+    """A plan that turns to the other methods if its estimate fails. They are chosen among as they were at first."""
+    if first.plan.method.exact or filtered_plate(query) is not None:
+        return first.plan
+    retry = context._replace(failed=first.method)
+
+    def others() -> list[Method]:
+        methods = [method for method in map(load, _APPROXIMATE) if method is not first.method]
+        return [method for method in methods if method.could_take_over(problem, query)]
+
+    def choose(methods: Sequence[Method]) -> Offer | None:
+        chosen = _ask_in_turn(methods, problem, query, retry)
+        return Offer(chosen.method, chosen.plan) if chosen.method and chosen.plan else None
+
+    return with_retries(first, others, choose)
 
 
 def _plan_with_vectors(

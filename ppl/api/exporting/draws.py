@@ -9,7 +9,7 @@ import numpy as np
 
 from ppl.api.inferred import Inferred, Request, Source
 from ppl.api.predicting.predict import predict
-from ppl.errors import Unsupported, warn
+from ppl.errors import Unsupported
 from ppl.infer import planner
 from ppl.infer.elimination.completion import Completion
 from ppl.infer.log_joint import relevant
@@ -19,6 +19,7 @@ from ppl.infer.pointwise.observations import Observations, Observed, data_cells
 from ppl.infer.problem import Problem, is_unknown
 from ppl.infer.query import DrawsQuery
 from ppl.infer.result import DrawsResult
+from ppl.infer.vouching import report
 from ppl.ir.graph import Evidence, Node
 from ppl.runtime.threads import seed_for
 
@@ -59,8 +60,9 @@ def posterior_draws(inferred: Inferred, names: Collection[str], seed: np.random.
     if not hidden:
         raise Unsupported("this posterior has no unknowns, so it has no draws for ArviZ")
 
-    result: DrawsResult = planner.answer(problem, DrawsQuery(hidden, count), Options(seed=_as_int(seed_for(seed, 0))))
-    warn(alarms(result.warnings))
+    options = Options(seed=_as_int(seed_for(seed, 0)))
+    result: DrawsResult = planner.answer(problem, DrawsQuery(hidden, count), options)
+    report(alarms(result.warnings), options)
     if not isinstance(result.draws, dict):
         return result
     drawn = {name: np.asarray(values, dtype=float) for name, values in result.draws.items()}
@@ -86,8 +88,9 @@ def prior_draws(
     prior = problem._replace(evidence=Evidence(inputs, {}, tuple(observed.constraints)))
 
     query = DrawsQuery(tuple(dict.fromkeys(asked.values())), _PRIOR_DRAWS)
-    result = planner.answer(prior, query, Options(method, _as_int(seed)))
-    warn(alarms(result.warnings))
+    options = Options(method, _as_int(seed))
+    result = planner.answer(prior, query, options)
+    report(alarms(result.warnings), options)
     return sample_of(problem, asked, result)
 
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from ppl.api.predicting.growing import Growth
 from ppl.api.predicting.past import Past, draws_of, exact_or_sampled, from_draws, with_draws
-from ppl.errors import Unsupported, warn
+from ppl.errors import Unsupported
 from ppl.infer import planner
 from ppl.infer.continuous import continuous_unknowns
 from ppl.infer.elimination.completion import Completion
@@ -20,6 +20,7 @@ from ppl.infer.problem import Problem, is_unknown, known_values, real_fields
 from ppl.infer.query import MarginalsQuery
 from ppl.infer.questions.members import draw_members, with_members
 from ppl.infer.result import MarginalsResult
+from ppl.infer.vouching import report
 from ppl.ir.graph import Node
 
 
@@ -68,7 +69,7 @@ class Answerer:
         """With nothing to keep, as after most fits, a prediction is one more inference."""
         options = self._past.options
         result = planner.answer(self._new, MarginalsQuery(tuple(self._wanted)), options)
-        warn(alarms(result.warnings))
+        report(alarms(result.warnings), options)
         if result.sampled is not None:
             return result
 
@@ -135,7 +136,7 @@ class Answerer:
         if result.sampled is not None:
             why = f"the new data is evidence on `{self._unmatched[0]}`, so the old rows were sampled again with the new"
             result = result._replace(warnings=[why, *result.warnings])
-            warn(alarms(result.warnings))
+            report(alarms(result.warnings), options)
             return result
 
         @cache

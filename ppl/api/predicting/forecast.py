@@ -24,6 +24,7 @@ from ppl.infer.marginals import Marginal
 from ppl.infer.problem import Problem, is_unknown
 from ppl.infer.query import MarginalsQuery
 from ppl.infer.result import MarginalsResult
+from ppl.infer.vouching import reject_failures
 from ppl.ir.graph import Node
 from ppl.ir.layout import shown_domain
 
@@ -99,6 +100,7 @@ def _answer(past: Past, problem: Problem, wanted: Sequence[str], has_other_input
     if past.allows_exact and not integrated_names(past.problem, ()):
         # The unknowns of the past are all finite, so the planner can draw from the longer model if it has to.
         result = planner.answer(problem, query, past.options)
+        reject_failures(result.warnings, past.options)
         return result if result.sampled else with_draws(result, sampled)
     return exact_or_sampled(past, partial(planner.answer, problem, query), sampled)
 

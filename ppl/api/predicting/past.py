@@ -21,6 +21,7 @@ from ppl.infer.options import INDEPENDENT_DRAWS, Options
 from ppl.infer.problem import Problem
 from ppl.infer.query import DrawsQuery
 from ppl.infer.result import DrawsResult, MarginalsResult
+from ppl.infer.vouching import reject_failures
 
 Answer = Callable[[], MarginalsResult]
 #: Gives the answer that was saved with a prediction, for its new model.
@@ -62,7 +63,9 @@ class Prediction(NamedTuple):
 def draws_of(problem: Problem, names: Sequence[str], options: Options) -> DrawsResult:
     if options.method == "exact":  # that is asked of the prediction, and not of the draws that go with it
         options = options._replace(method="auto")
-    return planner.answer(problem, DrawsQuery(tuple(names), options.draws or INDEPENDENT_DRAWS), options)
+    result = planner.answer(problem, DrawsQuery(tuple(names), options.draws or INDEPENDENT_DRAWS), options)
+    reject_failures(result.warnings, options)
+    return result
 
 
 def exact_or_sampled(past: Past, exact: Answer, sampled: Answer) -> MarginalsResult:

@@ -33,6 +33,7 @@ _KINDS_OF_WARNING: dict[str, type[str]] = {
     "caveat": notices.Caveat,
     "chains disagree": notices.ChainsDisagree,
     "weights collapsed": notices.WeightsCollapsed,
+    "failure": notices.Failure,
     "warning": str,
 }
 #: The fields of a prediction's result that serve further questions, and what a record calls each.

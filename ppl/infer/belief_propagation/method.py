@@ -24,6 +24,9 @@ class BeliefPropagation(Method):
         hint = f"it takes {listing(f'`{option.name}`' for option in self.options)}"
         return ModelError(f"belief propagation draws nothing, so it has no `{name}`", hint=hint)
 
+    def could_take_over(self, problem: Problem, query: Query) -> bool:
+        return isinstance(query, MarginalsQuery) and not continuous_unknowns(problem, query.names)
+
     def plan(self, problem: Problem, query: Query, context: Context) -> Plan | Declined | None:
         is_auto = context.options.is_auto
         options = {} if is_auto else context.options.values

@@ -21,7 +21,7 @@ from ppl.infer.elimination.lowering.unrolling import Block
 from ppl.infer.elimination.partition import Directed, directed
 from ppl.infer.elimination.queries import impossible_rows
 from ppl.infer.elimination.tables import Faults
-from ppl.infer.notices import Caveat
+from ppl.infer.notices import Caveat, Failure
 from ppl.infer.problem import Problem
 from ppl.infer.result import MethodName, approximate_method, exact_method
 from ppl.ir.evaluate import Scope
@@ -201,7 +201,9 @@ class Beliefs:
         if self._options.maximum:
             chose_badly = (np.atleast_1d(self.log_weight) == -np.inf) & (reports[:, BETHE] > -np.inf)
             if chose_badly.any():
-                alarms.append("the values that belief propagation chose have probability zero: they break a constraint")
+                alarms.append(
+                    Failure("the values that belief propagation chose have probability zero: they break a constraint")
+                )
         return alarms
 
 
@@ -209,9 +211,9 @@ def not_converged(options: Options, change: float, where: str = "") -> str:
     remedy = "more `iterations`, or `damping=0.5`"
     if options.damping:
         remedy = 'more `iterations` and `schedule="sequential"`'
-    return (
+    return Failure(
         f"belief propagation did not converge within {plural(options.iterations, 'iteration')}{where}: "
-        f"a message still changes by {change:.2g}, so do not rely on the result; try {remedy}"
+        f'a message still changes by {change:.2g}, so do not rely on the result; try the method "bp" with {remedy}'
     )
 
 

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ppl.errors import TooLarge, Unsupported, listing
+from ppl.errors import Intractable, TooLarge, Unsupported, listing
 from ppl.infer.continuous_parts import Part, observations, with_descendants
 from ppl.infer.forward.ancestral import in_draws
 from ppl.infer.gaussian.lowering.equations import equations, is_gaussian
@@ -263,7 +263,8 @@ class _Switches:
             count = f"{round(2**self._bits):,}"
         names = listing(f"`{name}`" for name in self.names)
         message = f"`{hidden}` would have to be integrated out for each of {count} settings of {names}"
-        return TooLarge(f"{message}, which is past the budget", self._graph.nodes[hidden].span)
+        kind = TooLarge if self.fit_in(math.inf) else Intractable
+        return kind(f"{message}, which is past the budget", self._graph.nodes[hidden].span)
 
     def assignments(self) -> _Assignments:
         """Number the assignments. Each unknown cell is one digit of that number, with its domain's size as its base."""

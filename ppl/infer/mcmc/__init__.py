@@ -4,4 +4,5 @@
 - `nuts/` is the No-U-Turn sampler, for continuous unknowns.
 - `gibbs/` is Gibbs sampling, for discrete unknowns and for densities with discontinuities.
 - `running.py` runs several chains of either at once, and `convergence.py` says whether they have mixed.
+- `extending.py` runs them on until they have, and starts them again after the `divergences.py` that smaller steps cure.
 """

@@ -18,13 +18,13 @@ from ppl.infer.elimination.partition import directed
 from ppl.infer.estimates import Sampler, slabbed
 from ppl.infer.hidden import Hidden
 from ppl.infer.log_joint import relevant
+from ppl.infer.mcmc.extending import describe_rounds
 from ppl.infer.mcmc.gibbs.lowering.discontinuities import discontinuous_unknowns, stepped_names
 from ppl.infer.mcmc.gibbs.sampler import GIBBS, run_gibbs, scheme_for, thinning
 from ppl.infer.mcmc.gibbs.state import Scheme
 from ppl.infer.mcmc.gibbs.updates import conjugates
-from ppl.infer.mcmc.nuts.sampler import NUTS, bytes_for, names_along_time, run_nuts, sampled_names
+from ppl.infer.mcmc.nuts.sampler import NUTS, bytes_for, run_nuts, sampled_names
 from ppl.infer.mcmc.options import CHAIN_OPTIONS, chain_options
-from ppl.infer.notices import ChainsDisagree
 from ppl.infer.plan import Context, Declined, Description, Plan, shown
 from ppl.infer.problem import BYTES_PER_DRAWN_CELL, Problem, count_cells, fields_under, is_unknown, real_fields
 from ppl.infer.query import DrawsQuery, MarginalsQuery, Query
@@ -45,6 +45,7 @@ class Nuts(Sampler):
     title = "NUTS"
     options = CHAIN_OPTIONS
     last_resort_rank = 2
+    runs_chains = True
 
     def plan_draws(self, problem: Problem, query: DrawsQuery, context: Context) -> Plan | Declined:
         is_auto = context.options.is_auto
@@ -56,15 +57,13 @@ class Nuts(Sampler):
         target = collapsed_target(flat, names)
         _refuse_open_counts(target)
         chain = chain_options(context.options)
-        second_try = _SecondTry(problem, names, query, context)
 
         def run() -> DrawsResult:
-            return second_try.better_than(run_nuts(flat, query.names, chain, context.options.seed))
+            return run_nuts(flat, query.names, chain, context.options.seed)
 
         def describe_nuts() -> Description:
             reason = _what_nuts_samples(target)
-            if second_try.plan() is not None:
-                reason += "; if its chains disagree, a particle smoother is tried instead"
+            reason += f"; {describe_rounds(chain)}"
             size = bytes_for(target, chain)
             if size > problem.memory:  # the run refuses, since any other sampler would do badly
                 reason += f"; but it needs {show_bytes(size)}, past the budget of {show_bytes(problem.memory)}"
@@ -72,13 +71,16 @@ class Nuts(Sampler):
 
         plan = Plan(NUTS, run, describe_nuts)
         if is_auto and not _is_cheap_to_sum(target):
-            return Declined("summing the finite unknowns out of each gradient would be slow", last_resort=lambda: plan)
+            last_resort = None if context.failed else lambda: plan
+            return Declined("summing the finite unknowns out of each gradient would be slow", last_resort=last_resort)
         if is_auto and _has_discontinuities(problem, query.names):
             return Declined("the density has a jump, which no gradient shows", last_resort=lambda: plan)
         return plan
 
-    def is_unremarkable(self, sample: DrawsResult, refusal: Error) -> bool:
-        return sample.method == NUTS and not isinstance(refusal, TooLarge)
+    def suits_retry(self, problem: Problem, query: Query) -> bool:
+        """Where it was not the first choice, it is worth a try only on a few numbers."""
+        names = continuous_unknowns(problem, fields_under(problem.graph, query.names))
+        return 0 < count_cells(problem.graph, names) <= _MOST_FOR_NUTS
 
 
 def _has_continuous_under_evidence(problem: Problem, names: Sequence[str]) -> bool:
@@ -149,42 +151,11 @@ def _refuse_open_counts(target: Target) -> None:
         raise Unsupported(message, gappy[0].span, 'use the method "auto", or give it a finite type') from None
 
 
-class _SecondTry:
-    """What to do if the chains of NUTS disagree. Along time a path may have many peaks, and particles follow all."""
-
-    def __init__(self, problem: Problem, sampled: Sequence[str], query: DrawsQuery, context: Context) -> None:
-        self._problem = problem
-        self._sampled = sampled
-        self._query = query
-        self._context = context
-
-    def plan(self) -> Plan | None:
-        options = self._context.options
-        along_time = names_along_time(self._problem.graph)
-        if not options.is_auto or not along_time.issuperset(self._sampled):
-            return None
-        if options.draws:
-            options = options.with_draws(options.draws * chain_options(options).chains)
-        reply = self._context.ask("particle", self._problem, self._query, options)
-        return reply if isinstance(reply, Plan) else None
-
-    def better_than(self, chains: DrawsResult) -> DrawsResult:
-        """The particles' draws if the chains disagree and the particles give no warning, and otherwise the chains'."""
-        disagree = any(isinstance(warning, ChainsDisagree) for warning in chains.warnings)
-        plan = self.plan() if disagree else None
-        if plan is None:
-            return chains
-        with contextlib.suppress(Unsupported, TooLarge):  # as when no particle fits the evidence
-            particles = plan.run()
-            if not particles.warnings:
-                return particles
-        return chains
-
-
 class Gibbs(Sampler):
     title = "Gibbs sampling"
     options = CHAIN_OPTIONS
     last_resort_rank = 1
+    runs_chains = True
 
     def plan(self, problem: Problem, query: Query, context: Context) -> Plan | Declined | None:
         make_plan = partial(super().plan, problem, query, context)
@@ -199,11 +170,19 @@ class Gibbs(Sampler):
     def plan_draws(self, problem: Problem, query: DrawsQuery, context: Context) -> Plan | Declined:
         return _plan_gibbs(slabbed(directed(problem, query.names).problem), query, context)
 
+    def suits_retry(self, problem: Problem, query: Query) -> bool:
+        """With no discrete unknown and no jump, it would only run NUTS again."""
+        graph = problem.graph
+        needed = relevant(graph, problem.evidence, fields_under(graph, query.names))
+        random = [name for name in needed if graph.nodes[name].role != "deterministic" and is_unknown(problem, name)]
+        return any(graph.nodes[name].discrete for name in random) or _has_discontinuities(problem, query.names)
+
 
 class ConjugateGibbs(Sampler):
     """Gibbs sampling ahead of its turn. A topic model has too many numbers for NUTS, and each can be drawn exactly."""
 
     title = "conjugate Gibbs sampling"
+    runs_chains = True
 
     def plan_draws(self, problem: Problem, query: DrawsQuery, context: Context) -> Plan | Declined | None:
         if not _has_continuous_under_evidence(problem, query.names):
@@ -227,7 +206,7 @@ def _plan_gibbs(flat: Problem, query: DrawsQuery, context: Context) -> Plan | De
     size = BYTES_PER_DRAWN_CELL * kept * scheme.sites.length
 
     run = partial(run_gibbs, flat, query.names, options)
-    plan = Plan(GIBBS, run, lambda: Description(_what_gibbs_draws(scheme), size))
+    plan = Plan(GIBBS, run, lambda: Description(f"{_what_gibbs_draws(scheme)}; {describe_rounds(chain)}", size))
     if scheme.factors.blocking.unblocked:
         return Declined("zeros tie together more cells than one block holds", last_resort=lambda: plan)
     return plan

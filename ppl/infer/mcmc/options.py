@@ -6,7 +6,7 @@ import math
 from typing import Any, NamedTuple
 
 from ppl.errors import ModelError
-from ppl.infer.options import DRAWS, Option, Options, count_option
+from ppl.infer.options import DRAWS, USUAL_CHAINS, Option, Options, count_option
 
 _DEEPEST_TREE = 20
 
@@ -14,12 +14,14 @@ _DEEPEST_TREE = 20
 class ChainOptions(NamedTuple):
     """How many chains to run, for how long, and how NUTS moves in them."""
 
-    chains: int = 4
+    chains: int = USUAL_CHAINS
     warmup: int = 1000
     draws: int = 1000
     #: By default 0.8, and more if the warm-up meets divergences.
     target_accept: float | None = None
     max_depth: int = 10
+    #: Whether the chains may pass `draws` until their checks pass. They may unless the user has named that number.
+    may_go_on: bool = False
 
     @property
     def iterations(self) -> int:
@@ -47,4 +49,4 @@ def chain_options(options: Options) -> ChainOptions:
     given = ChainOptions(**{key: value for key, value in options.values.items() if key in ChainOptions._fields})
     enough_each = math.ceil((options.enough or 0) / given.chains)
     draws = options.draws or max(given.draws, enough_each)
-    return given._replace(draws=draws, max_depth=min(given.max_depth, _DEEPEST_TREE))
+    return given._replace(draws=draws, may_go_on=not options.draws, max_depth=min(given.max_depth, _DEEPEST_TREE))

@@ -14,19 +14,21 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ppl.errors import plural
 from ppl.infer.draws import Draws
 from ppl.infer.hidden import Hidden
 from ppl.infer.monte_carlo.proposals import Batch, Proposals, joined, log_evidence_error, nothing_fitted
-from ppl.infer.monte_carlo.resampling import Weights, systematic_resample
+from ppl.infer.monte_carlo.resampling import Weights, Worth, systematic_resample
 from ppl.infer.monte_carlo.rows import Rows
-from ppl.infer.notices import WeightsCollapsed
+from ppl.infer.notices import FAILING_ESS
 from ppl.infer.options import Options
 from ppl.infer.problem import Problem, require_room
 from ppl.infer.result import DrawsResult, approximate_method
 
 IMPORTANCE = approximate_method("likelihood weighting")
 
-_LEAST_ESS = 100
+#: Once this share of the budget is spent, a row is given up if all of it would leave that far from passing.
+_TRIAL_SHARE = 1 / 16
 #: Resampling to this many times the draws that are needed adds little noise.
 _SPARE = 4
 
@@ -71,7 +73,7 @@ def run_importance(problem: Problem, names: Sequence[str], options: Options) -> 
         batches.append(batch)
         drawn += length
         sums = sums.plus(batch_sums)
-        if not options.draws and sums.ess.min() >= wanted - 0.5:
+        if not options.draws and _needs_no_more(rows, sums, wanted, drawn / most):
             break
         if sum(batch.length for batch in batches) > 3 * _SPARE * wanted:  # some rows have enough, and others do not
             batches = [_resample(rows, joined(batches), _SPARE * wanted, rng)]
@@ -81,7 +83,16 @@ def run_importance(problem: Problem, names: Sequence[str], options: Options) -> 
         raise nothing_fitted(problem, f"none of {drawn:,} draws fits the evidence{where}")
     values = _resample(rows, joined(batches), wanted, rng).values
     draws = Draws(problem, values, wanted, completion_seed, names, rows.empty_cases(sums.is_empty))
-    return _result(rows, draws, sums, drawn)
+    return _result(rows, draws, sums, drawn, options)
+
+
+def _needs_no_more(rows: Rows, sums: _WeightSums, wanted: int, spent: float) -> bool:
+    """Whether each row has enough, or is hopeless, when some share of the budget is `spent`."""
+    ess = sums.ess
+    is_hopeless = ~sums.is_empty & (ess / spent < FAILING_ESS / 2) & (spent >= _TRIAL_SHARE)
+    if is_hopeless.any() and not (rows.are_cases or sums.is_empty.any()):  # only a case can fail by itself
+        return True
+    return bool(np.all((ess >= wanted - 0.5) | is_hopeless))
 
 
 def _condense(rows: Rows, batch: Batch, rng: np.random.Generator) -> tuple[Batch, _WeightSums]:
@@ -102,16 +113,16 @@ def _resample(rows: Rows, batch: Batch, length: int, rng: np.random.Generator) -
     return Batch(rows.take_all(batch.values, chosen), np.tile(log_weight, (length, 1)))
 
 
-def _result(rows: Rows, draws: Draws, sums: _WeightSums, drawn: int) -> DrawsResult:
+def _result(rows: Rows, draws: Draws, sums: _WeightSums, drawn: int, options: Options) -> DrawsResult:
     ess = sums.ess
     worst = int(np.where(sums.is_empty, np.inf, ess).argmin())
     warnings = rows.emptiness_warnings(sums.is_empty)
-    if ess[worst] < min(_LEAST_ESS, drawn / 2):
-        message = (
-            f"the weights have collapsed, so do not trust these answers: {drawn:,} draws are worth {ess[worst]:.3g} "
-            f'independent ones{rows.describe(worst)}; try more `draws`, or the method "gibbs", "nuts" or "particle"'
-        )
-        warnings.append(WeightsCollapsed(message))
+    where = rows.describe(worst)
+    others = int(np.count_nonzero(~sums.is_empty & (ess < FAILING_ESS))) - 1
+    if rows.are_cases and others > 0:
+        where += f", and fewer than {FAILING_ESS} in {plural(others, 'other case')}"
+    worth = Worth("weights", float(ess[worst]), where, 'try more `draws`, or the method "gibbs", "nuts" or "particle"')
+    warnings += worth.warnings(drawn, "draws", FAILING_ESS, options)
     diagnostics = {
         "draws": drawn,
         "ess": rows.each_or_worst(ess, worst),

@@ -20,6 +20,7 @@ from ppl.infer.plan import Context, Declined, Description, Plan, shown
 from ppl.infer.problem import BYTES_PER_DRAWN_CELL, Problem, fields_under, is_unknown, require_room
 from ppl.infer.query import DrawsQuery, MarginalsQuery, Query
 from ppl.infer.result import DrawsResult
+from ppl.ir.graph import Loop
 
 #: The least share of the draws in a trial of likelihood weighting that must be effective.
 _LEAST_EFFICIENCY = 0.002
@@ -65,6 +66,9 @@ class LikelihoodWeighting(_Chainless):
     title = "likelihood weighting"
     last_resort_rank = 4
 
+    def suits_retry(self, problem: Problem, query: Query) -> bool:
+        return True
+
     def plan_draws(self, problem: Problem, query: DrawsQuery, context: Context) -> Plan | Declined:
         fields = directed(problem, query.names)
         flat = slabbed(fields.problem)
@@ -109,6 +113,10 @@ class ParticleSampling(_Chainless):
     can_filter = True
     last_resort_rank = 3
 
+    def suits_retry(self, problem: Problem, query: Query) -> bool:
+        """Along time a path may have many peaks, and particles follow them all."""
+        return any(isinstance(step, Loop) for step in problem.graph.steps)
+
     def plan_draws(self, problem: Problem, query: DrawsQuery, context: Context) -> Plan | Declined:
         fields = directed(problem, query.names)
         if query.time is not None:
@@ -126,7 +134,8 @@ class ParticleSampling(_Chainless):
 
         nodes = timeline.hidden.nodes
         if not all(nodes[name].domain for name in timeline.static):
-            return Declined("a number that lies outside time would wear the particles out", last_resort=lambda: plan)
+            last_resort = None if context.failed else lambda: plan
+            return Declined("a number that lies outside time would wear the particles out", last_resort=last_resort)
         if all(nodes[name].domain for name in timeline.time_axes):
             return Declined("finite chains suit Gibbs sampling better", last_resort=lambda: plan)
         return plan

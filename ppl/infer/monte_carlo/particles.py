@@ -13,25 +13,25 @@ A choice of particles is an array of their numbers, with the axes (choice, row).
 
 from __future__ import annotations
 
-import contextlib
 import math
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple
+from functools import partial
+from typing import Any
 
 import numpy as np
 
-from ppl.errors import TooLarge, as_written
+from ppl.errors import as_written
 from ppl.infer.draws import Draws, Filtered
 from ppl.infer.forward.ancestral import Sampler
 from ppl.infer.hidden import Hidden
 from ppl.infer.monte_carlo.proposals import nothing_fitted, observed_in_each
-from ppl.infer.monte_carlo.resampling import Weights, effective_count, systematic_resample
+from ppl.infer.monte_carlo.resampling import Weights, Worth, effective_count, systematic_resample
 from ppl.infer.monte_carlo.rows import Rows
 from ppl.infer.monte_carlo.timeline import Timeline, timeline_for
-from ppl.infer.notices import WeightsCollapsed
+from ppl.infer.notices import PASSING_ESS, failures, interrupted
 from ppl.infer.options import INDEPENDENT_DRAWS, Options
-from ppl.infer.problem import Problem, require_room
+from ppl.infer.problem import BYTES_PER_DRAWN_CELL, Problem, count_cells, require_room
 from ppl.infer.result import DrawsResult, approximate_method
 from ppl.ir import expr as ir
 from ppl.ir.evaluate import Scope
@@ -51,8 +51,11 @@ _FEWEST_PARTICLES = 500
 _LEAST_ESS = 50
 #: How many times over the particles' cells are held.
 _COPIES = 2
-#: The cells that a second run, with more particles, may take.
+#: The cells that a further run, with more particles, may take, and how many times as many it has at least and at most.
 _MOST_CELLS = 40_000_000
+_LEAST_FACTOR = 2
+_GREATEST_FACTOR = 10
+_MOST_RUNS = 3
 
 
 class ParticleFilter:
@@ -272,58 +275,67 @@ def particle_count(problem: Problem, timeline: Timeline, options: Options) -> in
 
 
 def run_particles(problem: Problem, names: Sequence[str], options: Options, time: ir.Index | None) -> DrawsResult:
-    """Filter along `time`, or else smooth. If the usual number of particles collapses, ten times as many try again."""
+    """Filter along `time`, or else smooth. Unless their number is named, particles that are worth too few get more."""
     timeline = timeline_for(problem, names, time)
-    run = _smooth if time is None else _filter
-    result = run(problem, timeline, names, options)
+    run = partial(_smooth if time is None else _filter, problem, timeline, names, options)
+    result = run(particle_count(problem, timeline, options))
+    if options.draws:
+        return result
 
-    more = 10 * result.diagnostics["draws"]
-    has_collapsed = any(isinstance(warning, WeightsCollapsed) for warning in result.warnings)
-    if has_collapsed and not options.draws and more * timeline.hidden.cells <= _MOST_CELLS:
-        with contextlib.suppress(TooLarge):
-            return run(problem, timeline, names, options.with_draws(more))
+    cells = max(1, timeline.hidden.cells, count_cells(problem.graph, timeline.hidden.nodes))
+    most = int(min(_MOST_CELLS, problem.memory / (BYTES_PER_DRAWN_CELL * _COPIES)) / cells)
+    for _ in range(_MOST_RUNS - 1):
+        count = result.diagnostics["draws"]
+        ess = result.diagnostics["ess"]
+        if ess >= PASSING_ESS or most < _LEAST_FACTOR * count:
+            break
+        factor = min(math.ceil(_LEAST_FACTOR * PASSING_ESS / ess), _GREATEST_FACTOR)
+        try:
+            result = run(min(factor * count, most))
+        except KeyboardInterrupt:
+            return result._replace(warnings=interrupted(f"after a run with {count:,} particles", result.warnings))
+        if result.diagnostics["ess"] * _GREATEST_FACTOR < _LEAST_ESS:  # one more run would fail too
+            break
     return result
 
 
-def _filter(problem: Problem, timeline: Timeline, names: Sequence[str], options: Options) -> DrawsResult:
+def _filter(problem: Problem, timeline: Timeline, names: Sequence[str], options: Options, count: int) -> DrawsResult:
     """Draws of each step, given the evidence up to it."""
-    particles, completion_seed = _run_filter(problem, timeline, options)
-    count = particles.count
-    weights = _worth_of_weights(particles)
-    warnings = _warnings(particles, [weights, *_worth_of_statics(particles)])
+    particles, completion_seed = _run_filter(problem, timeline, options, count)
+    worths = [_worth_of_weights(particles), *_worth_of_statics(particles)]
 
     values = {name: particles.all_steps(name) for name in timeline.hidden.nodes}
     draws = Draws(problem, values, count, completion_seed, names, particles.rows.empty_cases(particles.is_empty))
 
     def smoothed() -> Draws:
         whole = Timeline(Hidden(problem.graph, problem.evidence), timeline.time)
-        return _smooth(problem, whole, (), options.with_draws(count)).draws
+        return _smooth(problem, whole, (), options, count).draws
 
     return DrawsResult(
         FILTER,
         Filtered({name: draws[name] for name in values}, smoothed),
-        warnings,
+        _warnings(particles, worths, options),
         particles.rows.each_or_sum(particles.log_evidence),
-        diagnostics={"draws": count, "ess": weights.ess},
+        diagnostics={"draws": count, "ess": min(worth.ess for worth in worths)},
         source=f"a {FILTER}",
     )
 
 
-def _smooth(problem: Problem, timeline: Timeline, names: Sequence[str], options: Options) -> DrawsResult:
+def _smooth(problem: Problem, timeline: Timeline, names: Sequence[str], options: Options, count: int) -> DrawsResult:
     """Draws of whole paths, given all the evidence."""
-    particles, completion_seed = _run_filter(problem, timeline, options)
-    count = particles.count
+    particles, completion_seed = _run_filter(problem, timeline, options, count)
     weights = _worth_of_weights(particles)
     distinct = BackwardSmoother(particles).run()
     paths = _least_worth(particles, "paths", distinct, 'try more `draws`, or the method "nuts"')
-    ess = min(weights.ess, paths.ess)
+    worths = [weights, *_worth_of_statics(particles), paths]
+    ess = min(worth.ess for worth in worths)
 
     random = [name for name, node in timeline.hidden.nodes.items() if node.role == "random"]
     values = {name: particles.all_steps(name) for name in random}
     return DrawsResult(
         SMOOTHER,
         Draws(problem, values, count, completion_seed, names, particles.rows.empty_cases(particles.is_empty)),
-        _warnings(particles, [weights, *_worth_of_statics(particles), paths]),
+        _warnings(particles, worths, options),
         particles.rows.each_or_sum(particles.log_evidence),
         stats={},
         diagnostics={"draws": count, "ess": ess},
@@ -333,33 +345,24 @@ def _smooth(problem: Problem, timeline: Timeline, names: Sequence[str], options:
 
 
 def _run_filter(
-    problem: Problem, timeline: Timeline, options: Options
+    problem: Problem, timeline: Timeline, options: Options, count: int
 ) -> tuple[ParticleFilter, np.random.SeedSequence]:
     """Give a finished filter, and a seed for the nodes that are drawn forwards from its particles."""
     filter_seed, completion_seed = np.random.SeedSequence(options.seed).spawn(2)
     rng = np.random.Generator(np.random.SFC64(filter_seed))
-    particles = ParticleFilter(timeline, particle_count(problem, timeline, options), rng)
+    particles = ParticleFilter(timeline, count, rng)
     particles.run()
     if particles.rows.leave_no_answer(particles.is_empty):
         where = _where_least(particles, np.where(particles.is_empty, particles.ess, np.inf))
-        raise nothing_fitted(problem, f"none of {particles.count:,} particles fits the evidence {where}")
+        raise nothing_fitted(problem, f"none of {particles.count:,} particles fits the evidence{where}")
     return particles, completion_seed
 
 
-class _Worth(NamedTuple):
-    """How many independent particles something is worth where it is worst, and the words to warn of that."""
-
-    what: str
-    ess: float
-    where: str
-    advice: str
-
-
-def _worth_of_weights(particles: ParticleFilter) -> _Worth:
+def _worth_of_weights(particles: ParticleFilter) -> Worth:
     return _least_worth(particles, "weights", particles.ess, "try more `draws`, or allow for outliers and more noise")
 
 
-def _worth_of_statics(particles: ParticleFilter) -> list[_Worth]:
+def _worth_of_statics(particles: ParticleFilter) -> list[Worth]:
     """Each resampling can only lose values of a static number. A finite one has few to lose."""
     nodes = particles.timeline.hidden.nodes
     numbers = [name for name in particles.timeline.static if nodes[name].domain is None]
@@ -367,28 +370,23 @@ def _worth_of_statics(particles: ParticleFilter) -> list[_Worth]:
         return []
     ess = effective_count(particles.roots[-1])[~particles.is_empty].min()
     advice = 'a filter never draws it again, so try the method "nuts", or give its value'
-    return [_Worth("particles", ess, f"for `{as_written(numbers[0])}`", advice)]
+    return [Worth("particles", ess, f" for `{as_written(numbers[0])}`", advice)]
 
 
-def _least_worth(particles: ParticleFilter, what: str, ess: np.ndarray, advice: str) -> _Worth:
+def _least_worth(particles: ParticleFilter, what: str, ess: np.ndarray, advice: str) -> Worth:
     """The least of some effective sample sizes over (step, row), in the rows that have an answer."""
     ess = np.where(particles.is_empty, np.inf, ess)
-    return _Worth(what, float(ess.min()), _where_least(particles, ess), advice)
+    return Worth(what, float(ess.min()), _where_least(particles, ess), advice)
 
 
 def _where_least(particles: ParticleFilter, ess: np.ndarray) -> str:
     step, row = np.unravel_index(ess.argmin(), ess.shape)
     time = particles.timeline.time
     label = show_label(time.domain.labels[int(step)])
-    return f"at {as_written(time.name)} = {label}{particles.rows.describe(int(row))}"
+    return f" at {as_written(time.name)} = {label}{particles.rows.describe(int(row))}"
 
 
-def _warnings(particles: ParticleFilter, worths: Sequence[_Worth]) -> list[str]:
+def _warnings(particles: ParticleFilter, worths: Sequence[Worth], options: Options) -> list[str]:
     """Warn of the cases that are left empty, and of the first collapse, from which any others follow."""
-    warnings = particles.rows.emptiness_warnings(particles.is_empty)
-    for worth in worths:
-        if worth.ess < min(_LEAST_ESS, particles.count / 2):
-            counted = f"{particles.count:,} particles are worth {worth.ess:.3g} independent ones {worth.where}"
-            message = f"the {worth.what} have collapsed, so do not trust these answers: {counted}; {worth.advice}"
-            return [*warnings, WeightsCollapsed(message)]
-    return warnings
+    doubts = [text for worth in worths for text in worth.warnings(particles.count, "particles", _LEAST_ESS, options)]
+    return [*particles.rows.emptiness_warnings(particles.is_empty), *(failures(doubts) or doubts)[:1]]

@@ -9,6 +9,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ppl.infer.notices import PASSING_ESS, WeightsCollapsed
+from ppl.infer.options import INDEPENDENT_DRAWS, Options
+
+#: Draws that are worth fewer than this have collapsed, however short the run.
+_ONE_OR_TWO = 2
+
 
 class Weights(NamedTuple):
     """The weights of some draws."""
@@ -57,3 +63,25 @@ def effective_count(chosen: np.ndarray) -> np.ndarray:
     numbered_through_rows = chosen + count * np.arange(rows)
     copies = np.bincount(numbered_through_rows.ravel(), minlength=count * rows).reshape(rows, count)
     return count**2 / np.einsum("rn,rn->r", copies, copies)
+
+
+class Worth(NamedTuple):
+    """How many independent draws some weighted ones are worth where they are worst, and the words to warn of that."""
+
+    #: What may have collapsed, such as "weights".
+    what: str
+    ess: float
+    where: str
+    advice: str
+
+    def warnings(self, count: int, noun: str, failing_ess: float, options: Options) -> list[str]:
+        """Judge `count` draws. If the user has named a small number, they fail only if as large a share is wasted."""
+        counted = f"{count:,} {noun} are worth {self.ess:.3g} independent ones{self.where}"
+        shortness = max(1, INDEPENDENT_DRAWS / count)
+        if self.ess < failing_ess / shortness or self.ess < min(_ONE_OR_TWO, count / 20):
+            message = f"the {self.what} have collapsed, so do not trust these answers: {counted}; {self.advice}"
+            return [WeightsCollapsed(message)]
+        passing_ess = min(failing_ess, count / 2) if options.draws else PASSING_ESS
+        if self.ess < passing_ess:
+            return [f"the {self.what} are uneven, so these answers are rough: {counted}; {self.advice}"]
+        return []

@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ppl.errors import warn
 from ppl.infer.elimination.answers import known_marginal
 from ppl.infer.elimination.completion import Completion
 from ppl.infer.estimates import thinned
@@ -22,6 +21,7 @@ from ppl.infer.query import DrawsQuery, MarginalsQuery, ModeQuery, Query, filter
 from ppl.infer.result import DrawsResult, MarginalsResult, ModeResult, together
 from ppl.infer.simplify.parts import Part, few_parts, independent_parts, merged, merged_by_kind, problem_of
 from ppl.infer.simplify.unasked import PlanAny, PlanExact, log_evidence_of, total
+from ppl.infer.vouching import report
 
 
 class Planned(NamedTuple):
@@ -238,7 +238,7 @@ class _DrawsOfAll:
             if sample is None:
                 options = Options(seed=self._seed(number), enough=max(self._count, INDEPENDENT_DRAWS))
                 sample = self._plan_any(problem_of(self._problem, part), DrawsQuery(names, self._count), options).run()
-                warn(alarms(sample.warnings))
+                report(alarms(sample.warnings), options)
             self._drawn[number] = thinned(sample, names, self._count)
         return self._drawn[number]
 

@@ -20,6 +20,8 @@ class GibbsRecord(NamedTuple):
 
     #: How many sweeps it has made, with those of the warm-up.
     done: int
+    #: How many sweeps there are to each draw that it has kept.
+    thin: int
     #: The draws of each random hidden node.
     draws: dict[str, np.ndarray]
     #: For each of the kernel's factors, whether it has been seen to be zero.
@@ -31,10 +33,14 @@ class GibbsRecord(NamedTuple):
 class GibbsChain:
     """A chain that runs a little at a time, and keeps every `thin`th sweep after the warm-up."""
 
-    def __init__(self, scheme: Scheme, rng: np.random.Generator, options: ChainOptions, thin: int, number: int) -> None:
+    def __init__(
+        self, scheme: Scheme, rng: np.random.Generator, options: ChainOptions, thin: int, number: int, room: int
+    ) -> None:
+        """There is `room` for so many draws in all the chains together, if they are lengthened."""
         self.options = options
         self.done = 0
         self._thin = thin
+        self._most_kept = max(2 * (options.draws // thin), room // options.chains)
         self._state = state = State(scheme, rng)
         self._sites = SiteSampler(state)
         find_start(state, self._sites, _starting_corner(number, options.chains))
@@ -51,11 +57,14 @@ class GibbsChain:
 
     def record(self) -> GibbsRecord:
         nuts_stats = self._nuts.stats if self._nuts else None
-        return GibbsRecord(self.done, dict(self._draws), self._sites.vanished, nuts_stats)
+        return GibbsRecord(self.done, self._thin, dict(self._draws), self._sites.vanished, nuts_stats)
 
     def lengthen(self, draws: int) -> None:
-        """Make room for this many sweeps after the warm-up."""
+        """Make room for this many sweeps after the warm-up. If there is none, every other draw is dropped."""
         self.options = self.options._replace(draws=draws)
+        while draws // self._thin > self._most_kept:
+            self._thin *= 2
+            self._draws = {name: kept[1::2].copy() for name, kept in self._draws.items()}
         self._draws = {name: with_rows(kept, draws // self._thin) for name, kept in self._draws.items()}
         if self._nuts is not None:
             self._nuts.lengthen(draws)

@@ -4,38 +4,38 @@ from __future__ import annotations
 
 import contextlib
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
-from typing import NamedTuple, cast
+from typing import NamedTuple
 
 import numpy as np
 
-from ppl.errors import TooLarge, Unsupported, listing, plural
+from ppl.errors import TooLarge, Unsupported, listing
 from ppl.infer.draws import Draws
 from ppl.infer.elimination.lowering.factors import Goal
 from ppl.infer.elimination.queries import solve
 from ppl.infer.hidden import Hidden
-from ppl.infer.mcmc.convergence import Thresholds, interruption_warnings, mixing_warnings, require_some_draws
+from ppl.infer.mcmc.convergence import require_some_draws
+from ppl.infer.mcmc.extending import Costs, Extender, gradient_cost
 from ppl.infer.mcmc.gibbs.chain import GibbsChain, GibbsRecord
 from ppl.infer.mcmc.gibbs.state import Scheme
-from ppl.infer.mcmc.nuts.kernels.transition import DIVERGING
 from ppl.infer.mcmc.nuts.sampler import stats_by_name
 from ppl.infer.mcmc.options import ChainOptions, chain_options
-from ppl.infer.mcmc.running import run_on_threads, run_on_worker
+from ppl.infer.mcmc.running import Chains
 from ppl.infer.options import Options
-from ppl.infer.problem import Problem, require_room
+from ppl.infer.problem import BYTES_PER_DRAWN_CELL, Problem, count_cells, require_room
 from ppl.infer.result import DrawsResult, approximate_method
 from ppl.runtime.shipping import Recipe
-from ppl.runtime.workers import Job, available
 
 GIBBS = approximate_method("Gibbs sampling")
 
-_GREATEST_RHAT = 1.05
-_LEAST_ESS = 100
 #: The cells in all the draws, past which they are thinned.
 _MOST_KEPT = 1 << 26
 #: The factors whose lines are looked up for a warning.
 _MOST_TRACED = 1000
+#: The work of a sweep, in the cells of a gradient that take as long: for any model, and for each of its cells.
+_WORK_PER_SWEEP = 20_000
+_WORK_PER_CELL = 10
 
 
 class _ChainSeed(NamedTuple):
@@ -43,6 +43,19 @@ class _ChainSeed(NamedTuple):
 
     number: int
     seed: np.random.SeedSequence
+
+
+class _Sample(NamedTuple):
+    """What all the chains have drawn so far, without their warm-up."""
+
+    #: How many sweeps each has made.
+    length: int
+    thin: int
+    #: The draws that were kept, with the chains end to end.
+    values: dict[str, np.ndarray]
+    #: The statistics of NUTS over (chain, sweep), if it moves any node.
+    stats: dict[str, np.ndarray]
+    warnings: Sequence[str]
 
 
 def scheme_for(problem: Problem, names: Sequence[str]) -> Scheme:
@@ -73,8 +86,7 @@ def thinning(problem: Problem, scheme: Scheme, options: Options) -> int:
 
     thin = 1
     if not options.draws:
-        fitting = min(_MOST_KEPT, problem.memory / 32) / max(1, scheme.sites.length)
-        allowed = max(fitting, options.enough_to_judge(), 10 * chain.chains)
+        allowed = max(_room_for_draws(problem, scheme), options.enough_to_judge(), 10 * chain.chains)
         thin = min(math.ceil(kept(1) / allowed), chain.draws)
         while thin > 1 and kept(thin) < options.enough_to_judge():
             thin -= 1
@@ -86,74 +98,86 @@ def thinning(problem: Problem, scheme: Scheme, options: Options) -> int:
     return thin
 
 
+def _room_for_draws(problem: Problem, scheme: Scheme) -> float:
+    """How many draws may be kept, in all the chains together."""
+    return min(_MOST_KEPT, problem.memory / 32) / max(1, scheme.sites.length)
+
+
 def run_gibbs(problem: Problem, names: Sequence[str], options: Options) -> DrawsResult:
     """Sample the hidden nodes. All others are drawn forwards from those, when they are asked for."""
     scheme = scheme_for(problem, names)
     chain = chain_options(options)
     thin = thinning(problem, scheme, options)
+    room = int(_room_for_draws(problem, scheme))
     completion_seed, *seeds = np.random.SeedSequence(options.seed).spawn(1 + chain.chains)
+    origins = [_ChainSeed(number, seed) for number, seed in enumerate(seeds)]
+    recipe = Recipe(scheme_for, problem, names)
+
+    def start_chains(tuned: ChainOptions) -> Callable[[int], _Sample]:
+        """Make new chains. After divergences this is called again, with options for smaller steps."""
+        new_chain = partial(_new_chain, options=tuned._replace(draws=chain.draws), thin=thin, room=room)
+        chains = Chains("Gibbs", new_chain, scheme, recipe, origins)
+
+        def sample_to(sweeps: int) -> _Sample:
+            """Run the chains to a length. This may be called again with a greater one."""
+            return _draw(chains, scheme, chain._replace(draws=sweeps))
+
+        return sample_to
+
     try:
-        records = _run_chains(problem, names, scheme, chain, thin, seeds)
+        sample = _judged(problem, scheme, start_chains, chain)
     except Unsupported:  # no start was found, and elimination may be able to prove that there is none
         with contextlib.suppress(Unsupported, TooLarge):
             solve(problem._replace(limits_work=True), Goal())
         raise
 
-    sweeps = min(record.done for record in records) - chain.warmup
-    length = sweeps // thin
-    require_some_draws(length, chain.draws // thin)
-    values = _end_to_end(records, length)
-
-    warnings = interruption_warnings(sweeps, chain)
-    warnings += _sticking_warnings(scheme, records)
-    warnings += _mixing_warnings(problem, scheme, values, chain.chains, length, thin)
-    stats = {}
-    if scheme.nuts_names:
-        after_warmup = slice(1 + chain.warmup, 1 + chain.warmup + sweeps)
-        nuts_stats = np.array([record.nuts_stats[after_warmup] for record in records if record.nuts_stats is not None])
-        warnings += _divergence_warnings(nuts_stats[..., DIVERGING])
-        stats = stats_by_name(nuts_stats[:, thin - 1 :: thin])
-        del stats["lp"], stats["energy"]  # these are of a conditional density, which changes with every sweep
-
-    draws = Draws(problem, values, chain.chains * length, completion_seed, names)
-    diagnostics = {"sweeps": sweeps, "thin": thin}
-    return DrawsResult(GIBBS, draws, warnings, chains=chain.chains, stats=stats, diagnostics=diagnostics)
+    # The density and the energy are of a conditional distribution, which changes with every sweep.
+    kept = slice(sample.thin - 1, None, sample.thin)
+    stats = {name: values[:, kept] for name, values in sample.stats.items() if name not in ("lp", "energy")}
+    draws = Draws(problem, sample.values, chain.chains * (sample.length // sample.thin), completion_seed, names)
+    diagnostics = {"sweeps": sample.length, "thin": sample.thin}
+    return DrawsResult(GIBBS, draws, sample.warnings, chains=chain.chains, stats=stats, diagnostics=diagnostics)
 
 
-def _run_chains(
-    problem: Problem,
-    names: Sequence[str],
-    scheme: Scheme,
-    options: ChainOptions,
-    thin: int,
-    seeds: Sequence[np.random.SeedSequence],
-) -> list[GibbsRecord]:
-    numbered = [_ChainSeed(number, seed) for number, seed in enumerate(seeds)]
-    if available():
-        rebuilt_scheme = cast(Scheme, Recipe(scheme_for, problem, names))  # it unpickles as one
-        return list(Job(partial(_chain_on_worker, rebuilt_scheme, options, thin)).map(numbered))
-    chains = [_new_chain(scheme, options, thin, which) for which in numbered]
-    run_on_threads(chains, "Gibbs")
-    return [chain.record() for chain in chains]
-
-
-def _new_chain(scheme: Scheme, options: ChainOptions, thin: int, which: _ChainSeed) -> GibbsChain:
+def _new_chain(scheme: Scheme, which: _ChainSeed, options: ChainOptions, thin: int, room: int) -> GibbsChain:
     rng = np.random.Generator(np.random.SFC64(which.seed))
-    return GibbsChain(scheme, rng, options, thin, which.number)
+    return GibbsChain(scheme, rng, options, thin, which.number, room)
 
 
-def _chain_on_worker(scheme: Scheme, options: ChainOptions, thin: int, which: _ChainSeed) -> GibbsRecord:
-    chain = _new_chain(scheme, options, thin, which)
-    run_on_worker(chain)
-    return chain.record()
-
-
-def _end_to_end(records: Sequence[GibbsRecord], length: int) -> dict[str, np.ndarray]:
-    """Join the first draws of all chains. The records give theirs up, so that only one node is ever held twice."""
+def _draw(chains: Chains, scheme: Scheme, options: ChainOptions) -> _Sample:
+    """Let the chains warm up, if they have not yet, and then sweep until each has made `options.draws` more."""
+    records: list[GibbsRecord] = chains.run_to(options.draws)
+    sweeps = min(record.done for record in records) - options.warmup
+    thin = records[0].thin
+    require_some_draws(sweeps // thin, options.draws // thin)
     values = {}
-    for name in list(records[0].draws):
-        values[name] = np.concatenate([record.draws.pop(name)[:length] for record in records])
-    return values
+    for name in records[0].draws:
+        values[name] = np.concatenate([record.draws[name][: sweeps // thin] for record in records])
+
+    after_warmup = slice(1 + options.warmup, 1 + options.warmup + sweeps)
+    of_nuts = [record.nuts_stats[after_warmup] for record in records if record.nuts_stats is not None]
+    stats = stats_by_name(np.array(of_nuts)) if of_nuts else {}
+    return _Sample(sweeps, thin, values, stats, _sticking_warnings(scheme, records))
+
+
+def _judged(
+    problem: Problem,
+    scheme: Scheme,
+    start_chains: Callable[[ChainOptions], Callable[[int], _Sample]],
+    options: ChainOptions,
+) -> _Sample:
+    """Sample until the checks pass or the budget is spent, and add what the checks make of the draws."""
+    has_constraint = any(not event.soft for event in problem.evidence.events)
+    per_gradient = gradient_cost(problem, scheme.hidden.nodes)
+    nuts_cells = count_cells(problem.graph, scheme.nuts_names)  # NUTS holds its whole chain, with the gradients
+    longest = int(problem.memory / (2 * BYTES_PER_DRAWN_CELL * options.chains * max(1, nuts_cells))) - options.warmup
+    costs = Costs(_WORK_PER_SWEEP + _WORK_PER_CELL * per_gradient, per_gradient, longest)
+
+    advice = "try more `warmup` and `draws`"
+    if scheme.sites.names and scheme.sites.others:
+        advice += "; if components can swap places, give one an `ordered` type, or read one chain with `chains=1`"
+    sample, warnings = Extender(problem.graph, start_chains, costs, lambda _: has_constraint).run(options, advice)
+    return sample._replace(warnings=[*sample.warnings, *warnings])
 
 
 def _sticking_warnings(scheme: Scheme, records: Sequence[GibbsRecord]) -> list[str]:
@@ -169,25 +193,4 @@ def _sticking_warnings(scheme: Scheme, records: Sequence[GibbsRecord]) -> list[s
     return [
         f"the chains may be stuck: the zeros in {where} tie together more unknowns than Gibbs sampling can draw at "
         'once, so some possible values may be out of its reach; compare with the method "importance" or "bp"'
-    ]
-
-
-def _mixing_warnings(
-    problem: Problem, scheme: Scheme, values: Mapping[str, np.ndarray], chains: int, length: int, thin: int
-) -> list[str]:
-    advice = "try more `warmup` and `draws`"
-    if scheme.sites.names and scheme.sites.others:
-        advice += "; if components can swap places, give one an `ordered` type, or read one chain with `chains=1`"
-    least_ess: float = _LEAST_ESS
-    if thin > 1:  # so few draws may be kept that even independent ones would fall short
-        least_ess = min(least_ess, chains * length / 4)
-    return mixing_warnings(problem.graph, values, chains, Thresholds(_GREATEST_RHAT, least_ess), advice)
-
-
-def _divergence_warnings(diverged: np.ndarray) -> list[str]:
-    if not diverged.any():
-        return []
-    return [
-        f"{int(diverged.sum()):,} of {plural(diverged.size, 'transition')} by NUTS diverged, so the answers may be "
-        "biased; try `target_accept=0.99`, or give each scale the type `positive`"
     ]

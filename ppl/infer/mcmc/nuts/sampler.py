@@ -9,12 +9,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ppl.errors import TooLarge, Unsupported, plural, show_bytes
+from ppl.errors import TooLarge, Unsupported, show_bytes
 from ppl.infer.continuous import continuous_unknowns
 from ppl.infer.density.starts import find_start
 from ppl.infer.density.target import Target, collapsed_target
 from ppl.infer.elimination.completion import Completion
-from ppl.infer.mcmc.convergence import Thresholds, interruption_warnings, mixing_warnings, require_some_draws
+from ppl.infer.mcmc.convergence import require_some_draws
+from ppl.infer.mcmc.divergences import is_near_wall
+from ppl.infer.mcmc.extending import Costs, Extender, gradient_cost
 from ppl.infer.mcmc.nuts.centring import with_information
 from ppl.infer.mcmc.nuts.chain import NutsChain, NutsRecord
 from ppl.infer.mcmc.nuts.kernels.transition import STATS
@@ -31,10 +33,6 @@ from ppl.runtime.threads import seed_for
 
 NUTS = approximate_method("NUTS")
 
-_GREATEST_RHAT = 1.01
-_LEAST_ESS_PER_CHAIN = 100
-#: The share of trajectories that may reach `max_depth` without a warning.
-_MOST_CUT_SHORT = 0.05
 _BYTES_PER_NUMBER = 40.0
 
 
@@ -91,6 +89,11 @@ class Sample(NamedTuple):
     warnings: Sequence[str] = ()
     diagnostics: Mapping[str, Any] = {}
 
+    @property
+    def length(self) -> int:
+        """How many draws each chain has."""
+        return self.stats["diverging"].shape[1]
+
 
 def run_nuts(problem: Problem, wanted: Collection[str], options: ChainOptions, seed: int | None) -> DrawsResult:
     """Sample the continuous unknowns. All others are drawn given those, when they are asked for."""
@@ -103,15 +106,20 @@ def run_nuts(problem: Problem, wanted: Collection[str], options: ChainOptions, s
     starts = _find_starts(target, options, seed_for(shared_seed, 4))
     origins = [Origin(*pair) for pair in zip(chain_seeds, starts, strict=True)]
     recipe = Recipe(collapsed_target, problem, names)
-    chains = Chains("NUTS", partial(_new_chain, options=options), target, recipe, origins)
 
-    def sample_to(draws: int) -> Sample:
-        """Run the chains to a length. This may be called again with a greater one."""
-        sample = _draw(chains, target, options._replace(draws=draws), seed_for(shared_seed, 2))
-        sample = _match_components(problem, sample)
-        return _weigh_peaks(target, sample, seed_for(shared_seed, 5))
+    def start_chains(options: ChainOptions) -> Callable[[int], Sample]:
+        """Make new chains. After divergences this is called again, with options for smaller steps."""
+        chains = Chains("NUTS", partial(_new_chain, options=options), target, recipe, origins)
 
-    sample = _judged(target, sample_to, options)
+        def sample_to(draws: int) -> Sample:
+            """Run the chains to a length. This may be called again with a greater one."""
+            sample = _draw(chains, target, options._replace(draws=draws), seed_for(shared_seed, 2))
+            sample = _match_components(problem, sample)
+            return _weigh_peaks(target, sample, seed_for(shared_seed, 5))
+
+        return sample_to
+
+    sample = _judged(target, start_chains, options)
     draws = Completion(problem, sample.values, len(sample.positions), shared_seed, wanted)
     return DrawsResult(
         NUTS, draws, sample.warnings, chains=options.chains, stats=sample.stats, diagnostics=sample.diagnostics
@@ -166,59 +174,27 @@ def _weigh_peaks(target: Target, sample: Sample, seed: np.random.SeedSequence) -
     return sample
 
 
-def _judged(target: Target, sample_to: Callable[[int], Sample], options: ChainOptions) -> Sample:
-    """Sample, and add what the checks make of the draws."""
-    sample = sample_to(options.draws)
-    warnings = _warnings(target.problem.graph, sample.values, sample.stats, options)
+def _judged(
+    target: Target, start_chains: Callable[[ChainOptions], Callable[[int], Sample]], options: ChainOptions
+) -> Sample:
+    """Sample until the checks pass or the budget is spent, and add what the checks make of the draws."""
+    problem = target.problem
+
+    def meets_wall(sample: Sample) -> bool:
+        return is_near_wall(Evaluator(target.function), sample.positions)
+
+    without_draws = bytes_for(target, options._replace(draws=0))
+    per_draw = bytes_for(target, options._replace(warmup=0, draws=1))
+    longest = int((problem.memory - without_draws) / max(per_draw, 1))
+    costs = Costs(0, gradient_cost(problem, target.names) + target.plan.work, longest)
+
+    advice = "try more `warmup` and `draws`, tighter priors, or an `ordered` type if components can swap places"
+    if names_along_time(problem.graph).issuperset(target.names):
+        advice += '; along time, the method "particle" copes with several peaks'
+    sample, warnings = Extender(problem.graph, start_chains, costs, meets_wall).run(options, advice)
     return sample._replace(warnings=[*sample.warnings, *warnings])
 
 
 def stats_by_name(stats: np.ndarray) -> dict[str, np.ndarray]:
     """Split an array over (chain, draw, statistic) along its last axis."""
     return {name: stats[..., column] for column, name in enumerate(STATS)}
-
-
-def _warnings(
-    graph: Graph, values: Mapping[str, np.ndarray], stats: Mapping[str, np.ndarray], options: ChainOptions
-) -> list[str]:
-    diverged = stats["diverging"] > 0
-    chains, length = diverged.shape
-    warnings = interruption_warnings(length, options)
-
-    advice = "try more `warmup` and `draws`, tighter priors, or an `ordered` type if components can swap places"
-    if names_along_time(graph).issuperset(values):
-        advice += '; along time, the method "particle" copes with several peaks'
-    thresholds = Thresholds(_GREATEST_RHAT, _LEAST_ESS_PER_CHAIN * chains)
-    warnings += mixing_warnings(graph, values, chains, thresholds, advice)
-
-    if diverged.any():
-        warnings.append(
-            f"{int(diverged.sum()):,} of {plural(diverged.size, 'transition')} diverged, so the answers may be biased; "
-            f"look first at `{_cause_of_divergences(graph, values, diverged)}`; "
-            "try `target_accept=0.99`, give each scale the type `positive`, "
-            "or write `x = mean + scale * z` with `z ~ Normal(0, 1)`"
-        )
-    cut_short = (stats["tree_depth"] >= options.max_depth).mean()
-    if cut_short > _MOST_CUT_SHORT:
-        warnings.append(
-            f"{cut_short:.0%} of the trajectories were cut short at `max_depth`, which makes sampling slow; "
-            "look for unknowns that the data cannot tell apart, or a prior that is improper"
-        )
-    return warnings
-
-
-def _cause_of_divergences(graph: Graph, values: Mapping[str, np.ndarray], diverged: np.ndarray) -> str:
-    """Name the cell whose draws just before a divergence lie most to one side of its median.
-
-    Scales are the usual cause, so only the variables that are always positive are suspected, if there are any.
-    """
-    is_before_divergence = np.roll(diverged.ravel(), -1)
-    scales = {name: draws for name, draws in values.items() if np.nanmin(draws) > 0}
-    suspects = []
-    for name, draws in (scales or values).items():
-        sides = np.sign(draws[is_before_divergence] - np.median(draws, axis=0))
-        imbalance = np.abs(np.nan_to_num(sides.mean(axis=0)))
-        cell = np.unravel_index(imbalance.argmax(), imbalance.shape)
-        suspects.append((imbalance[cell], graph.nodes[name].show_cell(cell)))
-    _, worst = max(suspects)
-    return worst

@@ -7,13 +7,14 @@ That costs speed, and never accuracy.
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Hashable, Iterable
 
 from ppl.infer.hidden import Hidden
 from ppl.infer.rewriting.affine import NotAffine, affine
 from ppl.ir import expr as ir
 from ppl.ir.expr import Expr
 from ppl.ir.graph import Node
+from ppl.ir.inlining import signature
 from ppl.ir.traversal import memoised
 
 _INEQUALITIES = ("lt", "le")
@@ -40,15 +41,25 @@ def _is_random_number(node: Node) -> bool:
     return node.role == "random" and not (node.discrete or node.event_rank or node.ordered)
 
 
-def stepped_names(expr: Expr) -> frozenset[str]:
-    """The names that an expression compares or rounds. In `if a > 0 then a else 0`, the pieces are taken to meet."""
+def stepped_names(expr: Expr, hinges: Collection[frozenset[Hashable]] = ()) -> frozenset[str]:
+    """The names that an expression compares or rounds. In `if a > 0 then a else 0`, the pieces are taken to meet.
+
+    They meet too in `slope[x > c] * (x - c)`, since the product is zero at the place where one of its factors jumps.
+    `hinges` has the sides of each such difference by which the whole expression is multiplied.
+    """
 
     @memoised
     def within(part: Expr) -> frozenset[str]:
+        if hinges and _is_inequality(part) and _sides(part) in hinges:
+            return _union(map(within, part.args))
         if isinstance(part, ir.Apply) and part.op in _STEP_FUNCTIONS:
             return frozenset(part.names)
         if isinstance(part, ir.Check):
             return within(part.args[0])
+        if isinstance(part, ir.Apply) and part.op == "mul":
+            gaps = [_sides(factor) for factor in part.args if isinstance(factor, ir.Apply) and factor.op == "sub"]
+            if gaps and any(map(within, part.args)):
+                return _union(stepped_names(factor, [*hinges, *gaps]) for factor in part.args)
         if isinstance(part, ir.Select):
             tested = _union(within(condition) for condition, _ in part.cases)
             in_values = _union(value.names for value in part.values)
@@ -56,6 +67,11 @@ def stepped_names(expr: Expr) -> frozenset[str]:
         return _union(map(within, part.args))
 
     return within(expr)
+
+
+def _sides(expr: Expr) -> frozenset[Hashable]:
+    """What a comparison or a difference has on its two sides, in either order."""
+    return frozenset(map(signature, expr.args))
 
 
 def _union(sets: Iterable[Iterable[str]]) -> frozenset[str]:

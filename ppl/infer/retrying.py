@@ -1,0 +1,72 @@
+"""Under "auto", go on to the next method when an estimate fails its checks.
+
+The first estimate that does not fail is the answer. If all fail, the first is given, with its failures, for
+`vouching.py` to raise.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+from ppl.errors import Error, listing
+from ppl.infer.notices import Caveat, ChainsApart, Failure, failures, interrupted
+from ppl.infer.plan import Description, Method, Plan
+
+
+class Offer(NamedTuple):
+    """A plan, and the method that gave it."""
+
+    method: Method
+    plan: Plan
+
+
+#: Gives the plan that "auto" would take if it had only some methods, unless they all decline.
+Choose = Callable[[Sequence[Method]], Offer | None]
+
+
+def with_retries(first: Offer, others: Callable[[], list[Method]], choose: Choose) -> Plan:
+    """The plan that runs `first`, and then the `others` as long as the answers fail. Those are planned when needed."""
+
+    def run() -> Any:
+        attempt = first.plan.run()
+        if not failures(attempt.warnings):
+            return attempt
+        try:
+            return _retry(attempt, others(), choose)
+        except KeyboardInterrupt:
+            return attempt._replace(warnings=interrupted("while another method was tried", attempt.warnings))
+
+    def describe() -> Description:
+        description = first.plan.describe()
+        titles = [method.title for method in others()]
+        if not titles:
+            return description
+        outlook = f'if its checks fail, "auto" tries {listing(titles, joiner="or")}'
+        return description._replace(reason=f"{description.reason}; {outlook}")
+
+    return first.plan._replace(run=run, describe=describe)
+
+
+def _retry(attempt: Any, untried: list[Method], choose: Choose) -> Any:
+    """Give the first result of another method that does not fail, or else the `attempt`."""
+    later_failures: list[str] = []
+    latest = attempt
+    while True:
+        if any(isinstance(warning, ChainsApart) for warning in latest.warnings):
+            # Other chains could agree only by all missing a region that these have found.
+            untried = [method for method in untried if not method.runs_chains]
+        offer = choose(untried)
+        if offer is None:
+            return attempt._replace(warnings=[*attempt.warnings, *later_failures])
+        untried.remove(offer.method)
+        if offer.plan.method == attempt.method:
+            continue
+        try:
+            latest = offer.plan.run()
+        except Error:  # as when none of its draws fits the evidence
+            continue
+        if not failures(latest.warnings):
+            why = f"{latest.method} was used, since {attempt.method} failed its checks"
+            return latest._replace(warnings=[*latest.warnings, Caveat(why)])
+        later_failures.append(Failure(f"{latest.method} was tried next, and failed its checks too"))
