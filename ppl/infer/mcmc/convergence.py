@@ -128,7 +128,7 @@ class Mixing:
 
 def _limits_for(options: ChainOptions, kept: int, cells: int) -> _Limits:
     """The usual limits, with allowances for many cells, for thinning, and for a run that was meant to be short."""
-    chance = 1 + math.log10(cells) / 4  # the worst of many cells passes the usual limit by chance
+    chance = min(1 + math.log10(cells) ** 2 / 6, 4)  # the worst of many cells passes the usual limit by chance
     passing_rhat = 1 + (PASSING_RHAT - 1) * chance
     failing_rhat = 1 + (FAILING_RHAT - 1) * chance
     sought_rhat = PASSING_RHAT if cells <= 2 * _MOST_JUDGED else passing_rhat
