@@ -179,13 +179,19 @@ class Covariance:
         return np.tri(size, dtype=bool)
 
     @staticmethod
+    def factor(positions: Sequence[Expr], numbers: Numbers) -> Expr:
+        """Give one entry of L."""
+        *_, row, column = positions
+        number = numbers(*positions)
+        return select(ir.equal(row, column), apply("exp", number), number)
+
+    @staticmethod
     def expression(axes: Sequence[Index], numbers: Numbers) -> Change:
         """For n rows counted from 0, the Jacobian's determinant is the product over i of 2 L[i, i] ^ (n + 1 - i)."""
         *plates, i, j = axes
 
         def factor(row: Expr, column: Expr) -> Expr:
-            number = numbers(*plates, row, column)
-            return select(ir.equal(row, column), apply("exp", number), number)
+            return Covariance.factor([*plates, row, column], numbers)
 
         value = ir.reduce("add", i.domain, lambda k: factor(i, k) * factor(j, k))
         on_diagonal = (i.size + 1 - i) * numbers(*axes) + math.log(2)
@@ -223,6 +229,16 @@ class Correlation:
     def free_elements(size: int) -> np.ndarray:
         """Mark the elements that have an unconstrained number."""
         return np.tri(size, k=-1, dtype=bool)
+
+    @staticmethod
+    def factor(axes: Sequence[Index], numbers: Numbers) -> Expr:
+        """Give one entry of the Cholesky factor, which is the triangle with each row scaled to length 1."""
+        *plates, i, j = axes
+
+        def entry(column: Expr) -> Expr:
+            return numbers(*plates, i, column) + ir.equal(i, column)
+
+        return entry(j) / apply("sqrt", ir.reduce("add", j.domain, lambda k: entry(k) ** 2))
 
     @staticmethod
     def expression(axes: Sequence[Index], numbers: Numbers) -> Change:

@@ -8,17 +8,20 @@ inference, and its plan is compiled, with the map f before it, into one function
 
 from __future__ import annotations
 
+import math
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import replace
-from typing import NamedTuple
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ppl.errors import Unsupported
 from ppl.infer.continuous import integrated_names
 from ppl.infer.density.block import Block, find_block, largest_block
+from ppl.infer.density.factors import FactoredObjective
 from ppl.infer.density.summing import log_total
-from ppl.infer.density.transforms import Unknown, transformed
+from ppl.infer.density.transforms import Unknown, transformed, tuned
 from ppl.infer.elimination.lowering.factors import Goal
 from ppl.infer.elimination.partition import symbolic_plan_with_fields
 from ppl.infer.forward.ancestral import draw
@@ -31,6 +34,9 @@ from ppl.ir.branching import branches
 from ppl.ir.graph import Evidence, Graph, Loop, Node, Step, Waves, names_in
 from ppl.ir.order import components, order_cells
 from ppl.native.gradient import Objective
+
+#: Each unknown whose coordinates can change needs a dozen arrays, so only so many have that, the largest first.
+_MOST_TUNED = 40
 
 
 class _Map(NamedTuple):
@@ -50,9 +56,17 @@ class Target:
     """For sampling, the density of the unconstrained numbers. For a mode, that of the variables themselves."""
 
     def __init__(
-        self, problem: Problem, names: list[str], maximise: tuple[str, ...] | None = None, block: Block | None = None
+        self,
+        problem: Problem,
+        names: list[str],
+        maximise: tuple[str, ...] | None = None,
+        block: Block | None = None,
+        tuning: bool = False,
     ) -> None:
-        """`maximise` lists the finite unknowns to maximise over, if a mode is wanted. `block` is integrated out."""
+        """`maximise` lists the finite unknowns to maximise over, if a mode is wanted. `block` is integrated out.
+
+        With `tuning`, each chain can choose how far to centre the unknowns. All here is in the shared coordinates.
+        """
         self.problem = problem
         self.names = names
         self.block = block
@@ -61,23 +75,23 @@ class Target:
         integrated = block.hidden if block else []
         joint = log_joint(problem.graph, problem.evidence, [*names, *goal.maximise, *integrated])
         smooth = smooth_names(problem, names, joint.nodes)
-        self._map = _constraining_map(joint, names, smooth, sampling)
-        self.unknowns = self._map.unknowns
+        bounded = with_implied_bounds(joint.graph, joint.evidence)
+        is_smooth = partial(_reads_only, smooth)
+        nodes = [joint.graph.nodes[name] for name in names]
+        self.unknowns = [transformed(joint.graph, bounded, node, is_smooth, sampling) for node in nodes]
+        self._map = _constraining_map(joint, self.unknowns, smooth)
+        mapped = _tuned_map(joint, bounded, self._map, smooth) if tuning else self._map
+        self.tunables = [unknown.tunable for unknown in mapped.unknowns if unknown.tunable]
 
-        graph, evidence, observed = _finite_rest(joint, self._map, smooth, block.nodes if block else ())
+        graph, evidence, observed = _finite_rest(joint, mapped, smooth, block.nodes if block else ())
         self.plan = symbolic_plan_with_fields(graph, evidence, goal, problem.memory)
         if self.plan.model.steps:
             recurrence = problem.graph.nodes[names_in(self.plan.model.steps[0])[0]]
             raise Unsupported("a recurrence of whole numbers cannot be differentiated", recurrence.span)
 
-        shapes = {name: node.shape for name, node in self._map.inputs.items()}
-        objective = Objective(self.plan.model.arrays(evidence), shapes)
-        for step in self._map.steps:
-            for name in names_in(step):
-                objective.declare(self._map.computed[name].shape, name)
-            define_step(objective, step, self._map.computed)
+        objective = _computing(mapped, self.plan.model.arrays(evidence))
         if sampling:
-            for unknown in self.unknowns:
+            for unknown in mapped.unknowns:
                 objective.add(unknown.jacobian, unknown.node.axes)
         if block:
             block.add_to(objective)
@@ -104,16 +118,14 @@ class Target:
         return values
 
 
-def _constraining_map(joint: LogJoint, names: list[str], smooth: set[str], sampling: bool) -> _Map:
-    """`smooth` has the names whose values follow from the data and `names`."""
+def _reads_only(names: set[str], expr: ir.Expr) -> bool:
+    return expr.names <= names
+
+
+def _constraining_map(joint: LogJoint, unknowns: list[Unknown], smooth: set[str]) -> _Map:
+    """`smooth` has the names whose values follow from the data and the unknowns."""
     graph = joint.graph
     observed = joint.evidence.values
-    bounded = with_implied_bounds(graph, joint.evidence)
-
-    def is_smooth(expr: ir.Expr) -> bool:
-        return expr.names <= smooth
-
-    unknowns = [transformed(graph, bounded, graph.nodes[name], is_smooth, sampling) for name in names]
     inputs = {unknown.raw.name: unknown.raw for unknown in unknowns if 0 not in unknown.raw.shape}
     computed = {}
     for name, node in joint.nodes.items():
@@ -130,6 +142,49 @@ def _constraining_map(joint: LogJoint, names: list[str], smooth: set[str], sampl
         steps.append(order_cells([computed[name] for name in group], constants))
     as_model = Graph({**graph.nodes, **inputs, **computed}, constants, (*inputs, *steps))
     return _Map(unknowns, inputs, computed, steps, as_model)
+
+
+def _tuned_map(joint: LogJoint, bounded: Evidence, shared: _Map, smooth: set[str]) -> _Map:
+    """Give the map with coordinates that a chain can change, for each unknown that allows it."""
+    graph = joint.graph
+    unordered = _in_waves(graph.steps)
+    changed: dict[str, Unknown] = {}
+    for unknown in sorted(shared.unknowns, key=lambda unknown: -math.prod(unknown.raw.shape)):
+        name = unknown.node.name
+        if len(changed) < _MOST_TUNED and name not in unordered:
+            candidate = tuned(graph, bounded, graph.nodes[name], partial(_reads_only, smooth))
+            if candidate is not None and candidate.tunable is not None:
+                changed[name] = candidate
+
+    while changed:
+        mapped = _constraining_map(joint, [changed.get(each.node.name, each) for each in shared.unknowns], smooth)
+        unordered = _in_waves(mapped.steps) & changed.keys()
+        if not unordered:
+            return mapped
+        changed = {name: unknown for name, unknown in changed.items() if name not in unordered}
+    return shared
+
+
+def _in_waves(steps: Iterable[Step]) -> set[str]:
+    """Find the nodes that read their own cells in an order which no compiled loop can follow, as those of a tree do."""
+    return {name for step in steps if isinstance(step, Waves) for name in names_in(step)}
+
+
+def _computing(mapped: _Map, constants: Mapping[str, Any]) -> Objective:
+    """Begin a density with the stages that compute the map."""
+    shapes = {name: node.shape for name, node in mapped.inputs.items()}
+    factors = {unknown.node.name: unknown.factor for unknown in mapped.unknowns if unknown.factor}
+    lines = {step: mapped.computed[step] for step in mapped.steps if isinstance(step, str)}
+    objective = FactoredObjective(constants, shapes, factors, lines)
+    for unknown in mapped.unknowns:
+        if unknown.tunable:
+            for name, shape in unknown.tunable.sites.items():
+                objective.declare(shape, name)
+    for step in mapped.steps:
+        for name in names_in(step):
+            objective.declare(mapped.computed[name].shape, name)
+        define_step(objective, step, mapped.computed)
+    return objective
 
 
 class _FiniteRest(NamedTuple):
@@ -195,15 +250,14 @@ def target_for(problem: Problem, names: list[str]) -> Target:
 
 
 def collapsed_target(problem: Problem, names: list[str]) -> Target:
-    """Give the density from which to sample, with a block of normals integrated out if that pays."""
-    if not any(_has_unknown_spread(problem.graph, name) for name in names):
-        return target_for(problem, names)
+    """Give the density for NUTS, whose coordinates it can tune. A block of normals is integrated out if that pays."""
 
     def make() -> Target:
-        block = largest_block(problem, names)
+        has_funnel = any(_has_unknown_spread(problem.graph, name) for name in names)
+        block = largest_block(problem, names) if has_funnel else None
         if block is None or not block.pays:
-            return target_for(problem, names)
-        return Target(problem, [name for name in names if name not in block.hidden], block=block)
+            return Target(problem, names, tuning=True)
+        return Target(problem, [name for name in names if name not in block.hidden], block=block, tuning=True)
 
     return problem.graph.cached(("collapsed target", *names), make, problem.evidence)
 

@@ -12,15 +12,18 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ppl.distributions.bijectors import JOINT_TYPES, Change, Interval, Numbers, Ordered
+from ppl.distributions.bijectors import JOINT_TYPES, Change, Correlation, Covariance, Interval, Numbers, Ordered
 from ppl.distributions.circular import wound
 from ppl.distributions.densities import arguments
 from ppl.distributions.draws import BELOW_ONE, HUGE, TINY, clipped
 from ppl.distributions.saddle import LOG_ROOT_2PI
 from ppl.errors import Unsupported
+from ppl.infer.density.centring import Cells
+from ppl.infer.density.location_scale import location_scale
 from ppl.infer.density.walls import within_walls
 from ppl.infer.log_joint import cell_density, is_continuous
-from ppl.infer.real_fields.cells import Effect, FieldVector, FlatDirection
+from ppl.infer.real_fields.cells import FieldVector, FlatDirection
+from ppl.infer.sites import Tunable
 from ppl.ir import expr as ir
 from ppl.ir.branching import branches, map_branches
 from ppl.ir.evaluate import Scope
@@ -49,6 +52,10 @@ class Unknown(NamedTuple):
     helpers: tuple[Node, ...] = ()
     #: For an intrinsic field: the directions among the numbers in which its density is flat.
     flat: tuple[FlatDirection, ...] = ()
+    #: For a covariance or a correlation matrix: its Cholesky factor.
+    factor: Node | None = None
+    #: What a chain may change of its coordinates.
+    tunable: Tunable | None = None
 
 
 class _End(NamedTuple):
@@ -78,18 +85,20 @@ def transformed(graph: Graph, evidence: Evidence, node: Node, is_smooth: IsSmoot
     raw, numbers = _unconstrained_numbers(node, type_name, free)
     density = select(node.defined, _prior_density(graph, node, node.cell), 0.0)
     may_suit_prior = sampling and bool(free.all())
-    is_censored = node.name in evidence.bounds
+    factor = None
 
     if type_name in JOINT_TYPES:
-        value, jacobian = JOINT_TYPES[type_name].expression(node.axes, numbers)
+        bijector = JOINT_TYPES[type_name]
+        value, jacobian = bijector.expression(node.axes, numbers)
+        if issubclass(bijector, Covariance | Correlation) and free.all():
+            factor = Node(node.name, "deterministic", node.axes, node.span, bijector.factor(node.axes, numbers))
+            density = _given_its_type(density)
     elif may_suit_prior and _needs_noncentring(graph, node, is_smooth):
         value, density = _noncentred(node, numbers)
         jacobian = ir.ZERO
     elif _goes_round(evidence, node):
         start = _support_end(node, distribution, _LOW, is_smooth)
         value, jacobian = wound(numbers(*node.axes), start)
-    elif may_suit_prior and isinstance(node, Effect) and is_smooth(distribution) and not is_censored:
-        value, jacobian = _partly_noncentred(node, numbers)
     else:
         value, jacobian = _between_bounds(graph, evidence, node, numbers, is_smooth, sampling)
 
@@ -98,7 +107,78 @@ def transformed(graph: Graph, evidence: Evidence, node: Node, is_smooth: IsSmoot
         density = _prior_density(graph, node, value)
         value = _just_inside(value)
 
-    fixed_value = _fixed_value(node, is_drawn, observed, is_smooth)
+    computed, jacobian = _with_fixed_cells(graph, evidence, node, free, Change(value, jacobian), is_smooth)
+    return Unknown(raw, computed, _soft_factor(node, density), jacobian, factor=factor)
+
+
+def tuned(graph: Graph, evidence: Evidence, node: Node, is_smooth: IsSmooth) -> Unknown | None:
+    """Change a node's variables so that a chain can choose how far to centre it, if that can be done and may pay."""
+    distribution = node.body or ir.FAULT
+    if graph.is_constant(distribution) or not is_smooth(distribution):
+        return None
+    if isinstance(node, FieldVector):
+        return _transformed_field(graph, evidence, node, is_smooth, sampling=True, tuning=True)
+    if node.ordered or _type_of(node) in JOINT_TYPES or _is_hemmed_in(graph, evidence, node):
+        return None
+    observed = evidence.values.get(node.name)
+    free = _free_cells(graph, node, _type_of(node), _is_drawn(graph, node, distribution), observed)
+    if not _is_mostly_free(node, free, observed):
+        return None
+
+    is_noncentred = bool(free.all()) and _needs_noncentring(graph, node, is_smooth)
+    cells = Cells(node, free, is_centred=not is_noncentred)
+    prior = location_scale(node, cells.residual, cells.location)
+    if prior is None:
+        return None
+    raw, numbers = _unconstrained_numbers(node, _type_of(node), free)
+    value, jacobian = cells.change(numbers(*node.axes), prior)
+    if prior.of_logarithm:
+        value = _just_inside(value)
+    computed, jacobian = _with_fixed_cells(graph, evidence, node, free, Change(value, jacobian), is_smooth)
+
+    density = prior.log_density
+    if node.event_rank:
+        density = ir.Reduce("add", node.axes[-1], ir.TRUE, density)
+    if not free.all():
+        is_free = ir.lookup(free[..., 0] if node.event_rank else free, *node.plates)
+        of_fixed = ir.ZERO if observed is None else select(node.defined, _prior_density(graph, node, node.cell), 0.0)
+        density = select(is_free, density, of_fixed)
+    return Unknown(raw, computed, _soft_factor(node, density), jacobian, tuple(cells.helpers), tunable=cells)
+
+
+def _is_hemmed_in(graph: Graph, evidence: Evidence, node: Node) -> bool:
+    """Tell whether the evidence bounds a node."""
+    unbounded = (ir.NEVER, ir.INF)
+    return node.name in evidence.bounds or within_walls(graph, evidence, node, *unbounded) != unbounded
+
+
+def _is_mostly_free(node: Node, free: np.ndarray, observed: Any) -> bool:
+    """A few missing cells among many observed ones make no funnel. A vector must be free whole or not at all."""
+    if node.event_rank and np.any(free.any(axis=-1) != free.all(axis=-1)):
+        return False
+    observed_count = 0 if observed is None else np.count_nonzero(~np.isnan(observed))
+    return bool(free.any() and free.sum() >= observed_count)
+
+
+def _soft_factor(node: Node, density: Expr) -> Event:
+    return Event(density, node.plates, ir.TRUE, node.span, soft=True)  # type: ignore[arg-type]
+
+
+def _given_its_type(density: Expr) -> Expr:
+    """Drop a density's test that a matrix has its type. One that is made from its factor always has."""
+    match density:
+        case ir.Select(args=(ir.Apply(op="and"), inside, ir.NEVER)):
+            return inside
+    return density
+
+
+def _with_fixed_cells(
+    graph: Graph, evidence: Evidence, node: Node, free: np.ndarray, change: Change, is_smooth: IsSmooth
+) -> tuple[Node, Expr]:
+    """Give the node as a deterministic one, whose free cells follow a change of variables, and the log Jacobian."""
+    value, jacobian = change
+    observed = evidence.values.get(node.name)
+    fixed_value = _fixed_value(node, _is_drawn(graph, node, node.body or ir.FAULT), observed, is_smooth)
     has_value: Expr = ir.TRUE
     if not free.all():
         is_free = ir.lookup(free, *node.axes)
@@ -106,12 +186,11 @@ def transformed(graph: Graph, evidence: Evidence, node: Node, is_smooth: IsSmoot
         jacobian = select(is_free, jacobian, 0.0)
         has_value = ir.lookup(_cells_with_values(graph, node, observed), *node.axes)
     computed = replace(node, role="deterministic", body=value, defined=has_value, event_rank=0, ordered=False)
-    prior = Event(density, node.plates, ir.TRUE, node.span, soft=True)  # type: ignore[arg-type]
-    return Unknown(raw, computed, prior, jacobian)
+    return computed, jacobian
 
 
 def _transformed_field(
-    graph: Graph, evidence: Evidence, node: FieldVector, is_smooth: IsSmooth, sampling: bool
+    graph: Graph, evidence: Evidence, node: FieldVector, is_smooth: IsSmooth, sampling: bool, tuning: bool = False
 ) -> Unknown:
     from ppl.infer.real_fields.coordinates import Coordinates  # it loads SciPy
 
@@ -119,14 +198,15 @@ def _transformed_field(
     (weights,) = arguments(node.body)
     is_noncentred = sampling and is_smooth(weights)
     name = node.name + RAW
-    coordinates = Coordinates(node, evidence.values.get(node.name), name, weights if is_noncentred else None)
+    coordinates = Coordinates(node, evidence.values.get(node.name), name, weights if is_noncentred else None, tuning)
     return Unknown(
         raw=Node(name, "random", (ir.counter(coordinates.count),), node.span),
         node=replace(node, role="deterministic", body=coordinates.value, event_rank=0),
-        density=Event(_prior_density(graph, node, node.cell), (), ir.TRUE, node.span, soft=True),  # type: ignore[arg-type]
+        density=_soft_factor(node, _prior_density(graph, node, coordinates.for_prior)),
         jacobian=coordinates.jacobian,
         helpers=tuple(coordinates.helpers),
         flat=tuple(coordinates.flat),
+        tunable=coordinates.tunable,
     )
 
 
@@ -228,14 +308,6 @@ def _noncentred(node: Node, numbers: Numbers) -> tuple[Expr, Expr]:
     value = dist.family.from_normals(k, normals, *arguments(dist))
     density = ir.reduce("add", k.domain, lambda m: -(normals[m] ** 2) / 2 - LOG_ROOT_2PI)
     return value, density
-
-
-def _partly_noncentred(node: Effect, numbers: Numbers) -> Change:
-    """Write a normal cell as its mean, plus its number times its spread given the evidence."""
-    assert isinstance(node.body, Dist)
-    mean, sd = arguments(node.body)
-    log_spread = -apply("log", 1 / sd**2 + node.typical_information()) / 2
-    return Change(mean + apply("exp", log_spread) * numbers(*node.axes), log_spread)
 
 
 def _goes_round(evidence: Evidence, node: Node) -> bool:

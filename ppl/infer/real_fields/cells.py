@@ -83,18 +83,7 @@ class FlatDirection(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Effect(Node):
-    """A normal unknown that NUTS non-centres as far as its evidence calls for. See `mcmc/nuts/centring.py`."""
-
-    #: For each cell, once a pilot chain has measured it: minus the second derivative of the log likelihood.
-    information: np.ndarray | None = None
-
-    def typical_information(self, places: np.ndarray | slice = slice(None)) -> float:
-        return 0.0 if self.information is None else float(np.median(self.information[places]))
-
-
-@dataclass(frozen=True, eq=False, kw_only=True)
-class FieldVector(Effect):
+class FieldVector(Node):
     """The free cells of a Gaussian field, as one vector. Messages speak of the cells that it stands for."""
 
     cells: Cells

@@ -20,6 +20,8 @@ from ppl.infer.real_fields.blocks import Block, solutions
 from ppl.infer.real_fields.cells import FieldVector, FlatDirection
 from ppl.infer.real_fields.distribution import GaussianField
 from ppl.infer.real_fields.products import placed, times
+from ppl.infer.real_fields.sites import PRIOR_PRECISION, FieldSites
+from ppl.infer.sites import setting
 from ppl.ir import expr as ir
 from ppl.ir.expr import Expr
 from ppl.ir.graph import Node
@@ -64,11 +66,18 @@ def _mirrors(normals: np.ndarray) -> np.ndarray:
     return np.linalg.qr(halfway.T)[0].T
 
 
+def _shrinks_to_zero(block: Block, part: _OpenCells) -> bool:
+    """A block with a mean or an observed cell does not, as its precision grows. It is left centred."""
+    return bool(block.form.rank) and len(part.places) == len(block.places) and not len(block.linear_weights)
+
+
 class Coordinates:
     """The map from `count` numbers, which are read under the name `raw`, to a field's vector."""
 
-    def __init__(self, node: FieldVector, observed: np.ndarray | None, raw: str, weights: ir.Array | None) -> None:
-        """With the field's `weights`, the numbers are non-centred."""
+    def __init__(
+        self, node: FieldVector, observed: np.ndarray | None, raw: str, weights: ir.Array | None, tuning: bool
+    ) -> None:
+        """With the field's `weights`, the numbers are non-centred. With `tuning`, a chain chooses how far."""
         self._node = node
         field: GaussianField = node.distribution
         (self._cell,) = node.axes
@@ -83,6 +92,7 @@ class Coordinates:
         #: The nodes that hold the steps on the way.
         self.helpers: list[Node] = []
         self.jacobian: Expr = ir.ZERO
+        self.tunable: FieldSites | None = None
 
         mirrors = placed([(part.mirrors, part.places) for part in parts], size)
         flat = placed([(part.flat, part.places) for part in parts], size)
@@ -97,8 +107,16 @@ class Coordinates:
         value = padded(self._cell) - 2 * self._through(mirrors, mirrors, padded, "reflected")
         if weights is not None:
             along_flat = self._through(flat, reflected_flat, padded, "flat")
-            value = along_flat + self._spread(field, parts, weights) * (value - along_flat)
+            scaled = [block for block, part in zip(field.blocks, parts, strict=True) if _shrinks_to_zero(block, part)]
+            if tuning and scaled and self.count:
+                self.tunable = FieldSites(node, [block.places for block in scaled], has_number, among_numbers)
+            value = along_flat + self._spread(field, scaled, weights) * (value - along_flat)
         self.value = value + ir.lookup(origin, self._cell) if origin.any() else value
+
+        #: The vector as its prior reads it. If that is a copy, the gradient in the vector itself is the evidence's.
+        self.for_prior: Expr = node.cell
+        if self.tunable:
+            self.value = self.for_prior = self._helper("for prior", self._cell, self.value)(self._cell)
 
     def _helper(self, word: str, index: ir.Index, value: Expr) -> Callable[[Expr], Expr]:
         name = f"{self._node.name}`{word}"
@@ -121,26 +139,21 @@ class Coordinates:
         row = ir.counter(inner.shape[0])
         return times(outer.T, self._helper(word, row, times(inner, vector, row)), self._cell)
 
-    def _spread(self, field: GaussianField, parts: Sequence[_OpenCells], weights: ir.Array) -> Expr:
-        """Give each cell its block's spread, which is that of a typical cell given its neighbours and its evidence.
-
-        A block is left centred if it has a mean or an observed cell, since its cells do not then shrink to zero.
-        """
+    def _spread(self, field: GaussianField, scaled: Sequence[Block], weights: ir.Array) -> Expr:
+        """Give each cell its block's spread, which is that of a typical cell given its neighbours and its evidence."""
         diagonals = [(np.ones((1, 1)), np.zeros(1, np.intp))]  # the first weight is 1
-        information = [0.0]
         which = np.zeros(self._cell.size, np.intp)
         scaled_shares = np.zeros(self._cell.size)
-        for block, part in zip(field.blocks, parts, strict=True):
+        for block in scaled:
             size = len(block.places)
-            if block.form.rank and len(part.places) == size and not len(block.linear_weights):
-                which[block.places] = len(diagonals)
-                scaled_shares[block.places] = block.form.rank / size
-                diagonals.append((block.traces[None] / size, block.weights))
-                information.append(self._node.typical_information(block.places))
+            which[block.places] = len(diagonals)
+            scaled_shares[block.places] = block.form.rank / size
+            diagonals.append((block.traces[None] / size, block.weights))
 
         row = ir.counter(len(diagonals))
-        diagonal = times(placed(diagonals, field.weight_count), weights.__getitem__, row)
-        precision = diagonal + ir.lookup(np.array(information), row)
+        precision = times(placed(diagonals, field.weight_count), weights.__getitem__, row)
+        if self.tunable:
+            precision = self._helper(PRIOR_PRECISION, row, precision)(row) + setting(self.tunable.information, row)
         log_spread = self._helper("log spread", row, -ir.apply("log", precision) / 2)
         spread = self._helper("spread", row, ir.apply("exp", log_spread(row)))
         own = ir.lookup(which, self._cell)

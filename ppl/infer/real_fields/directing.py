@@ -10,19 +10,17 @@ right so long as its partition function is a constant.
 
 from __future__ import annotations
 
-import dataclasses
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from ppl.distributions.continuous import NORMAL
 from ppl.distributions.densities import dist
 from ppl.errors import TooLarge, Unsupported
 from ppl.infer.log_joint import relevant
 from ppl.infer.problem import Problem, is_unknown
-from ppl.infer.real_fields.cells import VECTOR, Cells, Effect, FieldVector, is_real_equation
+from ppl.infer.real_fields.cells import VECTOR, Cells, FieldVector, is_real_equation
 from ppl.infer.real_fields.coordinates import open_cells
 from ppl.infer.real_fields.distribution import GaussianField
 from ppl.infer.real_fields.expansion import Expansion
@@ -134,7 +132,6 @@ def _with_vector(problem: Problem, field: Field) -> tuple[Problem, FieldVector]:
     added.append(vector)
 
     nodes = {**graph.nodes, **{node.name: node for node in added}}
-    nodes |= {node.name: Effect(**_attributes(node)) for node in _effects_beside(graph, cells)}
     values = dict(problem.evidence.values)
     for name, node in cells.nodes.items():
         if is_unknown(problem, name):
@@ -152,28 +149,6 @@ def _with_vector(problem: Problem, field: Field) -> tuple[Problem, FieldVector]:
     steps = (*graph.steps[:first], *[node.name for node in added], *graph.steps[first:])
     directed = Graph(nodes, graph.constants, steps, graph.case)
     return problem._replace(graph=directed, evidence=problem.evidence._replace(values=values)), vector
-
-
-def _effects_beside(graph: Graph, cells: Cells) -> list[Node]:
-    """Find the independent normal effects with an unknown spread on a field's own plates, as the BYM model has.
-
-    They share each cell's evidence with the field. That leaves their spread open near zero, which makes a funnel.
-    """
-    plates = [[index.domain for index in node.axes] for node in cells.nodes.values()]
-    effects = []
-    for node in graph.nodes.values():
-        prior = node.expr
-        is_normal = isinstance(prior, ir.Dist) and prior.family is NORMAL and not prior.truncated
-        if not is_normal or node.ordered or [index.domain for index in node.axes] not in plates:
-            continue
-        mean, sd, *_ = prior.args
-        if not mean.free and not graph.is_constant(sd) and node.name in graph.steps:
-            effects.append(node)
-    return effects
-
-
-def _attributes(node: Node) -> dict[str, Any]:
-    return {attribute.name: getattr(node, attribute.name) for attribute in dataclasses.fields(Node)}
 
 
 def _require_plain_cells(problem: Problem, field: Field) -> None:

@@ -3,7 +3,7 @@
 - `kernels/transition.py` is the algorithm: leapfrog steps, the test for a U-turn, and dual averaging. Start there.
 - `chain.py` is one chain, with the windows of its warm-up.
 - `mass_matrix.py` fits the mass matrix at the end of each window.
-- `centring.py` finds how far to non-centre a Gaussian field, by a pilot chain.
+- `centring.py` chooses, at the end of each window, how far to centre each cell.
 - `sampler.py` runs the chains on a model, and warns where their draws cannot be trusted.
 
 The log density and its gradient come from `infer/density/`.

@@ -1,84 +1,123 @@
-"""Find out, by a short pilot chain, how far to non-centre a field and the effects beside it.
+"""Choose one chain's coordinates during its warm-up. `infer/density/centring.py` says what those are.
 
-An effect x with the prior precision q is sampled as z = x sqrt(q + I), where I is the information that the evidence
-has on one cell. With little information z is non-centred, and has no funnel with q. With much, z is x in other units,
-which the evidence holds whatever q is. Any I gives the same posterior, so only the speed rests on this estimate.
+At the end of a window, the density is evaluated again at the window's draws, and each cell's site is fitted to what is
+seen there. The draws are then written in the new coordinates, so that the mass matrix can be fitted to them as well.
+
+Positions have the axes (draw, coordinate).
 """
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import replace
+import math
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from ppl.infer.density.starts import find_start
+from ppl.errors import as_written
 from ppl.infer.density.target import Target
 from ppl.infer.density.transforms import RAW
-from ppl.infer.mcmc.nuts.chain import NutsChain
-from ppl.infer.mcmc.options import ChainOptions
-from ppl.infer.mcmc.running import run_on_worker
-from ppl.infer.problem import Problem
-from ppl.infer.real_fields.cells import Effect
-from ppl.infer.rewriting.conditioning import as_observed
-from ppl.ir.graph import Graph, Node
+from ppl.infer.mcmc.nuts.kernels.replay import replay
+from ppl.infer.sites import Arrays
 from ppl.native.gradient import Evaluator
 
-_PILOT_WARMUP = 150
-_PILOT_DRAWS = 20
-_PILOT_DEPTH = 7
-_STEP = 1e-4  # as a share of the cells' spread
+
+class _Memory:
+    """Some arrays of a compiled density, end to end in one vector."""
+
+    def __init__(self, shapes: Mapping[str, tuple[int, ...]]) -> None:
+        self._shapes = shapes
+        self._parts = {}
+        size = 0
+        for name, shape in shapes.items():
+            self._parts[name] = slice(size, size + math.prod(shape))
+            size += math.prod(shape)
+        self.vector = np.zeros(size)
+
+    def pieces(self) -> dict[str, np.ndarray]:
+        """Give the stretch of the vector in which each array lies."""
+        return {name: self.vector[part] for name, part in self._parts.items()}
+
+    def arrays(self, vectors: np.ndarray) -> dict[str, np.ndarray]:
+        """View rows like the vector as arrays over (row, *shape). In memory, the longest axes come last."""
+        arrays = {}
+        for name, shape in self._shapes.items():
+            stored = vectors[:, self._parts[name]].reshape(len(vectors), *sorted(shape))
+            if len(shape) > 1:
+                places = np.argsort(np.argsort(shape, kind="stable"))
+                stored = stored.transpose(0, *(1 + places))
+            arrays[name] = stored
+        return arrays
 
 
-def with_information(target: Target, options: ChainOptions, seed: np.random.SeedSequence) -> Problem:
-    """Give the target's problem, in which each effect knows the information in its cells."""
-    problem = target.problem
-    nodes = [problem.graph.nodes[name] for name in target.names]
-    effects = [node for node in nodes if isinstance(node, Effect) and node.name not in problem.evidence.values]
-    if not effects:
-        return problem
-    rng = np.random.Generator(np.random.SFC64(seed))
-    positions = _pilot(target, options, rng)
+class Centring:
+    """A density for one chain, whose coordinates can change. At first they are the shared ones."""
 
-    # With flat priors, the effects' numbers are their cells, and the gradient in those is the likelihood's alone.
-    likelihood = Target(_with_nodes(problem, [as_observed(node) for node in effects]), target.names, block=target.block)
-    parts = likelihood.function.parts
-    values = target.values(positions)
-    points = np.empty((len(positions), likelihood.function.size))
-    for name, part in parts.items():
-        is_effect = any(name == node.name + RAW for node in effects)
-        numbers = values[name.removesuffix(RAW)] if is_effect else positions[:, target.function.parts[name]]
-        points[:, part] = numbers.reshape(len(positions), -1)
+    def __init__(self, target: Target) -> None:
+        self._tunables = target.tunables
+        self._parts = [target.function.parts[tunable.name + RAW] for tunable in self._tunables]
+        self._watched = _Memory({name: shape for each in self._tunables for name, shape in each.watched.items()})
+        settings = _Memory({name: shape for each in self._tunables for name, shape in each.sites.items()})
+        self._settings = settings.vector
+        self._sites = {name: rows[0, ...] for name, rows in settings.arrays(settings.vector[None]).items()}
+        self.density = Evaluator(target.function, self._watched.pieces() | settings.pieces())
+        #: Whether the coordinates are no longer the shared ones.
+        self.has_moved = False
 
-    density = Evaluator(likelihood.function)
-    informed = []
-    for node in effects:
-        curvatures = [_curvatures(density, point, parts[node.name + RAW], rng) for point in points]
-        informed.append(replace(node, information=np.maximum(np.median(curvatures, axis=0), 0)))
-    return _with_nodes(problem, informed)
+    def __bool__(self) -> bool:
+        """Tell whether there is anything to choose."""
+        return bool(self._tunables)
+
+    def refit(self, positions: np.ndarray, results: np.ndarray) -> None:
+        """Change to the coordinates that suit some draws. Their positions and the density's results are rewritten."""
+        seen = self._seen_at(positions)
+        with np.errstate(all="ignore"):
+            sites = {name: array for tunable in self._tunables for name, array in tunable.fit(seen).items()}
+            moved = self._renumbered(positions, seen, sites)
+        before = self._settings.copy()
+        for name, array in sites.items():
+            self._sites[name][...] = array
+        new_results = self._replayed(moved, self.density.result)
+        if not np.isfinite(new_results).all():  # a chain that is still far out can be beyond the range of floats
+            self._settings[:] = before
+            return
+        positions[:] = moved
+        results[:] = new_results
+        self.has_moved = True
+
+    def shared(self, positions: np.ndarray) -> np.ndarray:
+        """Give some of this chain's positions in the shared coordinates."""
+        if not self.has_moved:
+            return positions
+        return self._renumbered(positions, self._seen_at(positions), None)
+
+    def degrees(self, positions: np.ndarray) -> dict[str, float]:
+        """Give each unknown's degree of centring, as a mean over its cells and some draws."""
+        if not self.has_moved:
+            return {}
+        seen = self._seen_at(positions)
+        with np.errstate(all="ignore"):
+            return {each.name: float(np.nan_to_num(each.degrees(seen, self._sites)).mean()) for each in self._tunables}
+
+    def _renumbered(self, positions: np.ndarray, seen: Arrays, sites: Arrays | None) -> np.ndarray:
+        moved = positions.copy()
+        for tunable, part in zip(self._tunables, self._parts, strict=True):
+            moved[:, part] = tunable.renumbered(positions[:, part], seen, self._sites, sites)
+        return moved
+
+    def _seen_at(self, positions: np.ndarray) -> Arrays:
+        return self._watched.arrays(self._replayed(positions, self._watched.vector))
+
+    def _replayed(self, positions: np.ndarray, watched: np.ndarray) -> np.ndarray:
+        """Give what some of the density's memory holds after a call at each position."""
+        seen = np.empty((len(positions), len(watched)))
+        replay.call(*self.density.addresses, self.density.position, watched, positions, seen)
+        return seen
 
 
-def _pilot(target: Target, options: ChainOptions, rng: np.random.Generator) -> np.ndarray:
-    """Give a few positions that are roughly typical of the posterior."""
-    density = Evaluator(target.function)
-    short = options._replace(warmup=_PILOT_WARMUP, draws=_PILOT_DRAWS, max_depth=_PILOT_DEPTH)
-    chain = NutsChain(density, find_start(target, density, rng), rng, short)
-    run_on_worker(chain)
-    return chain.record().positions[-_PILOT_DRAWS:]
-
-
-def _curvatures(density: Evaluator, point: np.ndarray, part: slice, rng: np.random.Generator) -> np.ndarray:
-    """Estimate minus the Hessian's diagonal from one step with random signs, as Hutchinson's estimator does."""
-    cells = point[part]
-    step = _STEP * np.sqrt(np.mean(cells**2)) * rng.choice([-1, 1], len(cells))
-    moved = point.copy()
-    moved[part] += step
-    with np.errstate(all="ignore"):
-        change = density(point)[1][part] - density(moved)[1][part]
-        return np.nan_to_num(change / step, posinf=0, neginf=0)
-
-
-def _with_nodes(problem: Problem, nodes: Sequence[Node]) -> Problem:
-    graph = problem.graph
-    changed = {**graph.nodes, **{node.name: node for node in nodes}}
-    return problem._replace(graph=Graph(changed, graph.constants, graph.steps, graph.case))
+def centring_diagnostics(degrees: Sequence[Mapping[str, float]]) -> dict[str, dict[str, float]]:
+    """Give the entry of a posterior's diagnostics that says how far each unknown was centred, from each chain's."""
+    tuned = [of_chain for of_chain in degrees if of_chain]
+    if not tuned:
+        return {}
+    means = {as_written(name): sum(of_chain[name] for of_chain in tuned) / len(tuned) for name in tuned[0]}
+    return {"centring": {name: round(mean, 2) for name, mean in means.items()}}

@@ -1,18 +1,20 @@
 """One chain of NUTS: its warm-up, and then its draws.
 
 The warm-up is cut into windows that about double in length, as Stan's is. Within a window, dual averaging tunes the
-step size. At its end the mass matrix is fitted to the window's draws, and the tuning of the step size starts again.
-After the last window only the step size is tuned, and after the warm-up nothing is.
+step size. At its end the coordinates and then the mass matrix are fitted to the window's draws, and the tuning of the
+step size starts again. After the last window only the step size is tuned, and after the warm-up nothing is.
 """
 
 from __future__ import annotations
 
 import math
 import time
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
 
+from ppl.infer.mcmc.nuts.centring import Centring
 from ppl.infer.mcmc.nuts.kernels.transition import (
     ANCHOR,
     DIVERGING,
@@ -46,6 +48,10 @@ _SHALLOW_DEPTH = 6
 _UNSETTLED_WINDOWS = 5
 _UNSETTLED_TRANSITIONS = 25
 
+_FIRST_CENTRING = 0
+#: The last draws of the warm-up, at which the degrees of centring are reported.
+_REPORTED_DRAWS = 20
+
 _DEFAULT_TARGET_ACCEPT = 0.8
 
 
@@ -53,19 +59,31 @@ class NutsRecord(NamedTuple):
     """What a chain has drawn. Row 0 of each array is the start, and row n is the result of transition n."""
 
     done: int
+    #: Those after the warm-up are in the coordinates that all chains share.
     positions: np.ndarray
     stats: np.ndarray
+    #: How far it centred each unknown whose coordinates it chose.
+    centring: Mapping[str, float] = {}
 
 
 class NutsChain:
     """A chain that runs a little at a time. Where it pauses has no effect on its draws."""
 
-    def __init__(self, density: Evaluator, start: np.ndarray, rng: np.random.Generator, options: ChainOptions) -> None:
-        """No other chain may use the same `density` or `rng`."""
+    def __init__(
+        self,
+        density: Evaluator,
+        start: np.ndarray,
+        rng: np.random.Generator,
+        options: ChainOptions,
+        centring: Centring | None = None,
+    ) -> None:
+        """No other chain may use the same `density` or `rng`. With the density's `centring`, it chooses coordinates."""
         self.options = options
         #: How many transitions it has made.
         self.done = 0
         self._density = density
+        self._centring = centring
+        self._degrees: Mapping[str, float] = {}
         self._rng = rng  # the kernel has only its address, so it must be kept alive
         self._addresses = np.array([*density.addresses, *noise_addresses(rng)], np.int64)
         self._window_ends = _window_ends(options.warmup)
@@ -79,6 +97,8 @@ class NutsChain:
         self._gradients = self._points[:, 1, :size]
         self.stats = np.zeros((1 + options.iterations, len(STATS)))
         self._positions[0] = start
+        #: The positions in the shared coordinates, if this chain may have its own.
+        self._shared = np.zeros(self._positions.shape) if centring else None
         self._evaluate_last_draw()
 
         self._mass_matrix = initial_mass_matrix(self._gradients[0])
@@ -88,7 +108,8 @@ class NutsChain:
         self._restart_dual_averaging(0.25 * max(size, 1) ** -0.25)  # a `where` may leave no cell to move
 
     def record(self) -> NutsRecord:
-        return NutsRecord(self.done, self._positions, self.stats)
+        positions = self._positions if self._shared is None else self._shared
+        return NutsRecord(self.done, positions, self.stats, self._degrees)
 
     def lengthen(self, draws: int) -> None:
         """Make room for this many draws in all."""
@@ -97,6 +118,8 @@ class NutsChain:
         self._positions = self._points[:, 0, :-1]
         self._gradients = self._points[:, 1, :-1]
         self.stats = with_rows(self.stats, 1 + self.options.iterations)
+        if self._shared is not None:
+            self._shared = with_rows(self._shared, 1 + self.options.iterations)
 
     def advance(self) -> None:
         """Make transitions for a moment, or until the present window ends."""
@@ -121,6 +144,9 @@ class NutsChain:
         seconds = time.perf_counter() - began + 1e-6
         self._budget = int(SECONDS_AT_ONCE * gradients / seconds) + 1
 
+        if self._centring and self._shared is not None and self.done >= self.options.warmup:
+            drawn = slice(self.done + 1, self.done + 1 + count)
+            self._shared[drawn] = self._centring.shared(self._positions[drawn])
         self.done += count
         if self.done == self.options.warmup:
             self._end_warmup()
@@ -146,6 +172,8 @@ class NutsChain:
     def _end_window(self, window: int) -> None:
         began = self._window_ends[window - 1] if window else 1
         rows = slice(began + 1, self.done + 1)
+        if self._centring and window >= _FIRST_CENTRING:
+            self._centring.refit(self._positions[rows], self._points[rows, 1])
         low_rank = window >= _DIAGONAL_WINDOWS
         self._mass_matrix = fit_mass_matrix(self._positions[rows], self._gradients[rows], self._mass_matrix, low_rank)
         if self.options.target_accept is None and window >= _UNSETTLED_WINDOWS:
@@ -166,6 +194,10 @@ class NutsChain:
     def _end_warmup(self) -> None:
         self._tuning[STEP_SIZE] = self._averaged_step_size()
         self._tuning[IS_ADAPTING] = False
+        if self._centring:
+            last_window_end = max(self._window_ends, default=0)
+            settled = self._positions[last_window_end : self.done + 1]
+            self._degrees = self._centring.degrees(settled[-_REPORTED_DRAWS:])
 
     def _averaged_step_size(self) -> float:
         return math.exp(self._tuning[MEAN_LOG_STEP])

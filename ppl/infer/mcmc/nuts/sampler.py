@@ -17,7 +17,7 @@ from ppl.infer.elimination.completion import Completion
 from ppl.infer.mcmc.convergence import require_some_draws
 from ppl.infer.mcmc.divergences import is_near_wall
 from ppl.infer.mcmc.extending import Costs, Extender, gradient_cost
-from ppl.infer.mcmc.nuts.centring import with_information
+from ppl.infer.mcmc.nuts.centring import Centring, centring_diagnostics
 from ppl.infer.mcmc.nuts.chain import NutsChain, NutsRecord
 from ppl.infer.mcmc.nuts.kernels.transition import STATS
 from ppl.infer.mcmc.options import ChainOptions
@@ -27,7 +27,6 @@ from ppl.infer.result import DrawsResult, approximate_method
 from ppl.ir import expr as ir
 from ppl.ir.branching import branches
 from ppl.ir.graph import Graph, Loop, Node, names_in
-from ppl.native.gradient import Evaluator
 from ppl.runtime.shipping import Recipe
 from ppl.runtime.threads import seed_for
 
@@ -101,7 +100,6 @@ def run_nuts(problem: Problem, wanted: Collection[str], options: ChainOptions, s
     _require_room(collapsed_target(problem, names), options)
     shared_seed, *chain_seeds = np.random.SeedSequence(seed).spawn(1 + options.chains)
 
-    problem = _choose_coordinates(problem, names, options, seed_for(shared_seed, 3))
     target = collapsed_target(problem, names)
     starts = _find_starts(target, options, seed_for(shared_seed, 4))
     origins = [Origin(*pair) for pair in zip(chain_seeds, starts, strict=True)]
@@ -134,23 +132,17 @@ def _require_room(target: Target, options: ChainOptions) -> None:
         raise TooLarge(message, hint="draw fewer, or raise `memory`")
 
 
-def _choose_coordinates(
-    problem: Problem, names: list[str], options: ChainOptions, seed: np.random.SeedSequence
-) -> Problem:
-    """Give the problem in the coordinates in which the chains will move."""
-    return with_information(collapsed_target(problem, names), options, seed)
-
-
 def _find_starts(target: Target, options: ChainOptions, seed: np.random.SeedSequence) -> list[np.ndarray | None]:
     """Give a start for each chain."""
     return [None] * options.chains
 
 
 def _new_chain(target: Target, origin: Origin, options: ChainOptions) -> NutsChain:
-    density = Evaluator(target.function)
+    centring = Centring(target)
+    density = centring.density
     rng = np.random.Generator(np.random.SFC64(origin.seed))
     start = find_start(target, density, rng) if origin.start is None else origin.start
-    return NutsChain(density, start, rng, options)
+    return NutsChain(density, start, rng, options, centring)
 
 
 def _draw(chains: Chains, target: Target, options: ChainOptions, seed: np.random.SeedSequence) -> Sample:
@@ -161,7 +153,8 @@ def _draw(chains: Chains, target: Target, options: ChainOptions, seed: np.random
     kept = slice(1 + options.warmup, 1 + options.warmup + length)
     positions = np.concatenate([record.positions[kept] for record in records])
     stats = stats_by_name(np.array([record.stats[kept] for record in records]))
-    return Sample(positions, target.all_values(positions, np.random.default_rng(seed)), stats)
+    values = target.all_values(positions, np.random.default_rng(seed))
+    return Sample(positions, values, stats, diagnostics=centring_diagnostics([record.centring for record in records]))
 
 
 def _match_components(problem: Problem, sample: Sample) -> Sample:
