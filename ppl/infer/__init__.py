@@ -20,6 +20,7 @@ What they start from:
     links.py               the link function behind a probability or a rate, for accurate terms
     continuous.py          which unknowns are continuous; `continuous_parts.py` is a connected set of them
     real_fields/           a Gaussian field as one normal vector, with its normaliser
+    sites.py               the evidence below a cell as one normal observation, by which NUTS reparameterises
     rewriting/             other forms of a model or an expression
     forward/               drawing each node after its parents
     estimates.py           answers from any sampler's `draws.py`, whose worth `diagnostics.py` measures

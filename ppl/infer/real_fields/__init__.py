@@ -12,5 +12,6 @@ blocks.py        cuts the field into independent blocks, and solves its linear c
 forms.py         factorises a block's precision once, for all values of the weights
 distribution.py  the vector's log density, with its normaliser, and its draws
 coordinates.py   the unconstrained numbers that NUTS moves
+sites.py         how far a chain centres those
 products.py      a sparse matrix times a vector, as an expression
 """

@@ -27,6 +27,7 @@ from ppl.infer.result import DrawsResult, approximate_method
 from ppl.ir import expr as ir
 from ppl.ir.branching import branches
 from ppl.ir.graph import Graph, Loop, Node, names_in
+from ppl.native.gradient import Evaluator
 from ppl.runtime.shipping import Recipe
 from ppl.runtime.threads import seed_for
 
