@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from infer.sampling_checks import assert_near
-from posteriors import MODELS
+from published import MODELS
 from scipy import integrate, special, stats
 
 import ppl
