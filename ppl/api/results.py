@@ -110,8 +110,9 @@ class Posterior(Mapping[str, Marginal]):
 
     @property
     def notes(self) -> list[str]:
-        """What was done with the data: columns that were left out, and counts of missing cells."""
-        return [*self._inferred.state.notes, *self._inferred.state.require_program().notes]
+        """What was done: columns that were left out, counts of missing cells, and components that were matched."""
+        state = self._inferred.state
+        return [*state.notes, *state.require_program().notes, *self._inferred.result.notes]
 
     # Further questions
 

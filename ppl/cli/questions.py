@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 import dataclasses
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -26,6 +27,7 @@ class _Output(NamedTuple):
 
     record: dict[str, Any]
     text: str
+    notes: Sequence[str] = ()
 
 
 def add_options(parser: argparse.ArgumentParser, command: str) -> None:
@@ -95,10 +97,10 @@ def execute(command: str, args: argparse.Namespace) -> Report:
 
 
 def _report(command: str, model: Model, args: argparse.Namespace) -> Report:
-    record, text = _HANDLERS[command](model, args)
+    record, text, notes = _HANDLERS[command](model, args)
     if command != "sample":  # whose keys are the user's names
         record.setdefault("warnings", [])
-    return Report(record, text, notes_on(model._state, args), args.output)
+    return Report(record, text, [*notes_on(model._state, args), *notes], args.output)
 
 
 def _run(model: Model, args: argparse.Namespace) -> _Output:
@@ -106,9 +108,10 @@ def _run(model: Model, args: argparse.Namespace) -> _Output:
     answers = answer(model._state, args)
     if args.save is not None:
         posterior_of(answers, model._state, args).save(args.save)
+    notes = () if answers.posterior is None else answers.posterior._inferred.result.notes
     if args.json:
-        return _Output(answers.record(whole=True), "")
-    return _Output(answers.record(whole=False), str(answers))
+        return _Output(answers.record(whole=True), "", notes)
+    return _Output(answers.record(whole=False), str(answers), notes)
 
 
 def _map(model: Model, args: argparse.Namespace) -> _Output:

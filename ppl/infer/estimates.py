@@ -136,7 +136,9 @@ def estimate_marginals(problem: Problem, sample: DrawsResult, refusal: Error | N
     elif sample.method.exact:
         warnings.insert(0, FromIndependentDraws("these are estimates from independent draws, and not exact"))
     method = sample.method._replace(exact=False)
-    return MarginalsResult(method, marginal, sample.log_evidence, warnings, sample.diagnostics, sample)
+    return MarginalsResult(
+        method, marginal, sample.log_evidence, warnings, sample.diagnostics, sample, notes=sample.notes
+    )
 
 
 class _Capped(Sampled):

@@ -82,6 +82,8 @@ class DrawsResult(NamedTuple):
     independent: bool = False
     #: How a sentence speaks of the sampler, if not by its bare name.
     source: str = ""
+    #: What was done that a reader of the answer should know, and that is no cause for doubt.
+    notes: Sequence[str] = ()
 
 
 class MarginalsResult(NamedTuple):
@@ -101,6 +103,7 @@ class MarginalsResult(NamedTuple):
     rebase: Callable[[Problem], Problem] | None = None
     #: In an exact prediction: gives the estimate whose draws its marginals have, which is made when first wanted.
     estimate: Callable[[], MarginalsResult] | None = None
+    notes: Sequence[str] = ()
 
     @property
     def joint_draws(self) -> DrawsResult | None:

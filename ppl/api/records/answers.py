@@ -263,6 +263,7 @@ def _how_record(result: MarginalsResult | DrawsResult) -> Record:
         "log_evidence": result.log_evidence,
         "warnings": [_warning_record(warning) for warning in result.warnings],
         "diagnostics": dict(result.diagnostics),
+        "notes": list(result.notes),
     }
 
 
@@ -272,6 +273,7 @@ def _how_from(record: Record) -> dict[str, Any]:
         "log_evidence": record["log_evidence"],
         "warnings": _warnings_from(record["warnings"]),
         "diagnostics": dict(record["diagnostics"]),
+        "notes": tuple(record.get("notes", ())),  # the earliest files have none
     }
 
 

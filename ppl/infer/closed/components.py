@@ -32,7 +32,7 @@ def plan_components(
     problem: Problem,
     query: MarginalsQuery | DrawsQuery | ExpectationQuery,
     context: Context,
-    plan_exact: Callable[[], Plan],
+    plan_exact: Callable[[], Plan | Declined],
 ) -> Plan | Declined:
     """Give the exact plan, unless it would average components that the data sets apart."""
     relabelling = Relabelling(problem)
@@ -43,7 +43,9 @@ def plan_components(
         return plan_exact()
     if not (context.options.is_auto and _are_apart(problem, relabelling)):
         exact = plan_exact()
-        return exact if isinstance(query, ExpectationQuery) else _noting(exact, relabelling.notes_if_unmatched)
+        if isinstance(exact, Declined) or isinstance(query, ExpectationQuery):
+            return exact
+        return _noting(exact, relabelling.notes_if_unmatched)
     if isinstance(query, ExpectationQuery):
         return Declined("the exact value would average over components that can change places")
 

@@ -11,7 +11,7 @@ from ppl.infer.closed.online import kalman_step
 from ppl.infer.continuous import continuous_unknowns, hidden_from_draws, integrated_names
 from ppl.infer.elimination.online import Belief
 from ppl.infer.plan import Context, Declined, Method, Plan, tried
-from ppl.infer.problem import Problem
+from ppl.infer.problem import Problem, is_unknown
 from ppl.infer.query import (
     CovarianceQuery,
     DrawsQuery,
@@ -23,6 +23,7 @@ from ppl.infer.query import (
     MomentsQuery,
     ProbesQuery,
     Query,
+    filtered_plate,
 )
 from ppl.infer.result import StepResult
 
@@ -31,6 +32,13 @@ class ClosedForms(Method):
     title = "closed forms"
 
     def plan(self, problem: Problem, query: Query, context: Context) -> Plan | Declined | None:
+        if not isinstance(query, MarginalsQuery | DrawsQuery | ExpectationQuery) or not _may_be_mixture(problem, query):
+            return self._plan_exact(problem, query, context)
+        from ppl.infer.closed.components import plan_components  # most closed forms start without it
+
+        return plan_components(problem, query, context, lambda: self._plan_exact(problem, query, context))
+
+    def _plan_exact(self, problem: Problem, query: Query, context: Context) -> Plan | Declined:
         graph = problem.graph
         match query:
             case MarginalsQuery() if hidden := integrated_names(problem, query.names):
@@ -53,6 +61,13 @@ class ClosedForms(Method):
                 belief, marginals = kalman_step(problem, query.time, query.position, query.reach, query.belief)
                 return tried(StepResult(belief, belief.log_evidence, marginals))
         return Declined("there is no continuous unknown to integrate out")
+
+
+def _may_be_mixture(problem: Problem, query: Query) -> bool:
+    graph = problem.graph
+    if graph.fields or not graph.has_continuous or filtered_plate(query) is not None:
+        return False
+    return any(graph.nodes[name].domain and is_unknown(problem, name) for name in graph.variables)
 
 
 def _may_be_gaussian(problem: Problem, query: FilterStepQuery) -> bool:

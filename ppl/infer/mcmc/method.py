@@ -28,6 +28,7 @@ from ppl.infer.mcmc.options import CHAIN_OPTIONS, chain_options
 from ppl.infer.plan import Context, Declined, Description, Plan, shown
 from ppl.infer.problem import BYTES_PER_DRAWN_CELL, Problem, count_cells, fields_under, is_unknown, real_fields
 from ppl.infer.query import DrawsQuery, MarginalsQuery, Query
+from ppl.infer.relabelling.matching import Relabelling
 from ppl.infer.result import DrawsResult
 from ppl.ir.evidence import open_cells
 from ppl.native.gradient import Evaluator
@@ -62,7 +63,7 @@ class Nuts(Sampler):
             return run_nuts(flat, query.names, chain, context.options.seed)
 
         def describe_nuts() -> Description:
-            reason = _what_nuts_samples(target)
+            reason = Relabelling(flat).explained(_what_nuts_samples(target))
             reason += f"; {describe_rounds(chain)}"
             size = bytes_for(target, chain)
             if size > problem.memory:  # the run refuses, since any other sampler would do badly
@@ -206,7 +207,12 @@ def _plan_gibbs(flat: Problem, query: DrawsQuery, context: Context) -> Plan | De
     size = BYTES_PER_DRAWN_CELL * kept * scheme.sites.length
 
     run = partial(run_gibbs, flat, query.names, options)
-    plan = Plan(GIBBS, run, lambda: Description(f"{_what_gibbs_draws(scheme)}; {describe_rounds(chain)}", size))
+
+    def describe_gibbs() -> Description:
+        reason = Relabelling(flat).explained(_what_gibbs_draws(scheme))
+        return Description(f"{reason}; {describe_rounds(chain)}", size)
+
+    plan = Plan(GIBBS, run, describe_gibbs)
     if scheme.factors.blocking.unblocked:
         return Declined("zeros tie together more cells than one block holds", last_resort=lambda: plan)
     return plan

@@ -23,6 +23,7 @@ from ppl.infer.monte_carlo.rows import Rows
 from ppl.infer.notices import FAILING_ESS
 from ppl.infer.options import Options
 from ppl.infer.problem import Problem, require_room
+from ppl.infer.relabelling.matching import Relabelling
 from ppl.infer.result import DrawsResult, approximate_method
 
 IMPORTANCE = approximate_method("likelihood weighting")
@@ -82,8 +83,9 @@ def run_importance(problem: Problem, names: Sequence[str], options: Options) -> 
         where = rows.describe(int(sums.is_empty.argmax()))
         raise nothing_fitted(problem, f"none of {drawn:,} draws fits the evidence{where}")
     values = _resample(rows, joined(batches), wanted, rng).values
-    draws = Draws(problem, values, wanted, completion_seed, names, rows.empty_cases(sums.is_empty))
-    return _result(rows, draws, sums, drawn, options)
+    relabelling = Relabelling(problem)
+    draws = Draws(problem, relabelling.matched(values), wanted, completion_seed, names, rows.empty_cases(sums.is_empty))
+    return _result(rows, draws, sums, drawn, options)._replace(notes=relabelling.notes)
 
 
 def _needs_no_more(rows: Rows, sums: _WeightSums, wanted: int, spent: float) -> bool:

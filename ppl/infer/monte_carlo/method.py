@@ -19,6 +19,7 @@ from ppl.infer.options import DRAWS
 from ppl.infer.plan import Context, Declined, Description, Plan, shown
 from ppl.infer.problem import BYTES_PER_DRAWN_CELL, Problem, fields_under, is_unknown, require_room
 from ppl.infer.query import DrawsQuery, MarginalsQuery, Query
+from ppl.infer.relabelling.matching import Relabelling
 from ppl.infer.result import DrawsResult
 from ppl.ir.graph import Loop
 
@@ -85,7 +86,7 @@ class LikelihoodWeighting(_Chainless):
             reason += f"; in a trial, {efficiency:.1%} of the draws were effective"
 
         run = _normalising(fields, partial(run_importance, flat, query.names, context.options))
-        plan = Plan(IMPORTANCE, run, lambda: Description(reason, size))
+        plan = Plan(IMPORTANCE, run, lambda: Description(Relabelling(flat).explained(reason), size))
         if efficiency < _LEAST_EFFICIENCY or efficiency * proposals.most < count:
             return Declined("too few of its draws would be effective", last_resort=lambda: plan)
         return plan

@@ -20,7 +20,7 @@ _MOST_ENUMERATED = 4  # components
 _MOST_ROUNDS = 20
 _STARTS = 4
 _NEIGHBOURS = 20  # draws that follow one another, whose labels seldom differ
-#: Most cells of a sparse vector of probabilities hardly vary. None counts as less than this share of their mean variance.
+#: Most cells of a sparse vector of probabilities hardly vary. Each is given this share of their mean variance too.
 _LEAST_SHARE = 0.05
 _TINY = 1e-12
 
@@ -56,7 +56,7 @@ def fit_pivot(blocks: Sequence[Block], classes: np.ndarray) -> Pivot:
     """Take turns from several starts, and keep the tightest pivot."""
     count = len(blocks[0].features)
     starts = [_moments([block._replace(features=block.features[:_NEIGHBOURS]) for block in blocks])]
-    starts += [pivot_at(blocks, count * n // _STARTS) for n in range(_STARTS)]
+    starts += [_sharpened(blocks, pivot_at(blocks, count * n // _STARTS)) for n in range(_STARTS)]
     return min((_refined(blocks, start, classes) for start in starts), key=lambda pivot: pivot.log_volume)
 
 
@@ -67,6 +67,16 @@ def pivot_at(blocks: Sequence[Block], draw: int) -> Pivot:
         spread = np.broadcast_to(features.var(axis=(0, 1)), features.shape[1:])
         variances.append(_floored(np.full_like(spread, spread.mean()) if are_alike else spread, features[draw]))
     return Pivot([block.features[draw] for block in blocks], variances)
+
+
+def _sharpened(blocks: Sequence[Block], pivot: Pivot) -> Pivot:
+    """Take for each variance how near most draws come with any of their components, which needs no matching."""
+    variances = list(pivot.variances)
+    for n, (features, are_alike) in enumerate(blocks):
+        if not are_alike:
+            nearest = [np.square(features - mean).min(axis=1) for mean in pivot.means[n]]
+            variances[n] = _floored(np.quantile(nearest, 0.75, axis=1), pivot.means[n])
+    return pivot._replace(variances=variances)
 
 
 def _refined(blocks: Sequence[Block], pivot: Pivot, classes: np.ndarray) -> Pivot:

@@ -66,7 +66,9 @@ def candidates(lines: Lines) -> list[Candidate]:
     """Find the sets of labels that some line mixes over, and that have a continuous unknown for each label."""
     links = _Links(lines)
     slots = dict.fromkeys(slot for link in links.links for slot in link)
-    proposed = [links.candidate(part) for part in linked(slots, links.links) if not links.mixing.keys().isdisjoint(part)]
+    proposed = [
+        links.candidate(part) for part in linked(slots, links.links) if not links.mixing.keys().isdisjoint(part)
+    ]
     return [candidate for candidate in proposed if candidate is not None]
 
 
@@ -191,10 +193,14 @@ class _Links:
                 continue
             if isinstance(factor, ir.Apply) and factor.op == "exp" and len(factor.free) > 1:
                 return True
-            if isinstance(factor, ir.Read) and factor.name in self._lines.hidden and len(factors) > 1:
-                if is_simplex(self._lines.hidden[factor.name]) and factor.args[-1] is total.index:
-                    return True
+            if len(factors) > 1 and self._is_weight(factor, total.index):
+                return True
         return False
+
+    def _is_weight(self, factor: ir.Expr, index: ir.Index) -> bool:
+        if not isinstance(factor, ir.Read) or factor.name not in self._lines.hidden:
+            return False
+        return is_simplex(self._lines.hidden[factor.name]) and factor.args[-1] is index
 
     def _size(self, slot: _Slot) -> int:
         if isinstance(slot, _Index):

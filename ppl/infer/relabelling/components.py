@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ppl.infer.relabelling.assignment import Block
-from ppl.infer.relabelling.lines import Line, Lines, Values, is_simplex
+from ppl.infer.relabelling.lines import Line, Values, is_simplex
 from ppl.infer.relabelling.order import Moments, finite, in_order, mean_and_variance
 from ppl.infer.relabelling.symmetry import Symmetry
 from ppl.ir import expr as ir
@@ -36,10 +36,11 @@ class Features:
     """The continuous unknowns of each component, on scales on which their draws are about normal."""
 
     def __init__(
-        self, lines: Lines, symmetry: Symmetry, sample: Mapping[str, np.ndarray], unmatched: Collection[tuple[str, int]]
+        self, symmetry: Symmetry, sample: Mapping[str, np.ndarray], unmatched: Collection[tuple[str, int]]
     ) -> None:
         """`sample` shows which are positive. The `unmatched` axes run over other labels that are still in any order."""
-        self._moves = moves = symmetry.moves
+        lines = symmetry.lines
+        moves = self._moves = symmetry.moves
         self._unmatched = unmatched
         self._sources = []
         for name in moves.members:
@@ -52,7 +53,7 @@ class Features:
                 scale = "real" if np.any(sample[name] <= 0) or np.any(sample[partner] <= 0) else "positive"
             groups = np.broadcast_to(symmetry.groups.of_member[name], lines.hidden[name].shape)
             of_cells = self._by_component(name, dict.fromkeys([name, partner], groups[None]), are_groups=True)[0, 0]
-            self._sources.append(_Source(name, scale, _cells_of_groups(of_cells, symmetry.groups.count)))
+            self._sources.append(_Source(name, scale, _cells_of_groups(of_cells, symmetry.groups.total)))
 
     def by_group(self, draws: Mapping[str, np.ndarray]) -> list[list[Block]]:
         """Give each group's blocks of features."""
@@ -73,12 +74,12 @@ class Features:
         moves = self._moves
         values = draws[name]
         axes = [1 + axis for axis in moves.axes.get(name, ())]
-        if name in moves.partners:
-            values = np.stack([values, draws[moves.partners[name]]], axis=1)
-            return _flat(_sorted_along(values, [1 + axis for axis in axes + self._other_axes(name)], are_groups))
-        if name in moves.mirrored:
-            values = np.stack([values, values if are_groups else 1 - values], axis=1)
-            return _flat(_sorted_along(values, [1 + axis for axis in axes + self._other_axes(name)], are_groups))
+        if name in moves.partners or name in moves.mirrored:
+            second = draws[moves.partners.get(name, name)]
+            if name in moves.mirrored and not are_groups:
+                second = 1 - values
+            both = [_sorted_along(each, axes + self._other_axes(name), are_groups) for each in (values, second)]
+            return _flat(np.stack(both, axis=1))
 
         # Along any other axis of labels, only what does not depend on their order can be used.
         parts = []
@@ -110,13 +111,13 @@ def _cells_of_groups(groups: np.ndarray, count: int) -> list[np.ndarray | slice]
     return list(np.split(by_group, np.cumsum(np.bincount(groups, minlength=count + 1)))[:count])
 
 
-def stated_orders(lines: Lines, symmetry: Symmetry, means: Values) -> np.ndarray:
+def stated_orders(symmetry: Symmetry, means: Values) -> np.ndarray:
     """Give the order of each group's components, over (group, label), from the means of their matched draws."""
     count, size = symmetry.classes.shape
     if symmetry.moves.valued:
-        moments = _moments_of_lines(lines, symmetry, means)
+        moments = _moments_of_lines(symmetry, means)
     else:
-        moments = _moments_of_member(lines, symmetry, means)
+        moments = _moments_of_member(symmetry, means)
     orders = np.tile(np.arange(size), (count, 1))
     for group, classes in enumerate(symmetry.classes):
         for number in np.unique(classes):
@@ -126,8 +127,9 @@ def stated_orders(lines: Lines, symmetry: Symmetry, means: Values) -> np.ndarray
     return orders
 
 
-def leading_member(lines: Lines, symmetry: Symmetry) -> str:
+def leading_member(symmetry: Symmetry) -> str:
     """Name the variable that orders components which no hidden label picks: the first that is not their weights."""
+    lines = symmetry.lines
     axes = symmetry.moves.axes
 
     def is_weight(name: str) -> bool:
@@ -137,10 +139,10 @@ def leading_member(lines: Lines, symmetry: Symmetry) -> str:
     return min((name for name in lines.hidden if name in axes and lines.is_continuous(name)), key=is_weight)
 
 
-def _moments_of_member(lines: Lines, symmetry: Symmetry, means: Values) -> np.ndarray:
+def _moments_of_member(symmetry: Symmetry, means: Values) -> np.ndarray:
     """The leading member's first cell in each group and component, over (group, label, 1, moment)."""
     count, size = symmetry.classes.shape
-    name = leading_member(lines, symmetry)
+    name = leading_member(symmetry)
     moments = np.zeros((count + 1, size, 1, 2))
     if name in means:
         axis = symmetry.moves.axes[name][0]
@@ -150,13 +152,13 @@ def _moments_of_member(lines: Lines, symmetry: Symmetry, means: Values) -> np.nd
     return moments
 
 
-def _moments_of_lines(lines: Lines, symmetry: Symmetry, means: Values) -> np.ndarray:
+def _moments_of_lines(symmetry: Symmetry, means: Values) -> np.ndarray:
     """The moments of each variable that reads the labels, if all have one, over (group, label, variable, moment)."""
     count, size = symmetry.classes.shape
-    readers = list(_readers(lines, symmetry))
+    readers = list(_readers(symmetry))
     moments = np.zeros((count + 1, size, len(readers), 2))
     for place, number in enumerate(readers):
-        line = lines.all[number]
+        line = symmetry.lines.all[number]
         cells = _sample_cells(line, symmetry.groups.of_line[number])
         groups = symmetry.groups.of_line[number][cells]
         shape = [index.size for index in line.plates]
@@ -164,7 +166,7 @@ def _moments_of_lines(lines: Lines, symmetry: Symmetry, means: Values) -> np.nda
         sizes = np.maximum(1, np.bincount(groups, minlength=count + 1))
         exprs = [_moment(line, 0), _moment(line, 1)]
         for label in range(size):
-            arrays = {**lines.known, **lines.trial, **means, **_all_with(lines, symmetry, label)}
+            arrays = {**symmetry.lines.known, **symmetry.lines.trial, **means, **_all_with(symmetry, label)}
             scope = Scope(arrays, positions, cells.shape)
             for which, expr in enumerate(exprs):
                 moments[:, label, place, which] = np.bincount(groups, finite(scope.full(expr)), count + 1) / sizes
@@ -175,18 +177,18 @@ def _moment(line: Line, which: int) -> ir.Expr:
     return map_branches(line.expr, lambda branch: mean_and_variance(branch)[which])
 
 
-def _readers(lines: Lines, symmetry: Symmetry) -> Iterator[int]:
+def _readers(symmetry: Symmetry) -> Iterator[int]:
     """Give the lines of the other variables that read the labels, with the observed ones first."""
     valued = symmetry.moves.valued
-    nodes = {number: lines.all[number].node for number in lines.touching(valued)}
+    nodes = {number: symmetry.lines.all[number].node for number in symmetry.lines.touching(valued)}
     others = {number: node.name for number, node in nodes.items() if node is not None and node.name not in valued}
-    yield from sorted(others, key=lambda number: others[number] not in lines.evidence.values)
+    yield from sorted(others, key=lambda number: others[number] not in symmetry.lines.evidence.values)
 
 
-def _all_with(lines: Lines, symmetry: Symmetry, label: int) -> Values:
+def _all_with(symmetry: Symmetry, label: int) -> Values:
     values = {}
     for name in symmetry.moves.valued:
-        node = lines.hidden[name]
+        node = symmetry.lines.hidden[name]
         assert node.domain is not None
         values[name] = np.broadcast_to(node.domain.values[label], node.shape)
     return values

@@ -23,9 +23,9 @@ from ppl.ir.traversal import walk
 
 
 class Groups(NamedTuple):
-    """The groups are numbered from 0 to below `count`. What is in none of them has the number `count`."""
+    """The groups are numbered from 0 to below `total`. What is in none of them has the number `total`."""
 
-    count: int
+    total: int
     #: For each member: the group of each cell, in an array that has length 1 along the axes of a row.
     of_member: dict[str, np.ndarray]
     #: For each line that touches a member, by its number: the group of each of its cells, in C order.
@@ -114,14 +114,14 @@ def _components(count: int, links: list[tuple[np.ndarray, np.ndarray]]) -> np.nd
 def _is_mixture(lines: Lines, candidate: Candidate, groups: Groups) -> np.ndarray:
     """Tell of each group whether it shares several informed cells among its components, by several hidden labels."""
     informed = _Informed(lines)
-    mixed = np.zeros(groups.count)
+    mixed = np.zeros(groups.total)
     for number in candidate.mixing & groups.of_line.keys():
-        mixed += np.bincount(groups.of_line[number], informed.cells(number), groups.count)
+        mixed += np.bincount(groups.of_line[number], informed.cells(number), groups.total)
     if not candidate.valued:
         return mixed > 1
-    labels = np.zeros(groups.count)
+    labels = np.zeros(groups.total)
     for name in candidate.valued:
-        labels += np.bincount(groups.of_line[lines.own(name)], minlength=groups.count)
+        labels += np.bincount(groups.of_line[lines.own(name)], minlength=groups.total)
     return (mixed > 1) & (labels > 1)
 
 
@@ -149,7 +149,7 @@ class _Informed:
 
     @staticmethod
     def _by_plates(mask: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
-        return mask.reshape(math.prod(shape), -1).any(axis=1)
+        return np.asarray(mask.reshape(math.prod(shape), -1).any(axis=1))
 
     def _with_evidence(self, line: Line) -> np.ndarray:
         assert line.node is not None

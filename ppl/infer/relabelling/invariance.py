@@ -12,7 +12,7 @@ compared, and not densities, since a density at one point says nothing of where 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Hashable, Iterator, Mapping
+from collections.abc import Hashable, Iterator, Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -21,6 +21,7 @@ from ppl.distributions.densities import log_density
 from ppl.infer.log_joint import seen
 from ppl.infer.relabelling.candidates import Candidate
 from ppl.infer.relabelling.lines import Line, Lines, Values
+from ppl.infer.relabelling.order import label_classes, transposition
 from ppl.infer.relabelling.symmetry import permuted_point
 from ppl.ir import expr as ir
 from ppl.ir.branching import branches, map_branches
@@ -34,8 +35,6 @@ _MOST_CELLS = 1 << 19
 #: Each cell of a hidden label is tried with all its values, or with this many.
 _MOST_SHIFTS = 6
 _TOLERANCE = 1e-9
-#: A label is tried with this many of the first classes, and with the latest, so that K labels take no K^2 tries.
-_CLASSES_TRIED = 3
 #: One point cannot show what these do on the other side of a threshold, so their operands must be invariant too.
 _THRESHOLDS = ("lt", "le", "min", "max")
 
@@ -46,25 +45,6 @@ class _Invariant(NamedTuple):
     moved: frozenset[ir.Index]
     #: Whether it proves nothing unless it is finite somewhere.
     is_density: bool = False
-
-
-def label_classes(size: int, can_swap: Callable[[int, int], bool]) -> list[list[int]]:
-    """Sort some labels into classes, within which any two can be swapped. Those of one label are left out."""
-    classes: list[list[int]] = []
-    for label in range(size):
-        for members in classes[:_CLASSES_TRIED] + classes[_CLASSES_TRIED:][-1:]:
-            if can_swap(members[0], label):
-                members.append(label)
-                break
-        else:
-            classes.append([label])
-    return [members for members in classes if len(members) > 1]
-
-
-def transposition(size: int, a: int, b: int) -> np.ndarray:
-    order = np.arange(size)
-    order[[a, b]] = b, a
-    return order
 
 
 def exchangeable_labels(lines: Lines, candidate: Candidate) -> list[list[int]]:
@@ -90,7 +70,7 @@ def _has_mirrored_support(node: Node) -> bool:
             return False
         ends = [end.value if isinstance(end, ir.Const) else math.nan for end in branch.args]
         low, high = (0, 1) if branch.family.name == "Beta" else ends[:2]
-        if not math.isclose(max(low, ends[-2]) + min(high, ends[-1]), 1) or math.isnan(ends[-2] + ends[-1]):
+        if not math.isclose(np.maximum(low, ends[-2]) + np.minimum(high, ends[-1]), 1):
             return False
     return True
 
@@ -174,7 +154,11 @@ class _Trial:
 
     def _operands_of_thresholds(self, line: Line) -> Iterator[ir.Expr]:
         for part in walk(line.expr):
-            if isinstance(part, ir.Apply) and part.op in _THRESHOLDS and any(map(self._lines.is_continuous, part.names)):
+            if (
+                isinstance(part, ir.Apply)
+                and part.op in _THRESHOLDS
+                and any(map(self._lines.is_continuous, part.names))
+            ):
                 yield from part.args
 
 

@@ -17,7 +17,7 @@ from ppl.infer.relabelling.components import Features, leading_member, stated_or
 from ppl.infer.relabelling.groups import Groups, find_groups
 from ppl.infer.relabelling.invariance import exchangeable_labels
 from ppl.infer.relabelling.lines import Lines, Values
-from ppl.infer.relabelling.symmetry import Symmetry, permuted
+from ppl.infer.relabelling.symmetry import Symmetry
 from ppl.ir import expr as ir
 from ppl.ir.traversal import walk
 
@@ -35,7 +35,7 @@ class Relabelling:
     """
 
     def __init__(self, problem: Problem) -> None:
-        self._lines, self._symmetries = problem.graph.cached("symmetries", lambda: _find(problem), problem.evidence)
+        self._symmetries = problem.graph.cached("symmetries", lambda: _find(problem), problem.evidence)
 
     def __bool__(self) -> bool:
         return bool(self._symmetries)
@@ -49,31 +49,30 @@ class Relabelling:
         """Permute each draw so that a label means one component in them all."""
         draws = dict(draws)
         for number, symmetry in enumerate(self._symmetries):
-            sample = self._sample(symmetry, draws)
+            sample = _sample(symmetry, draws)
             if not sample:
                 continue
             features = self._features(number, sample)
             pivots = _fit_pivots(symmetry, features.by_group(sample))
-            matched_sample = self._permuted(symmetry, sample, _orders(symmetry, features, pivots, sample))
+            matched_sample = symmetry.applied(sample, _orders(symmetry, features, pivots, sample))
             means = {name: values.mean(axis=0) for name, values in matched_sample.items()}
-            assert self._lines is not None
-            stated = stated_orders(self._lines, symmetry, means)
+            stated = stated_orders(symmetry, means)
             orders = np.take_along_axis(_orders(symmetry, features, pivots, draws), stated[None], axis=2)
-            draws = self._permuted(symmetry, draws, orders)
+            draws = symmetry.applied(draws, orders)
         return draws
 
     def aligned(self, draws: Mapping[str, np.ndarray], pivot: Mapping[str, np.ndarray]) -> Values:
         """Permute each draw so that it lies nearest to one point."""
         together = {name: np.concatenate([np.asarray(pivot[name])[None], values]) for name, values in draws.items()}
         for number, symmetry in enumerate(self._symmetries):
-            sample = self._sample(symmetry, together)  # which begins with the pivot
+            sample = _sample(symmetry, together)  # which begins with the pivot
             if not sample:
                 continue
             features = self._features(number, sample)
             pivots = [pivot_at(blocks, 0) if blocks else None for blocks in features.by_group(sample)]
             orders = _orders(symmetry, features, pivots, together)
             orders[0] = np.arange(symmetry.moves.size)
-            together = self._permuted(symmetry, together, orders)
+            together = symmetry.applied(together, orders)
         return {name: values[1:] for name, values in together.items()}
 
     def are_equivalent(
@@ -91,32 +90,17 @@ class Relabelling:
         """Give the most standard deviations by which two components differ, once their draws are matched."""
         gaps = [0.0]
         for number, symmetry in enumerate(self._symmetries):
-            sample = self._sample(symmetry, draws)
+            sample = _sample(symmetry, draws)
             if sample:
                 pivots = _fit_pivots(symmetry, self._features(number, sample).by_group(sample))
                 gaps += [pivot.separation for pivot in pivots if pivot is not None]
         return max(gaps)
 
-    def _sample(self, symmetry: Symmetry, draws: Mapping[str, np.ndarray]) -> Values:
-        """Give some evenly spaced draws of the continuous unknowns, or none if those have no member."""
-        assert self._lines is not None
-        names = [name for name in draws if self._lines.is_continuous(name)]
-        numbers = sum(draws[name][:1].size for name in names if name in symmetry.moves.members)
-        if not numbers:
-            return {}
-        wanted = min(max(_NUMBERS_FOR_PIVOT // numbers, _FEWEST_FOR_PIVOT), _MOST_FOR_PIVOT)
-        return {name: draws[name][:: max(1, len(draws[name]) // wanted)] for name in names}
-
     def _features(self, number: int, sample: Values) -> Features:
         """The symmetries are matched one after another, so the axes of the later ones are still in any order."""
-        assert self._lines is not None
         later = [symmetry.moves.axes for symmetry in self._symmetries[number + 1 :]]
         unmatched = [(name, axis) for axes in later for name in axes for axis in axes[name]]
-        return Features(self._lines, self._symmetries[number], sample, unmatched)
-
-    def _permuted(self, symmetry: Symmetry, draws: Values, orders: np.ndarray) -> Values:
-        assert self._lines is not None
-        return draws | permuted(symmetry.moves, self._lines.hidden, symmetry.groups.of_member, draws, orders)
+        return Features(self._symmetries[number], sample, unmatched)
 
     # In words
 
@@ -125,12 +109,11 @@ class Relabelling:
         """What a result says of draws that have been matched."""
         notes = []
         for symmetry in self._symmetries:
-            assert self._lines is not None
             rule = "the mean that each gives the data"
             if not symmetry.moves.valued:
-                rule = f"`{as_written(leading_member(self._lines, symmetry))}`"
+                rule = f"`{as_written(leading_member(symmetry))}`"
             notes.append(
-                f"{self._can_swap(symmetry)}, so they were matched across the draws; they are in the order of {rule}"
+                f"{_can_swap(symmetry)}, so they were matched across the draws; they are in the order of {rule}"
             )
         return notes
 
@@ -138,29 +121,30 @@ class Relabelling:
     def notes_if_unmatched(self) -> list[str]:
         """What a result says of an answer that is averaged over all the permutations."""
         return [
-            f"{self._can_swap(symmetry)}, so the exact answer is the same for each; "
+            f"{_can_swap(symmetry)}, so the exact answer is the same for each; "
             'to see them apart, give one an `ordered` type, or use the method "nuts", which matches them'
             for symmetry in self._symmetries
         ]
 
     def explained(self, reason: str) -> str:
         """Add to the reason for a plan what is done with its draws."""
-        steps = [f"{self._can_swap(symmetry)}, and are matched across the draws" for symmetry in self._symmetries]
+        steps = [f"{_can_swap(symmetry)}, and are matched across the draws" for symmetry in self._symmetries]
         return "; ".join([reason, *steps])
 
-    def _can_swap(self, symmetry: Symmetry) -> str:
-        lines = self._lines
-        assert lines is not None
-        moves = symmetry.moves
-        names = [name for name in lines.hidden if name in (*moves.axes, *moves.partners) and lines.is_continuous(name)]
-        is_free = np.any([np.bincount(classes, minlength=2)[classes] > 1 for classes in symmetry.classes], axis=0)
-        which = "the components"
-        if not is_free.all():
-            name, axes = next(iter(moves.axes.items()))
-            labels = lines.hidden[name].axes[axes[0]].domain.labels
-            which += " " + listing([repr(labels[label]) for label in np.flatnonzero(is_free)], 5)
-        where = f" in each of {plural(symmetry.groups.count, 'group')}" if symmetry.groups.count > 1 else ""
-        return f"{which} of {shown(names)} can change places{where}"
+
+def _can_swap(symmetry: Symmetry) -> str:
+    """Say what can change places: "the components 1 and 2 of `mu` can change places in each of 3 groups"."""
+    lines = symmetry.lines
+    moves = symmetry.moves
+    names = [name for name in lines.hidden if name in (*moves.axes, *moves.partners) and lines.is_continuous(name)]
+    is_free = np.any([np.bincount(classes, minlength=2)[classes] > 1 for classes in symmetry.classes], axis=0)
+    which = "the components"
+    if not is_free.all():
+        name, axes = next(iter(moves.axes.items()))
+        labels = lines.hidden[name].axes[axes[0]].domain.labels
+        which += " " + listing([repr(labels[label]) for label in np.flatnonzero(is_free).tolist()], 5)
+    where = f" in each of {plural(symmetry.groups.total, 'group')}" if symmetry.groups.total > 1 else ""
+    return f"{which} of {shown(names)} can change places{where}"
 
 
 def _fit_pivots(symmetry: Symmetry, by_group: Sequence[Sequence[Block]]) -> list[Pivot | None]:
@@ -168,6 +152,16 @@ def _fit_pivots(symmetry: Symmetry, by_group: Sequence[Sequence[Block]]) -> list
         fit_pivot(blocks, classes) if blocks else None
         for blocks, classes in zip(by_group, symmetry.classes, strict=True)
     ]
+
+
+def _sample(symmetry: Symmetry, draws: Mapping[str, np.ndarray]) -> Values:
+    """Give some evenly spaced draws of the continuous unknowns, or none if those have no member."""
+    names = [name for name in draws if symmetry.lines.is_continuous(name)]
+    numbers = sum(draws[name][:1].size for name in names if name in symmetry.moves.members)
+    if not numbers:
+        return {}
+    wanted = min(max(_NUMBERS_FOR_PIVOT // numbers, _FEWEST_FOR_PIVOT), _MOST_FOR_PIVOT)
+    return {name: draws[name][:: max(1, len(draws[name]) // wanted)] for name in names}
 
 
 def _orders(symmetry: Symmetry, features: Features, pivots: Sequence[Pivot | None], draws: Values) -> np.ndarray:
@@ -189,14 +183,14 @@ def _orders(symmetry: Symmetry, features: Features, pivots: Sequence[Pivot | Non
 # Finding the symmetries
 
 
-def _find(problem: Problem) -> tuple[Lines | None, list[Symmetry]]:
+def _find(problem: Problem) -> list[Symmetry]:
     if not _may_mix(problem):
-        return None, []
+        return []
     with contextlib.suppress(Unsupported, TooLarge):
         lines = Lines(problem)
         symmetries = [_confirmed(lines, candidate) for candidate in candidates(lines)]
-        return lines, [symmetry for symmetry in symmetries if symmetry is not None]
-    return None, []
+        return [symmetry for symmetry in symmetries if symmetry is not None]
+    return []
 
 
 def _may_mix(problem: Problem) -> bool:
@@ -216,17 +210,17 @@ def _confirmed(lines: Lines, candidate: Candidate) -> Symmetry | None:
     if not exchangeable:
         return None
     groups = find_groups(lines, candidate)
-    classes = np.tile(np.arange(candidate.size), (groups.count, 1))
+    classes = np.tile(np.arange(candidate.size), (groups.total, 1))
     for labels in exchangeable:
         classes[:, labels] = candidate.size + labels[0]
     classes = np.where(_is_observed(lines, candidate, groups), np.arange(candidate.size), classes)
     has_a_pair = (np.diff(np.sort(classes, axis=1), axis=1) == 0).any()
-    return Symmetry(candidate, groups, classes) if has_a_pair else None
+    return Symmetry(lines, candidate, groups, classes) if has_a_pair else None
 
 
 def _is_observed(lines: Lines, candidate: Candidate, groups: Groups) -> np.ndarray:
     """Mark, over (group, label), the labels that some cell is known to have. The data says what those mean."""
-    is_observed = np.zeros((groups.count + 1, candidate.size), dtype=bool)
+    is_observed = np.zeros((groups.total + 1, candidate.size), dtype=bool)
     for name in candidate.valued:
         node = lines.hidden[name]
         if name in lines.evidence.values:

@@ -1,8 +1,11 @@
-"""The order in which exchangeable components are given: by the mean that each gives the data, lowest first."""
+"""Which labels may go in any order, and the one that they are given: by the mean that each gives the data.
+
+The samplers and `fit` both use this, so a component has the same label in a posterior and in a fit.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cmp_to_key
 from typing import NamedTuple
 
@@ -10,14 +13,35 @@ import numpy as np
 
 from ppl.ir import expr as ir
 
-#: The names that families give to the middle of a distribution.
+#: The names that families give to the argument that says where their values lie.
 CENTRES = ("mean", "loc", "mu")
 _SAME_MOMENT = 1e-4  # of a standard deviation, or of a variance
+#: A label is tried with this many of the first classes, and with the latest, so that K labels take no K^2 tries.
+_CLASSES_TRIED = 3
 
 
 class Moments(NamedTuple):
     mean: float
     variance: float
+
+
+def label_classes(size: int, can_swap: Callable[[int, int], bool]) -> list[list[int]]:
+    """Sort some labels into classes, within which any two can be swapped. Those of one label are left out."""
+    classes: list[list[int]] = []
+    for label in range(size):
+        for members in classes[:_CLASSES_TRIED] + classes[_CLASSES_TRIED:][-1:]:
+            if can_swap(members[0], label):
+                members.append(label)
+                break
+        else:
+            classes.append([label])
+    return [members for members in classes if len(members) > 1]
+
+
+def transposition(size: int, a: int, b: int) -> np.ndarray:
+    order = np.arange(size)
+    order[[a, b]] = b, a
+    return order
 
 
 def mean_and_variance(branch: ir.Expr) -> tuple[ir.Expr, ir.Expr]:

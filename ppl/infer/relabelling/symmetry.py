@@ -13,7 +13,7 @@ import numpy as np
 
 from ppl.infer.relabelling.candidates import Candidate
 from ppl.infer.relabelling.groups import Groups
-from ppl.infer.relabelling.lines import Values
+from ppl.infer.relabelling.lines import Lines, Values
 from ppl.ir.domain import Domain
 from ppl.ir.graph import Node
 
@@ -21,20 +21,25 @@ _CELLS_AT_ONCE = 1 << 21
 
 
 class Symmetry(NamedTuple):
+    lines: Lines
     moves: Candidate
     groups: Groups
     #: With the axes (group, label). Two labels can change places if they have the same number here.
     classes: np.ndarray
+
+    def applied(self, draws: Values, orders: np.ndarray) -> Values:
+        """Give all of some draws, with the members among them permuted."""
+        return draws | _permuted(self.moves, self.lines.hidden, self.groups.of_member, draws, orders)
 
 
 def permuted_point(moves: Candidate, nodes: Mapping[str, Node], point: Values, order: np.ndarray) -> Values:
     """Permute the members' values at one point, in all groups alike."""
     draws = {name: point[name][None] for name in moves.members}
     groups = {name: np.zeros((1,) * point[name].ndim, dtype=int) for name in draws}
-    return {name: values[0] for name, values in permuted(moves, nodes, groups, draws, order[None, None]).items()}
+    return {name: values[0] for name, values in _permuted(moves, nodes, groups, draws, order[None, None]).items()}
 
 
-def permuted(
+def _permuted(
     moves: Candidate, nodes: Mapping[str, Node], groups: Values, draws: Mapping[str, np.ndarray], orders: np.ndarray
 ) -> Values:
     """Permute the members that are among some draws. The cells that are in no group stay as they are."""
@@ -87,7 +92,9 @@ def _along_axis(values: np.ndarray, axis: int, groups: np.ndarray, orders: np.nd
     return np.take_along_axis(values, of_cells.swapaxes(axis, -1)[..., 0], axis)
 
 
-def _renamed(values: np.ndarray, domain: Domain, draw: np.ndarray, groups: np.ndarray, orders: np.ndarray) -> np.ndarray:
+def _renamed(
+    values: np.ndarray, domain: Domain, draw: np.ndarray, groups: np.ndarray, orders: np.ndarray
+) -> np.ndarray:
     """Give each cell the label that has taken over its component. A cell with no value keeps none."""
     new_values = np.asarray(domain.value_at(np.argsort(orders, axis=-1))).astype(values.dtype)
     if values.dtype.kind == "i" and domain.origin is not None:

@@ -182,7 +182,8 @@ class _Marginals:
         if sampled is not None:
             sampled = sampled._replace(method=method, warnings=warnings, log_evidence=log_evidence)
         exact_names = frozenset(name for name, result in owners.items() if result.method.exact)
-        return MarginalsResult(method, marginal, log_evidence, warnings, diagnostics, sampled, exact_names)
+        notes = [note for result in results for note in result.notes]
+        return MarginalsResult(method, marginal, log_evidence, warnings, diagnostics, sampled, exact_names, notes=notes)
 
     def _draws_of_all(self, results: Sequence[MarginalsResult]) -> DrawsResult | None:
         """If some part was sampled: its result, with as many draws of every other variable."""

@@ -16,15 +16,14 @@ import numpy as np
 
 from ppl.distributions import constraints, family
 from ppl.distributions.discrete import ABOVE_0_TO_1
+from ppl.infer.relabelling.order import CENTRES
 from ppl.ir import expr as ir
 from ppl.ir.graph import Node
 from ppl.learning.parameters.floors import first_spread
 from ppl.learning.parameters.groups import Group
 from ppl.learning.parameters.terms import Term, as_spread, direct
 
-#: The names that families give to the argument that says where their values lie.
-CENTRES = ("mean", "loc", "mu")
-#: In a family that has one of those, the names of the argument that is its width.
+#: In a family that has one of the `CENTRES`, the names of the argument that is its width.
 _WIDTHS = ("sd", "cov", "scale", "sigma")
 #: For the constraint on an argument, the fields of a parameter that keeps to it.
 _TYPES: dict[constraints.Constraint, dict[str, Any]] = {

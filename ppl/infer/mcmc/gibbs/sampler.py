@@ -24,6 +24,7 @@ from ppl.infer.mcmc.options import ChainOptions, chain_options
 from ppl.infer.mcmc.running import Chains
 from ppl.infer.options import Options
 from ppl.infer.problem import BYTES_PER_DRAWN_CELL, Problem, count_cells, require_room
+from ppl.infer.relabelling.matching import Relabelling
 from ppl.infer.result import DrawsResult, approximate_method
 from ppl.runtime.shipping import Recipe
 
@@ -112,6 +113,7 @@ def run_gibbs(problem: Problem, names: Sequence[str], options: Options) -> Draws
     completion_seed, *seeds = np.random.SeedSequence(options.seed).spawn(1 + chain.chains)
     origins = [_ChainSeed(number, seed) for number, seed in enumerate(seeds)]
     recipe = Recipe(scheme_for, problem, names)
+    relabelling = Relabelling(problem)
 
     def start_chains(tuned: ChainOptions) -> Callable[[int], _Sample]:
         """Make new chains. After divergences this is called again, with options for smaller steps."""
@@ -120,7 +122,8 @@ def run_gibbs(problem: Problem, names: Sequence[str], options: Options) -> Draws
 
         def sample_to(sweeps: int) -> _Sample:
             """Run the chains to a length. This may be called again with a greater one."""
-            return _draw(chains, scheme, chain._replace(draws=sweeps))
+            sample = _draw(chains, scheme, chain._replace(draws=sweeps))
+            return sample._replace(values=relabelling.matched(sample.values))
 
         return sample_to
 
@@ -136,7 +139,15 @@ def run_gibbs(problem: Problem, names: Sequence[str], options: Options) -> Draws
     stats = {name: values[:, kept] for name, values in sample.stats.items() if name not in ("lp", "energy")}
     draws = Draws(problem, sample.values, chain.chains * (sample.length // sample.thin), completion_seed, names)
     diagnostics = {"sweeps": sample.length, "thin": sample.thin}
-    return DrawsResult(GIBBS, draws, sample.warnings, chains=chain.chains, stats=stats, diagnostics=diagnostics)
+    return DrawsResult(
+        GIBBS,
+        draws,
+        sample.warnings,
+        chains=chain.chains,
+        stats=stats,
+        diagnostics=diagnostics,
+        notes=relabelling.notes,
+    )
 
 
 def _new_chain(scheme: Scheme, which: _ChainSeed, options: ChainOptions, thin: int, room: int) -> GibbsChain:

@@ -23,6 +23,7 @@ from ppl.infer.mcmc.nuts.kernels.transition import STATS
 from ppl.infer.mcmc.options import ChainOptions
 from ppl.infer.mcmc.running import Chains
 from ppl.infer.problem import Problem
+from ppl.infer.relabelling.matching import Relabelling
 from ppl.infer.result import DrawsResult, approximate_method
 from ppl.ir import expr as ir
 from ppl.ir.branching import branches
@@ -88,6 +89,7 @@ class Sample(NamedTuple):
     #: What the steps that made it have to tell the user.
     warnings: Sequence[str] = ()
     diagnostics: Mapping[str, Any] = {}
+    notes: Sequence[str] = ()
 
     @property
     def length(self) -> int:
@@ -121,7 +123,13 @@ def run_nuts(problem: Problem, wanted: Collection[str], options: ChainOptions, s
     sample = _judged(target, start_chains, options)
     draws = Completion(problem, sample.values, len(sample.positions), shared_seed, wanted)
     return DrawsResult(
-        NUTS, draws, sample.warnings, chains=options.chains, stats=sample.stats, diagnostics=sample.diagnostics
+        NUTS,
+        draws,
+        sample.warnings,
+        chains=options.chains,
+        stats=sample.stats,
+        diagnostics=sample.diagnostics,
+        notes=sample.notes,
     )
 
 
@@ -160,7 +168,8 @@ def _draw(chains: Chains, target: Target, options: ChainOptions, seed: np.random
 
 def _match_components(problem: Problem, sample: Sample) -> Sample:
     """Where components can swap labels, give each the same label in every draw."""
-    return sample
+    relabelling = Relabelling(problem)
+    return sample._replace(values=relabelling.matched(sample.values), notes=[*sample.notes, *relabelling.notes])
 
 
 def _weigh_peaks(target: Target, sample: Sample, seed: np.random.SeedSequence) -> Sample:

@@ -16,6 +16,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ppl.infer.relabelling.order import Moments, finite, mean_and_variance, transposition
 from ppl.ir import expr as ir
 from ppl.ir.domain import Domain
 from ppl.ir.evaluate import Scope
@@ -27,7 +28,6 @@ from ppl.learning.parameters.likelihood import flatten, unflatten
 from ppl.learning.parameters.records import Values
 from ppl.learning.parameters.search.starts import random_labels
 from ppl.learning.parameters.terms import Term
-from ppl.learning.parameters.uses import CENTRES
 from ppl.native.generate import compute
 
 _MOST_CELLS = 4000  # of a line's sample
@@ -41,11 +41,6 @@ _NOMINAL_FAMILIES = {"Bernoulli", "Categorical", "DiscreteUniform"}
 Arguments = dict[tuple[str, int], np.ndarray]
 #: The name of a parameter, and one of its axes.
 Axis = tuple[str, int]
-
-
-class Moments(NamedTuple):
-    mean: float
-    variance: float
 
 
 class _Requirement(NamedTuple):
@@ -152,12 +147,12 @@ class Labelling:
         arrays = dict(arrays)
         for name, axis in self._axes:
             if name in arrays and axis < arrays[name].ndim:
-                arrays[name] = arrays[name].take(self._transposition(a, b), axis)
+                arrays[name] = arrays[name].take(transposition(self.domain.size, a, b), axis)
         return arrays
 
     def swapped(self, values: Values, a: int, b: int) -> Values | None:
         """Give the values that describe the same model with two labels swapped, if there are such."""
-        requirements = self._requirements(values, self._transposition(a, b))
+        requirements = self._requirements(values, transposition(self.domain.size, a, b))
         exchanged = self.exchanged(values, a, b)
         unmet = [each for each in requirements if not _is_negligible(self._mismatch(each, exchanged))]
         if not unmet:
@@ -197,11 +192,6 @@ class Labelling:
             for term in self._terms[variable]:
                 names |= term.law.names
         return names
-
-    def _transposition(self, a: int, b: int) -> np.ndarray:
-        order = np.arange(self.domain.size)
-        order[[a, b]] = b, a
-        return order
 
     def _requirements(self, values: Values, order: np.ndarray) -> list[_Requirement]:
         requirements = []
@@ -276,7 +266,7 @@ class Labelling:
             for place, expr in enumerate([ir.ONE, *exprs]):
                 value = scope.stack(expr) if isinstance(expr, ir.Array) else scope.full(expr)
                 mask = applies.reshape((-1,) + (1,) * (value.ndim - 1))
-                value = np.where(mask, _finite(value), 0)
+                value = np.where(mask, finite(value), 0)
                 arguments[family, place] = arguments.get((family, place), 0) + value
         return arguments
 
@@ -286,8 +276,8 @@ class Labelling:
         count = 0
         for term in self._terms[variable]:
             applies = scope.full(term.guard) == 1
-            for n, moment in enumerate(_mean_and_variance(term.law)):
-                sums[n] += _finite(scope.full(moment))[applies].sum()
+            for n, moment in enumerate(mean_and_variance(term.law)):
+                sums[n] += finite(scope.full(moment))[applies].sum()
             count += applies.sum()
         mean, variance = sums / max(count, 1)
         return Moments(mean, variance)
@@ -314,29 +304,6 @@ def _sample_cells(terms: Sequence[Term], rng: np.random.Generator) -> tuple[np.n
     if size <= most:
         return np.unravel_index(np.arange(size), shape)
     return np.unravel_index(np.append(0, rng.integers(size, size=most)), shape)
-
-
-def _mean_and_variance(branch: ir.Expr) -> tuple[ir.Expr, ir.Expr]:
-    """Give the moments of a distribution, or of a vector's first element. A centre stands for a mean."""
-    if isinstance(branch, ir.Array):
-        return ir.ZERO, ir.ZERO
-    if not isinstance(branch, ir.Dist):
-        return branch, ir.ZERO
-    family = branch.family
-    args = tuple(branch.args[:-2])
-    if family.element is not None:
-        family, args = family.element(ir.ZERO, *args)
-    if family.event_rank:
-        return ir.ZERO, ir.ZERO
-    mean, variance = family.moments(*args) if family.moments else (ir.ZERO, ir.ZERO)
-    for parameter, arg in zip(family.parameters, args, strict=False):
-        if parameter.name in CENTRES:
-            return arg, variance
-    return mean, variance
-
-
-def _finite(values: np.ndarray) -> np.ndarray:
-    return np.where(np.isfinite(values), values, 0.0)
 
 
 def _is_negligible(residuals: np.ndarray) -> bool:

@@ -9,22 +9,19 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Collection, Sequence
-from functools import cmp_to_key
 from typing import NamedTuple
 
 import numpy as np
 
 from ppl.errors import listing, quoted
+from ppl.infer.relabelling.order import Moments, in_order, label_classes
 from ppl.learning.parameters.groups import Group
 from ppl.learning.parameters.records import Estimate, Values
-from ppl.learning.parameters.search.label_switching import Labelling, Moments, labellings
+from ppl.learning.parameters.search.label_switching import Labelling, labellings
 
 _EQUAL = 1e-8  # the share of the objective within which two fits tie
-_SAME_MOMENT = 1e-4  # of a standard deviation, or of a variance
 _OTHER_VALUE = 0.1  # of a parameter's largest cell
 _FAR = 100.0  # times the distance between two fits, at which a ridge is still level
-#: A label is tried with this many of the first classes, and with the latest, so that K labels take no K^2 tries.
-_CLASSES_TRIED = 3
 
 #: The positions of two labels.
 Swap = tuple[int, int]
@@ -100,17 +97,11 @@ class Ties:
         return self._classes(labelling, self._is_tied)
 
     def _classes(self, labelling: Labelling, is_confirmed: Callable[[Values], bool]) -> list[_Symmetry]:
-        classes: list[list[int]] = []
-        for label in range(labelling.domain.size):
-            candidates = classes[:_CLASSES_TRIED] + classes[_CLASSES_TRIED:][-1:]
-            for members in candidates:
-                swapped = labelling.swapped(self._estimate.values, members[0], label)
-                if swapped is not None and is_confirmed(swapped):
-                    members.append(label)
-                    break
-            else:
-                classes.append([label])
-        return [_Symmetry(labelling, members) for members in classes if len(members) > 1]
+        def can_swap(a: int, b: int) -> bool:
+            swapped = labelling.swapped(self._estimate.values, a, b)
+            return swapped is not None and is_confirmed(swapped)
+
+        return [_Symmetry(labelling, members) for members in label_classes(labelling.domain.size, can_swap)]
 
     def _rotated(self, symmetry: _Symmetry) -> Values:
         """The estimate with each label of a class in the place of the next."""
@@ -269,24 +260,11 @@ def _have_same_numbers(first: Values, second: Values, names: Sequence[str]) -> b
 
 def _sorting_swaps(labels: Sequence[int], moments: Sequence[Sequence[Moments]]) -> list[Swap]:
     """Find the swaps that put some labels in the order of their moments, by selection sort."""
-    keys = [cmp_to_key(_compare)(of_label) for of_label in moments]
+    standing = list(range(len(labels)))
     swaps = []
-    for place in range(len(labels)):
-        least = min(range(place, len(labels)), key=lambda other: keys[other])
-        if least != place:
-            keys[place], keys[least] = keys[least], keys[place]
-            swaps.append((labels[place], labels[least]))
+    for place, wanted in enumerate(in_order(moments)):
+        at = standing.index(wanted)
+        if at != place:
+            standing[place], standing[at] = standing[at], standing[place]
+            swaps.append((labels[place], labels[at]))
     return swaps
-
-
-def _compare(first: Sequence[Moments], second: Sequence[Moments]) -> int:
-    """Order two labels by the first variable whose means differ or, if none does, whose variances do."""
-    pairs = list(zip(first, second, strict=True))
-    for a, b in pairs:
-        sd = min(a.variance, b.variance) ** 0.5
-        if abs(a.mean - b.mean) > _SAME_MOMENT * sd:
-            return -1 if a.mean < b.mean else 1
-    for a, b in pairs:
-        if abs(a.variance - b.variance) > _SAME_MOMENT * a.variance:
-            return -1 if a.variance < b.variance else 1
-    return 0
