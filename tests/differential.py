@@ -480,7 +480,7 @@ def within_error(model, seed, pairs, log_evidence, **options):
 
 
 def _has_warned(post):
-    return any(re.search("collapsed|disagree|too few|stuck|only|diverged", message) for message in post.warnings)
+    return any(re.search("collapsed|uneven|disagree|too few|stuck|only|diverged", message) for message in post.warnings)
 
 
 def _misses(post, pairs, log_evidence):

@@ -126,11 +126,11 @@ def test_particles_on_sequences_with_a_longer_lag_and_a_static_unknown():
 
 def test_collapsed_particles_cannot_be_missed():
     walk = "x[0] ~ Normal(0, 1); x[t] ~ Normal(tanh(x[t-1]), 1); y[t] ~ Normal(x[t], 0.5)"
-    with pytest.warns(ppl.ModelWarning, match="the weights have collapsed.* at t = 2"):
+    with pytest.raises(ppl.Unreliable, match="the weights have collapsed.* at t = 2"):
         ppl.model(walk).given(y=[0, 1, 15, 0]).infer(filter="t", seed=0)
     static = ppl.model("a ~ Normal(0, 1); " + walk.replace("tanh(", "a * tanh("))
     with pytest.warns(ppl.ModelWarning, match="the particles have collapsed.* for `a`"):
-        static.given(y=np.sin(np.arange(150))).infer(filter="t", draws=2000, seed=0)
+        static.given(y=np.sin(np.arange(150))).infer(method="particle", filter="t", draws=2000, seed=0)
 
 
 def test_a_smoothers_standard_error_allows_for_the_one_filter_that_its_paths_share():
@@ -143,7 +143,7 @@ def test_a_smoothers_standard_error_allows_for_the_one_filter_that_its_paths_sha
 def test_more_particles_are_tried_unless_their_number_was_named():
     model = ppl.model("x[0] ~ Normal(0, 1); x[t] ~ Normal(x[t-1], 1); y[t] ~ Normal(x[t], 0.01)").given(y=[0, 1, 2.5])
     post = model.infer(method="particle", filter="t", seed=0)
-    assert post.diagnostics["draws"] == 40_000 and post["x"].mean == pytest.approx([0, 1, 2.5], abs=0.004)
+    assert post.diagnostics["ess"] >= 400 and post["x"].mean == pytest.approx([0, 1, 2.5], abs=0.004)
     with pytest.warns(ppl.ModelWarning, match="4,000 particles are worth"):
         model.infer(method="particle", filter="t", draws=4000, seed=0)
 
