@@ -22,7 +22,7 @@ RIDGE = "a ~ Flat(); b ~ Flat(); y ~ Logistic(a + b, 1); observe y = 1"
 #: One leapfrog step at a time crosses this slowly. By symmetry, both means are 0.
 SLOW = ppl.model("a ~ Normal(0, 1); b ~ Normal(0, 1); y ~ Logistic(a + b, 1); observe y = 0")
 #: Slice sampling moves one number at a time, so it crosses this ridge slowly. By symmetry, both means are 0.
-NARROW = ppl.model("a ~ Normal(0, 1); b ~ Normal(0, 1); observe a - b < 0.7; observe b - a < 0.7")
+NARROW = ppl.model("a ~ Normal(0, 1); b ~ Normal(0, 1); observe a - b < 0.5; observe b - a < 0.5")
 OUTLIER = "x[0] ~ Normal(0, 1); x[t] ~ Normal(tanh(x[t-1]), 1); y[t] ~ Normal(x[t], 0.5)"
 SHORT_TREES = {"max_depth": 3, "warmup": 100}
 
@@ -215,19 +215,18 @@ def test_every_question_that_runs_a_sampler_raises_with_its_own_kind_of_attempt(
 
 
 def test_one_case_whose_weights_collapse_is_named_and_the_attempt_has_the_others():
-    model = ppl.model("plate t in 3;" + OUTLIER).cases(y=[[0, 1, 0], [0, 15, 0], [1, 1, 1]])
+    model = ppl.model("plate t in 3;" + OUTLIER).cases({"y": [[0, 1, 0], [0, 15, 0], [1, 1, 1]]})
     with pytest.raises(ppl.Unreliable, match="collapsed.* at t = 1 in case 1") as caught:
         model.infer("x", filter="t", seed=0)
     assert caught.value.result["x"].mean[[0, 2], 0] == pytest.approx([0, 0.8], abs=0.03)
 
 
 def test_the_next_method_takes_over_with_as_many_draws():
-    """Steps that are never tuned diverge here, but the prior is a good proposal."""
-    model = ppl.model("x ~ Normal(0, 0.0001); y ~ Logistic(x, 0.0001); observe y = 0")
-    post = model.infer(seed=0, warmup=0, target_accept=0.8, draws=500)
-    assert model.explain().method == "NUTS" and "tries likelihood weighting" in model.explain().reason
-    assert post.method == "likelihood weighting" and post["x"].draws.size == 2000 and "NUTS failed" in post.warnings[0]
-    agrees(post["x"], 0, 1e-5)
+    """Single tiny steps get nowhere, but the prior is a good proposal."""
+    post = SLOW.infer(seed=0, max_depth=1, target_accept=0.9999, draws=1500)
+    assert SLOW.explain().method == "NUTS" and "tries likelihood weighting" in SLOW.explain().reason
+    assert post.method == "likelihood weighting" and post["a"].draws.size == 6000 and "NUTS failed" in post.warnings[0]
+    agrees(post["a"], 0)
 
 
 def test_a_mode_from_messages_that_never_settle_is_not_returned():
