@@ -181,7 +181,9 @@ def test_a_hinge_is_no_jump(mean, is_smooth):
 
 def test_the_error_names_the_cause_and_carries_the_attempt():
     model = ppl.model(RIDGE + "; p ~ Beta(1, 1); k ~ Binomial(4, p); observe k = 3")
-    with pytest.raises(ppl.Unreliable, match="(?s)the chains disagree.*`[ab]`.*hint: try") as caught:
+    with pytest.raises(
+        ppl.Unreliable, match="(?s)the chains disagree.*`[ab]`.*hint: `[ab]` has an improper prior"
+    ) as caught:
         model.infer(seed=0, **SHORT_TREES)
     for error in (caught.value, pickle.loads(pickle.dumps(caught.value))):
         attempt = error.result
@@ -231,7 +233,12 @@ def test_the_next_method_takes_over_with_as_many_draws():
 
 def test_a_mode_from_messages_that_never_settle_is_not_returned():
     rng = np.random.default_rng(0)
-    glass = ppl.model("plate i in 30, j in 30; var s[i]: {-1, 1}; factor w[i, j] * s[i] * s[j] where i < j")
+    glass = ppl.model("""
+        plate i in 30, j in 30
+        var s[i]: {-1, 1}
+        factor 0.1 * s[i]
+        factor w[i, j] * s[i] * s[j] where i < j
+    """)
     glass = glass.given(w=rng.normal(size=(30, 30)))
     with pytest.raises(ppl.Unreliable, match="did not converge") as caught:
         glass.map(memory="10MB")

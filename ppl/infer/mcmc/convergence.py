@@ -17,6 +17,8 @@ from ppl.errors import listing
 from ppl.infer.diagnostics import SHORTEST_CHAIN, diagnose
 from ppl.infer.mcmc.options import ChainOptions
 from ppl.infer.notices import FAILING_ESS, PASSING_ESS, ChainsApart, ChainsDisagree, Failure
+from ppl.ir import expr as ir
+from ppl.ir.branching import branches
 from ppl.ir.graph import Graph, Node
 
 PASSING_RHAT = 1.01
@@ -51,6 +53,7 @@ class _WorstCell(NamedTuple):
     """The cell of a variable that is worst by some figure."""
 
     figure: float
+    node: Node
     name: str
     #: Over (chain, draw).
     draws: np.ndarray
@@ -79,6 +82,9 @@ class Mixing:
                 self._rhats.append(rhat)
                 self._sizes.append(ess)
                 cells += draws.shape[-1]
+        self._more_draws = "try more `draws`"
+        if not options.may_go_on:
+            self._more_draws += ", or leave that out, so that sampling goes on as needed"
         self._limits = _limits_for(options, self._kept, max(1, cells))
         self.greatest_rhat = max((cell.figure for cell in self._rhats), default=1.0)
         self.least_ess = min((cell.figure for cell in self._sizes), default=math.inf)
@@ -110,20 +116,33 @@ class Mixing:
         cells.sort(key=lambda cell: (-cell.figure, cell.name))
         named = [f"`{cell.name}` ({_show_rhat(cell.figure)})" for cell in cells]
         figures = f"R-hat is above {PASSING_RHAT} for {listing(named, _MOST_NAMED)}"
+        advice = _improper_prior_among(cells) or advice
         rejected = f"the chains disagree, so do not trust these answers: {figures}"
         if self.are_apart:
             return ChainsApart(f"{rejected}, and each chain stays in a region of its own; {advice}")
         if self.greatest_rhat > self._limits.failing_rhat:
             return ChainsDisagree(f"{rejected}; {advice}")
-        return f"the chains disagree somewhat, so these answers are rough: {figures}; try more `draws`"
+        return f"the chains disagree somewhat, so these answers are rough: {figures}; {self._more_draws}"
 
     def _scarcity(self) -> str:
         cells = [cell for cell in self._sizes if cell.figure < self._limits.passing_ess]
         cells.sort(key=lambda cell: (cell.figure, cell.name))
         named = [f"`{cell.name}` ({math.floor(cell.figure)})" for cell in cells]
         whose = listing(named, _MOST_NAMED) if named else "every variable"
-        text = f"the draws are worth too few independent ones for {whose}; try more `draws`"
+        text = f"the draws are worth too few independent ones for {whose}; {self._more_draws}"
         return Failure(text) if self.least_ess < self._limits.failing_ess else text
+
+
+def _improper_prior_among(cells: list[_WorstCell]) -> str | None:
+    """Advice on the likeliest cause, if one of some cells that have not mixed has an improper prior."""
+    for cell in cells:
+        if has_improper_prior(cell.node):
+            return f"`{cell.name}` has an improper prior, which the data may not hold down, so give it a proper one"
+    return None
+
+
+def has_improper_prior(node: Node) -> bool:
+    return any(isinstance(branch, ir.Dist) and branch.family.draw is None for branch in branches(node.expr))
 
 
 def _limits_for(options: ChainOptions, kept: int, cells: int) -> _Limits:
@@ -167,7 +186,7 @@ def _worst_cells(node: Node, draws: np.ndarray) -> tuple[_WorstCell, _WorstCell]
 
     def worst(figures: np.ndarray, place: np.intp) -> _WorstCell:
         cell = cells[place]
-        return _WorstCell(float(figures[place]), _cell_name(node, cell), draws[..., cell])
+        return _WorstCell(float(figures[place]), node, _cell_name(node, cell), draws[..., cell])
 
     return worst(rhat, rhat.argmax()), worst(ess, ess.argmin())
 

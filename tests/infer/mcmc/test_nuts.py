@@ -118,14 +118,22 @@ def test_a_start_survives_an_exploding_recurrence():
 @pytest.mark.parametrize(
     ("text", "options", "message"),
     [
-        ("x ~ Normal(0, 10); y ~ Normal(x^2, 0.1); observe y = 9", {"method": "nuts", "chains": 8}, "chains disagree.*`x`"),
+        (
+            "x ~ Normal(0, 10); y ~ Normal(x^2, 0.1); observe y = 9",
+            {"method": "nuts", "chains": 8},
+            "chains disagree.*`x`",
+        ),
         (
             "s ~ LogNormal(0, 3); plate i in 9; x[i] ~ Logistic(0, s)",
             {"method": "nuts", "target_accept": 0.5},
             "diverged.*`s`",
         ),
         ("x ~ Normal(0, 1); y ~ Logistic(x, 1); observe y = 1", {"draws": 40}, "too few independent ones for `x`"),
-        ("a ~ Flat(); b ~ Flat(); y ~ Logistic(a + b, 1); observe y = 1", {"method": "nuts", "max_depth": 6}, "chains disagree"),
+        (
+            "a ~ Flat(); b ~ Flat(); y ~ Logistic(a + b, 1); observe y = 1",
+            {"method": "nuts", "max_depth": 6},
+            "chains disagree",
+        ),
     ],
 )
 def test_trouble_is_a_warning_that_names_the_variable(text, options, message):

@@ -185,6 +185,11 @@ def _judged(
     costs = Costs(_WORK_PER_SWEEP + _WORK_PER_CELL * per_gradient, per_gradient, longest)
 
     advice = "try more `warmup` and `draws`"
+    if has_constraint:
+        advice = (
+            "a constraint may tie unknowns together: write one of them as a function of the others, or give counts "
+        )
+        advice += "a finite type such as `0..200`"
     if scheme.sites.names and scheme.sites.others:
         advice += "; if components can swap places, give one an `ordered` type, or read one chain with `chains=1`"
     sample, warnings = Extender(problem.graph, start_chains, costs, lambda _: has_constraint).run(options, advice)

@@ -14,7 +14,7 @@ from ppl.infer.continuous import continuous_unknowns
 from ppl.infer.density.starts import find_start
 from ppl.infer.density.target import Target, collapsed_target
 from ppl.infer.elimination.completion import Completion
-from ppl.infer.mcmc.convergence import require_some_draws
+from ppl.infer.mcmc.convergence import has_improper_prior, require_some_draws
 from ppl.infer.mcmc.divergences import is_near_wall
 from ppl.infer.mcmc.extending import Costs, Extender, gradient_cost
 from ppl.infer.mcmc.nuts.centring import Centring, centring_diagnostics
@@ -25,9 +25,7 @@ from ppl.infer.mcmc.running import Chains
 from ppl.infer.problem import Problem
 from ppl.infer.relabelling.matching import Relabelling
 from ppl.infer.result import DrawsResult, approximate_method
-from ppl.ir import expr as ir
-from ppl.ir.branching import branches
-from ppl.ir.graph import Graph, Loop, Node, names_in
+from ppl.ir.graph import Graph, Loop, names_in
 from ppl.native.gradient import Evaluator
 from ppl.runtime.shipping import Recipe
 from ppl.runtime.threads import seed_for
@@ -44,14 +42,10 @@ def sampled_names(problem: Problem, wanted: Collection[str]) -> list[str]:
         raise Unsupported("NUTS samples continuous unknowns, and there are none here", hint='use the method "auto"')
     for name in sorted(problem.graph.ancestors(wanted).difference(names)):
         node = problem.graph.nodes[name]
-        if _has_improper_prior(node) and name not in problem.evidence.values:
+        if has_improper_prior(node) and name not in problem.evidence.values:
             message = f"`{name}` has an improper prior and no evidence, so it has no posterior"
             raise Unsupported(message, node.span, "give it a proper prior")
     return names
-
-
-def _has_improper_prior(node: Node) -> bool:
-    return any(isinstance(branch, ir.Dist) and branch.family.draw is None for branch in branches(node.expr))
 
 
 def names_along_time(graph: Graph) -> set[str]:
@@ -191,7 +185,7 @@ def _judged(
     longest = int((problem.memory - without_draws) / max(per_draw, 1))
     costs = Costs(0, gradient_cost(problem, target.names) + target.plan.work, longest)
 
-    advice = "try more `warmup` and `draws`, tighter priors, or an `ordered` type if components can swap places"
+    advice = "try tighter priors, more `warmup`, or a form in which the data can tell the unknowns apart"
     if names_along_time(problem.graph).issuperset(target.names):
         advice += '; along time, the method "particle" copes with several peaks'
     sample, warnings = Extender(problem.graph, start_chains, costs, meets_wall).run(options, advice)
