@@ -36,12 +36,14 @@ class _Expressions(Operations):
 _EXPRESSIONS = _Expressions(apply)
 
 
-def adjoints(expr: Expr, seed: Expr, names: Container[str], stored: Mapping[Expr, Expr]) -> dict[ir.Read, Expr]:
+def adjoints(
+    expr: Expr, seed: Expr, names: Container[str], stored: Mapping[Expr, Expr], is_regular: bool = False
+) -> dict[ir.Read, Expr]:
     """For each read of one of `names`, give `seed` times the derivative in it.
 
     `stored` gives results that can be read instead of being computed again. The expression has no reduction, and
     `min`, `max` and `logaddexp` have two operands. A zero seed gives zero even where the derivative is a fault, as it
-    may be in a branch that is not taken.
+    may be in a branch that is not taken. With `is_regular`, the caller knows that no such fault can be left unused.
     """
     order = list(ir.leaves_first(expr, lambda part: any(name in names for name in part.names)))
     active = set(order)
@@ -57,7 +59,7 @@ def adjoints(expr: Expr, seed: Expr, names: Container[str], stored: Mapping[Expr
             result[part] = adjoint
             continue
         product: Product = operator.mul
-        if part in beyond_polynomial or not _is_polynomial_step(part):
+        if not is_regular and (part in beyond_polynomial or not _is_polynomial_step(part)):
             beyond_polynomial.update(part.args)
             product = times
         shares = _pass_back(part, adjoint, stored.get(part, part), product, active)

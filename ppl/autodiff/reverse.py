@@ -30,9 +30,9 @@ def declare_adjoint(stages: Stages, name: str) -> str:
     return adjoint
 
 
-def chain_rule(stages: Stages, value: Expr, seed: Expr, stored: Mapping[Expr, Expr]) -> list[Assign]:
+def chain_rule(stages: Stages, value: Expr, seed: Expr, stored: Mapping[Expr, Expr], is_regular: bool) -> list[Assign]:
     """Give the assignments that add `seed` times the derivatives of a value to the adjoints of the cells it reads."""
-    derivatives = adjoints(value, seed, stages.storage, stored)
+    derivatives = adjoints(value, seed, stages.storage, stored, is_regular)
     return [Assign(_adjoint_cell(stages, read), derivative, "add") for read, derivative in derivatives.items()]
 
 
@@ -63,7 +63,7 @@ def _reverse_nest(stages: Stages, nest: Nest) -> None:
         stored: dict[Expr, Expr] = {}
         if op is None:  # the target still holds the value, so a rule can read it there
             stored[value] = target
-        assigns = chain_rule(stages, value, _adjoint_cell(stages, target), stored)
+        assigns = chain_rule(stages, value, _adjoint_cell(stages, target), stored, target.name in stages.regular)
         if assigns:
             stages.append(Nest(nest.indexes, assigns))
 

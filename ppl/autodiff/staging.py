@@ -73,6 +73,8 @@ class Stages:
         self.statements: list[Statement] = []
         #: For each array of factors, what it was made from.
         self.sources: dict[str, Source] = {}
+        #: The arrays in which any fault or infinity spoils the result, so that their derivatives need no care.
+        self.regular: set[str] = set()
         self._levels = [_Level(self.statements, (), set())]
         # Nothing is computed twice. The first two have the keys of `_canonical`.
         self._stages: dict[Hashable, str] = {}

@@ -51,7 +51,7 @@ class Objective(Stages):
                 self.add(part)
         else:
             value = self.plain(term, over)
-            derivatives = chain_rule(self, value, ir.Const(1.0), {})
+            derivatives = chain_rule(self, value, ir.Const(1.0), {}, is_regular=False)
             self.statements.append(Nest(tuple(over), [_add_to_total(value), *derivatives]))
 
     def add_external(self, symbol: str, source: str, *more: str | np.ndarray) -> None:

@@ -2,6 +2,7 @@
 
 Given those others the block is a Gaussian system. The density computes the system's numbers, and the junction tree
 gives their evidence and its gradient. That takes away the funnel between a scale and the values that it spreads.
+A block of small groups under a few shared cells has a quicker way, in `two_level/`.
 """
 
 from __future__ import annotations
@@ -9,15 +10,17 @@ from __future__ import annotations
 import math
 from collections import ChainMap
 from collections.abc import Collection, Sequence
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ppl.errors import Span, TooLarge, listing
 from ppl.infer.continuous_parts import time_of, with_descendants
+from ppl.infer.density.two_level.integral import TwoLevel, two_level
 from ppl.infer.gaussian.kernels.ordering import junction_tree
 from ppl.infer.gaussian.kernels.passes import evidence_and_gradient
-from ppl.infer.gaussian.kernels.smoother import Conditionals, Smoother
+from ppl.infer.gaussian.kernels.smoother import Smoother, draw_from_each
 from ppl.infer.gaussian.kernels.system import ROWS, WIDTH
 from ppl.infer.gaussian.lowering.equations import Equations, NotGaussian, equations, fixed_cells
 from ppl.infer.gaussian.lowering.layout import Layout
@@ -32,10 +35,12 @@ from ppl.ir.faults import checked
 from ppl.ir.graph import Node
 from ppl.ir.inlining import Inliner
 from ppl.ir.traversal import replace_reads
+from ppl.native.batches import arrays_at
 from ppl.native.gradient import Differentiable, Evaluator, Objective
 
 _NUMBERS = "`equations"
 _TABLES = "`conditionals"
+_ENTRIES_AT_ONCE = 1 << 18  # of the tables from which the cells are drawn back
 _CHEAP_WORK = 3e4  # multiply-adds: a gradient through the block that costs no more always pays
 _DEAREST = 60  # otherwise, it may cost this many times a plain gradient
 _FEW_ROWS = 5  # of evidence for each cell; with more, the data holds the cells and there is no funnel
@@ -228,6 +233,20 @@ class Block:
                 return Scope({}).over(node.plates).evaluate(index)
         return -1
 
+    @cached_property
+    def _two_level(self) -> TwoLevel | None:
+        """Only the junction tree can take a cell that has no noise, or tell if a flat prior is pinned down."""
+        if self._layout.flat(self._system).size or not all(map(_has_noise, self._branches)):
+            return None
+        blocks = []
+        for branch, taken in self._layout.blocks:
+            terms = tuple(term._replace(coefficient=self._with_data(term.coefficient)) for term in branch.terms)
+            target = self._with_data(branch.target)
+            blocks.append(
+                (branch._replace(terms=terms, target=target, variance=self._with_data(branch.variance)), taken)
+            )
+        return two_level(self._system, list(self._layout.spans.values()), blocks)
+
     @property
     def pays(self) -> bool:
         """Whether sampling is likely to go better with the block integrated out, though each gradient costs more."""
@@ -238,7 +257,7 @@ class Block:
             return False
         rows = self._system.factors[:, ROWS].astype(float)
         work = 3 * self._tree.work + 20 * rows.sum()
-        if work <= _CHEAP_WORK:
+        if work <= _CHEAP_WORK or self._two_level:
             return True
         widths = self._system.factors[:, WIDTH]
         plain_work = rows @ (widths + 3) + sum(branch.row.size**3 for branch in funnels)
@@ -248,6 +267,9 @@ class Block:
 
     def add_to(self, objective: Objective) -> None:
         """Add its log evidence to a density in which the other unknowns have been defined."""
+        if self._two_level:
+            self._two_level.add_to(objective)
+            return
         tree = self._tree
         objective.declare((tree.numbers,), _NUMBERS, plain=True)
         for start, strides, value in self._layout.pieces:
@@ -290,15 +312,21 @@ class Block:
 
     def draw(self, function: Differentiable, positions: np.ndarray, rng: np.random.Generator) -> dict[str, np.ndarray]:
         """Draw the block once for each of the density's `positions`."""
-        tables = np.zeros(function.storage[_TABLES].shape)
-        fill_tables = Evaluator(function, {_TABLES: tables})
-        conditionals = Conditionals(self._tree, tables)
-        cells = np.repeat(self._system.values[None], len(positions), axis=0)  # (draw, cell)
-        for row, position in zip(cells, positions, strict=True):
-            fill_tables(position)
-            row[self._tree.order] = conditionals.draw(rng, 1)[:, 0]
+        if self._two_level:
+            cells = self._two_level.draw(function, positions, rng)
+        else:
+            cells = self._draw_by_tree(function, positions, rng)
         draws = {}
         for name in self.hidden:
             flat = cells[:, self._layout.spans[name]]
             draws[name] = flat.reshape(-1, *self.nodes[name].shape)
         return draws
+
+    def _draw_by_tree(self, function: Differentiable, positions: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        """Give the system's cells, as (draw, cell)."""
+        cells = np.repeat(self._system.values[None], len(positions), axis=0)
+        length = max(1, _ENTRIES_AT_ONCE // max(1, self._tree.entries))
+        for start in range(0, len(positions), length):
+            tables = arrays_at(function, positions[start : start + length], [_TABLES])[_TABLES]
+            cells[start : start + length, self._tree.order] = draw_from_each(self._tree, tables, rng)
+        return cells

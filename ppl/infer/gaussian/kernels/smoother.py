@@ -23,10 +23,7 @@ class Conditionals:
     def __init__(self, tree: Tree, tables: np.ndarray) -> None:
         self._tree = tree
         self._tables = tables
-        first, members, table = tree.cliques[:-1].T
-        clique, row = runs(np.diff(first))
-        stride = np.diff(members)[clique] + 1
-        self._diagonal = table[clique] + row * stride + row
+        self._diagonal = _diagonal(tree)
 
     @property
     def variances(self) -> np.ndarray:
@@ -50,6 +47,22 @@ class Conditionals:
         _substitute_transposed.call(self._tree.cells, self._tree.cliques, self._tables, weights)
         weights *= np.sqrt(self.variances)[:, None]
         return weights.T @ weights
+
+
+def _diagonal(tree: Tree) -> np.ndarray:
+    """Give the place in the tables of each position's variance."""
+    first, members, table = tree.cliques[:-1].T
+    clique, row = runs(np.diff(first))
+    stride = np.diff(members)[clique] + 1
+    return table[clique] + row * stride + row
+
+
+def draw_from_each(tree: Tree, tables: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Draw once from each of many posteriors, whose tables are the rows of an array. The axes are (draw, position)."""
+    variances = tables[:, _diagonal(tree)]
+    draws = np.ascontiguousarray(rng.standard_normal(variances.shape) * np.sqrt(variances))
+    _substitute_each.call(tree.cells, tree.cliques, np.ascontiguousarray(tables), draws[..., None])
+    return draws
 
 
 class Smoother:
@@ -149,6 +162,15 @@ def _substitute(cells: np.ndarray, cliques: np.ndarray, tables: np.ndarray, x: n
                 _subtract_row(x, first + i, tables[row + m], cells[members + m])
             for c in range(x.shape[1]):
                 x[first + i, c] += tables[row + width]
+
+
+_substitute_one = _substitute.as_callee()
+
+
+@kernel("void(i4[::1], i8[:, ::1], f8[:, ::1], f8[:, :, ::1])")
+def _substitute_each(cells: np.ndarray, cliques: np.ndarray, tables: np.ndarray, x: np.ndarray) -> None:
+    for n in range(len(tables)):
+        _substitute_one(cells, cliques, tables[n], x[n])
 
 
 @kernel("void(i4[::1], i8[:, ::1], f8[::1], f8[:, ::1])")

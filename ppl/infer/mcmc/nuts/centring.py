@@ -16,8 +16,8 @@ import numpy as np
 from ppl.errors import as_written
 from ppl.infer.density.target import Target
 from ppl.infer.density.transforms import RAW
-from ppl.infer.mcmc.nuts.kernels.replay import replay
 from ppl.infer.sites import Arrays
+from ppl.native.batches import replayed
 from ppl.native.gradient import Evaluator
 
 
@@ -76,7 +76,7 @@ class Centring:
         before = self._settings.copy()
         for name, array in sites.items():
             self._sites[name][...] = array
-        new_results = self._replayed(moved, self.density.result)
+        new_results = replayed(self.density, moved, self.density.result)
         if not np.isfinite(new_results).all():  # a chain that is still far out can be beyond the range of floats
             self._settings[:] = before
             return
@@ -105,13 +105,7 @@ class Centring:
         return moved
 
     def _seen_at(self, positions: np.ndarray) -> Arrays:
-        return self._watched.arrays(self._replayed(positions, self._watched.vector))
-
-    def _replayed(self, positions: np.ndarray, watched: np.ndarray) -> np.ndarray:
-        """Give what some of the density's memory holds after a call at each position."""
-        seen = np.empty((len(positions), len(watched)))
-        replay.call(*self.density.addresses, self.density.position, watched, positions, seen)
-        return seen
+        return self._watched.arrays(replayed(self.density, positions, self._watched.vector))
 
 
 def centring_diagnostics(degrees: Sequence[Mapping[str, float]]) -> dict[str, dict[str, float]]:
