@@ -72,3 +72,16 @@ class External(NamedTuple):
 
 
 Statement = Nest | Scan | Factorise | External
+
+
+def arrays_used(statement: Statement) -> set[str]:
+    """The names of the arrays that a statement reads or writes."""
+    match statement:
+        case Nest():
+            return {name for target, value, _ in statement.assigns for name in target.names | value.names}
+        case Scan():
+            return {name for inner in statement.statements for name in arrays_used(inner)}
+        case Factorise():
+            return {statement.matrices.name, *(statement.inversion or ())}
+        case External():
+            return {array for array in statement.arrays if isinstance(array, str)}

@@ -188,22 +188,21 @@ def _gap(a: Any, b: Any) -> Any:
     return np.where(np.equal(a, b), 0.0, real(a) - b)
 
 
-def _decay(f: Operations, x: Any) -> Any:
-    """exp(-|x|). A function and its derivative are written with the same one, which LLVM then computes once."""
-    return f.exp(f.neg(f.abs(x)))
+def _decay(x: Any) -> Any:
+    return np.exp(-np.abs(x))
 
 
 def _native_sigmoid(f: Operations, x: Any) -> Any:
-    numerator = f.max(f.lt(0, x), _decay(f, x))  # 1 for a positive x, and otherwise exp(x)
-    return f.mul(numerator, f.div(1, f.add(1, _decay(f, x))))
+    numerator = f.max(f.lt(0, x), f.decay(x))  # 1 for a positive x, and otherwise exp(x)
+    return f.mul(numerator, f.div(1, f.add(1, f.decay(x))))
 
 
 def _native_softplus(f: Operations, x: Any) -> Any:
-    return f.add(f.max(x, 0), f.log1p(_decay(f, x)))
+    return f.add(f.max(x, 0), f.log1p_of_share(f.decay(x)))
 
 
 def _native_logaddexp(f: Operations, a: Any, b: Any) -> Any:
-    return f.add(f.max(a, b), f.log1p(_decay(f, f.gap(a, b))))
+    return f.add(f.max(a, b), f.log1p_of_share(f.decay(f.gap(a, b))))
 
 
 def _where_first_is_less(f: Operations, y: Any, a: Any, b: Any) -> Any:
@@ -304,6 +303,9 @@ OPS: dict[str, Op] = {
     "ceil": _step_function(np.ceil, CFunction("llvm.ceil.f64")),
     "round": _step_function(np.round, CFunction("llvm.roundeven.f64")),
     "sign": _step_function(np.sign, Formula(lambda f, x: f.sub(f.lt(0, x), f.lt(x, 0)))),
+    # For native forms: exp(-|x|), which LLVM computes once for a function and its derivative, and `log1p` of that.
+    "decay": Op(_on_reals(_decay), partials=(lambda f, y, x: -y * f.sign(x),)),
+    "log1p_of_share": Op(_on_reals(np.log1p), partials=(lambda f, y, x: 1 / (1 + x),)),
     # Special functions, for the distributions
     "digamma": _scipy("psi"),
     "log_normal_cdf": _scipy("log_ndtr", special.inverse_mills_ratio),

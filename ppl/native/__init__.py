@@ -15,7 +15,9 @@ instructions.py  The instructions for one operation.
 maths.py         An `exp` and a `log` that vectorise.
 symbols.py       The C functions of NumPy and SciPy.
 loops.py         The loops for the statements of `ppl.autodiff`.
+fusing.py        Which of those statements can share a loop.
 gradient.py      A log density and its gradient, as one function.
+batches.py       That function at many positions.
 generate.py      Fills in nodes' cells in order.
 recurrences.py   The native loop with which it does so for a long recurrence.
 """

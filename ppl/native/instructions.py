@@ -184,6 +184,12 @@ class Instructions:
                 return self.spoilt(value, self.fault(first))
             case (("exp" | "log" | "log1p"), [x]):
                 return self._exp_or_log(op, self.real(x))
+            case "decay", [x] if self.is_seldom:
+                return self.apply("exp", self.apply("neg", self.apply("abs", x)))
+            case "decay", [x]:
+                return Value(maths.decay(self.function, self.real(x).name))
+            case "log1p_of_share", [x]:
+                return Value(maths.log1p_of_share(self.function, self.real(x).name))
             case "beta_cdf", _:
                 return self._beta_cdf(*args)
             case "log_fraction", _:

@@ -85,6 +85,12 @@ class Function:
         self.store(type, initial, place)
         return place
 
+    def scratch(self, cells: int) -> str:
+        """Make an array of doubles on the stack. LLVM knows that no caller sees it, and may do without it."""
+        place = self.fresh()
+        self._allocations.append(f"{place} = alloca [{cells} x double], align 32")
+        return place
+
     def element(self, type: str, array: str, offset: str | int) -> str:
         """Give the address of `array[offset]`."""
         return self.let(f"getelementptr inbounds {type}, ptr {array}, i64 {offset}")
@@ -120,10 +126,13 @@ class Function:
         return name
 
     @contextmanager
-    def loop(self, stop: str | int, start: str | int = 0, step: int = 1, vectorise: bool = False) -> Iterator[str]:
+    def loop(
+        self, stop: str | int, start: str | int = 0, step: int = 1, vectorise: bool = False, interleave: bool = False
+    ) -> Iterator[str]:
         """Repeat what is written inside, and give the counter. The loop runs at least once.
 
-        With `vectorise` it is not unrolled, since LLVM cannot vectorise a loop that it has unrolled.
+        With `vectorise` it is not unrolled, since LLVM cannot vectorise a loop that it has unrolled. With
+        `interleave` too, each turn takes two vectors, so that the processor can work on one while the other waits.
         """
         if start == 0 and stop == 1:
             yield "0"
@@ -139,7 +148,7 @@ class Function:
         more = self.let(f"icmp ne i64 {next_position}, {stop}")
         branch = f"br i1 {more}, label {body}, label {end}"
         if vectorise:
-            branch += ", !llvm.loop !0"
+            branch += ", !llvm.loop !1" if interleave else ", !llvm.loop !0"
         self._end_block(branch, following=end)
 
     @contextmanager
@@ -177,6 +186,7 @@ class Function:
             "ret i64 %result",
             "}",
             '!0 = distinct !{!0, !{!"llvm.loop.unroll.disable"}}',
+            '!1 = distinct !{!1, !{!"llvm.loop.unroll.disable"}, !{!"llvm.loop.interleave.count", i32 2}}',
         ]
         return "\n".join(lines)
 

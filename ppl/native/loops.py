@@ -6,6 +6,7 @@ arguments do not pay for them, a loop that has any is written in two versions: w
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, nullcontext
@@ -14,15 +15,23 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ppl.autodiff.derivatives import Finite, times
-from ppl.autodiff.statements import Assign, External, Factorise, Inversion, Nest, Scan, Statement, Storage
+from ppl.autodiff.staging import is_temporary
+from ppl.autodiff.statements import Assign, External, Factorise, Inversion, Nest, Scan, Statement, Storage, arrays_used
 from ppl.ir import expr as ir
 from ppl.ir.expr import Expr, Index
 from ppl.ir.ops import OPS, SciPyFunction
 from ppl.ir.traversal import rewrite, walk
 from ppl.native.emit import Address, Emitter
-from ppl.native.instructions import REAL, TRUTH, Value, constant
+from ppl.native.fusing import Fused, fused, is_vectorisable, longest, parts_of, without_zeroing
+from ppl.native.instructions import REAL, TRUTH, WHOLE, Value, constant
 from ppl.native.llvm import Function, Native, literal
 from ppl.native.symbols import scipy_symbol
+
+_STACK_CELLS = 1 << 14
+_TILE_CELLS = 1 << 13  # of a matrix, which fit in the processor's second cache with room to spare
+_SHORTEST_INTERLEAVED = 100
+_LARGEST_JAMMED = 16  # subexpressions
+_JAMMED = 4  # positions of an outer loop
 
 
 class Compiled(NamedTuple):
@@ -32,13 +41,42 @@ class Compiled(NamedTuple):
 
 
 def compile_statements(statements: Sequence[Statement], storage: Mapping[str, Storage]) -> Compiled:
-    writer = _Writer(storage)
+    statements, stored_first = without_zeroing(statements, storage)
+    writer = _Writer(storage, _private_arrays(statements, storage))
     for name, array in storage.items():
-        if array.initial is not None:
+        if array.initial is not None and name not in stored_first:
             writer.fill(name, array.initial)
-    for statement in statements:
+    for statement in fused(statements):
         writer.write(statement)
     return Compiled(writer.function.compiled(), writer.arguments)
+
+
+def _private_arrays(statements: Sequence[Statement], storage: Mapping[str, Storage]) -> set[str]:
+    """Choose the small temporary arrays to keep on the stack. A C function's may have to last from call to call."""
+    shared = {name for statement in statements if isinstance(statement, External) for name in arrays_used(statement)}
+    sizes = {name: math.prod(array.shape) for name, array in storage.items() if is_temporary(name)}
+    private = set()
+    room = _STACK_CELLS
+    for name in sorted(sizes, key=sizes.__getitem__):
+        room -= sizes[name]
+        if room >= 0 and name not in shared:
+            private.add(name)
+    return private
+
+
+class _Turn(NamedTuple):
+    """A nest's share of one turn of an innermost loop, with the positions of those other indexes that are not bound."""
+
+    nest: Nest
+    positions: Mapping[Index, str]
+
+
+class _Range(NamedTuple):
+    """The positions of an innermost loop, and about how many they are."""
+
+    start: str | int
+    stop: str | int
+    length: int
 
 
 class _UsualVersion(NamedTuple):
@@ -92,10 +130,10 @@ class _Writer(Emitter):
 
     flags = "contract"
 
-    def __init__(self, storage: Mapping[str, Storage]) -> None:
+    def __init__(self, storage: Mapping[str, Storage], private: set[str]) -> None:
         super().__init__(Function(), {name: name for name in storage})
         self._storage = storage
-        self._pointers: dict[str, str] = {}
+        self._pointers = {name: self.function.scratch(math.prod(storage[name].shape)) for name in sorted(private)}
 
     def address(self, array: Any) -> Address:
         if not isinstance(array, str):
@@ -123,9 +161,11 @@ class _Writer(Emitter):
         with function.loop(math.prod(self._storage[name].shape), vectorise=True) as n:
             function.store(REAL, literal(value), function.element(REAL, self.address(name).pointer, n))
 
-    def write(self, statement: Statement) -> None:
+    def write(self, statement: Statement | Fused) -> None:
         with self.scope():  # what one statement has read, the next may have changed
             match statement:
+                case Fused():
+                    self._fused(statement.nests)
                 case Nest():
                     self._nest(statement)
                 case Scan():
@@ -147,10 +187,74 @@ class _Writer(Emitter):
             function.store("ptr", pointer, function.element("ptr", table, n))
         function.call("void", statement.symbol, ("ptr", table))
 
-    # Loop nests
+    # Loop nests that vectorise
+
+    def _fused(self, nests: Sequence[Nest]) -> None:
+        """Write nests of one length. If some have further indexes, all take a tile of that length at a time."""
+        size = max(index.size for index in nests[0].indexes)
+        width = max(math.prod(index.size for index in nest.indexes) for nest in nests) // size
+        tile = max(256, _TILE_CELLS // width // 16 * 16)
+        if width == 1 or len(nests) == 1 or tile >= size:
+            self._within(nests, _Range(0, size, size))
+            return
+        function = self.function
+        with function.loop(math.ceil(size / tile) * tile, step=tile) as start:
+            end = function.offset(tile, (start, 1))
+            stop = function.call(WHOLE, "llvm.smin.i64", (WHOLE, end), (WHOLE, str(size)))
+            self._within(nests, _Range(start, stop, tile))
+
+    def _within(self, nests: Sequence[Nest], positions: _Range) -> None:
+        for are_single, run in itertools.groupby(nests, lambda nest: len(nest.indexes) == 1):
+            if are_single:
+                self._shared_loop([_Turn(nest, {}) for nest in run], positions)
+            else:
+                for nest in run:
+                    self._jammed(nest, positions)
+
+    def _jammed(self, nest: Nest, positions: _Range) -> None:
+        """Write a nest of several indexes. A light one takes a few positions of an outer index in each inner turn.
+
+        In a product of matrices, that saves most loads and stores, and gives several sums to add to at once.
+        """
+        *outer, jammed, _ = sorted(nest.indexes, key=lambda index: index.size)
+        is_light = sum(1 for _ in parts_of(nest)) <= _LARGEST_JAMMED and all(op == "add" for *_, op in nest.assigns)
+        together = _JAMMED if is_light else 1
+        whole = jammed.size // together * together
+        function = self.function
+        with self.over_all(outer):
+            if whole:
+                with function.loop(whole, step=together) as first:
+                    places = [function.offset(n, (first, 1)) for n in range(together)]
+                    self._shared_loop([_Turn(nest, {jammed: place}) for place in places], positions)
+            if whole < jammed.size:
+                self._shared_loop([_Turn(nest, {jammed: str(n)}) for n in range(whole, jammed.size)], positions)
+
+    def _shared_loop(self, turns: Sequence[_Turn], positions: _Range) -> None:
+        """Write one innermost loop for several nests."""
+        running_sums = [self._running_sums(longest(turn.nest), turn.nest.assigns) for turn in turns]
+        interleave = positions.length >= _SHORTEST_INTERLEAVED
+        with self.function.loop(positions.stop, positions.start, vectorise=True, interleave=interleave) as position:
+            for turn, sums in zip(turns, running_sums, strict=True):
+                with self._at({**turn.positions, longest(turn.nest): position}):
+                    self._assign(turn.nest.assigns, sums)
+        for turn, sums in zip(turns, running_sums, strict=True):
+            with self._at(turn.positions):
+                self._add_running_sums(sums)
+
+    @contextmanager
+    def _at(self, positions: Mapping[Any, str]) -> Iterator[None]:
+        with self.scope():
+            for index, position in positions.items():
+                self.bind(index, Value(position, WHOLE))
+            yield
+
+    # Other loop nests
 
     def _nest(self, nest: Nest) -> None:
         """The longest loop is innermost."""
+        if len(nest.indexes) > 1 and is_vectorisable(nest):
+            self._fused([nest])
+            return
         indexes = sorted(nest.indexes, key=lambda index: index.size)
         innermost = indexes.pop() if indexes else None
         usual = _usual_version(nest.assigns)
@@ -184,11 +288,7 @@ class _Writer(Emitter):
     def _inner_loop(self, index: Index | None, assigns: Sequence[Assign], usual: _UsualVersion | None = None) -> None:
         """Write one loop. Given a `usual` version, each cell chooses between the two."""
         function = self.function
-        running_sums = {}  # a cell that the whole loop adds to is kept in a register meanwhile
-        for target, _, op in assigns:
-            if op == "add" and index is not None and index not in target.free:
-                running_sums[target] = function.variable(REAL, literal(-0.0))
-
+        running_sums = self._running_sums(index, assigns)
         with self.over(index, vectorise=True) if index else nullcontext():
             if usual is None:
                 self._assign(assigns, running_sums)
@@ -199,7 +299,17 @@ class _Writer(Emitter):
                     function.store(TRUTH, "false", needs_care)
                 with self.seldom(function.load(TRUTH, needs_care)):
                     self._assign(assigns, running_sums)
+        self._add_running_sums(running_sums)
 
+    def _running_sums(self, index: Index | None, assigns: Sequence[Assign]) -> dict[ir.Read, str]:
+        """A cell that a whole loop adds to is kept in a register meanwhile."""
+        running_sums = {}
+        for target, _, op in assigns:
+            if op == "add" and index is not None and index not in target.free:
+                running_sums[target] = self.function.variable(REAL, literal(-0.0))
+        return running_sums
+
+    def _add_running_sums(self, running_sums: Mapping[ir.Read, str]) -> None:
         for target, running_sum in running_sums.items():
             self._update(self._cell(target), self.load(running_sum), "add")
 

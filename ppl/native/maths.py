@@ -38,6 +38,19 @@ def log1p(function: Function, x: str) -> str:
     return log(function, one_more, lost)
 
 
+def decay(function: Function, x: str) -> str:
+    """Write exp(-|x|), which cannot overflow and so takes fewer instructions than `exp`."""
+    name = function.include("own.decay", _DECAY)
+    size = function.call("double", "llvm.fabs.f64", ("double", x))
+    return function.call("double", name, ("double", size))
+
+
+def log1p_of_share(function: Function, x: str) -> str:
+    """Write log(1 + x) for an x from 0 to 1, where the series needs no reduction and there are no edges."""
+    name = function.include("own.log1p_of_share", _LOG1P_OF_SHARE)
+    return function.call("double", name, ("double", x))
+
+
 def _polynomial(x: str, coefficients: list[float]) -> str:
     """Give instructions that leave the value of c0 + c1 x + c2 x² + ... in `%series`.
 
@@ -65,13 +78,8 @@ def _polynomial(x: str, coefficients: list[float]) -> str:
     return "\n".join(lines)
 
 
-_EXP = f"""define internal double @own.exp(double %x) alwaysinline {{
-; Keep to the range beyond which the result is 0 or infinite.
-%under = fcmp olt double %x, -746.0
-%raised = select i1 %under, double 0.0, double %x
-%over = fcmp ogt double %raised, 710.0
-%y = select i1 %over, double 710.0, double %raised
-; exp(y) = 2^n exp(r), where n is the whole number nearest to y / log(2), and r = y - n log(2).
+#: From `%y`, this leaves exp(r) in `%small`, and n in the low bits of `%shifted`.
+_REDUCED_EXP = f"""; exp(y) = 2^n exp(r), where n is the whole number nearest to y / log(2), and r = y - n log(2).
 %scaled = fmul contract double %y, {literal(1 / math.log(2))}
 %shifted = fadd contract double %scaled, {_ROUNDER}
 %n = fsub double %shifted, {_ROUNDER}
@@ -82,7 +90,15 @@ _EXP = f"""define internal double @own.exp(double %x) alwaysinline {{
 ; exp(r) = 1 + r (1 + r / 2! + r^2 / 3! + ...)
 {_polynomial("%r", [1 / math.factorial(n) for n in range(1, 14)])}
 %rest = fmul contract double %series, %r
-%small = fadd contract double %rest, 1.0
+%small = fadd contract double %rest, 1.0"""
+
+_EXP = f"""define internal double @own.exp(double %x) alwaysinline {{
+; Keep to the range beyond which the result is 0 or infinite.
+%under = fcmp olt double %x, -746.0
+%raised = select i1 %under, double 0.0, double %x
+%over = fcmp ogt double %raised, 710.0
+%y = select i1 %over, double 710.0, double %raised
+{_REDUCED_EXP}
 ; 2^n is built from its bits as two factors, so that the result can overflow or underflow.
 %bits = bitcast double %shifted to i64
 %biased = add i64 %bits, 2046
@@ -95,6 +111,33 @@ _EXP = f"""define internal double @own.exp(double %x) alwaysinline {{
 %part = fmul double %small, %a
 %whole = fmul double %part, %b
 %result = select i1 %under, double 0.0, double %whole
+ret double %result
+}}"""
+
+_DECAY = f"""define internal double @own.decay(double %size) alwaysinline {{
+%negated = fneg double %size
+%under = fcmp olt double %negated, -746.0
+%y = select i1 %under, double 0.0, double %negated
+{_REDUCED_EXP}
+; 2^(n + 100) is built from its bits, and the last product may underflow.
+%bits = bitcast double %shifted to i64
+%biased = add i64 %bits, 1123
+%power.bits = shl i64 %biased, 52
+%power = bitcast i64 %power.bits to double
+%part = fmul double %small, %power
+%whole = fmul double %part, {literal(2.0**-100)}
+%result = select i1 %under, double 0.0, double %whole
+ret double %result
+}}"""
+
+_LOG1P_OF_SHARE = f"""define internal double @own.log1p_of_share(double %x) alwaysinline {{
+; log(1 + x) = 2 atanh(s) = 2 s (1 + s^2 / 3 + s^4 / 5 + ...), where s = x / (x + 2) is at most 1/3.
+%half = fmul contract double %x, 0.5
+%above = fadd contract double %half, 1.0
+%twice = fdiv double %x, %above
+%z = fmul double %twice, %twice
+{_polynomial("%z", [1 / (2 * n + 1) / 4**n for n in range(16)])}
+%result = fmul contract double %series, %twice
 ret double %result
 }}"""
 

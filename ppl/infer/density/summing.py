@@ -18,13 +18,15 @@ from ppl.infer.elimination.lowering.stages import Stage
 from ppl.infer.elimination.lowering.unrolling import Block
 from ppl.ir import expr as ir
 from ppl.ir.domain import Domain
+from ppl.ir.evaluate import Scope as Cells
 from ppl.ir.expr import Expr, Index, select
-from ppl.ir.traversal import replace_reads
+from ppl.ir.traversal import replace_reads, rewrite, walk
 
 #: For each of some variables, by its number: the position of its value.
 Assignment = Mapping[int, Expr]
 #: A table as a function, which gives the logarithm of one entry.
 Table = Callable[[Assignment], Expr]
+_MOST_PROBED = 1 << 22  # cells
 
 
 def log_total(stages: Stages, stage: Stage, observed: Mapping[str, Any]) -> Table:
@@ -157,7 +159,7 @@ def _block_tables(stages: Stages, block: Block, scopes: Sequence[Scope], folded:
     """A block of one cell stays an expression. Otherwise one stage computes all its tables."""
     states = [Index("_", Domain(values.tolist())) for values in block.states]
     if len(block.slots) == 1:
-        return [_table_of(_block_entry(block, ir.ZERO, states), states, scopes[0])]
+        return [_table_of(_without_idle_faults(stages, _block_entry(block, ir.ZERO, states)), states, scopes[0])]
     cell = ir.counter(len(block.slots))
     entry = _block_entry(block, cell, states)
     _, table_numbers = block.tables
@@ -190,3 +192,44 @@ def _block_entry(block: Block, cell: Expr, states: Sequence[Index]) -> Expr:
     positions = {index: ir.lookup(along, cell) for index, along in block.positions.items()}
     placed = ir.substitute(block.factor.expr, positions)
     return replace_reads(placed, [ir.Variable.NAME], value_of)
+
+
+def _without_idle_faults(stages: Stages, entry: Expr) -> Expr:
+    """Drop the faults that arise only where the data choose another branch.
+
+    `A[z[t-1]]` is a fault at t = 0, where it is not used. Without that, the table of `A` no longer varies with t, and
+    is computed once for the whole chain.
+    """
+
+    def is_idle(part: Expr, condition: Expr) -> bool:
+        if not (isinstance(part, ir.Apply) and part.op == "after") or stages.is_live(part.args[0]):
+            return False
+        matters = ir.apply("missing", part.args[0]) & ~ir.apply("holds", condition)
+        if math.prod(index.size for index in matters.free) > _MOST_PROBED:
+            return False
+        return not Cells(stages.constants).over(list(matters.free)).full(matters).any()
+
+    def simplified(choice: Expr) -> Expr:
+        if not isinstance(choice, ir.Select):
+            return choice
+        tests = [test for test, _ in choice.cases if not stages.is_live(test)]
+        idle = {part for part in walk(choice.default) if tests and is_idle(part, ir.apply("or", *tests))}
+        if not idle:
+            return choice
+        kept = {part: part.args[1] for part in idle}
+        return choice.with_args([*choice.args[:-1], _replaced(choice.default, kept)])
+
+    has_faults = any(isinstance(part, ir.Apply) and part.op == "after" for part in walk(entry))
+    return rewrite(entry, simplified, stages.is_live) if has_faults else entry
+
+
+def _replaced(expr: Expr, parts: Mapping[Expr, Expr]) -> Expr:
+    """Put some of their own operands in the place of some parts of an expression."""
+    results: dict[Expr, Expr] = {}
+    for part in ir.leaves_first(expr, lambda part: part.args):
+        args = tuple(results.get(arg, arg) for arg in part.args)
+        if part in parts:
+            results[part] = results.get(parts[part], parts[part])
+        elif args != part.args:
+            results[part] = part.with_args(args)
+    return results.get(expr, expr)
