@@ -71,7 +71,11 @@ def _describe(ground: Ground, is_exact: bool) -> Description:
     reason = f"messages pass between {plural(variables, 'variable')} and {plural(factors, 'factor')}"
     if ground.batch:
         reason += f", in each of {plural(ground.rows, 'case')}"
-    reason += "; those form no loop, so it is exact" if is_exact else "; those form loops, so it is approximate"
+    if is_exact:
+        reason += "; those form no loop, so it is exact"
+    else:
+        reason += "; those form loops, so it is approximate"
+        reason += "; if it could have several fixed points, it is run from opposed starts, and they are weighed"
 
     width = max(map(len, cliques), default=1) - 1
     cells = sum(block.entries for block in ground.blocks) * ground.rows

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ppl.errors import ModelError, Unsupported, listing, plural
+from ppl.infer.belief_propagation.kernels.fixed_points import best_decisions, may_have_several, weighed
 from ppl.infer.belief_propagation.kernels.network import Network
 from ppl.infer.belief_propagation.kernels.propagation import propagate
 from ppl.infer.belief_propagation.kernels.runs import BETHE, CHANGE, ITERATIONS, RUNNING, STATE, Options, Result
@@ -70,9 +71,14 @@ class Beliefs:
         if self._options.until_satisfied and not _has_constraint(self.network):
             message = '`until="satisfied"` needs a hard constraint, and this model has none'
             raise ModelError(message, hint="leave it out")
-        self.result = self._run(options.get("watch"))
+        has_other_starts = may_have_several(self.network, self._options)
+        self.result = self._run(options.get("watch"), apportion=has_other_starts)
         if faults.first is not None and self._faults_count(problem):
             raise faults.first
+        #: For each case, how many fixed points the beliefs are a mixture of.
+        self._fixed_points = np.ones(len(self.result.reports), dtype=int)
+        if has_other_starts:
+            self._try_other_starts(are_sweeps_limited="iterations" in options)
 
         log_weight = self.result.reports[:, BETHE]
         has_no_weight = log_weight == -np.inf
@@ -86,14 +92,29 @@ class Beliefs:
         #: That as a log probability in the user's model, which the caller sets if it can be known.
         self.log_total: Any = None
 
-    def _run(self, watch: Callable[[Sweep], object] | None) -> Result:
+    def _run(self, watch: Callable[[Sweep], object] | None, apportion: bool) -> Result:
         if watch is None:
-            return propagate(self.network, self._options)
+            return propagate(self.network, self._options, apportion=apportion)
 
         def show(beliefs: np.ndarray, reports: np.ndarray, messages: np.ndarray) -> None:
             watch(Sweep(self.plan, self.network, beliefs, reports, messages))
 
         return propagate(self.network, self._options, show)
+
+    def _try_other_starts(self, are_sweeps_limited: bool) -> None:
+        """A case that has used up the sweeps that the user allowed is given no more."""
+        reports = self.result.reports
+        wanted = reports[:, BETHE] > -np.inf
+        if are_sweeps_limited:
+            wanted &= reports[:, STATE] != RUNNING
+        if not wanted.any():
+            return
+        if self._options.maximum:
+            self.result = best_decisions(self.network, self._options, self.result, wanted)
+            return
+        if self.result.shares is None:  # a watched run has kernels of its own, and all that are weighed must share one
+            self.result = self._run(None, apportion=True)
+        self.result, self._fixed_points = weighed(self.network, self._options, self.result, wanted)
 
     def _faults_count(self, problem: Problem) -> bool:
         """A table's cell that cannot be computed was given the weight 0. It matters if 1 would change the total."""
@@ -177,6 +198,7 @@ class Beliefs:
         }
         if not self._options.maximum:
             diagnostics["bethe"] = self.bethe
+            diagnostics["fixed_points"] = self._by_case(self._fixed_points)
         return Report([*self._caveats(), *self._alarms(converged)], diagnostics)
 
     def _caveats(self) -> list[str]:

@@ -21,9 +21,9 @@ def lowered(monkeypatch):
     """Gives the network that the kernels get for a model."""
     networks = []
 
-    def recording(network, *rest):
+    def recording(network, *rest, **named):
         networks.append(network)
-        return propagate(network, *rest)
+        return propagate(network, *rest, **named)
 
     monkeypatch.setattr(propagating, "propagate", recording)
 

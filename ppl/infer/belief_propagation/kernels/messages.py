@@ -34,6 +34,7 @@ from ppl.infer.belief_propagation.kernels.runs import (
     WORK_PER_CALL,
     Options,
     Result,
+    Start,
     Watcher,
     of_cases,
     sweep_until_done,
@@ -82,10 +83,10 @@ class LogMessages:
             order=np.arange(len(kinds)) if order is None else order,
         )
 
-    def run(self, cases: slice, result: Result) -> None:
+    def run(self, cases: slice, result: Result, start: Start | None) -> None:
         """Fill in some cases' rows of the result."""
         options = self._options
-        batch = self._start(cases, result)
+        batch = self._start(cases, result, start)
         reports = batch.report
         states = self._network.starts[-1]
         totals = Totals(np.zeros(states), np.zeros(states, np.int64))
@@ -109,38 +110,52 @@ class LogMessages:
             keep_own = (agreed < 0) | (reports[:, STATE, None] == SATISFIED)
             result.decisions[cases] = np.where(keep_own, batch.chosen, agreed)
 
-    def _start(self, cases: slice, result: Result) -> Case:
-        """Every message starts uniform. Its weights sum to 1, or for max-product the greatest is 1."""
+    def _start(self, cases: slice, result: Result, start: Start | None) -> Case:
+        """Without a `start`, each message is uniform. Its weights sum to 1, or for max-product the greatest is 1."""
         network = self._network
         count = cases.stop - cases.start
         uniform = np.zeros(network.places[-1])
         if not self._options.maximum:
             sizes = np.diff(network.places)
             uniform = np.repeat(-np.log(sizes), sizes)
+        messages = np.tile(uniform, (count, 1))
+        if start is not None:
+            messages[:] = self._leaning_messages(of_cases(start.leanings, cases))
         return Case(
             logs=of_cases(self._logs, cases),
             linear=of_cases(self._linear, cases),
             priors=network.priors[cases],
-            messages=np.tile(uniform, (count, 1)),
+            messages=messages,
             beliefs=result.beliefs[cases],
             chosen=np.zeros((count, len(network.sizes)), np.int64),
             report=result.reports[cases],
+            shares=np.zeros((count, len(network.sizes))) if result.shares is None else result.shares[cases],
         )
+
+    def _leaning_messages(self, leanings: np.ndarray) -> np.ndarray:
+        """Share each variable's leanings equally among its edges."""
+        network = self._network
+        starts = network.starts[:-1]
+        logs = leanings / np.repeat(np.maximum(1, network.degrees), network.sizes)
+        total = np.maximum if self._options.maximum else np.logaddexp
+        logs -= np.repeat(total.reduceat(logs, starts, axis=1), network.sizes, axis=1)
+        moves = np.repeat(starts[network.variables] - network.places[:-1], np.diff(network.places))
+        return logs[:, np.arange(len(moves)) + moves]
 
 
 #: Each kernel first takes the fields of `Wiring`, of a batch of `Case`, of `Totals` and of `Scratch`, as tuples.
 _ARRAYS = (
     "Tuple((i8[::1], i8[::1], i8[::1], i8[::1], i1[::1], i8[::1], i8[::1], f8[::1], i8[::1])), "
-    "Tuple((f8[:, ::1], f8[:, ::1], f8[:, ::1], f8[:, ::1], f8[:, ::1], i8[:, ::1], f8[:, ::1])), "
+    "Tuple((f8[:, ::1], f8[:, ::1], f8[:, ::1], f8[:, ::1], f8[:, ::1], i8[:, ::1], f8[:, ::1], f8[:, ::1])), "
     "Tuple((f8[::1], i8[::1])), UniTuple(f8[::1], 5)"
 )
 
 
 @inlined
 def _case(batch: Arrays, n: int) -> Case:
-    logs, linear, priors, messages, beliefs, chosen, reports = batch
+    logs, linear, priors, messages, beliefs, chosen, reports, shares = batch
     tables = min(n, len(logs) - 1)
-    return Case(logs[tables], linear[tables], priors[n], messages[n], beliefs[n], chosen[n], reports[n])
+    return Case(logs[tables], linear[tables], priors[n], messages[n], beliefs[n], chosen[n], reports[n], shares[n])
 
 
 @kernel(f"void({_ARRAYS}, i8, b1, b1, f8, f8, b1)")
@@ -209,7 +224,9 @@ def _measure(
             of_factor = _log_inner_product(wiring, f, low, scratch, scratch.outgoing, 0, maximum)
             for edge in range(low, wiring.first[f + 1]):
                 of_edge = _log_inner_product(wiring, f, edge, scratch, case.messages, wiring.places[edge], maximum)
-                bethe += of_factor - of_edge if of_edge > NEVER else NEVER
+                term = of_factor - of_edge if of_edge > NEVER else NEVER
+                case.shares[wiring.variables[edge]] += term
+                bethe += term
                 of_factor = 0.0  # it counts once
         case.report[BETHE] = bethe
 

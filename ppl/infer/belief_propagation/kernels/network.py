@@ -168,14 +168,20 @@ class Network:
 
     def log_weight(self, states: np.ndarray) -> np.ndarray:
         """Give the log weight of one assignment in each case. `states` has the axes (case, variable)."""
+        return self.constant + self.log_weight_shares(states).sum(axis=1)
+
+    def log_weight_shares(self, states: np.ndarray) -> np.ndarray:
+        """Give the terms of that over (case, variable). A factor's goes with its first variable."""
         states = self._with_true_totals(states)
         cases = np.arange(len(states))[:, None]
-        total = self.constant + self.priors[cases, self.starts[:-1] + states].sum(axis=1)
+        shares = self.priors[cases, self.starts[:-1] + states]
         for slots, logs in self.tables:
             cells = np.ravel_multi_index([states[:, column] for column in slots.T], self.sizes[slots[0]])
             tables = np.arange(len(slots)) % logs.shape[1]
-            total = total + logs[cases % len(logs), tables, cells].sum(axis=1)
-        return total
+            bins = slots[:, 0] + len(self.sizes) * cases
+            terms = logs[cases % len(logs), tables, cells]
+            shares += np.bincount(bins.ravel(), terms.ravel(), shares.size).reshape(shares.shape)
+        return shares
 
     def _with_true_totals(self, states: np.ndarray) -> np.ndarray:
         """Make each total the sum of its terms. One may be a term of another, so this repeats until none changes."""

@@ -23,6 +23,7 @@ from ppl.infer.belief_propagation.kernels.runs import (
     STATE,
     Options,
     Result,
+    Start,
     of_cases,
     sweep_until_done,
 )
@@ -63,6 +64,8 @@ class _Case(NamedTuple):
     from_pairs: np.ndarray
     beliefs: np.ndarray
     report: np.ndarray
+    #: The terms of the Bethe estimate, gathered by variable. Those of the checks are left out.
+    shares: np.ndarray
 
 
 class _Checks(NamedTuple):
@@ -146,10 +149,12 @@ class OddsMessages:
         self._flipped = sum_at_zeros % 2 == 1
         self._surplus = network.degrees - 1.0
 
-    def run(self, cases: slice, result: Result) -> None:
+    def run(self, cases: slice, result: Result, start: Start | None) -> None:
         """Fill in some cases' rows of the result."""
         options = self._options
         batch, log_scale = self._start(cases, result)
+        if start is not None:
+            self._lean(batch, of_cases(start.leanings, cases))
         arrays = (tuple(self._wiring), tuple(batch))
 
         def sweep(count: int) -> None:
@@ -185,22 +190,30 @@ class OddsMessages:
             from_pairs=np.ones((count, 2 * len(self._wiring.pairs))),
             beliefs=priors.copy(),
             report=result.reports[cases],
+            shares=np.empty(priors.shape) if result.shares is None else result.shares[cases],
         )
         return batch, log_units.sum(axis=1) + self._log_scale[cases]
+
+    def _lean(self, batch: _Case, leanings: np.ndarray) -> None:
+        """Share each variable's leaning equally among its pairs. A network with checks is never given one."""
+        degrees = self._network.degrees
+        of_each = np.exp((leanings[:, 1::2] - leanings[:, ::2]) / np.maximum(1, degrees))
+        batch.from_pairs[:] = of_each[:, self._wiring.pairs[:, :2].ravel()]
+        batch.beliefs[:] *= of_each**degrees
 
 
 #: Each kernel first takes the fields of `_Wiring` and of a batch of `_Case`, as tuples.
 _ARRAYS = (
     "Tuple((u4[:, ::1], u4[::1], u4[::1])), "
-    "Tuple((f8[:, :, ::1], f8[:, :, ::1], f8[:, ::1], f8[:, ::1], f8[:, ::1], f8[:, ::1], f8[:, ::1]))"
+    "Tuple((f8[:, :, ::1], f8[:, :, ::1], f8[:, ::1], f8[:, ::1], f8[:, ::1], f8[:, ::1], f8[:, ::1], f8[:, ::1]))"
 )
 
 
 @inlined
 def _case(batch: Arrays, n: int) -> _Case:
-    tables, parities, priors, from_checks, from_pairs, beliefs, reports = batch
+    tables, parities, priors, from_checks, from_pairs, beliefs, reports, shares = batch
     own_tables = tables[min(n, len(tables) - 1)]
-    return _Case(own_tables, parities[n], priors[n], from_checks[n], from_pairs[n], beliefs[n], reports[n])
+    return _Case(own_tables, parities[n], priors[n], from_checks[n], from_pairs[n], beliefs[n], reports[n], shares[n])
 
 
 class _Sending(NamedTuple):
@@ -354,9 +367,12 @@ def _measure(wiring_arrays: Arrays, batch: Arrays, surplus: np.ndarray) -> None:
         case = _case(batch, n)
         bethe = 0.0
         for v in range(len(surplus)):
-            bethe -= surplus[v] * math.log1p(case.beliefs[v])
+            case.shares[v] = -surplus[v] * math.log1p(case.beliefs[v])
+            bethe += case.shares[v]
         for pair in range(len(wiring.pairs)):
-            bethe += _log_normaliser_of_pair(wiring, pair, case)
+            term = _log_normaliser_of_pair(wiring, pair, case)
+            case.shares[wiring.pairs[pair, 0]] += term
+            bethe += term
         for check in range(len(wiring.first) - 1):
             bethe += _log_normaliser_of_check(wiring, check, case)
         case.report[BETHE] = bethe

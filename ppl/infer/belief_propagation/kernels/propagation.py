@@ -11,13 +11,30 @@ import numpy as np
 from ppl.infer.belief_propagation.kernels.messages import LogMessages
 from ppl.infer.belief_propagation.kernels.network import Network
 from ppl.infer.belief_propagation.kernels.odds import OddsMessages, as_odds
-from ppl.infer.belief_propagation.kernels.runs import BETHE, TWO_PASSES, WORK_PER_CALL, Options, Result, Watcher
+from ppl.infer.belief_propagation.kernels.runs import (
+    BETHE,
+    SETTLED,
+    STATE,
+    TWO_PASSES,
+    WORK_PER_CALL,
+    Options,
+    Result,
+    Start,
+    Watcher,
+)
 from ppl.runtime.threads import in_parallel
 
 _BATCH = 1 << 17  # numbers in the messages of the cases that go together
 
 
-def propagate(network: Network, options: Options, watch: Watcher | None = None) -> Result:
+def propagate(
+    network: Network,
+    options: Options,
+    watch: Watcher | None = None,
+    start: Start | None = None,
+    apportion: bool = False,
+) -> Result:
+    """With `apportion`, the result has each variable's share of the Bethe estimate."""
     order = network.forest_order if options.schedule is None else None
     exact = order is not None
     if exact:
@@ -30,15 +47,20 @@ def propagate(network: Network, options: Options, watch: Watcher | None = None) 
 
     cases = len(network.priors)
     decisions = np.zeros((cases, len(network.sizes)), np.int64) if options.maximum else None
-    result = Result(np.empty(network.priors.shape), np.zeros((cases, 4)), decisions, exact)
+    shares = np.zeros((cases, len(network.sizes))) if apportion else None
+    result = Result(np.empty(network.priors.shape), np.zeros((cases, 4)), decisions, exact, shares)
+    if start is not None:
+        result.reports[~start.cases, STATE] = SETTLED
     length = max(1, _BATCH // max(1, network.places[-1]))
     if watch is not None:  # it is shown all the cases together
         length = cases
-    batches = [slice(start, min(start + length, cases)) for start in range(0, cases, length)]
+    batches = [slice(first, min(first + length, cases)) for first in range(0, cases, length)]
     if engine.work * length * options.iterations < 100 * WORK_PER_CALL:
-        list(in_parallel(lambda batch: engine.run(batch, result), batches))
+        list(in_parallel(lambda batch: engine.run(batch, result, start), batches))
     else:  # another thread would not hear Ctrl-C until its batch was done
         for batch in batches:
-            engine.run(batch, result)
+            engine.run(batch, result, start)
     result.reports[:, BETHE] += network.constant
+    if start is not None:
+        result.reports[~start.cases, BETHE] = -np.inf
     return result

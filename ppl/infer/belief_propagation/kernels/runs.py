@@ -50,6 +50,17 @@ class Result(NamedTuple):
     #: For max-product, each variable's state.
     decisions: np.ndarray | None
     exact: bool
+    #: If they were asked for: the terms of the Bethe estimate, up to a constant, each with a variable that it reads.
+    shares: np.ndarray | None = None
+
+
+class Start(NamedTuple):
+    """Other first messages than uniform ones."""
+
+    #: The logarithm of the product of all the messages to each state. It may have one row for all cases.
+    leanings: np.ndarray
+    #: Which cases to run. The others are given no weight.
+    cases: np.ndarray
 
 
 #: Takes the beliefs, the reports and the messages' logarithms, after each sweep.

@@ -28,6 +28,8 @@ class Case(NamedTuple):
     #: Each variable's most probable state.
     chosen: np.ndarray
     report: np.ndarray
+    #: The terms of the Bethe estimate, gathered by variable.
+    shares: np.ndarray
 
 
 class Totals(NamedTuple):
@@ -176,8 +178,6 @@ def set_beliefs(wiring: Wiring, case: Case, totals: Totals, maximum: bool) -> fl
             total += beliefs[state]
         for state in range(start, end):
             beliefs[state] /= total
-        if maximum or greatest == NEVER:
-            log_normalisers += greatest
-        else:
-            log_normalisers += greatest + math.log(total)
+        case.shares[v] = greatest if maximum or greatest == NEVER else greatest + math.log(total)
+        log_normalisers += case.shares[v]
     return log_normalisers
