@@ -220,6 +220,16 @@ def test_an_exact_answer_is_symmetric_and_says_why():
     assert apart.exact and np.ptp(apart["mu"].mean) < 1e-9
 
 
+def test_a_small_mixture_is_matched_in_every_kind_of_question():
+    model = ppl.model(TWO + "z[i] ~ Bernoulli(0.5)\n" + ROWS).given(y=Y)
+    mean = sum(Y[:3]) / (3 + 1 / 25)
+    error = (3 + 1 / 25) ** -0.5 / np.sqrt(400)
+    assert model.sample(400, seed=0)["mu"][:, 0].mean() == pytest.approx(mean, abs=5 * error)
+    with pytest.warns(ppl.ModelWarning, match="estimated from"):
+        assert model.query("E(mu[0])", draws=400, seed=0) == pytest.approx(mean, abs=5 * error)
+    assert model.query("P(z[0] == z[1])") == pytest.approx(1, abs=1e-4)
+
+
 def test_topics_are_pooled_over_chains():
     words = [0, 1] * 15 + [2, 3] * 15 + [4, 5] * 15
     model = ppl.model("plate k in 3; plate v in 6" + TOPICS).given(doc=np.repeat([0, 1, 2], 30), word=words)

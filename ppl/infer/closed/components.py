@@ -47,7 +47,7 @@ def plan_components(
             return exact
         return _noting(exact, relabelling.notes_if_unmatched)
     if isinstance(query, ExpectationQuery):
-        return Declined("the exact value would average over components that can change places")
+        raise Unsupported("the exact value would average over components that can change places")
 
     count = query.count if isinstance(query, DrawsQuery) else context.options.independent_draws()
     unmatched = _plan_hidden(problem, count, context.options.seed)

@@ -22,6 +22,13 @@ POTTS = """
     factor J * (s[r, c] == s[r, c+1])
     factor h * s[r, c]
 """
+TRIPLES = """
+    plate r in 5, c in 5
+    var s[r, c]: {-1, 1}
+    factor 4 * (s[r, c] == s[r+1, c] and s[r, c] == s[r, c+1])
+    factor 4 * (s[4, 4] == s[3, 4] and s[4, 4] == s[4, 3])
+    factor 0.01 * s[r, c]
+"""
 CHEQUERS = (-1.0) ** np.indices((6, 6)).sum(axis=0)
 
 
@@ -38,6 +45,7 @@ def ising(coupling, field, side=6):
         (lambda: ising(-0.9, 0.2 + 0.01 * CHEQUERS), 2),  # the first run oscillates
         (lambda: ising(0.9, 0.1 * np.random.default_rng(0).normal(size=(6, 6))), 2),
         (lambda: ising(0.9, 0.5), 1),
+        (lambda: ppl.model(TRIPLES), 2),
         (lambda: ppl.model(POTTS).given(J=2.2, h=0.02), 3),
         (lambda: ppl.model(POTTS).given(J=2.2, h=0), 3),
     ],

@@ -1,6 +1,6 @@
 """Opposed assignments that a network's interactions favour, from which to start its messages.
 
-One variable of each connected part is given a state. Each of the others, in breadth-first order, then takes the state
+One variable of each connected part is given a state. Each of the others, after some neighbour, then takes the state
 that suits its neighbours best, whatever its own prior says. So a ferromagnet gets all its spins up or all down, and an
 antiferromagnet gets either chequerboard. Ties go round the states from the first variable's, so a network that
 treats its states alike gets patterns that do too.
@@ -19,6 +19,8 @@ _TIED = 1e-9
 #: A zero in a table counts as this much below its least other logarithm.
 _FORBIDDEN = 10.0
 _NO_STATE = -1
+# The rows of the scratch space, each with a number for each state of the variable in hand.
+_SCORES, _GIVEN, _WITHOUT = range(3)
 
 
 class Pattern(NamedTuple):
@@ -61,6 +63,8 @@ class Patterns:
         #: The number of each variable's part.
         self.parts = np.full(len(network.sizes), -1)
         _search.call(tuple(self._graph), self._order, self.parts, np.zeros(len(network.first), np.int64))
+        if _count_without_earlier_neighbour(self._graph) == self.parts.max() + 1:
+            self._order.sort()  # on a grid their own order will do, and is far kinder to the processor's cache
 
     def starting_with(self, state: int) -> Pattern:
         states = np.full((len(self._logs), len(self._order)), _NO_STATE)
@@ -70,6 +74,13 @@ class Patterns:
             for logs, row in zip(self._logs, states, strict=True)
         ]
         return Pattern(states, np.array(conflicts) > 0)
+
+
+def _count_without_earlier_neighbour(graph: _Graph) -> int:
+    earliest = np.minimum.reduceat(graph.variables, graph.first[:-1])
+    has_one = np.zeros(len(graph.sizes), dtype=bool)
+    has_one[graph.variables[graph.variables > earliest[graph.factors]]] = True
+    return int(np.count_nonzero(~has_one))
 
 
 _GRAPH = "UniTuple(i8[::1], 7)"
@@ -115,7 +126,7 @@ def _spread(
 ) -> int:
     """Give each variable a state in turn. This counts those whose factors do not all favour the same one."""
     graph = _Graph(*arrays)
-    scores = scratch[0]
+    scores = scratch[_SCORES]
     conflicts = 0
     for v in order:
         size = graph.sizes[v]
@@ -138,20 +149,60 @@ def _spread(
 def _add_scores(graph: _Graph, own_edge: int, logs: np.ndarray, states: np.ndarray, scratch: np.ndarray) -> float:
     """Score each state by a table's mean given the states so far, less its mean without them. Give the best score."""
     f = graph.factors[own_edge]
-    size = graph.sizes[graph.variables[own_edge]]
-    cells = 1
     has_state = False
     for edge in range(graph.first[f], graph.first[f + 1]):
-        cells *= graph.sizes[graph.variables[edge]]
         has_state |= states[graph.variables[edge]] != _NO_STATE
     if graph.offsets[f] < 0 or not has_state:
         return 0.0
+    if graph.first[f + 1] - graph.first[f] == 2:
+        _means_of_pair(graph, f, own_edge, logs, states, scratch)
+    else:
+        _means_of_table(graph, f, own_edge, logs, states, scratch)
 
-    scores, given, without = scratch[0], scratch[1], scratch[2]
+    best = -np.inf
+    for k in range(graph.sizes[graph.variables[own_edge]]):
+        score = scratch[_GIVEN, k] - scratch[_WITHOUT, k]
+        scratch[_SCORES, k] += score
+        best = max(best, score)
+    return best
+
+
+@step
+def _means_of_pair(
+    graph: _Graph, f: int, own_edge: int, logs: np.ndarray, states: np.ndarray, scratch: np.ndarray
+) -> None:
+    """The usual case of the next function, which needs no division to tell a cell's states."""
+    is_first = own_edge == graph.first[f]
+    other = graph.variables[own_edge + 1 if is_first else own_edge - 1]
+    size = graph.sizes[graph.variables[own_edge]]
+    own_stride = graph.sizes[other] if is_first else 1
+    other_stride = 1 if is_first else size
     for k in range(size):
-        given[k] = 0.0
-        without[k] = 0.0
-    agreeing = 0
+        row = graph.offsets[f] + k * own_stride
+        total = 0.0
+        for state in range(graph.sizes[other]):
+            total += logs[row + state * other_stride]
+        scratch[_GIVEN, k] = logs[row + states[other] * other_stride]
+        scratch[_WITHOUT, k] = total / graph.sizes[other]
+
+
+@step
+def _means_of_table(
+    graph: _Graph, f: int, own_edge: int, logs: np.ndarray, states: np.ndarray, scratch: np.ndarray
+) -> None:
+    """For each state of one variable, average a table over the cells that fit the states so far, and over all."""
+    size = graph.sizes[graph.variables[own_edge]]
+    cells = 1
+    agreeing = 1
+    for edge in range(graph.first[f], graph.first[f + 1]):
+        v = graph.variables[edge]
+        cells *= graph.sizes[v]
+        if states[v] == _NO_STATE:
+            agreeing *= graph.sizes[v]
+    for k in range(size):
+        scratch[_GIVEN, k] = 0.0
+        scratch[_WITHOUT, k] = 0.0
+
     for cell in range(cells):
         rest = cell
         own_state = 0
@@ -162,14 +213,7 @@ def _add_scores(graph: _Graph, own_edge: int, logs: np.ndarray, states: np.ndarr
             agrees &= states[v] == _NO_STATE or states[v] == state
             if edge == own_edge:
                 own_state = state
-        without[own_state] += logs[graph.offsets[f] + cell]
+        log_weight = logs[graph.offsets[f] + cell]
+        scratch[_WITHOUT, own_state] += log_weight * size / cells
         if agrees:
-            given[own_state] += logs[graph.offsets[f] + cell]
-            agreeing += 1
-
-    best = -np.inf
-    for k in range(size):
-        score = size * (given[k] / agreeing - without[k] / cells)
-        scores[k] += score
-        best = max(best, score)
-    return best
+            scratch[_GIVEN, own_state] += log_weight * size / agreeing
