@@ -182,7 +182,7 @@ def two_clusters(rows):
 
 
 @pytest.mark.filterwarnings("ignore:these are estimates")
-@pytest.mark.parametrize(("rows", "method"), [(9, "auto"), (45, "auto"), (45, "gibbs")])
+@pytest.mark.parametrize(("rows", "method"), [(6, "auto"), (45, "auto"), (45, "gibbs")])
 def test_two_normals_are_found_whatever_the_rows_and_the_method(rows, method):
     y = two_clusters(rows)
     model = ppl.model(TWO + "p ~ Beta(1, 1); z[i] ~ Bernoulli(p); gap = mu[1] - mu[0]\n" + ROWS).given(y=y)
