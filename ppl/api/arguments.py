@@ -22,7 +22,7 @@ Names = str | Sequence[str]
 
 #: All that `method=` may be.
 METHOD_KEYS = tuple(dict.fromkeys(["auto", *[listed.key for listed in planner.METHODS if listed.key]]))
-_OTHER_KEYWORDS = ("method", "seed", "filter", "order", "memory", "executor")
+_OTHER_KEYWORDS = ("method", "seed", "filter", "order", "memory", "executor", "init")
 _SIZE = re.compile(r"\s*(?P<number>\d+\.?\d*(?:e\+?\d+)?|inf)\s*(?P<prefix>[kmgt]?)b?\s*")
 _PREFIXES = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "t": 10**12}
 
@@ -69,8 +69,10 @@ def as_options(method: str, seed: Any, keywords: Mapping[str, Any]) -> Options:
     if method == "auto" and seed is None and not keywords:
         return AUTO
     _check_key(method)
-    values = {name: _option(method, name).check(value) for name, value in keywords.items() if value is not None}
-    return Options(method, as_seed(seed), values)
+    given = {name: value for name, value in keywords.items() if value is not None}
+    init = given.pop("init", {})  # it can be checked only against a problem
+    values = {name: _option(method, name).check(value) for name, value in given.items()}
+    return Options(method, as_seed(seed), values, init=init)
 
 
 def declared_options() -> Iterator[tuple[Option, Method, str | None]]:

@@ -17,6 +17,7 @@ import numpy as np
 from ppl.api.fits import Outcome, Penalty
 from ppl.api.keys import normal
 from ppl.api.saving import edited_text
+from ppl.api.starting import read_init
 from ppl.api.state import State, Text
 from ppl.api.training import as_fitted
 from ppl.api.values import Estimates
@@ -31,8 +32,9 @@ from ppl.formats.saving import with_data, with_labels
 from ppl.formats.unordered import with_unordered
 from ppl.infer.problem import Problem
 from ppl.ir.domain import Domain
+from ppl.ir.graph import Graph
 from ppl.learning.parameters.estimation import Estimation
-from ppl.learning.parameters.records import Options
+from ppl.learning.parameters.records import Options, Parameter
 from ppl.learning.parameters.selection import choose, free_in_graph, free_in_text
 from ppl.learning.parameters.specialising import specialised
 from ppl.learning.supervised import Trained, train
@@ -67,7 +69,12 @@ def as_search(seed: Any, restarts: Any, max_iterations: Any, tolerance: Any, flo
 
 
 def estimate(
-    state: State, names: Sequence[str], penalties: Mapping[str, Penalty], options: Options, memory: float
+    state: State,
+    names: Sequence[str],
+    penalties: Mapping[str, Penalty],
+    options: Options,
+    memory: float,
+    init: Any = None,
 ) -> Outcome:
     statements = specialised(state.text.statements)
     if statements is not state.text.statements:
@@ -82,12 +89,21 @@ def estimate(
         program, evidence = training.applied(free).require()
         graph, parameters = free_in_graph(program.graph, outline, statements, params, tables)
         problem = Problem(graph, evidence, memory)
+        if init is not None:
+            parameters = _with_init(parameters, init, graph)
         estimation = Estimation(problem, parameters, penalties, options, training.ruled_out)
 
     known = state.program.warnings if state.program else ()
     warnings = [warning for warning in program.warnings if warning not in known]
     writer = _Writer(training.applied(state), problem, estimation, program.unordered)
     return _outcome(estimation, training.trained, writer, warnings, [*state.notes, *program.notes])
+
+
+def _with_init(parameters: Mapping[str, Parameter], init: Any, graph: Graph) -> dict[str, Parameter]:
+    """The parameters, with the starting values that `init` has for them under their titles."""
+    nodes = {parameter.title: replace(parameter.node, name=parameter.title) for parameter in parameters.values()}
+    arrays = read_init(init, nodes, dict.fromkeys(graph.nodes, "is not being fitted"))
+    return {name: replace(parameter, init=arrays.get(parameter.title)) for name, parameter in parameters.items()}
 
 
 def _set_free(state: State, params: Any, tables: Any) -> State:

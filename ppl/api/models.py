@@ -36,6 +36,9 @@ if TYPE_CHECKING:
     from ppl.api.filters import Filter
     from ppl.api.fits import Fit, Penalty
 
+    #: Starting values by name, which a mode is too, or a fit.
+    Init = Mapping[str, Any] | Fit[Any] | None
+
 
 @guarded
 def model(text: str) -> Model:
@@ -109,6 +112,7 @@ class Model:
         seed: int | None = None,
         filter: str | None = None,
         order: Sequence[str] = (),
+        init: Init = None,
         memory: Memory = None,
         executor: Executor | None = None,
         **sampler: Any,
@@ -120,9 +124,11 @@ class Model:
         checks, "auto" raises `Unreliable`. `sampler` holds the method's options, such as `draws` and `chains`.
         `filter="t"` conditions each step of that plate on the past only.
         `order` lists names or cells to eliminate first. `executor` runs chains and blocks of cases on its workers.
+        `init` starts the chains near some values by name, or near a mode or a fit.
         """
+        options = as_options(method, seed, {**sampler, "init": init})
         with using(executor):
-            return questions.infer(self._state, names, as_options(method, seed, sampler), filter, order, memory)
+            return questions.infer(self._state, names, options, filter, order, memory)
 
     def explain(
         self,
@@ -143,12 +149,13 @@ class Model:
         *,
         method: str = "auto",
         seed: int | None = None,
+        init: Init = None,
         memory: Memory = None,
         executor: Executor | None = None,
         **sampler: Any,
     ) -> Any:
         """The value of `P(a = 1, b > 2 | c = 0)` or `E(expr | ...)`. After `cases`, one for each row."""
-        options = as_options(method, seed, sampler)
+        options = as_options(method, seed, {**sampler, "init": init})
         with using(executor):
             result = questions.measure(self._state, text, options, memory)
         report(result.warnings, options)
@@ -176,6 +183,7 @@ class Model:
         *names: str,
         method: str = "auto",
         order: Sequence[str] = (),
+        init: Init = None,
         memory: Memory = None,
         executor: Executor | None = None,
         **options: Any,
@@ -183,9 +191,11 @@ class Model:
         """The most probable joint value of some names, with the rest summed out, and by default of all unknowns.
 
         `method="bp"` is max-product, with the options of belief propagation. "auto" falls back on that with a warning.
+        With `init`, a search over continuous values climbs to the peak that those values lead to.
         """
+        checked = as_options(method, None, {**options, "init": init})
         with using(executor):
-            return questions.mode(self._state, names, as_options(method, None, options), order, memory)
+            return questions.mode(self._state, names, checked, order, memory)
 
     def sample(
         self,
@@ -230,6 +240,7 @@ class Model:
         l1: Penalty = 0,
         l2: Penalty = 0,
         seed: int | None = None,
+        init: Init = None,
         restarts: int | None = None,
         max_iterations: int = 5000,
         tolerance: float = 1e-11,
@@ -243,7 +254,7 @@ class Model:
         It maximises the log likelihood, plus `pseudocount` times the log of each probability, less `l1` times the
         size of each unbounded parameter and `l2` / 2 times its square. Each is one number, or a dict by name.
         With hidden variables it searches from `restarts` starts; a `floor` keeps variances above that share of the
-        data's.
+        data's. `init` has values by name to start from, or is an earlier fit or a mode.
         A field's `likelihood` is "exact" where that is affordable, and otherwise "pseudo"; either can be insisted on.
         `executor` runs the restarts, and blocks of EM's statistics, on its workers.
         """
@@ -253,7 +264,7 @@ class Model:
         penalties = estimating.as_penalties(pseudocount=pseudocount, l1=l1, l2=l2)
         options = estimating.as_search(seed, restarts, max_iterations, tolerance, floor, likelihood)
         with using(executor):
-            outcome = estimating.estimate(self._state, as_names(names), penalties, options, as_bytes(memory))
+            outcome = estimating.estimate(self._state, as_names(names), penalties, options, as_bytes(memory), init)
         warn(outcome.warnings)
         return Fit(outcome, Model)
 

@@ -69,6 +69,15 @@ def _expression(text: str) -> t.Expr:
     return first
 
 
+def _with_init_read(problem: Problem, options: Options) -> Options:
+    """The options, with what the user gave as `init` turned into arrays for the problem's unknowns."""
+    if isinstance(options.init, dict) and not options.init:
+        return options
+    from ppl.api.starting import init_of_unknowns
+
+    return options._replace(init=init_of_unknowns(problem, options.init))
+
+
 # Marginals
 
 
@@ -83,7 +92,7 @@ def infer(
 ) -> Posterior:
     problem, asked = problem_about(state, names, memory)
     query = _marginals_query(problem, asked, filter, order)
-    result = planner.plan(problem, query, options).run()
+    result = planner.plan(problem, query, _with_init_read(problem, options)).run()
     if result.warnings:
         report(alarms(result.warnings), options)
     return Posterior(Inferred(state, problem, asked or None, result, query.time))
@@ -94,7 +103,7 @@ def explain(
 ) -> Plan:
     problem, asked = problem_about(state, names, memory)
     query = _marginals_query(problem, asked, filter, order)
-    return explained(planner.plan(problem, query, options))
+    return explained(planner.plan(problem, query, _with_init_read(problem, options)))
 
 
 def exact_joint(state: State, names: Sequence[str]) -> Any:
@@ -132,7 +141,8 @@ def measure(state: State, text: str, options: Options, memory: Memory) -> ValueR
     program, evidence = state.asking([first])
     refuse_unobserved_table(state)
     (question,) = program.questions.values()
-    result = measures.measure(Problem(program.graph, evidence, as_bytes(memory)), question, options)
+    problem = Problem(program.graph, evidence, as_bytes(memory))
+    result = measures.measure(problem, question, _with_init_read(problem, options))
 
     about_model = state.require_program().warnings
     about_query = [warning for warning in program.warnings if warning not in about_model]
@@ -169,7 +179,7 @@ def mode(state: State, names: Sequence[Any], options: Options, order: Sequence[s
     if _would_draw(options):
         raise ModelError("`map` draws nothing", hint='its methods are "auto", "exact" and "bp"')
     query = ModeQuery(tuple(dict.fromkeys(asked.values())), as_order(problem, order))
-    result = planner.answer(problem, query, options)
+    result = planner.answer(problem, query, _with_init_read(problem, options))
     report(result.warnings, options)
 
     asked = asked or {name: name for name in result.values}

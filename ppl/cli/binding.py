@@ -154,6 +154,12 @@ def _array_in(named: re.Match[str], state: State, args: argparse.Namespace) -> A
     return read_array(path, columns, file_options(args, path), binding_of(state.text.outline, named["name"]))
 
 
+def add_init_option(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--init", metavar="NAME=VALUE", action="append", default=[], help="where a search or the chains start"
+    )
+
+
 def assignments(items: Sequence[str], option: str) -> dict[str, Any]:
     values = {}
     for item in items:

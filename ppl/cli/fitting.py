@@ -7,7 +7,7 @@ import contextlib
 from typing import Any
 
 from ppl.api.fits import Fit, Penalty
-from ppl.cli.binding import add_model_options, bound_model
+from ppl.cli.binding import add_init_option, add_model_options, assignments, bound_model
 from ppl.cli.report import Report
 from ppl.errors import ModelError, TooLarge
 from ppl.formats.extensions import format_of
@@ -28,6 +28,7 @@ def add_options(parser: argparse.ArgumentParser, command: str) -> None:
     add("names", metavar="NAME", nargs="*", default=[], help="a parameter, or a variable whose table is meant")
     for name, words in _PENALTIES.items():
         add(f"--{name}", metavar="[NAME=]X", action="append", default=[], help=words)
+    add_init_option(parser)
     add("--restarts", type=int, metavar="N", help="how many starts to search from (default 10 with hidden variables)")
     add("--max-iterations", type=int, metavar="N", help="of each search (default 5000)")
     add("--tolerance", type=float, metavar="X", help="stop once less than this share is left to gain (default 1e-11)")
@@ -49,7 +50,7 @@ def execute(command: str, args: argparse.Namespace) -> Report:
     keywords = {key: value for key, value in vars(args).items() if key in _KEYWORDS and value is not None}
     for kind in _PENALTIES:
         keywords[kind] = _penalty(kind, getattr(args, kind))
-    fit = bound_model(args).fit(*args.names, **keywords)
+    fit = bound_model(args).fit(*args.names, init=assignments(args.init, "--init"), **keywords)
     if model_path is not None:
         fit.save(model_path)
 

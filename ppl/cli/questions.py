@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from ppl.api.arguments import METHOD_KEYS, declared_options
 from ppl.api.models import Model
 from ppl.cli.answers import answer, posterior_of
-from ppl.cli.binding import add_attempt_option, add_model_options, bound_model, notes_on
+from ppl.cli.binding import add_attempt_option, add_init_option, add_model_options, assignments, bound_model, notes_on
 from ppl.cli.report import Report
 from ppl.cli.saving import add_save_option, check_save, check_save_beside_imports
 from ppl.data.files.loading import is_long_sheet
@@ -39,6 +39,8 @@ def add_options(parser: argparse.ArgumentParser, command: str) -> None:
         add_save_option(parser, "posterior")
     if command in ("run", "map", "sample"):
         add_attempt_option(parser)
+    if command in ("run", "map"):
+        add_init_option(parser)
     if command == "map":
         add("--method", default="auto", help="auto, exact or bp; exact fails rather than approximates")
     if command in ("run", "explain", "sample"):
@@ -80,6 +82,8 @@ def execute(command: str, args: argparse.Namespace) -> Report:
         args.json = True
     if command == "run":
         check_save(args)
+    if command in ("run", "map") and args.init:
+        args.options = {**args.options, "init": assignments(args.init, "--init")}
 
     # `streaming` is imported where it is used, so that a plain `ppl run` starts without the readers of blocks.
     if command == "run" and args.cases and is_long_sheet(Path(args.cases)):

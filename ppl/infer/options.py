@@ -37,6 +37,8 @@ class Options(NamedTuple):
     values: Mapping[str, Any] = {}
     #: Where `draws` is not given: how many draws the caller needs in all, at least.
     enough: int | None = None
+    #: Where searches and chains start: an array for each of some unknowns, with NaN in the cells that are left open.
+    init: Mapping[str, Any] = {}
 
     @property
     def is_auto(self) -> bool:

@@ -42,13 +42,18 @@ def find_start(target: Target, density: Evaluator, rng: np.random.Generator) -> 
             highest = value
             start = point
         if start is not None and tries >= len(_FIRST_RADII):
-            if target.block is not None:
-                target.block.require_proper(target.function, start)
-            require_held(target, density, start)
+            require_proper(target, density, start)
             return start
     if target.block is not None:  # the fault is easier to find with the block's cells at hand
         target = Target(target.problem, [*target.names, *target.block.hidden])
     raise _why_no_start(target)
+
+
+def require_proper(target: Target, density: Evaluator, start: np.ndarray) -> None:
+    """Refuse a density that is seen at its start to be flat in some direction, and so to have no integral."""
+    if target.block is not None:
+        target.block.require_proper(target.function, start)
+    require_held(target, density, start)
 
 
 def _why_no_start(target: Target) -> Error:

@@ -99,16 +99,17 @@ class Target:
         objective.add(total({}))
         self.function = objective.compile()
 
-    def values(self, positions: np.ndarray) -> dict[str, np.ndarray]:
-        """Give the unknowns at each row of unconstrained numbers."""
+    def values(self, positions: np.ndarray, names: Collection[str] = ()) -> dict[str, np.ndarray]:
+        """Give the unknowns, or some `names` that follow from them, at each row of unconstrained numbers."""
+        names = names or self.names
         count = len(positions)
         inputs = {}
         for name, part in self.function.parts.items():
             inputs[name] = positions[:, part].reshape(count, *self._map.inputs[name].shape)
         graph = self._map.graph
         # Every input is fixed, so this only computes.
-        values = draw(graph, count, np.random.SeedSequence(0), graph.ancestors(self.names), inputs, {})
-        return {name: np.asarray(values[name], dtype=float) for name in self.names}
+        values = draw(graph, count, np.random.SeedSequence(0), graph.ancestors(names), inputs, {})
+        return {name: np.asarray(values[name], dtype=float) for name in names}
 
     def all_values(self, positions: np.ndarray, rng: np.random.Generator) -> dict[str, np.ndarray]:
         """Give the unknowns at each row, with a draw of the block given those."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from ppl.errors import ModelError
@@ -22,6 +23,8 @@ class ChainOptions(NamedTuple):
     max_depth: int = 10
     #: Whether the chains may pass `draws` until their checks pass. They may unless the user has named that number.
     may_go_on: bool = False
+    #: The user's starting values by name, with NaN in the cells that have none.
+    init: Mapping[str, Any] = {}
 
     @property
     def iterations(self) -> int:
@@ -47,6 +50,7 @@ CHAIN_OPTIONS = (
 def chain_options(options: Options) -> ChainOptions:
     """The user's options, with a default for each that was not given."""
     given = ChainOptions(**{key: value for key, value in options.values.items() if key in ChainOptions._fields})
+    given = given._replace(init=options.init)
     enough_each = math.ceil((options.enough or 0) / given.chains)
     draws = options.draws or max(given.draws, enough_each)
     return given._replace(draws=draws, may_go_on=not options.draws, max_depth=min(given.max_depth, _DEEPEST_TREE))

@@ -27,7 +27,7 @@ class ModeSearch(Method):
         fields = directed(problem, names) if real_fields(problem.graph) else Directed(problem, problem)
 
         def run() -> ModeResult:
-            optimum = optimise(fields.problem, query.names)
+            optimum = optimise(fields.problem, query.names, context.options.init)
             return ModeResult(LBFGS, optimum.values, fields.normalised(optimum.log_prob), optimum.warnings)
 
-        return Plan(LBFGS, run, lambda: Description("the density is climbed from several starts"))
+        return Plan(LBFGS, run, lambda: Description("the density is climbed from the best of many starts"))

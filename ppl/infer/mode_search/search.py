@@ -6,6 +6,8 @@ out exactly. The eliminator then finds the values of those at the peak.
 
 from __future__ import annotations
 
+import contextlib
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -13,22 +15,27 @@ import numpy as np
 
 from ppl.errors import ModelError, Unsupported, listing
 from ppl.infer.continuous import continuous_unknowns
-from ppl.infer.density.starts import find_start
+from ppl.infer.density.starts import find_start, require_proper
 from ppl.infer.density.target import Target, marginal_target
 from ppl.infer.density.transforms import RAW
 from ppl.infer.elimination.completion import Completion
 from ppl.infer.elimination.queries import most_probable
 from ppl.infer.problem import Problem, is_unknown, unknowns
 from ppl.infer.rewriting.conditioning import conditioned
+from ppl.infer.starts.init import Init
+from ppl.infer.starts.inverse import plain_coordinates
+from ppl.infer.starts.survey import Survey
 from ppl.native.gradient import Evaluator
 from ppl.optimise.ascent import Ascent
+from ppl.optimise.hessian import Directions
 from ppl.optimise.starts import scaled_start
 
 OPTIMISED = "L-BFGS"
 _STARTS = 4
 _MOST_ITERATIONS = 5000
 _TOLERANCE = 1e-12
-_LOWER_PEAK = 0.01  # in log density: a search that ends further below the best has found another peak
+_TIED = 1e-11  # as a share of the log density
+_RIVAL = 2.0  # a short ascent that ends further below the best will not overtake it
 
 
 class Optimum(NamedTuple):
@@ -39,7 +46,7 @@ class Optimum(NamedTuple):
     warnings: list[str]
 
 
-def optimise(problem: Problem, asked: Sequence[str]) -> Optimum:
+def optimise(problem: Problem, asked: Sequence[str], init: Init) -> Optimum:
     """Search for the joint mode of the names that are `asked` or, if there are none, of all unknowns."""
     graph = problem.graph
     wanted = list(asked) or unknowns(problem)
@@ -51,10 +58,8 @@ def optimise(problem: Problem, asked: Sequence[str]) -> Optimum:
     target = _target(problem, continuous, finite, integrated)
 
     density = Evaluator(target.function)
-    plain = _plain_coordinates(target)
-    rng = np.random.default_rng(0)
-    searches = [_search(target, density, plain, rng) for _ in range(_STARTS)]
-    best = max(searches, key=lambda search: search.history[-1])
+    survey = Survey(target, np.random.default_rng(0))
+    best = _highest(_searches(target, density, survey, init))
     peak = _peak(best)
     point = best.point if peak is None else peak
     log_prob, _ = density(point)
@@ -63,10 +68,8 @@ def optimise(problem: Problem, asked: Sequence[str]) -> Optimum:
     warnings = [] if asked else _missing_cell_warnings(problem, continuous)
     if peak is None:
         warnings.append(_no_peak_warning(target, best))
-    elif any(log_prob - search.history[-1] > _LOWER_PEAK and _peak(search) is not None for search in searches):
-        warnings.append(
-            f"{_STARTS} searches ended at different peaks; this is the highest, but there may be a higher one"
-        )
+    elif survey.is_doubtful:
+        warnings.append("the searches ended at different peaks; this is the highest, but there may be a higher one")
     return Optimum(values, log_prob, warnings + _ordering_warnings(problem, continuous))
 
 
@@ -85,17 +88,37 @@ def _target(problem: Problem, continuous: list[str], finite: tuple[str, ...], in
         raise refusal from None
 
 
-def _plain_coordinates(target: Target) -> np.ndarray:
-    """Find the unconstrained numbers that are the cells of an unknown themselves, with no transformation."""
-    point = np.random.default_rng(0).uniform(-1, 1, target.function.size)
-    values = target.values(point[None])
-    return np.isin(point, np.concatenate([np.ravel(cells) for cells in values.values()]))
+def _searches(target: Target, density: Evaluator, survey: Survey, init: Init) -> list[Ascent]:
+    """Climb from `init` or, if there is none or it leads to no peak, from the survey's best ends and at random."""
+    plain = plain_coordinates(target)
+    rng = np.random.default_rng(0)
+
+    def climbed(start: np.ndarray) -> Ascent:
+        ascent = Ascent(density, start, plain)
+        ascent.run(_MOST_ITERATIONS, _TOLERANCE)
+        return ascent
+
+    searches = []
+    if not init.keys().isdisjoint(target.names):
+        searches.append(climbed(survey.summit_at(init).position))
+        if _peak(searches[0]) is not None:
+            return searches
+    if not survey.summits:
+        return searches + [climbed(_start(target, density, plain, rng)) for _ in range(_STARTS)]
+
+    best, *others = survey.summits[: _STARTS - 1]
+    require_proper(target, density, best.position)
+    rivals = [summit for summit in others if summit.height > best.height - _RIVAL]
+    searches += [climbed(summit.position) for summit in (best, *rivals)]
+    with contextlib.suppress(ModelError):  # the density is not finite near zero
+        searches.append(climbed(_start(target, density, plain, rng)))
+    return searches
 
 
-def _search(target: Target, density: Evaluator, plain: np.ndarray, rng: np.random.Generator) -> Ascent:
-    ascent = Ascent(density, _start(target, density, plain, rng), plain)
-    ascent.run(_MOST_ITERATIONS, _TOLERANCE)
-    return ascent
+def _highest(searches: Sequence[Ascent]) -> Ascent:
+    """Pick the first search that no later one clearly betters."""
+    top = max(search.history[-1] for search in searches)
+    return next(search for search in searches if search.history[-1] >= top - _TIED * max(1, abs(top)))
 
 
 def _start(target: Target, density: Evaluator, plain: np.ndarray, rng: np.random.Generator) -> np.ndarray:
@@ -132,12 +155,27 @@ def _peak(ascent: Ascent) -> np.ndarray | None:
     decrement = distances @ distances
     is_near_peak = np.all(directions.signs > 0) and decrement < 1e-3
     if not is_near_peak:
-        return None
+        return point if ascent.converged and _is_at_kinks(ascent, directions) else None
     stepped = point + directions.basis @ distances
     stepped_value, stepped_gradient = ascent.function(stepped)
     stepped_decrement = np.square(stepped_gradient @ directions.basis).sum()
     is_closer = np.isfinite(stepped_value) and stepped_decrement < decrement
     return stepped if is_closer else point
+
+
+def _is_at_kinks(ascent: Ascent, directions: Directions) -> bool:
+    """Tell whether the density has a sharp ridge across each direction that does not curve down, as a hinge gives it.
+
+    A move across a sharp ridge loses in proportion to its length, whereas one off a bent ridge loses its square.
+    """
+    height, _ = ascent.function(ascent.point)
+
+    def fall(move: np.ndarray) -> float:
+        return height - ascent.function(ascent.point + move)[0]
+
+    uncurved = directions.basis[:, directions.signs <= 0].T
+    moves = [sign * direction for direction in uncurved for sign in (-1, 1)]
+    return bool(moves) and all(math.inf > fall(move / 10) > fall(move) / 30 > 1e-9 for move in moves)
 
 
 def _values_at(

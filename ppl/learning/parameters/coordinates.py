@@ -65,7 +65,13 @@ def _bijector(parameter: Parameter, start: np.ndarray) -> Bijector:
         return Correlation(start)
     if parameter.kind == "covariance":
         return Covariance(start, parameter.spread.floor if parameter.spread else 0.0)
+    if parameter.kind == "ordered":
+        return Ordered(start, *bounds(parameter))
+    return Interval(start, *bounds(parameter))
 
+
+def bounds(parameter: Parameter) -> tuple[np.ndarray | float, np.ndarray | float]:
+    """Give the interval of each element: that of its type, within any floor under the variance that it sets."""
     low = parameter.low
     high = parameter.high
     if parameter.spread is not None:
@@ -74,6 +80,4 @@ def _bijector(parameter: Parameter, start: np.ndarray) -> Bijector:
             low = np.maximum(low, edge)
         else:  # a floor under a variance is a ceiling over a precision
             high = np.minimum(high, edge)
-    if parameter.kind == "ordered":
-        return Ordered(start, low, high)
-    return Interval(start, low, high)
+    return low, high

@@ -24,6 +24,7 @@ from ppl.learning.parameters.methods.gradient_ascent import fit_by_gradient_asce
 from ppl.learning.parameters.methods.regression import fit_regression
 from ppl.learning.parameters.records import Estimate, Options, Parameter, Values
 from ppl.learning.parameters.sample_size import sample_size
+from ppl.learning.parameters.search.starts import started_at_init
 from ppl.learning.parameters.uses import narrow_types
 from ppl.runtime.threads import seed_for
 
@@ -62,6 +63,7 @@ class Estimation:
         self._groups = groups
         for group in groups:
             narrow_types(group, options.floor)
+            group.parameters |= started_at_init(group)
             self.parameters |= group.parameters
         for keyword, penalty in penalties.items():
             self.parameters |= _penalised(self.parameters, keyword, penalty)

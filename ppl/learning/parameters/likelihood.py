@@ -124,15 +124,16 @@ class NativeLikelihood(Likelihood):
 
     def __init__(self, group: Group, evaluator: Evaluator, places: Mapping[str, slice]) -> None:
         self.group = group
-        self._evaluator = evaluator
-        self._places = places
+        self.evaluator = evaluator
+        self.places = places
+        self.size = len(evaluator.position)
 
     def __call__(self, values: Values) -> tuple[float, Values]:
-        position = np.zeros(len(self._evaluator.position))
-        for name, place in self._places.items():
+        position = np.zeros(self.size)
+        for name, place in self.places.items():
             position[place] = values[name].ravel()
-        log_likelihood, by_position = self._evaluator(position)
-        gradient = {name: by_position[place].reshape(values[name].shape) for name, place in self._places.items()}
+        log_likelihood, by_position = self.evaluator(position)
+        gradient = {name: by_position[place].reshape(values[name].shape) for name, place in self.places.items()}
         return log_likelihood, gradient
 
 

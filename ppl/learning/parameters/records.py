@@ -51,6 +51,8 @@ class Parameter:
     pseudocount: float = 0
     l1: float = 0
     l2: float = 0
+    #: The cells of its value that came from `init`, with NaN in the others.
+    init: np.ndarray | None = None
 
     @property
     def name(self) -> str:

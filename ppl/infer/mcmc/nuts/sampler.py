@@ -25,6 +25,7 @@ from ppl.infer.mcmc.running import Chains
 from ppl.infer.problem import Problem
 from ppl.infer.relabelling.matching import Relabelling
 from ppl.infer.result import DrawsResult, approximate_method
+from ppl.infer.starts.survey import Survey
 from ppl.ir.graph import Graph, Loop, names_in
 from ppl.native.gradient import Evaluator
 from ppl.runtime.shipping import Recipe
@@ -33,6 +34,8 @@ from ppl.runtime.threads import seed_for
 NUTS = approximate_method("NUTS")
 
 _BYTES_PER_NUMBER = 40.0
+_SURVEYED_PER_TRANSITION = 5  # gradients
+_LEAST_SURVEYED = 10_000
 
 
 def sampled_names(problem: Problem, wanted: Collection[str]) -> list[str]:
@@ -98,7 +101,8 @@ def run_nuts(problem: Problem, wanted: Collection[str], options: ChainOptions, s
     shared_seed, *chain_seeds = np.random.SeedSequence(seed).spawn(1 + options.chains)
 
     target = collapsed_target(problem, names)
-    starts = _find_starts(target, options, seed_for(shared_seed, 4))
+    survey = Survey(target, np.random.default_rng(seed_for(shared_seed, 4)), _survey_budget(options))
+    starts = survey.starts(options.chains, options.init)
     origins = [Origin(*pair) for pair in zip(chain_seeds, starts, strict=True)]
     recipe = Recipe(collapsed_target, problem, names)
 
@@ -135,9 +139,9 @@ def _require_room(target: Target, options: ChainOptions) -> None:
         raise TooLarge(message, hint="draw fewer, or raise `memory`")
 
 
-def _find_starts(target: Target, options: ChainOptions, seed: np.random.SeedSequence) -> list[np.ndarray | None]:
-    """Give a start for each chain."""
-    return [None] * options.chains
+def _survey_budget(options: ChainOptions) -> int:
+    """Allow the search for starts about as many gradients as the chains will take at the least."""
+    return max(_SURVEYED_PER_TRANSITION * options.chains * options.iterations, _LEAST_SURVEYED)
 
 
 def _new_chain(target: Target, origin: Origin, options: ChainOptions) -> NutsChain:

@@ -15,8 +15,9 @@ from ppl.learning.parameters.coordinates import Coordinates
 from ppl.learning.parameters.groups import Group
 from ppl.learning.parameters.likelihood import CompiledLikelihood, Likelihood, not_integrable
 from ppl.learning.parameters.records import Estimate, Options, Values
-from ppl.learning.parameters.search.restarts import best_of
+from ppl.learning.parameters.search.restarts import Best, best_of
 from ppl.learning.parameters.search.starts import Start
+from ppl.learning.parameters.search.surveying import needs_survey, surveyed_starts
 from ppl.learning.parameters.search.ties import Ties
 from ppl.optimise.ascent import Ascent
 from ppl.optimise.plateaus import Plateau
@@ -24,13 +25,14 @@ from ppl.optimise.starts import scaled_start
 
 _PLAIN_TRIES = 3  # to find a start with a finite likelihood
 _TRIES = 30
+_FAR = 1e30  # beyond all the data
 
 
 def fit_by_gradient_ascent(group: Group, options: Options, likelihood: Likelihood | None = None) -> Estimate:
     """Maximise a likelihood, which by default is the group's own, from several starts."""
     if likelihood is None:
         likelihood = CompiledLikelihood(group)
-    best = best_of(group, options, partial(_Search, group, likelihood), _usual_starts(group))
+    best = _best_search(group, options, likelihood)
     search = best.search
     unreached = search.unreached()
     values = _with_defaults(group, search.values, unreached)
@@ -55,6 +57,25 @@ def fit_by_gradient_ascent(group: Group, options: Options, likelihood: Likelihoo
     estimate.freedom = group.freedom - flat_directions - _count_unestimated(group, estimate)
     Ties(group, estimate, likelihood.value).settle(best.rivals, best.finish, collinear)
     return estimate
+
+
+def _best_search(group: Group, options: Options, likelihood: Likelihood) -> Best[_Search]:
+    """Keep to the start that the user insists on, unless it leads to a plateau, where the gradient points nowhere."""
+    begin = partial(_Search, group, likelihood)
+    usual = _usual_starts(group)
+    if not needs_survey(group, likelihood):
+        return best_of(group, options, begin, usual)
+    has_init = any(parameter.init is not None for parameter in group.parameters.values())
+    if not has_init and options.restarts != 1:
+        return best_of(group, options, begin, usual, surveyed_starts(group, likelihood, keeps_init=False))
+
+    alone = options._replace(restarts=options.restarts or 1)
+    best = best_of(group, alone, begin, usual, surveyed_starts(group, likelihood, keeps_init=True))
+    if not best.search.is_on_plateau():
+        return best
+    stalled = group.with_start(best.search.values)
+    surveyed = surveyed_starts(group, likelihood, keeps_init=False)
+    return best_of(stalled, options._replace(restarts=None), begin, usual, surveyed)
 
 
 def _usual_starts(group: Group) -> int:
@@ -177,6 +198,11 @@ class _Search:
 
         self.ascent.run(options.max_iterations, options.tolerance, report)
 
+    def is_on_plateau(self) -> bool:
+        """Tell whether the search has stopped by itself where the likelihood does not curve down in every direction."""
+        directions = self.ascent.directions()
+        return self.ascent.converged and directions is not None and not np.all(directions.signs > 0)
+
     def titles(self, mask: np.ndarray) -> list[str]:
         """Name the parameters that have any of some coordinates."""
         parts = self._coordinates.parts
@@ -210,9 +236,30 @@ class _Search:
         for name, parameter in self._group.parameters.items():
             is_zero = np.all([gradient[name] == 0 for gradient in gradients], axis=0)
             is_zero = is_zero.all(axis=tuple(range(-parameter.rank, 0)))
+            if is_zero.any() and not parameter.rank:
+                is_zero = is_zero & ~self._steps(name, is_zero)
             if is_zero.any() and not parameter.penalised:
                 masks[name] = is_zero
         return masks
+
+    def _steps(self, name: str, is_level: np.ndarray) -> np.ndarray:
+        """Mark the level cells of a parameter along which the likelihood goes in steps, as along a change point."""
+        values = self.values
+        height = self._likelihood.value(values)
+        parameter = self._group.parameters[name]
+        ends = [np.clip(end, -_FAR, _FAR) for end in (parameter.low, parameter.high)]
+
+        def matters(cells: np.ndarray) -> bool:
+            moved = [values | {name: np.where(cells, end, values[name])} for end in ends]
+            return any(abs(self._likelihood.value(trial) - height) > 1e-6 for trial in moved)
+
+        steps = np.zeros(parameter.shape, bool)
+        if parameter.kind == "real" and matters(is_level):
+            for cell in map(tuple, np.argwhere(is_level)):
+                alone = np.zeros(parameter.shape, bool)
+                alone[cell] = True
+                steps[cell] = matters(alone)
+        return steps
 
     def _trial_gradients(self) -> list[Values]:
         """Give the gradient at the end of the search, near there, at its start, and if need be very far away."""

@@ -12,6 +12,7 @@ from typing import Generic, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 
+from ppl.errors import Error
 from ppl.learning.parameters.floors import collapsed
 from ppl.learning.parameters.groups import Group
 from ppl.learning.parameters.records import Options, Report, Values, no_report
@@ -62,9 +63,11 @@ class _Position(NamedTuple):
     values: Values
 
 
-def best_of(group: Group, options: Options, begin: Begin[S], usual_starts: int) -> Best[S]:
-    """Run some searches roughly, and finish the best."""
-    restarts = _Restarts(group, options, begin, usual_starts)
+def best_of(
+    group: Group, options: Options, begin: Begin[S], usual_starts: int, surveyed: Sequence[Values] = ()
+) -> Best[S]:
+    """Run some searches roughly, and finish the best. Some of them start from the values that a survey has found."""
+    restarts = _Restarts(group, options, begin, usual_starts, surveyed)
     count = restarts.count
     searches: dict[int, S] = {}
     positions = []
@@ -99,7 +102,9 @@ def best_of(group: Group, options: Options, begin: Begin[S], usual_starts: int) 
 class _Restarts(Generic[S]):
     """The searches of one group, by number. Each has its own seed, so it is the same wherever it is run."""
 
-    def __init__(self, group: Group, options: Options, begin: Begin[S], usual_starts: int) -> None:
+    def __init__(
+        self, group: Group, options: Options, begin: Begin[S], usual_starts: int, surveyed: Sequence[Values]
+    ) -> None:
         self._begin = begin
         self._latent = group.latent
         self._tolerance = options.tolerance
@@ -108,7 +113,12 @@ class _Restarts(Generic[S]):
         self._least_squares = LeastSquaresStarts(group, self._random.guessed)
         if self._all_have_values:
             usual_starts = min(usual_starts, 2)
-        self.count = options.restarts or usual_starts
+        #: The surveyed starts by number. They come after any that the user has written, which win ties.
+        first = min(usual_starts, 2) if _has_written_values(group) else 0
+        self._surveyed = dict(enumerate(surveyed, first))
+        self.count = options.restarts or max(usual_starts, first + len(surveyed) + (first == 0))
+        if options.restarts and surveyed and first >= options.restarts > 1:
+            self._surveyed = {options.restarts - 1: surveyed[0]}
         self.rough = options._replace(
             tolerance=max(options.tolerance, _ROUGH_TOLERANCE),
             max_iterations=min(options.max_iterations, _ROUGH_ITERATIONS),
@@ -120,11 +130,21 @@ class _Restarts(Generic[S]):
         is_seeded = n > 0 or self.rough.restarts == 1
         seed = self.rough.seed if is_seeded else np.random.SeedSequence(0)
         rng = np.random.default_rng(seed_for(seed, n))
-        search = self._begin(lambda: self._draw_start(n, rng))
+        search = self._begin_search(n, rng)
         if self.count > 1:
             share_done = n / (self.count + 1)
             search.run(self.rough._replace(report=lambda what, _: report(what, share_done)))
         return search
+
+    def _begin_search(self, n: int, rng: np.random.Generator) -> S:
+        if n in self._surveyed:
+            return self._begin(lambda: Start(self._surveyed[n], set()))
+        try:
+            return self._begin(lambda: self._draw_start(n, rng))
+        except Error:  # the likelihood is not finite at small numbers
+            if not self._surveyed:
+                raise
+            return self._begin(lambda: Start(next(iter(self._surveyed.values())), set()))
 
     def rough_position(self, n: int) -> _Position:
         return _position(self.rough_search(n))
@@ -140,6 +160,14 @@ class _Restarts(Generic[S]):
         search = self._begin(lambda: Start(values, set()))
         search.run(self.rough._replace(tolerance=self._tolerance))
         return search.values
+
+
+def _has_written_values(group: Group) -> bool:
+    """Tell whether the user has given a start that a survey would not keep."""
+    parameters = group.parameters.values()
+    if all(parameter.value is not None for parameter in parameters):
+        return not any(parameter.init is not None and np.isnan(parameter.init).any() for parameter in parameters)
+    return any(parameter.value is not None and parameter.init is None for parameter in parameters)
 
 
 def _position(search: Search) -> _Position:

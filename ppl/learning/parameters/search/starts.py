@@ -10,11 +10,13 @@ from __future__ import annotations
 import math
 from collections import ChainMap
 from collections.abc import Collection, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
 from ppl.infer.rewriting.affine import Affine
+from ppl.infer.starts.init import require_type
 from ppl.ir import expr as ir
 from ppl.learning.glm.whitening import whitening
 from ppl.learning.parameters.design import Design, linear_form
@@ -28,6 +30,7 @@ from ppl.learning.parameters.uses import Role, Use, data_rows, uses
 _CENTRED = {"Normal": 0, "LogNormal": 0, "StudentT": 1, "Cauchy": 0, "Laplace": 0, "Logistic": 0}
 _CENTRED |= {"SkewNormal": 0, "Gumbel": 0}
 _CLEAR_SKEW = 3.0
+_LEAST_PROBABILITY = 1e-6  # of a start from `init`
 _MOST_WORK = 1e9  # multiply-adds for the least squares of one start
 
 
@@ -40,6 +43,26 @@ class Start(NamedTuple):
 def any_start(group: Group) -> Values:
     """Give reasonable values, which are the same each time."""
     return RandomStarts(group).draw(np.random.default_rng(0))
+
+
+def started_at_init(group: Group) -> dict[str, Parameter]:
+    """Give the parameters that `init` speaks of, with that as their value. Any other cells start as usual."""
+    given = {name: parameter for name, parameter in group.parameters.items() if parameter.init is not None}
+    usual = any_start(group) if given else {}
+    started = {}
+    for name, parameter in given.items():
+        assert parameter.init is not None
+        require_type(
+            replace(parameter.node, name=parameter.title), parameter.init, parameter.kind, parameter.low, parameter.high
+        )
+        value = np.where(np.isnan(parameter.init), usual[name], parameter.init)
+        if parameter.kind == "simplex":  # only the zeros that are written in the model stay zeros
+            value = np.maximum(value, _LEAST_PROBABILITY) * (usual[name] > 0)
+            value = value / value.sum(axis=-1, keepdims=True)
+        elif parameter.is_probability:
+            value = np.clip(value, _LEAST_PROBABILITY, 1 - _LEAST_PROBABILITY)
+        started[name] = replace(parameter, value=value)
+    return started
 
 
 class RandomStarts:
