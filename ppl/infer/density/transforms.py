@@ -20,6 +20,7 @@ from ppl.distributions.saddle import LOG_ROOT_2PI
 from ppl.errors import Unsupported
 from ppl.infer.density.centring import Cells
 from ppl.infer.density.location_scale import location_scale
+from ppl.infer.density.vectors import Vector
 from ppl.infer.density.walls import within_walls
 from ppl.infer.log_joint import cell_density, is_continuous
 from ppl.infer.real_fields.cells import FieldVector, FlatDirection
@@ -125,8 +126,9 @@ def tuned(graph: Graph, evidence: Evidence, node: Node, is_smooth: IsSmooth) -> 
     if not _is_mostly_free(node, free, observed):
         return None
 
-    is_noncentred = bool(free.all()) and _needs_noncentring(graph, node, is_smooth)
-    cells = Cells(node, free, is_centred=not is_noncentred)
+    if free.all() and _needs_noncentring(graph, node, is_smooth):
+        return _tuned_vector(node, free)
+    cells = Cells(node, free, is_centred=True)
     prior = location_scale(node, cells.residual, cells.location)
     if prior is None:
         return None
@@ -144,6 +146,15 @@ def tuned(graph: Graph, evidence: Evidence, node: Node, is_smooth: IsSmooth) -> 
         of_fixed = ir.ZERO if observed is None else select(node.defined, _prior_density(graph, node, node.cell), 0.0)
         density = select(is_free, density, of_fixed)
     return Unknown(raw, computed, _soft_factor(node, density), jacobian, tuple(cells.helpers), tunable=cells)
+
+
+def _tuned_vector(node: Node, free: np.ndarray) -> Unknown | None:
+    raw, numbers = _unconstrained_numbers(node, node.type, free)
+    vector = Vector(node)
+    value, jacobian = vector.change(numbers(*node.axes))
+    density = ir.Reduce("add", node.axes[0], ir.TRUE, -(vector.residual**2) / 2 - LOG_ROOT_2PI)
+    computed = replace(node, role="deterministic", body=value, event_rank=0)
+    return Unknown(raw, computed, _soft_factor(node, density), jacobian, tuple(vector.helpers), tunable=vector)
 
 
 def _is_hemmed_in(graph: Graph, evidence: Evidence, node: Node) -> bool:
