@@ -1,9 +1,9 @@
 """Coordinates for one normal vector with an unknown covariance, such as a Gaussian process, that a chain can tune.
 
-The vector is x = mean + L r, where L Lᵀ is its covariance and r has standard normal priors. Let each element have a
-site, and let D hold their information on its diagonal. Given the sites, r is normal with the precision
+The vector is x = mean + L r, where L Lᵀ is its covariance and r has standard normal priors. Its site says that the
+evidence below it has the gradient slope + D (centre - x), for a matrix D of information. Then r has the precision
 
-    C Cᵀ = 1 + Lᵀ D L,    and so    r = C⁻ᵀ (shift + z),    where    shift = C⁻¹ Lᵀ D (centre - mean),
+    C Cᵀ = 1 + Lᵀ D L,   and   r = C⁻ᵀ (shift + z),   where   shift = C⁻¹ Lᵀ (slope + D (centre - mean)),
 
 for standard normals z, which the sampler moves. With no information z is r, as it is in the shared coordinates.
 """
@@ -22,6 +22,9 @@ from ppl.ir import expr as ir
 from ppl.ir.expr import Expr, apply
 from ppl.ir.graph import Node
 
+#: In a direction whose variance is below this share of what the evidence alone would leave, the draws show too little.
+_RIDGE = 0.1
+
 
 class Vector:
     """The coordinates of one normal vector, as a `Tunable`."""
@@ -31,9 +34,10 @@ class Vector:
         self._node = node
         self._information = f"{node.name}`information"
         self._centre = f"{node.name}`centre"
+        self._slope = f"{node.name}`slope"
         self._factor = f"{node.name}`factor"
         self.residual = ir.Read(f"{node.name}`residual", node.axes)
-        self.sites = {self._information: node.shape, self._centre: node.shape}
+        self.sites = {self._information: 2 * node.shape, self._centre: node.shape, self._slope: node.shape}
         self.watched = dict.fromkeys([self.name, adjoint_name(self.name), self.residual.name], node.shape)
         self.watched[self._factor] = 2 * node.shape
         #: The nodes that hold the steps from the numbers to the vector.
@@ -48,14 +52,19 @@ class Vector:
         column = ir.Index("_", k.domain)
         factor = self._helper(self._factor, (k, column), cholesky(covariance)[k, column])
 
-        def weighted(i: Expr, j: Expr) -> Expr:
-            return setting(self._information, i) * factor(i, j)
+        def informed(i: Expr, vector: Callable[[Expr], Expr]) -> Expr:
+            return total(mean, lambda m: setting(self._information, i, m) * vector(m))
+
+        def gradient_at_mean(i: Expr) -> Expr:
+            return setting(self._slope, i) + informed(i, lambda m: setting(self._centre, m) - mean[m])
+
+        weighted = self._helper(f"{node.name}`weighted", (k, column), informed(k, lambda m: factor(m, column)))
 
         def precision(i: Expr, j: Expr) -> Expr:
             return ir.equal(i, j) + total(mean, lambda m: weighted(m, i) * factor(m, j))
 
         root = cholesky(ir.array([k.domain] * 2, precision))
-        pull = total(mean, lambda m: weighted(m, k) * (setting(self._centre, m) - mean[m]))
+        pull = total(mean, lambda m: factor(m, k) * gradient_at_mean(m))
         shift = self._solved(f"{node.name}`shift", root, pull, is_transposed=False)
         residual = self._solved(self.residual.name, root, shift(k) + number, is_transposed=True)
         value = mean[k] + total(mean, lambda m: factor(k, m) * residual(m))
@@ -76,24 +85,54 @@ class Vector:
         return lambda *positions: ir.Read(name, positions)
 
     def fit(self, seen: Arrays) -> dict[str, np.ndarray]:
-        information, centre = fit_sites(seen[self.name], seen[adjoint_name(self.name)])
-        return {self._information: information, self._centre: centre}
+        values = seen[self.name]
+        gradients = seen[adjoint_name(self.name)]
+        return {
+            self._information: _fit_information(values, gradients),
+            self._centre: values.mean(axis=0),
+            self._slope: gradients.mean(axis=0),
+        }
 
     def renumbered(self, numbers: np.ndarray, seen: Arrays, old: Arrays, new: Arrays | None) -> np.ndarray:
-        """z = Cᵀ r - shift, which is C⁻¹ (r + Lᵀ D (x - centre))."""
+        """z = Cᵀ r - shift, which is C⁻¹ (r - Lᵀ g) for the site's gradient g at x."""
         residual = seen[self.residual.name]
         if new is None:
             return residual
         factor = seen[self._factor]  # (draw, row, column)
-        weighted = factor.swapaxes(1, 2) * new[self._information]
-        right_side = residual[..., None] + weighted @ (seen[self.name] - new[self._centre])[..., None]
+        transposed = factor.swapaxes(1, 2)
+        information = new[self._information]
+        gradient = new[self._slope] + (new[self._centre] - seen[self.name]) @ information
+        right_side = residual[..., None] - transposed @ gradient[..., None]
         try:
-            root = np.linalg.cholesky(np.eye(residual.shape[1]) + weighted @ factor)
+            root = np.linalg.cholesky(np.eye(residual.shape[1]) + transposed @ information @ factor)
             return np.linalg.solve(root, right_side)[..., 0]
         except np.linalg.LinAlgError:
             return np.full(residual.shape, np.nan)
 
     def degrees(self, seen: Arrays, sites: Arrays) -> np.ndarray:
-        """An element's scale is its standard deviation given those before it."""
-        ratio = sites[self._information] * np.einsum("nkk->nk", seen[self._factor]) ** 2
+        """The information is set against each element's prior variance."""
+        ratio = sites[self._information].diagonal() * (seen[self._factor] ** 2).sum(axis=-1)
         return ratio / (1 + ratio)
+
+
+def _fit_information(values: np.ndarray, gradients: np.ndarray) -> np.ndarray:
+    """Fit the symmetric D by least squares. It need not be diagonal: a softmax, for one, says nothing of the level.
+
+    With S the covariance of the draws and G that of the gradients with them, D S + S D = -(G + Gᵀ). Along the axes of S
+    each entry has an equation of its own. A ridge draws D towards the elements' separate sites.
+    """
+    count, size = values.shape
+    deviations = values - values.mean(axis=0)
+    separate, _ = fit_sites(values, gradients)
+    ridge = _RIDGE / gradients.var(axis=0).mean()
+    covariance = deviations.T @ deviations / count
+    if not (np.isfinite(covariance).all() and np.isfinite(gradients).all() and 0 < ridge < np.inf):
+        return np.zeros((size, size))
+
+    variances, axes = np.linalg.eigh(covariance)
+    cross = (gradients @ axes).T @ (deviations @ axes) / count
+    half = ridge * (axes.T * separate) @ axes - cross
+    along_axes = (half + half.T) / (variances[:, None] + variances + 2 * ridge)
+    amounts, directions = np.linalg.eigh(along_axes)
+    root = axes @ directions * np.sqrt(np.maximum(amounts, 0))
+    return root @ root.T
