@@ -4,6 +4,7 @@ target.py      puts the density together, and compiles it with its gradient
 transforms.py  writes each unknown as a function of unconstrained numbers
 centring.py    the same for a cell with a location and a scale, in coordinates that a chain can tune
 location_scale.py  finds that location and scale
+vectors.py     the same for one normal vector, such as a Gaussian process
 factors.py     computes with the Cholesky factor of an unknown matrix, in the place of the matrix
 walls.py       bounds an unknown that is an end of the support of some data
 summing.py     sums the finite unknowns out

@@ -13,13 +13,11 @@ precision is `information`. Given its site and its parents, a normal cell would 
 for a standard normal z. The sampler moves z. With no information z is r, and with much it is x in other units. Every
 site gives the same posterior, so only the speed rests on how well the sites are fitted.
 
-The sites are arrays of the compiled density. While they hold zeros, the coordinates are those of `transforms.py`. Those
-are called the *shared* coordinates, since they are the same for every chain.
+The sites are arrays of the compiled density. While they hold zeros, the coordinates are the centred ones of
+`transforms.py`. Those are called the *shared* coordinates, since they are the same for every chain.
 """
 
 from __future__ import annotations
-
-from dataclasses import replace
 
 import numpy as np
 
@@ -34,14 +32,16 @@ from ppl.ir.graph import Node
 class Cells:
     """The coordinates of a node whose cells each have a location and a scale."""
 
-    def __init__(self, node: Node, free: np.ndarray, is_centred: bool) -> None:
-        """`free` marks the cells that have numbers. `is_centred` says what the shared coordinates are."""
+    def __init__(self, node: Node, free: np.ndarray) -> None:
+        """`free` marks the cells that have numbers."""
         self.name = node.name
         self._node = node
         self._free = free
-        self._is_centred = is_centred
         self.location = f"{node.name}`location"
         self.residual = ir.Read(f"{node.name}`residual", node.axes)
+        #: The array that the site is about: the cells, or their logarithms.
+        self._value = node.name
+        self._scale_shape: list[int] = []
         self._scale = f"{node.name}`scale"
         self._is_fitted = f"{node.name}`is fitted"
         self._information = f"{node.name}`information"
@@ -62,7 +62,7 @@ class Cells:
             location = self._helper(self.location, location)
 
         # Without the prior's share of the precision, and with a site of information 1 at 0, the number is the cell.
-        prior_weight = setting(self._is_fitted) if self._is_centred else ir.ONE
+        prior_weight = setting(self._is_fitted)
         information = setting(self._information, *node.axes) + (1 - prior_weight)
         shrinkage = self._helper(f"{node.name}`shrinkage", 1 / apply("sqrt", prior_weight + information * scale**2))
         pull = shrinkage**2 * scale * information
@@ -72,7 +72,6 @@ class Cells:
         self._helper(self.residual.name, shrinkage * number + towards_site)
 
         value = location + scale * self.residual
-        self._value = node.name
         if prior.of_logarithm:
             self._value = f"{node.name}`logarithm"
             value = apply("exp", self._helper(self._value, value))
@@ -82,9 +81,7 @@ class Cells:
 
     def _helper(self, name: str, value: Expr, axes: tuple[ir.Index, ...] | None = None) -> ir.Read:
         node = self._node
-        helper = Node(name, "deterministic", node.axes, node.span, value)
-        if axes is not None:
-            helper = replace(helper, axes=axes)
+        helper = Node(name, "deterministic", node.axes if axes is None else axes, node.span, value)
         self.helpers.append(helper)
         return helper.cell
 
@@ -95,9 +92,9 @@ class Cells:
 
     def renumbered(self, numbers: np.ndarray, seen: Arrays, old: Arrays, new: Arrays | None) -> np.ndarray:
         value = seen[self._value]
-        residual = seen[self.residual.name]
         if new is None:
-            return self._of_free_cells(value if self._is_centred else residual)
+            return self._of_free_cells(value)
+        residual = seen[self.residual.name]
         scale = self._scales(seen)
         location = value - scale * residual
         weighted_scale = new[self._information] * scale

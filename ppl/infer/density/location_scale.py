@@ -114,25 +114,12 @@ def _by_covariance(node: Node, prior: Dist, residual: Expr, own_location: str) -
 
 
 def _by_precision(node: Node, prior: Dist, residual: Expr) -> LocationScale:
-    """With the precision C Cᵀ, r = Cᵀ (x - mean). That is solved for one element after another, from the last.
-
-    A single vector takes its precision in reverse order. Its residuals are then those of its covariance.
-    """
+    """With the precision C Cᵀ, r = Cᵀ (x - mean). That is solved for one element after another, from the last."""
     mean, _ = arguments(prior)
     precision = constrained(inverted(prior.args[1]), COVARIANCE, "MvNormal's `precision`", prior.spans[1])
     *plates, k = node.axes
     j = ir.Index("_", k.domain)
-    if plates:
-        factor = cholesky(precision)
-        is_solved = j > k
-    else:
-        factor = _reversed(cholesky(_reversed(precision)))
-        is_solved = j < k
+    factor = cholesky(precision)
     deviation = ir.Read(node.name, [*plates, j]) - mean[j]
-    from_solved = ir.Reduce("add", j, is_solved, factor[j, k] / factor[k, k] * deviation)
+    from_solved = ir.Reduce("add", j, j > k, factor[j, k] / factor[k, k] * deviation)
     return LocationScale(mean[k] - from_solved, 1 / factor[k, k], log_density(_STANDARD_NORMAL, residual))
-
-
-def _reversed(matrix: ir.Array) -> ir.Array:
-    last = matrix.domain.size - 1
-    return ir.array([matrix.domain] * 2, lambda i, j: matrix[last - i, last - j])

@@ -20,7 +20,7 @@ from ppl.distributions.saddle import LOG_ROOT_2PI
 from ppl.errors import Unsupported
 from ppl.infer.density.centring import Cells
 from ppl.infer.density.location_scale import location_scale
-from ppl.infer.density.vectors import Vector
+from ppl.infer.density.vectors import LONGEST_TUNED, Vector
 from ppl.infer.density.walls import within_walls
 from ppl.infer.log_joint import cell_density, is_continuous
 from ppl.infer.real_fields.cells import FieldVector, FlatDirection
@@ -128,7 +128,7 @@ def tuned(graph: Graph, evidence: Evidence, node: Node, is_smooth: IsSmooth) -> 
 
     if free.all() and _needs_noncentring(graph, node, is_smooth):
         return _tuned_vector(node, free)
-    cells = Cells(node, free, is_centred=True)
+    cells = Cells(node, free)
     prior = location_scale(node, cells.residual, cells.location)
     if prior is None:
         return None
@@ -149,6 +149,8 @@ def tuned(graph: Graph, evidence: Evidence, node: Node, is_smooth: IsSmooth) -> 
 
 
 def _tuned_vector(node: Node, free: np.ndarray) -> Unknown | None:
+    if len(free) > LONGEST_TUNED:
+        return None
     raw, numbers = _unconstrained_numbers(node, node.type, free)
     vector = Vector(node)
     value, jacobian = vector.change(numbers(*node.axes))

@@ -22,6 +22,8 @@ from ppl.ir import expr as ir
 from ppl.ir.expr import Expr, apply
 from ppl.ir.graph import Node
 
+#: The warm-up keeps L at each draw of a window, so a longer vector stays non-centred.
+LONGEST_TUNED = 150
 #: In a direction whose variance is below this share of what the evidence alone would leave, the draws show too little.
 _RIDGE = 0.1
 
