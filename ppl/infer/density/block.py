@@ -255,6 +255,8 @@ class Block:
         funnels = [branch for branch in priors if not lines.is_known(branch.variance)]
         if not funnels or not lines.others:
             return False
+        if any(branch.node.name in lines.others and not lines.is_known(branch.variance) for branch in self._branches):
+            return False  # a sampled child has a funnel too, and cannot be non-centred without its mean
         rows = self._system.factors[:, ROWS].astype(float)
         work = 3 * self._tree.work + 20 * rows.sum()
         if work <= _CHEAP_WORK or self._two_level:

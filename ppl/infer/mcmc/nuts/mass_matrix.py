@@ -66,12 +66,24 @@ def _fit_scale(draws: np.ndarray, gradients: np.ndarray, previous: np.ndarray) -
 
 
 def _spanning_basis(draws: np.ndarray, gradients: np.ndarray) -> np.ndarray:
-    """Orthonormal columns that span the draws and the gradients. Nothing can be learned of other directions."""
+    """Orthonormal columns that span the draws and the gradients. Nothing can be learned of other directions.
+
+    Among many directions, only the widest and the narrowest can be kept. The draws vary most along the former, and the
+    gradients along the latter.
+    """
     count, size = draws.shape
-    if size <= 2 * count:
+    if size <= 2 * min(count, _GREATEST_RANK):
         return np.eye(size)
-    basis, _ = np.linalg.qr(np.vstack([draws, gradients]).T)
+    basis, _ = np.linalg.qr(np.hstack([_leading_directions(draws), _leading_directions(gradients)]))
     return basis
+
+
+def _leading_directions(rows: np.ndarray) -> np.ndarray:
+    """Columns that nearly span the directions in which some rows vary most, by one step of the power method."""
+    if len(rows) <= _GREATEST_RANK:
+        return rows.T
+    some = rows[np.arange(_GREATEST_RANK) * len(rows) // _GREATEST_RANK]
+    return rows.T @ (rows @ some.T)
 
 
 def _covariance(centred: np.ndarray) -> np.ndarray:
