@@ -7,6 +7,7 @@ import os
 from pathlib import Path
 
 from benchmarks import (
+    centring,
     chains,
     fields,
     fitting,
@@ -32,6 +33,7 @@ SUITES = {
     "ldpc": fields.decoding,
     "ising": fields.ising,
     "nuts": sampling.beside_samplers,
+    "centring": centring.beside_hand_written,
     "predicting": predicting.new_rows,
     "fitting": fitting.fitting,
     "search": structure.search,

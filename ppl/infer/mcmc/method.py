@@ -108,6 +108,9 @@ def _what_nuts_samples(target: Target) -> str:
     reason = f"evidence lies below continuous unknowns, so NUTS samples {numbers}"
     if target.block:
         reason += f"; the normal cells of {shown(target.block.hidden)} are integrated out exactly, and drawn back"
+    if target.tunables:
+        tuned = shown(tunable.name for tunable in target.tunables)
+        reason += f"; the warm-up chooses how far to centre each cell of {tuned}"
     finite = _summed_names(target)
     if finite:
         verb = "is" if len(finite) == 1 else "are"

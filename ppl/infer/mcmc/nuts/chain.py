@@ -48,7 +48,8 @@ _SHALLOW_DEPTH = 6
 _UNSETTLED_WINDOWS = 5
 _UNSETTLED_TRANSITIONS = 25
 
-_FIRST_CENTRING = 0
+#: A window with fewer draws leaves the coordinates as they are.
+_FEWEST_FOR_CENTRING = 20
 #: The last draws of the warm-up, at which the degrees of centring are reported.
 _REPORTED_DRAWS = 20
 
@@ -172,7 +173,7 @@ class NutsChain:
     def _end_window(self, window: int) -> None:
         began = self._window_ends[window - 1] if window else 1
         rows = slice(began + 1, self.done + 1)
-        if self._centring and window >= _FIRST_CENTRING:
+        if self._centring and self.done - began >= _FEWEST_FOR_CENTRING:
             self._centring.refit(self._positions[rows], self._points[rows, 1])
         low_rank = window >= _DIAGONAL_WINDOWS
         self._mass_matrix = fit_mass_matrix(self._positions[rows], self._gradients[rows], self._mass_matrix, low_rank)
