@@ -13,6 +13,7 @@ from ppl.infer.continuous import continuous_unknowns
 from ppl.infer.density.starts import find_start
 from ppl.infer.density.target import Target, collapsed_target
 from ppl.infer.elimination.budget import variable_cells
+from ppl.infer.elimination.completion import Completion
 from ppl.infer.elimination.description import describe
 from ppl.infer.elimination.partition import directed
 from ppl.infer.estimates import Sampler, slabbed
@@ -24,12 +25,13 @@ from ppl.infer.mcmc.gibbs.sampler import GIBBS, run_gibbs, scheme_for, thinning
 from ppl.infer.mcmc.gibbs.state import Scheme
 from ppl.infer.mcmc.gibbs.updates import conjugates
 from ppl.infer.mcmc.nuts.sampler import NUTS, bytes_for, run_nuts, sampled_names
-from ppl.infer.mcmc.options import CHAIN_OPTIONS, chain_options
+from ppl.infer.mcmc.options import CHAIN_OPTIONS, ChainOptions, chain_options
 from ppl.infer.plan import Context, Declined, Description, Plan, shown
 from ppl.infer.problem import BYTES_PER_DRAWN_CELL, Problem, count_cells, fields_under, is_unknown, real_fields
 from ppl.infer.query import DrawsQuery, MarginalsQuery, Query
 from ppl.infer.relabelling.matching import Relabelling
 from ppl.infer.result import DrawsResult
+from ppl.infer.simplify.rolling import Rolled, rolled
 from ppl.ir.evidence import open_cells
 from ppl.native.gradient import Evaluator
 
@@ -55,15 +57,20 @@ class Nuts(Sampler):
 
         flat = _differentiable(problem, query.names)
         names = sampled_names(flat, query.names)
-        target = collapsed_target(flat, names)
+        in_plates = _in_plates(flat)
+        target = _target_of(in_plates) if in_plates else collapsed_target(flat, names)
         _refuse_open_counts(target)
         chain = chain_options(context.options)
 
         def run() -> DrawsResult:
+            if in_plates:
+                return _run_in_plates(flat, in_plates, query.names, chain, context.options.seed)
             return run_nuts(flat, query.names, chain, context.options.seed)
 
         def describe_nuts() -> Description:
-            reason = Relabelling(flat).explained(_what_nuts_samples(target))
+            reason = Relabelling(target.problem).explained(_what_nuts_samples(target))
+            if in_plates:
+                reason += f"; {sum(map(len, in_plates.lines.values())):,} like lines are compiled as plates"
             reason += f"; {describe_rounds(chain)}"
             size = bytes_for(target, chain)
             if size > problem.memory:  # the run refuses, since any other sampler would do badly
@@ -97,6 +104,30 @@ def _differentiable(problem: Problem, names: Sequence[str]) -> Problem:
         if any(field.names[0] in needed for field in real_fields(problem.graph)):
             raise
     return slabbed(problem)
+
+
+def _in_plates(flat: Problem) -> Rolled | None:
+    """The model with its like lines rolled into plates, if it has many and its density can be compiled so."""
+    in_plates = rolled(flat)
+    if in_plates is not None:
+        with contextlib.suppress(Unsupported, TooLarge):  # as for a tree of `=` lines, which no loop can follow
+            _target_of(in_plates)
+            return in_plates
+    return None
+
+
+def _target_of(in_plates: Rolled) -> Target:
+    return collapsed_target(in_plates.problem, sampled_names(in_plates.problem, ()))
+
+
+def _run_in_plates(
+    flat: Problem, in_plates: Rolled, wanted: Sequence[str], options: ChainOptions, seed: int | None
+) -> DrawsResult:
+    """Sample the plates, and give the draws of the lines as they were written."""
+    result = run_nuts(in_plates.problem, (), options, seed)
+    values = in_plates.unrolled(result.draws.fixed)
+    own_seed = np.random.SeedSequence(seed, spawn_key=(0, 0))
+    return result._replace(draws=Completion(flat, values, result.draws.count, own_seed, wanted))
 
 
 def _summed_names(target: Target) -> list[str]:
