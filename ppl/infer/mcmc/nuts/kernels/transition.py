@@ -19,6 +19,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ppl.infer.mcmc.nuts.kernels.metric import MassMatrix as MassMatrix
+from ppl.infer.mcmc.nuts.kernels.metric import set_force, stretch_vector
 from ppl.native.calls import draw, run
 from ppl.native.kernels import inlined, kernel, step
 
@@ -44,15 +46,6 @@ _FIRST, _LAST, _SUM = range(3)
 _START_ENERGY, _LOWEST_ENERGY, _WEIGHT, _SUBTREE_WEIGHT, _PROPOSAL_ENERGY, _ACCEPTANCE, _STEPS = range(7)
 # How the building of a subtree ends.
 _COMPLETE, _TURNED, _DIVERGED = range(3)
-
-
-class MassMatrix(NamedTuple):
-    """The map A = diag(scale) (I + U' diag(stretch) U). The inverse of the mass matrix is A A'."""
-
-    scale: np.ndarray
-    #: U, whose rows are orthonormal, as (direction, coordinate).
-    directions: np.ndarray
-    stretch: np.ndarray
 
 
 class _Density(NamedTuple):
@@ -208,7 +201,7 @@ def _start_trajectory(trajectory: _Trajectory, mass: MassMatrix, random: _Random
         ends[0, _POSITION, d] = ends[1, _POSITION, d] = point[0, d]
 
     force = trajectory.vector
-    _force(mass, point[1], force)
+    set_force(mass, point[1], force)
     for d in range(size):
         ends[0, _FORCE, d] = ends[1, _FORCE, d] = force[d]
 
@@ -276,13 +269,13 @@ def _leapfrog(trajectory: _Trajectory, density: _Density, mass: MassMatrix, side
     velocity = trajectory.vector
     for d in range(size):
         velocity[d] = momentum[d] = momentum[d] + 0.5 * step_size * force[d]
-    _stretch(mass, velocity)
+    stretch_vector(mass, velocity)
     for d in range(size):
         density.position[d] = position[d] = position[d] + step_size * mass.scale[d] * velocity[d]
 
     run(density.function, density.arrays, 0)
     new_force = trajectory.vector
-    _force(mass, density.result, new_force)
+    set_force(mass, density.result, new_force)
 
     leaf = trajectory.momenta[trajectory.newest]
     kinetic_energy = 0.0
@@ -293,26 +286,6 @@ def _leapfrog(trajectory: _Trajectory, density: _Density, mass: MassMatrix, side
         leaf[_FIRST, d] = leaf[_LAST, d] = leaf[_SUM, d] = p
         kinetic_energy += 0.5 * p * p
     return kinetic_energy - density.result[size]
-
-
-@step
-def _force(mass: MassMatrix, gradient: np.ndarray, force: np.ndarray) -> None:
-    """Set `force` to A' times the gradient."""
-    for d in range(len(force)):
-        force[d] = mass.scale[d] * gradient[d]
-    _stretch(mass, force)
-
-
-@step
-def _stretch(mass: MassMatrix, vector: np.ndarray) -> None:
-    """Multiply a vector in place by I + U' diag(stretch) U, the part of A that is not diagonal."""
-    for r in range(len(mass.stretch)):
-        along = 0.0
-        for d in range(len(vector)):
-            along += mass.directions[r, d] * vector[d]
-        along *= mass.stretch[r]
-        for d in range(len(vector)):
-            vector[d] += along * mass.directions[r, d]
 
 
 @step
