@@ -3,6 +3,7 @@
 derivatives.py   The chain rule through the arithmetic of one cell. Each operation's own rule is in `ppl.ir.ops`.
 statements.py    The statements of a program over arrays.
 staging.py       Cuts an expression over plates into such statements: the forward pass.
+forms.py         Knows equal expressions, checked covariances and linear systems.
 reductions.py    Writes other reductions as sums, which are the only ones that the reverse pass knows.
 reverse.py       Adds the statements of the reverse pass.
 matrices.py      The adjoints of an inverse, a determinant and a Cholesky factor.

@@ -9,8 +9,9 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
+from ppl.autodiff.statements import Assign, Nest, Statement, Triangular
 from ppl.ir import expr as ir
-from ppl.ir.expr import Array, Expr, select
+from ppl.ir.expr import Array, Expr, Index, select
 
 
 def through_inverse(inverse: Array, adjoint: Array) -> Array:
@@ -25,17 +26,28 @@ def through_log_determinant(inverse: Array, adjoint: Expr) -> Array:
     return _like(inverse, lambda i, j: adjoint * inverse[j, i])
 
 
-def through_cholesky(factor: Array, adjoint: Array) -> Array:
+def through_cholesky(
+    factors: ir.Read, adjoint: Array, work: str, over: tuple[Index, ...]
+) -> tuple[list[Statement], Array]:
     """With L Lᵀ = A: Ā = Φ(S + Sᵀ), where S = L⁻ᵀ Φ(Lᵀ L̄) L⁻¹ and Φ is `_lower_half`.
 
-    Only the lower triangles of the arguments are read.
+    This gives the statements that leave S in the array `work`, for each position of some indexes, and then Ā.
     """
-    factor = _lower_triangle(factor)
-    adjoint = _lower_triangle(adjoint)
-    inverse = _like(factor, lambda i, j: ir.Call("inverse", [factor, i, j]))
-    middle = _lower_half(_product(_transpose(factor), adjoint))
-    s = _product(_transpose(inverse), _product(middle, inverse))
-    return _lower_half(_like(s, lambda i, j: s[i, j] + s[j, i]))
+    i, j = adjoint.binds
+    matrices = ir.Read(work, factors.args)
+    s = _like(adjoint, lambda row, column: ir.Read(work, [*factors.args, row, column]))
+
+    def set_to(entry: Expr) -> Nest:
+        return Nest((*over, i, j), [Assign(ir.Read(work, [*factors.args, i, j]), entry)])
+
+    statements: list[Statement] = [
+        set_to(select(i >= j, adjoint[i, j], 0.0)),
+        Triangular(over, "Lᵀ X", factors, matrices),
+        set_to(_lower_half(s)[i, j]),
+        Triangular(over, "L⁻ᵀ X", factors, matrices),
+        Triangular(over, "X L⁻¹", factors, matrices),
+    ]
+    return statements, _lower_half(_like(s, lambda row, column: s[row, column] + s[column, row]))
 
 
 def _like(matrix: Array, entry: Callable[[Expr, Expr], Expr]) -> Array:
@@ -51,10 +63,6 @@ def _product(left: Array, right: Array) -> Array:
         return ir.reduce("add", left.domain, lambda k: left[i, k] * right[k, j])
 
     return _like(left, entry)
-
-
-def _lower_triangle(matrix: Array) -> Array:
-    return _like(matrix, lambda i, j: select(i >= j, matrix[i, j], 0.0))
 
 
 def _lower_half(matrix: Array) -> Array:

@@ -103,7 +103,14 @@ def _reverse_factorisation(stages: Stages, statement: Factorise) -> None:
     if statement.inversion is None:
         result = statement.matrices.name
         if _has_adjoint(stages, result):
-            shares.append(matrices.through_cholesky(matrix(result), matrix(adjoint_name(result))))
+            work = stages.declare(stages.storage[result].shape, plain=True)
+            steps, share = matrices.through_cholesky(
+                statement.matrices, matrix(adjoint_name(result)), work, statement.indexes
+            )
+            for step in steps:
+                stages.append(step)
+            stages.note_written([work])
+            shares.append(share)
     else:
         result = statement.inversion.inverse
         log_determinant = statement.inversion.log_determinant

@@ -12,11 +12,12 @@ import functools
 import math
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
 from ppl.autodiff.derivatives import Finite
+from ppl.autodiff.forms import as_covariance, canonical, solved_for_one_vector
 from ppl.autodiff.reductions import differentiable_form, guarded_term
 from ppl.autodiff.statements import Assign, Factorise, Inversion, Nest, Scan, Statement, Storage
 from ppl.errors import TooLarge
@@ -31,6 +32,8 @@ MOST_STAGES = 3000
 LARGEST_ARRAY = 1 << 27  # cells
 _LARGEST_STORED = 1 << 22  # cells: a larger function of the data is computed from its parts each time
 _TEMPORARY = "`stage"
+#: What is wanted of a matrix: its Cholesky factor; or its inverse, by that factor or else by its LU factors.
+_Kind = Literal["cholesky", "definite", "general"]
 
 
 def is_temporary(name: str) -> bool:
@@ -76,9 +79,9 @@ class Stages:
         #: The arrays in which any fault or infinity spoils the result, so that their derivatives need no care.
         self.regular: set[str] = set()
         self._levels = [_Level(self.statements, (), set())]
-        # Nothing is computed twice. The first two have the keys of `_canonical`.
+        # Nothing is computed twice. The first two have the keys of `canonical`.
         self._stages: dict[Hashable, str] = {}
-        self._factorisations: dict[tuple[Hashable, bool], Factorise] = {}
+        self._factorisations: dict[tuple[Hashable, _Kind], Factorise] = {}
         self._precomputed: dict[tuple[Expr, bool], Expr] = {}
 
     def is_live(self, expr: Expr) -> bool:
@@ -99,6 +102,10 @@ class Stages:
     def append(self, statement: Statement) -> None:
         """Add a statement that is already plain, inside any scan that is open."""
         self._levels[-1].statements.append(statement)
+
+    def note_written(self, names: Iterable[str]) -> None:
+        """Say that statements which were appended write these arrays."""
+        _note_written(self._levels[-1], names)
 
     @contextmanager
     def scan(self, along: Index, backwards: bool, names: Iterable[str]) -> Iterator[None]:
@@ -123,7 +130,7 @@ class Stages:
     def define(self, value: Expr) -> Expr:
         """Give an equal expression that only reads an array, whose cells are computed once."""
         if isinstance(value, ir.Reduce) and self.is_live(value):
-            value = differentiable_form(value) or value
+            value = self._other_form(value) or value
         if self.is_live(value):
             return self._own_stage(value)
         return self._precompute(value)
@@ -185,7 +192,7 @@ class Stages:
         operands = expr.args
         match expr:
             case ir.Reduce():
-                rewritten = differentiable_form(expr)
+                rewritten = self._other_form(expr)
                 if rewritten is None:
                     return self._own_stage(expr)
                 return self._operand(rewritten, loop)
@@ -210,6 +217,9 @@ class Stages:
                     return self._operand(dividend, loop) * self._operand(1 / divisor, loop)
         return expr.with_args([self._operand(operand, loop) for operand in operands])
 
+    def _other_form(self, reduction: ir.Reduce) -> Expr | None:
+        return solved_for_one_vector(reduction, self.is_live) or differentiable_form(reduction)
+
     def _read(self, read: ir.Read, loop: _Loop) -> Expr:
         subscripts = []
         for subscript in read.args:
@@ -232,7 +242,7 @@ class Stages:
     def _own_stage(self, expr: Expr) -> ir.Read:
         """Give a read of a new array that holds the expression, or of an earlier one that does."""
         level = self._level_of(expr.names)
-        key, axes = _canonical(expr, level.bound)
+        key, axes = canonical(expr, level.bound)
         if key not in self._stages:
             shape = [index.size for index in axes]
             if isinstance(expr, ir.Reduce):
@@ -259,7 +269,7 @@ class Stages:
                 return expr.with_args([self._precompute(operand) for operand in expr.args])
             if cells > LARGEST_ARRAY:
                 raise TooLarge(f"a function of the data has more cells than the limit of {LARGEST_ARRAY:,}", expr.span)
-            _, axes = _canonical(expr, ())
+            _, axes = canonical(expr, ())
             axes.sort(key=lambda index: index.size)  # the inner loop runs along the longest
             values = Scope(self.constants).over(axes).full(expr)
             self._precomputed[key] = _as_constant(values, axes, is_subscript)
@@ -278,27 +288,55 @@ class Stages:
             assert isinstance(right, ir.Array)
             return ir.reduce("add", matrix.domain, lambda k: ir.Call("inverse", [matrix, row, k]) * right[k, column])
 
-        batch, factorisation = self._factorised(matrix, is_cholesky=call.op == "cholesky")
+        covariance = as_covariance(matrix)
+        if covariance is None:
+            return self._from_factors(call.op, matrix, "cholesky" if call.op == "cholesky" else "general", rest)
+        # The check has factorised it already, and that one factor serves for all.
+        unchecked, is_valid = covariance
+        value = self._from_factors(call.op, unchecked, "cholesky" if call.op == "cholesky" else "definite", rest)
+        return select(is_valid, value, ir.FAULT)
+
+    def _from_factors(self, op: str, matrix: ir.Array, kind: _Kind, rest: Sequence[Expr]) -> Expr:
+        batch, factorisation = self._factorised(matrix, kind)
         inversion = factorisation.inversion
         if inversion is None:
             row, column = rest
             entry = ir.Read(factorisation.matrices.name, [*batch, row, column])
             return apply("after", entry, select(row >= column, entry, 0.0))  # a failure shows in both triangles
-        if call.op == "inverse":
+        if op == "inverse":
             return ir.Read(inversion.inverse, [*batch, *rest])
         log_determinant = ir.Read(inversion.log_determinant, batch)
         sign = ir.Read(inversion.sign, batch)
-        if call.op == "logdet":
+        if op == "logdet":
             return apply("log", sign) + log_determinant
         return sign * apply("exp", log_determinant)
 
-    def _factorised(self, matrix: ir.Array, is_cholesky: bool) -> tuple[list[Index], Factorise]:
+    def _factorised(self, matrix: ir.Array, kind: _Kind) -> tuple[list[Index], Factorise]:
         """Give the indexes that a matrix varies with, and the statement that factorises it for each of their values."""
         level = self._level_of(matrix.names)
-        key, batch = _canonical(matrix, level.bound)
-        if (key, is_cholesky) not in self._factorisations:
-            self._factorisations[key, is_cholesky] = self._factorise(matrix, batch, is_cholesky, level)
-        return batch, self._factorisations[key, is_cholesky]
+        key, batch = canonical(matrix, level.bound)
+        if (key, kind) not in self._factorisations:
+            if kind == "definite":
+                self._factorisations[key, kind] = self._inverted_by_factor(matrix, level)
+            else:
+                self._factorisations[key, kind] = self._factorise(matrix, batch, kind == "cholesky", level)
+        return batch, self._factorisations[key, kind]
+
+    def _inverted_by_factor(self, matrix: ir.Array, level: _Level) -> Factorise:
+        _, cholesky = self._factorised(matrix, "cholesky")
+        inversion = self._inversion(self.storage[cholesky.matrices.name].shape, level)
+        statement = cholesky._replace(inversion=inversion, is_factored=True)
+        level.statements.append(statement)
+        return statement
+
+    def _inversion(self, shape: Sequence[int], level: _Level) -> Inversion:
+        inversion = Inversion(
+            inverse=self.declare(shape, plain=True),
+            log_determinant=self.declare(shape[:-2], initial=0),
+            sign=self.declare(shape[:-2], initial=1),
+        )
+        _note_written(level, inversion)
+        return inversion
 
     def _factorise(self, matrix: ir.Array, batch: list[Index], is_cholesky: bool, level: _Level) -> Factorise:
         """LAPACK works in place, so the matrices are first copied to the array that is to hold their factors."""
@@ -315,12 +353,7 @@ class Stages:
 
         inversion = None
         if not is_cholesky:
-            inversion = Inversion(
-                inverse=self.declare(shape, plain=True),
-                log_determinant=self.declare(shape[:-2], initial=0),
-                sign=self.declare(shape[:-2], initial=1),
-            )
-            _note_written(level, inversion)
+            inversion = self._inversion(shape, level)
             copies.append(Assign(ir.Read(inversion.inverse, axes), ir.equal(row, column)))
 
         indexes = tuple(index for index in batch if index not in level.bound)
@@ -360,52 +393,3 @@ def _as_constant(values: np.ndarray, axes: Sequence[Index], is_subscript: bool) 
         return ir.Lookup(np.ascontiguousarray(values, float), axes)
     is_whole = is_subscript or values.dtype == bool
     return Finite(np.ascontiguousarray(values, np.int64 if is_whole else float), axes)
-
-
-def _canonical(expr: Expr, first: Sequence[Index]) -> tuple[Hashable, list[Index]]:
-    """Give a key that is equal for expressions that differ only in their indexes' names, and the free indexes.
-
-    The key lists the subexpressions, each with the places of its operands in that list. The indexes are numbered in
-    the order in which they are met, after those in `first`.
-    """
-    index_numbers = {index: n for n, index in enumerate(first)}
-    places: dict[Expr, int] = {}
-    entries: list[Hashable] = [len(first)]
-    stack = [(expr, False)]
-    while stack:
-        part, operands_done = stack.pop()
-        if part in places:
-            continue
-        operands = (*part.binds, *part.args)
-        if not operands_done:
-            stack.append((part, True))
-            stack += [(operand, False) for operand in reversed(operands)]
-            continue
-        places[part] = len(entries)
-        if isinstance(part, Index):
-            number = index_numbers.setdefault(part, len(index_numbers))
-            entries.append((number, part.size))
-        else:
-            entries.append((*_label(part), *[places[operand] for operand in operands]))
-    axes = [index for index in index_numbers if index in expr.free or index in first]
-    return tuple(entries), axes
-
-
-def _label(part: Expr) -> list[object]:
-    """All that tells a subexpression from another with the same operands."""
-    fields = [getattr(part, field, None) for field in ("op", "name", "value", "domain")]
-    array = _ByIdentity(part.array) if isinstance(part, ir.Lookup) else None
-    return [type(part), *fields, array]
-
-
-class _ByIdentity:
-    """An array as part of a key. Holding it keeps its `id` from being used again."""
-
-    def __init__(self, array: np.ndarray) -> None:
-        self.array = array
-
-    def __hash__(self) -> int:
-        return id(self.array)
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, _ByIdentity) and self.array is other.array

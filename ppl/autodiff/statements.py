@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 
@@ -62,6 +62,17 @@ class Factorise(NamedTuple):
     #: This has no subscripts for the last two axes.
     matrices: Read
     inversion: Inversion | None = None
+    #: Whether they hold Cholesky factors already, from which the inversion is made. Its inverse may then hold anything.
+    is_factored: bool = False
+
+
+class Triangular(NamedTuple):
+    """Replace each matrix X by a product with the lower triangle L. The reads have no subscripts for those two axes."""
+
+    indexes: tuple[Index, ...]
+    product: Literal["Lᵀ X", "L⁻ᵀ X", "X L⁻¹"]
+    factors: Read
+    matrices: Read
 
 
 class External(NamedTuple):
@@ -71,7 +82,7 @@ class External(NamedTuple):
     arrays: tuple[str | np.ndarray, ...]
 
 
-Statement = Nest | Scan | Factorise | External
+Statement = Nest | Scan | Factorise | Triangular | External
 
 
 def arrays_used(statement: Statement) -> set[str]:
@@ -83,5 +94,7 @@ def arrays_used(statement: Statement) -> set[str]:
             return {name for inner in statement.statements for name in arrays_used(inner)}
         case Factorise():
             return {statement.matrices.name, *(statement.inversion or ())}
+        case Triangular():
+            return {statement.factors.name, statement.matrices.name}
         case External():
             return {array for array in statement.arrays if isinstance(array, str)}

@@ -14,7 +14,9 @@ emit.py          The instructions for one cell of an expression.
 instructions.py  The instructions for one operation.
 maths.py         An `exp` and a `log` that vectorise.
 symbols.py       The C functions of NumPy and SciPy.
-loops.py         The loops for the statements of `ppl.autodiff`.
+storing.py       The arrays that the statements of `ppl.autodiff` write to.
+lapack.py        The calls for those about matrices.
+loops.py         The loops for the others.
 fusing.py        Which of those statements can share a loop.
 gradient.py      A log density and its gradient, as one function.
 batches.py       That function at many positions.

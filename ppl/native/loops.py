@@ -15,19 +15,17 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ppl.autodiff.derivatives import Finite, times
-from ppl.autodiff.staging import is_temporary
-from ppl.autodiff.statements import Assign, External, Factorise, Inversion, Nest, Scan, Statement, Storage, arrays_used
+from ppl.autodiff.statements import Assign, External, Factorise, Nest, Scan, Statement, Storage, Triangular
 from ppl.ir import expr as ir
 from ppl.ir.expr import Expr, Index
 from ppl.ir.ops import OPS, SciPyFunction
 from ppl.ir.traversal import rewrite, walk
-from ppl.native.emit import Address, Emitter
+from ppl.native import lapack
 from ppl.native.fusing import Fused, fused, is_vectorisable, longest, parts_of, without_zeroing
-from ppl.native.instructions import REAL, TRUTH, WHOLE, Value, constant
-from ppl.native.llvm import Function, Native, literal
-from ppl.native.symbols import scipy_symbol
+from ppl.native.instructions import REAL, TRUTH, WHOLE, Value
+from ppl.native.llvm import Native, literal
+from ppl.native.storing import Storer, private_arrays
 
-_STACK_CELLS = 1 << 14
 _TILE_CELLS = 1 << 13  # of a matrix, which fit in the processor's second cache with room to spare
 _SHORTEST_INTERLEAVED = 100
 _LARGEST_JAMMED = 16  # subexpressions
@@ -42,26 +40,13 @@ class Compiled(NamedTuple):
 
 def compile_statements(statements: Sequence[Statement], storage: Mapping[str, Storage]) -> Compiled:
     statements, stored_first = without_zeroing(statements, storage)
-    writer = _Writer(storage, _private_arrays(statements, storage))
+    writer = _Writer(storage, private_arrays(statements, storage))
     for name, array in storage.items():
         if array.initial is not None and name not in stored_first:
             writer.fill(name, array.initial)
     for statement in fused(statements):
         writer.write(statement)
     return Compiled(writer.function.compiled(), writer.arguments)
-
-
-def _private_arrays(statements: Sequence[Statement], storage: Mapping[str, Storage]) -> set[str]:
-    """Choose the small temporary arrays to keep on the stack. A C function's may have to last from call to call."""
-    shared = {name for statement in statements if isinstance(statement, External) for name in arrays_used(statement)}
-    sizes = {name: math.prod(array.shape) for name, array in storage.items() if is_temporary(name)}
-    private = set()
-    room = _STACK_CELLS
-    for name in sorted(sizes, key=sizes.__getitem__):
-        room -= sizes[name]
-        if room >= 0 and name not in shared:
-            private.add(name)
-    return private
 
 
 class _Turn(NamedTuple):
@@ -125,41 +110,8 @@ def _calls_special_function(expr: Expr) -> bool:
     return any(op in ("lgamma", "beta_cdf") or isinstance(OPS[op].native, SciPyFunction) for op in ops)
 
 
-class _Writer(Emitter):
-    """Writes statements. The program's own arrays do not exist yet, so their names stand in for them."""
-
-    flags = "contract"
-
-    def __init__(self, storage: Mapping[str, Storage], private: set[str]) -> None:
-        super().__init__(Function(), {name: name for name in storage})
-        self._storage = storage
-        self._pointers = {name: self.function.scratch(math.prod(storage[name].shape)) for name in sorted(private)}
-
-    def address(self, array: Any) -> Address:
-        if not isinstance(array, str):
-            return super().address(array)
-        if array not in self._pointers:
-            self._pointers[array] = self.add_argument(array)
-        return Address(self._pointers[array], REAL)
-
-    def strides(self, array: Any) -> list[int]:
-        if not isinstance(array, str):
-            return super().strides(array)
-        shape = self._storage[array].shape
-        outermost_first = list(range(len(shape)))
-        if not self._storage[array].plain:
-            outermost_first.sort(key=lambda axis: shape[axis])
-        strides = [0] * len(shape)
-        stride = 1
-        for axis in reversed(outermost_first):
-            strides[axis] = stride
-            stride *= shape[axis]
-        return strides
-
-    def fill(self, name: str, value: float) -> None:
-        function = self.function
-        with function.loop(math.prod(self._storage[name].shape), vectorise=True) as n:
-            function.store(REAL, literal(value), function.element(REAL, self.address(name).pointer, n))
+class _Writer(Storer):
+    """Writes statements."""
 
     def write(self, statement: Statement | Fused) -> None:
         with self.scope():  # what one statement has read, the next may have changed
@@ -174,7 +126,10 @@ class _Writer(Emitter):
                             self.write(inner)
                 case Factorise():
                     with self.over_all(statement.indexes):
-                        self._factorise(statement)
+                        lapack.factorise(self, statement)
+                case Triangular():
+                    with self.over_all(statement.indexes):
+                        lapack.multiply(self, statement)
                 case External():
                     self._call(statement)
 
@@ -311,7 +266,7 @@ class _Writer(Emitter):
 
     def _add_running_sums(self, running_sums: Mapping[ir.Read, str]) -> None:
         for target, running_sum in running_sums.items():
-            self._update(self._cell(target), self.load(running_sum), "add")
+            self.update(self.cell(target), self.load(running_sum), "add")
 
     @contextmanager
     def _unless(self, conditions: Iterable[Expr]) -> Iterator[None]:
@@ -328,63 +283,5 @@ class _Writer(Emitter):
         for assign, value in zip(assigns, values, strict=True):
             place = running_sums.get(assign.target)
             if place is None:
-                place = self._cell(assign.target)
-            self._update(place, value, assign.op)
-
-    def _cell(self, read: ir.Read, *more_positions: str) -> str:
-        positions = [self.safe(self.whole(self.value(subscript))) for subscript in read.args]
-        return self.place(read.name, [*positions, *more_positions])
-
-    def _update(self, place: str, value: Value, op: str | None) -> None:
-        if op == "add":  # in any order, so that a sum vectorises
-            before = self.load(place)
-            value = Value(self.function.let(f"fadd reassoc contract double {before.name}, {value.name}"))
-        elif op is not None:
-            value = self.real(self.apply(op, self.load(place), value))
-        self.function.store(REAL, value.name, place)
-
-    # Factorisations, by LAPACK. It takes our matrices for their transposes, so its upper triangle is our lower one.
-
-    def _factorise(self, statement: Factorise) -> None:
-        matrix = statement.matrices
-        size = self._storage[matrix.name].shape[-1]
-        entries = self._cell(matrix, "0", "0")
-        order = self.function.variable("i32", str(size))
-        status = self.function.variable("i32", "0")
-        if statement.inversion is None:
-            triangle = self.function.variable("i8", str(ord("U")))
-            self._lapack("dpotrf", triangle, order, entries, order, status)
-            self._spoil_on_failure(status, entries, size**2)
-        else:
-            pivots = self.function.variable(f"[{size} x i32]", "poison")
-            inverse = self._cell(ir.Read(statement.inversion.inverse, matrix.args), "0", "0")
-            self._lapack("dgesv", order, order, entries, order, pivots, inverse, order, status)
-            self._spoil_on_failure(status, inverse, size**2)
-            self._determinant(matrix, size, pivots, statement.inversion)
-
-    def _lapack(self, routine: str, *pointers: str) -> None:
-        symbol = scipy_symbol("scipy.linalg.cython_lapack", routine)
-        self.function.call("void", symbol, *[("ptr", pointer) for pointer in pointers])
-
-    def _spoil_on_failure(self, status: str, entries: str, count: int) -> None:
-        function = self.function
-        failed = function.let(f"icmp ne i32 {function.load('i32', status)}, 0")
-        with function.when(failed), function.loop(count) as n:
-            function.store(REAL, literal(math.nan), function.element(REAL, entries, n))
-
-    def _determinant(self, factors: ir.Read, size: int, pivots: str, inversion: Inversion) -> None:
-        """It is the product of U's diagonal, with a change of sign for each swap of rows."""
-        function = self.function
-        log_determinant = ir.Read(inversion.log_determinant, factors.args)
-        determinant_sign = ir.Read(inversion.sign, factors.args)
-        with function.loop(size, vectorise=True) as k:
-            diagonal = self.load(self._cell(factors, k, k))
-            pivot = function.load("i32", function.element("i32", pivots, k))
-            pivot_row = function.let(f"sext i32 {pivot} to i64")
-            own_row = function.offset(1, (k, 1))  # LAPACK counts from 1
-            unswapped = Value(function.let(f"icmp eq i64 {pivot_row}, {own_row}"), TRUTH)
-            swap_sign = self.choose(unswapped, constant(1.0), constant(-1.0))
-            sign = self.apply("mul", self.apply("sign", diagonal), swap_sign)
-            log_size = self.apply("log", self.apply("abs", diagonal))
-            self._update(self._cell(log_determinant), log_size, "add")
-            self._update(self._cell(determinant_sign), sign, "mul")
+                place = self.cell(assign.target)
+            self.update(place, value, assign.op)

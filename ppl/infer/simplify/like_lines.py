@@ -82,7 +82,9 @@ class _Forms:
         def form(expr: Expr) -> int:
             if expr not in forms:
                 part = as_data(expr, self._constants)
-                label = (indexes.setdefault(part, len(indexes)), part.domain) if isinstance(part, Index) else _label(part)
+                label = (
+                    (indexes.setdefault(part, len(indexes)), part.domain) if isinstance(part, Index) else _label(part)
+                )
                 key = (label, *map(form, part.binds), *map(form, part.args))
                 forms[expr] = self._numbers.setdefault(key, len(self._numbers))
             return forms[expr]

@@ -99,7 +99,9 @@ def _stacked(values: Mapping[str, Any], lines: Mapping[str, Sequence[Node]]) -> 
     stacked = dict(values)
     for name, nodes in lines.items():
         if any(node.name in values for node in nodes):
-            stacked[name] = np.array([np.broadcast_to(stacked.pop(node.name, np.nan), node.shape) for node in nodes], float)
+            stacked[name] = np.array(
+                [np.broadcast_to(stacked.pop(node.name, np.nan), node.shape) for node in nodes], float
+            )
     return stacked
 
 
