@@ -19,12 +19,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ppl.native.kernels import kernel, subroutine
+from ppl.native.kernels import kernel, subroutine, unsigned
 
 #: With fewer draws in each chain, every figure is NaN.
 SHORTEST_CHAIN = 8
 
-_NUMBERS_AT_ONCE = 1 << 20
+_NUMBERS_AT_ONCE = 1 << 15  # so that the work stays in the processor's cache
 _RHAT, _ESS_BULK, _ESS_TAIL, _MCSE = range(4)
 
 
@@ -52,7 +52,7 @@ def diagnose(draws: np.ndarray) -> Diagnostics:
             rows = _split_chains(by_cell[cells])
             count = rows.shape[1]
             room = (np.empty(count), np.empty(count), np.empty(count, np.int64))
-            _diagnose.call(rows, np.argsort(rows), _normal_scores(count), length // 2, figures[cells], *room)
+            _diagnose.call(rows, *_sorted(rows), _normal_scores(count), length // 2, figures[cells], *room)
     return Diagnostics(*figures.T.reshape(4, *shape))
 
 
@@ -66,6 +66,45 @@ def _split_chains(draws: np.ndarray) -> np.ndarray:
     return halves.reshape(cells, -1)
 
 
+def _sorted(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Give the order that sorts each row, and the rows in that order.
+
+    NumPy sorts numbers several times as fast as it finds their order, so each carries its place in its last bits. A row
+    in which those bits mattered is sorted again.
+    """
+    count = rows.shape[1]
+    last_bits = (1 << (count - 1).bit_length()) - 1
+    with np.errstate(all="ignore"):
+        keys = rows - rows[:, :1]
+    np.putmask(keys, ~np.isfinite(keys), 0)  # a sort need not keep the bits of a NaN
+    orders = keys.view(np.int64)
+    orders &= ~last_bits
+    orders |= np.arange(count)
+    keys.sort()
+    orders &= last_bits
+    in_order = np.empty_like(rows)
+    is_sorted = np.empty(len(rows), bool)
+    _gather.call(rows, orders, in_order, is_sorted)
+    for cell in np.flatnonzero(~is_sorted):
+        orders[cell] = np.argsort(rows[cell])
+        in_order[cell] = rows[cell, orders[cell]]
+    return orders, in_order
+
+
+@kernel("void(f8[:, ::1], i8[:, ::1], f8[:, ::1], b1[::1])")
+def _gather(rows: np.ndarray, orders: np.ndarray, in_order: np.ndarray, is_sorted: np.ndarray) -> None:
+    """Put each row in an order, and say whether it then increases."""
+    for cell in range(len(rows)):
+        increases = True
+        previous = -math.inf
+        for n in range(rows.shape[1]):
+            value = rows[cell, unsigned(orders[cell, n])]
+            in_order[cell, n] = value
+            increases &= previous <= value
+            previous = value
+        is_sorted[cell] = increases
+
+
 @lru_cache(maxsize=4)
 def _normal_scores(count: int) -> np.ndarray:
     """Blom's score Φ⁻¹((r - 3/8) / (count + 1/4)) for each rank r = 1, 1.5, 2, ..., count."""
@@ -74,10 +113,11 @@ def _normal_scores(count: int) -> np.ndarray:
     return np.concatenate([lower, np.negative(lower[-2::-1])])
 
 
-@kernel("void(f8[:, ::1], i8[:, ::1], f8[::1], i8, f8[:, ::1], f8[::1], f8[::1], i8[::1])")
+@kernel("void(f8[:, ::1], i8[:, ::1], f8[:, ::1], f8[::1], i8, f8[:, ::1], f8[::1], f8[::1], i8[::1])")
 def _diagnose(
     rows: np.ndarray,
     orders: np.ndarray,
+    sorted_rows: np.ndarray,
     scores: np.ndarray,
     length: int,
     figures: np.ndarray,
@@ -85,7 +125,7 @@ def _diagnose(
     distances: np.ndarray,
     by_distance: np.ndarray,
 ) -> None:
-    """Fill in the figures of each row, given the order that sorts it.
+    """Fill in the figures of each row, given the order that sorts it and its values in that order.
 
     The rows are used up, and the last three arrays are room for one of them.
     """
@@ -93,8 +133,9 @@ def _diagnose(
     for cell in range(len(rows)):
         values = rows[cell]
         order = orders[cell]
-        least = values[order[0]]
-        greatest = values[order[-1]]
+        in_order = sorted_rows[cell]
+        least = in_order[0]
+        greatest = in_order[-1]
         if least == greatest:
             figures[cell, _ESS_BULK] = count
             figures[cell, _ESS_TAIL] = count
@@ -102,53 +143,58 @@ def _diagnose(
         if not least < greatest:  # it is constant, or has a NaN
             continue
 
-        _rank_normalise(values, order, scores, work)
+        _rank_normalise(in_order, order, scores, work)
         within, pooled = _centre_chains(work, length)
         bulk_rhat = _rhat(within, pooled)
         figures[cell, _ESS_BULK] = _effective_sample_size(work, length, within, pooled)
 
         # Chains with one centre and different spreads disagree in their distances from the median.
-        _fold(values, order, distances, by_distance)
+        _fold(in_order, order, distances, by_distance)
         _rank_normalise(distances, by_distance, scores, work)
         within, pooled = _centre_chains(work, length)
         folded_rhat = _rhat(within, pooled)
         figures[cell, _RHAT] = folded_rhat if folded_rhat > bulk_rhat else bulk_rhat
 
-        lower_ess = _quantile_ess(values, order, 0.05, length, work)
-        upper_ess = _quantile_ess(values, order, 0.95, length, work)
+        lower_ess = _quantile_ess(values, in_order, 0.05, length, work)
+        upper_ess = _quantile_ess(values, in_order, 0.95, length, work)
         figures[cell, _ESS_TAIL] = min(lower_ess, upper_ess)
         figures[cell, _MCSE] = _standard_error(values, length, max(abs(least), abs(greatest)))
 
 
 @subroutine(reorder=True)
-def _rank_normalise(values: np.ndarray, order: np.ndarray, scores: np.ndarray, normalised: np.ndarray) -> None:
+def _rank_normalise(in_order: np.ndarray, order: np.ndarray, scores: np.ndarray, normalised: np.ndarray) -> None:
     """Give each value the normal score of its rank. Ties share their mean rank."""
+    count = len(order)
+    for n in range(count):
+        normalised[unsigned(order[n])] = scores[2 * n]
     first = 0
-    for last in range(len(order)):
-        if last + 1 == len(order) or values[order[last + 1]] != values[order[last]]:
-            for n in range(first, last + 1):
-                normalised[order[n]] = scores[first + last]
-            first = last + 1
+    for n in range(1, count + 1):
+        if n == count or in_order[n] != in_order[n - 1]:
+            if n - first > 1:
+                for tied in range(first, n):
+                    normalised[order[tied]] = scores[first + n - 1]
+            first = n
 
 
 @subroutine()
-def _fold(values: np.ndarray, order: np.ndarray, distances: np.ndarray, by_distance: np.ndarray) -> None:
-    """Find each value's distance from the median, and the order that sorts those.
+def _fold(in_order: np.ndarray, order: np.ndarray, distances: np.ndarray, by_distance: np.ndarray) -> None:
+    """Find the values' distances from the median, from the least to the greatest, and whose each is.
 
-    That takes no second sort: the two halves of `order` are merged outwards from the median.
+    That takes no second sort. The furthest value is at one end of those in order, and so is the furthest of the rest.
     """
-    count = len(values)
-    below = count // 2 - 1
-    above = count // 2
-    median = (values[order[below]] + values[order[above]]) / 2
-    for n in range(count):
-        distances[n] = abs(values[n] - median)
-    for n in range(count):
-        goes_down = above == count or (below >= 0 and distances[order[below]] <= distances[order[above]])
-        by_distance[n] = order[below if goes_down else above]
-        # Adding a truth value spares a branch that the processor could not predict.
-        below -= goes_down
-        above += not goes_down
+    count = len(order)
+    median = (in_order[count // 2 - 1] + in_order[count // 2]) / 2
+    low = 0
+    high = count - 1
+    for n in range(count - 1, -1, -1):
+        below = abs(median - in_order[unsigned(low)])
+        above = abs(in_order[unsigned(high)] - median)
+        is_below = below > above
+        distances[unsigned(n)] = max(below, above)
+        # Arithmetic on a truth value spares a branch that the processor could not predict.
+        by_distance[unsigned(n)] = order[unsigned(high + is_below * (low - high))]
+        low += is_below
+        high -= not is_below
 
 
 @subroutine(reorder=True)
@@ -204,16 +250,16 @@ def _effective_sample_size(centred: np.ndarray, length: int, within: float, pool
 
 
 @subroutine()
-def _quantile_ess(values: np.ndarray, order: np.ndarray, share: float, length: int, work: np.ndarray) -> float:
+def _quantile_ess(values: np.ndarray, in_order: np.ndarray, share: float, length: int, work: np.ndarray) -> float:
     """The effective sample size of the indicator that a draw is at most some quantile."""
-    quantile = values[order[int(share * (len(values) - 1))]]
+    quantile = in_order[int(share * (len(values) - 1))]
     for n in range(len(values)):
         work[n] = values[n] <= quantile
     within, pooled = _centre_chains(work, length)
     return _effective_sample_size(work, length, within, pooled)
 
 
-@subroutine()
+@subroutine(reorder=True)
 def _standard_error(values: np.ndarray, length: int, unit: float) -> float:
     """The error of the mean, √(variance / ESS). It is worked out in a unit in which no square overflows."""
     count = len(values)
