@@ -47,6 +47,7 @@ METHODS = (
     Listed(None, "mode_search.method:ModeSearch"),
 )
 _EXACT = [listed for listed in METHODS if listed.key == "exact"]
+_MOST_REFUSALS = 16  # that are kept for one model
 _APPROXIMATE = [listed for listed in METHODS if listed.key != "exact"]
 
 
@@ -141,7 +142,16 @@ def _chosen(method: Method, plan: Plan, declined: dict[Method, Declined]) -> Rou
 def _ask_exact_methods(problem: Problem, query: Query, options: Options) -> Round:
     if options.is_auto:
         problem = Problem(problem.graph, problem.evidence, problem.memory, limits_work=True)
-    return _ask_in_turn(map(load, _EXACT), problem, query, Context(options, plan, _ask_by_key))
+    context = Context(options, plan, _ask_by_key)
+    if not isinstance(query, MarginalsQuery | DrawsQuery) or not problem.graph.has_continuous:
+        return _ask_in_turn(map(load, _EXACT), problem, query, context)
+    # A refusal is kept, since on a small model it takes as long as the sampler that follows it.
+    refusals: dict[Any, Round] = problem.graph.cached("refusals", dict, problem.evidence)
+    key = (query, problem.memory, problem.limits_work, options.method)
+    exact = refusals.get(key) or _ask_in_turn(map(load, _EXACT), problem, query, context)
+    if exact.plan is None and exact.too_large is None and len(refusals) < _MOST_REFUSALS:
+        refusals[key] = exact
+    return exact
 
 
 def _ask_by_key(key: str, problem: Problem, query: Query, options: Options) -> Plan | Declined | None:
