@@ -124,7 +124,7 @@ def _run_in_plates(
     flat: Problem, in_plates: Rolled, wanted: Sequence[str], options: ChainOptions, seed: int | None
 ) -> DrawsResult:
     """Sample the plates, and give the draws of the lines as they were written."""
-    result = run_nuts(in_plates.problem, (), options, seed)
+    result = run_nuts(in_plates.problem, (), options._replace(init=in_plates.stacked(options.init)), seed)
     values = in_plates.unrolled(result.draws.fixed)
     own_seed = np.random.SeedSequence(seed, spawn_key=(0, 0))
     return result._replace(draws=Completion(flat, values, result.draws.count, own_seed, wanted))

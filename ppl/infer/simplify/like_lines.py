@@ -103,5 +103,5 @@ def _label(part: Expr) -> Hashable:
         return "read"
     if type(part) in _KNOWN_KINDS:
         family = id(part.family) if isinstance(part, ir.Dist) else None
-        return type(part), family, *[getattr(part, field, None) for field in _FIELDS]
+        return type(part).__name__, family, tuple(getattr(part, field, None) for field in _FIELDS)
     return part

@@ -48,7 +48,7 @@ class Rolled(NamedTuple):
 
     def unrolled(self, draws: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
         """Give draws under the names of the lines."""
-        by_line = {}
+        by_line: dict[str, np.ndarray] = {}
         for name, values in draws.items():
             if name in self.lines:
                 by_line |= {node.name: values[:, k] for k, node in enumerate(self.lines[name])}
@@ -77,7 +77,7 @@ def _rolled(problem: Problem) -> Rolled | None:
     names = [name for name in graph.variables if name in needed]
     groups = like_nodes(problem, names)
     groups_of_events = like_events(problem)
-    if sum(map(len, [*groups, *groups_of_events])) < _FEWEST_LINES:
+    if sum(map(len, groups)) + sum(map(len, groups_of_events)) < _FEWEST_LINES:
         return None
 
     lines = {f"{group[0].name} to {group[-1].name}": group for group in groups}
