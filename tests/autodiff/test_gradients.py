@@ -277,8 +277,8 @@ def test_a_density_drives_another_optimiser():
     [
         "y ~ MvNormal(a[0], K)",
         "y ~ MvNormal(a[0] * x, precision=K)",
-        "plate r in 2; Y[r] ~ MvNormal(a[r], K * (1 + r))",
-        "plate r in 2; Y[r] ~ MvNormal(a[r], K)",
+        "Y[n] ~ MvNormal(a[n], K * (1 + n))",
+        "Y[n] ~ MvNormal(a[n], K)",
         "y[i] ~ Normal(solve(K + outer(x, y0), x * a[0])[i] + cholesky(K)[i, 1], 1)",
     ],
 )
@@ -288,5 +288,5 @@ def test_a_large_matrix_with_one_factor_and_one_right_side(line):
         K[i, j] = exp(a[1] - (x[i] - x[j])^2 * exp(a[2])) + 0.1 * (i == j)
     """
     rng = np.random.default_rng(0)
-    data = {"Y": rng.normal(size=(2, 9))} if "Y" in line else {"y": rng.normal(size=9)}
+    data = {"Y": rng.normal(size=(3, 9))} if "Y" in line else {"y": rng.normal(size=9)}
     check_with_value(ppl.model(text + line).given(x=rng.normal(size=9), **data))
