@@ -124,7 +124,7 @@ def test_a_start_survives_an_exploding_recurrence():
             "chains disagree.*`x`",
         ),
         (
-            "s ~ LogNormal(0, 3); plate i in 9; x[i] ~ Logistic(0, s)",
+            "s ~ LogNormal(0, 3); plate i in 9; x[i]: real(-999, 999) ~ Logistic(0, s)",
             {"method": "nuts", "target_accept": 0.5},
             "diverged.*`s`",
         ),
