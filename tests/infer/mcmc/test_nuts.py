@@ -240,3 +240,10 @@ def test_what_is_drawn_afterwards_fits_each_draw_in_whatever_order_it_is_read():
     np.testing.assert_allclose(draws["pull"][..., 1:], draws["a"][..., None] * draws["x"][..., :-1])
     noise = draws["y"][..., 1] - draws["x"][..., 1]
     assert abs((noise * draws["extra"]).mean()) < 4.5 / np.sqrt(noise.size)
+
+
+def test_one_number_does_not_move_by_a_random_walk():
+    """If a trajectory could stop after one step, these 4,000 draws would be worth fewer than half as many."""
+    post = ppl.model("x ~ Logistic(0, 1)").infer(method="nuts", seed=0)
+    assert post["x"].ess_bulk > 3000
+    assert_near(post["x"], 0, np.pi / 3**0.5)

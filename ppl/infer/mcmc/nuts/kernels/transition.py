@@ -34,6 +34,10 @@ STEP_SIZE, MEAN_LOG_STEP, SHORTFALL, ITERATION, ANCHOR, TARGET_ACCEPT, IS_ADAPTI
 #: A trajectory has diverged if its energy rises by this much.
 _DIVERGENCE = 1000.0
 
+#: A tree of less depth is never taken to have turned. In one or two dimensions a single step often reverses the
+#: momentum, and to stop there would make the chain a random walk. The rule is the same from any point, so it is sound.
+_SHALLOWEST_TURN = 2
+
 # The constants of dual averaging, which the paper calls γ, t₀ and κ.
 _SHRINKAGE = 0.1
 _DELAY = 10
@@ -173,7 +177,7 @@ def _transition(
             energy = totals[_PROPOSAL_ENERGY]
         totals[_WEIGHT] += totals[_SUBTREE_WEIGHT]
 
-        if _merge(trajectory.momenta, trajectory.whole, trajectory.newest):
+        if _merge(trajectory.momenta, trajectory.whole, trajectory.newest) and depth >= _SHALLOWEST_TURN:
             break
         for d in range(len(mass.scale)):
             trajectory.momenta[trajectory.whole, _SUM, d] = trajectory.momenta[trajectory.newest, _SUM, d]
@@ -246,7 +250,7 @@ def _build_subtree(
         # Each trailing 1 in the leaf's number is a subtree that this leaf completes.
         level = 0
         while (leaf >> level) & 1:
-            if _merge(momenta, level, trajectory.newest):
+            if _merge(momenta, level, trajectory.newest) and level + 1 >= _SHALLOWEST_TURN:
                 return _TURNED
             level += 1
         for part in range(3):
