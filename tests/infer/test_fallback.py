@@ -19,6 +19,7 @@ WIDE = """
 COUNT = "mu ~ Gamma(2, 1); n ~ Poisson(mu); y ~ Normal(n, 1); observe y = 1"
 
 
+@pytest.mark.filterwarnings("ignore:the draws are worth too few")  # these runs are short
 def test_a_wide_field_is_sampled_and_says_so():
     """Far from the edges, neighbours agree as Onsager's solution has it."""
     model = ppl.model(WIDE)

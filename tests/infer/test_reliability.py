@@ -245,6 +245,15 @@ def test_a_mode_from_messages_that_never_settle_is_not_returned():
     assert caught.value.result["s"].shape == (30,)
 
 
+def test_an_export_that_has_to_run_a_sampler_raises_with_the_export():
+    pytest.importorskip("arviz")
+    post = ppl.model(RIDGE + "; u ~ Normal(0, 1); v ~ Normal(u, 1); observe v = 1").infer("u")
+    assert post.exact
+    with pytest.raises(ppl.Unreliable) as caught:
+        post.to_arviz(prior=False, predictive=False)
+    assert "u" in caught.value.result["posterior"]
+
+
 def test_the_command_line_fails_and_can_show_the_attempt(tmp_path, capsys):
     (path := tmp_path / "ridge.ppl").write_text(RIDGE)
     saved = tmp_path / "ridge.npz"

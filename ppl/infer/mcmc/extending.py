@@ -128,9 +128,11 @@ class Extender(Generic[AnySample]):
                 following = self._with_smaller_steps(latest) or self._lengthened(latest)
                 if following is None:
                     return latest.sample, self._warnings(latest, advice)
+                if following.sample.length < latest.sample.length:
+                    raise KeyboardInterrupt
                 latest = following
             how_far = f"after {latest.sample.length:,} of {latest.options.draws:,} draws in each chain"
-        except KeyboardInterrupt:  # the round in hand has no draws to keep, but the one before it has
+        except KeyboardInterrupt:  # the round in hand has fewer draws to keep than the one before it
             how_far = f"after {latest.sample.length:,} draws in each chain"
         return latest.sample, interrupted(how_far, self._warnings(latest, advice))
 
