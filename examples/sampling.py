@@ -35,7 +35,8 @@ late = model.given(sign=signs)
 exact = late.query("P(fault = 1)")
 print(f"exact: {exact:.4f}")
 (panel,) = course.panels("Three ways round the rare evidence")
-warnings.filterwarnings("ignore", "the weights (have collapsed|are uneven)")  # with few draws they are, as the figure shows
+# Short runs are rough, as the figure shows.
+warnings.filterwarnings("ignore", "the weights|the draws are worth too few|the chains disagree somewhat")
 for method in ("rejection", "importance", "gibbs"):
     sizes = [100, 400, 1600, 6400]
     estimates = [late.infer("fault", method=method, draws=n, seed=0)["fault"].prob(1) for n in sizes]
