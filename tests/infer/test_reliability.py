@@ -232,7 +232,7 @@ def test_the_next_method_takes_over_with_as_many_draws():
 
 
 def test_a_mode_from_messages_that_never_settle_is_not_returned():
-    rng = np.random.default_rng(0)
+    rng = np.random.default_rng(1)
     glass = ppl.model("""
         plate i in 30, j in 30
         var s[i]: {-1, 1}

@@ -8,11 +8,14 @@ from ppl.errors import Error, ModelError, TooLarge, listing
 from ppl.infer.belief_propagation import answers
 from ppl.infer.belief_propagation.options import BP_OPTIONS
 from ppl.infer.continuous import continuous_unknowns
-from ppl.infer.notices import not_exact
+from ppl.infer.notices import failures, not_exact
 from ppl.infer.plan import Context, Declined, Method, Plan, tried, unless_refused
 from ppl.infer.problem import Problem, is_unknown
 from ppl.infer.query import DrawsQuery, ExpectationQuery, MarginalsQuery, ModeQuery, PartitionQuery, Query
 from ppl.infer.result import MarginalsResult
+
+#: The options with which "auto" tries again, if the messages do not settle.
+_DAMPED = {"damping": 0.5, "iterations": 1000}
 
 
 class BeliefPropagation(Method):
@@ -34,7 +37,14 @@ class BeliefPropagation(Method):
             case MarginalsQuery(time=None):
                 names = [name for name in query.names if is_unknown(problem, name)]
                 plan = answers.plan_marginals(problem, names, options, context.exactly)
-                return plan._replace(run=lambda: _with_cause(plan.run(), context.refusal))
+
+                def run() -> MarginalsResult:
+                    result = plan.run()
+                    if is_auto and failures(result.warnings):
+                        result = answers.plan_marginals(problem, names, _DAMPED, context.exactly).run()
+                    return _with_cause(result, context.refusal)
+
+                return plan._replace(run=run)
             case MarginalsQuery():
                 whose = "it" if is_auto else 'the method "bp"'
                 return Declined(f"{whose} cannot filter", 'use "auto", "exact" or "particle"')
@@ -63,6 +73,8 @@ def _plan_mode_past_budget(problem: Problem, names: Sequence[str], refusal: Erro
 
     def make_plan() -> Plan:
         mode = answers.max_product(problem, names, {})
+        if failures(mode.warnings):
+            mode = answers.max_product(problem, names, _DAMPED)
         if mode.method.exact:
             return tried(mode)
         notice = f"these values come from {mode.method}, and may not be the most probable: {refusal.message}"
