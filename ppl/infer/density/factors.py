@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
+from ppl.autodiff.forms import as_covariance
 from ppl.distributions.formulas import log, sqrt, total
 from ppl.ir import expr as ir
 from ppl.ir.expr import Array, Expr, Index, apply, select
@@ -29,17 +30,11 @@ def inverted(matrix: Expr) -> Array | None:
     return None
 
 
-def _is_checked(matrix: Expr) -> bool:
-    """Tell whether a matrix is a fault unless it is a covariance. No other check is made of a whole square matrix."""
-    (entry,) = matrix.args
-    return isinstance(entry, ir.Check) and entry.args[1].free.isdisjoint(matrix.binds)
-
-
 def _unchecked(matrix: Expr) -> Array:
-    while _is_checked(matrix):
-        matrix = Array(matrix.binds, matrix.args[0].args[0])
+    """Give a matrix without the checks that it is a covariance."""
     assert isinstance(matrix, Array)
-    return matrix
+    checked = as_covariance(matrix)
+    return matrix if checked is None else _unchecked(checked[0])
 
 
 class FactoredObjective(Objective):
@@ -60,7 +55,7 @@ class FactoredObjective(Objective):
         assert isinstance(matrix, Array)
 
         precision = inverted(matrix)
-        if precision is not None and (_is_checked(precision) or self._factor(precision) is not None):
+        if precision is not None and (as_covariance(precision) or self._factor(precision) is not None):
             if call.op == "inverse":
                 return precision[tuple(position)]
             if call.op == "logdet":

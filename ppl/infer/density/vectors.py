@@ -51,8 +51,9 @@ class Vector:
         assert isinstance(node.body, ir.Dist)
         mean, covariance = arguments(node.body)
         (k,) = node.axes
+        # The matrices are stored by columns, so that each sum below runs along consecutive cells.
         column = ir.Index("_", k.domain)
-        factor = self._helper(self._factor, (k, column), cholesky(covariance)[k, column])
+        factor = self._helper(self._factor, (column, k), cholesky(covariance)[k, column])
 
         def informed(i: Expr, vector: Callable[[Expr], Expr]) -> Expr:
             return total(mean, lambda m: setting(self._information, i, m) * vector(m))
@@ -60,16 +61,19 @@ class Vector:
         def gradient_at_mean(i: Expr) -> Expr:
             return setting(self._slope, i) + informed(i, lambda m: setting(self._centre, m) - mean[m])
 
-        weighted = self._helper(f"{node.name}`weighted", (k, column), informed(k, lambda m: factor(m, column)))
+        weighted = self._helper(f"{node.name}`weighted", (column, k), informed(k, lambda m: factor(column, m)))
+        entry = total(mean, lambda m: apply("held", weighted(column, m)) * factor(k, m))
+        product = self._helper(f"{node.name}`product", (column, k), entry)
 
         def precision(i: Expr, j: Expr) -> Expr:
-            return ir.equal(i, j) + total(mean, lambda m: weighted(m, i) * factor(m, j))
+            """Lᵀ D L is symmetric, so its derivative in the first L is the transpose of that in the second."""
+            return ir.equal(i, j) + product(i, j) + (product(j, i) - apply("held", product(j, i)))
 
         root = cholesky(ir.array([k.domain] * 2, precision))
-        pull = total(mean, lambda m: factor(m, k) * gradient_at_mean(m))
+        pull = total(mean, lambda m: factor(k, m) * gradient_at_mean(m))
         shift = self._solved(f"{node.name}`shift", root, pull, is_transposed=False)
         residual = self._solved(self.residual.name, root, shift(k) + number, is_transposed=True)
-        value = mean[k] + total(mean, lambda m: factor(k, m) * residual(m))
+        value = mean[k] + total(mean, lambda m: factor(m, k) * residual(m))
         return value, -apply("log", root[k, k])
 
     def _solved(self, name: str, triangle: ir.Array, right_side: Expr, is_transposed: bool) -> Callable[..., Expr]:
@@ -100,8 +104,8 @@ class Vector:
         residual = seen[self.residual.name]
         if new is None:
             return residual
-        factor = seen[self._factor]  # (draw, row, column)
-        transposed = factor.swapaxes(1, 2)
+        transposed = seen[self._factor]  # (draw, column, row)
+        factor = transposed.swapaxes(1, 2)
         information = new[self._information]
         gradient = new[self._slope] + (new[self._centre] - seen[self.name]) @ information
         right_side = residual[..., None] - transposed @ gradient[..., None]
@@ -113,7 +117,7 @@ class Vector:
 
     def degrees(self, seen: Arrays, sites: Arrays) -> np.ndarray:
         """The information is set against each element's prior variance."""
-        ratio = sites[self._information].diagonal() * (seen[self._factor] ** 2).sum(axis=-1)
+        ratio = sites[self._information].diagonal() * (seen[self._factor] ** 2).sum(axis=1)
         return ratio / (1 + ratio)
 
 
