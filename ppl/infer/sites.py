@@ -20,6 +20,7 @@ Arrays = Mapping[str, np.ndarray]
 #: A site lies within this many of its own standard deviations of the draws. One further off would only be a slope,
 #: and would pull the cell ever further as its scale grew.
 _FURTHEST_SITE = 3
+_REWEIGHTINGS = 2
 
 
 class Tunable(Protocol):
@@ -50,13 +51,27 @@ def fit_sites(values: np.ndarray, gradients: np.ndarray) -> tuple[np.ndarray, np
     """Give each cell's information and centre, from its draws and the gradients of the evidence below it.
 
     A site's gradient is information * (centre - x), which is a line that least squares can fit.
+
+    The line must hold where the evidence curves. Far from there it may level off, as a logistic's does. So a draw counts
+    for less when it is further off than the evidence's own width, which is about 1 over the gradient.
     """
-    count = len(values)
-    mean_value = values.sum(axis=0) / count
-    mean_gradient = gradients.sum(axis=0) / count
+    steepness = _sum_of_products(gradients, gradients) / len(values)
+    mean_value = values.mean(axis=0)
+    for _ in range(_REWEIGHTINGS):
+        weights = 1 / (1 + steepness * (values - mean_value) ** 2)
+        weights /= weights.sum(axis=0)
+        mean_value = _sum_of_products(weights, values)
+    mean_gradient = _sum_of_products(weights, gradients)
     deviations = values - mean_value
-    slope = np.einsum("n...,n...->...", deviations, gradients) / np.einsum("n...,n...->...", deviations, deviations)
+    weighted = weights * deviations
+    slope = _sum_of_products(weighted, gradients) / _sum_of_products(weighted, deviations)
+
     information = np.fmax(-slope, (mean_gradient / _FURTHEST_SITE) ** 2)
     centre = mean_value + mean_gradient / information
     is_fitted = np.isfinite(information + centre)
     return np.where(is_fitted, information, 0.0), np.where(is_fitted, centre, 0.0)
+
+
+def _sum_of_products(left: np.ndarray, right: np.ndarray) -> np.ndarray:
+    """Sum over the draws."""
+    return np.einsum("n...,n...->...", left, right)
