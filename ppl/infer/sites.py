@@ -52,8 +52,8 @@ def fit_sites(values: np.ndarray, gradients: np.ndarray) -> tuple[np.ndarray, np
 
     A site's gradient is information * (centre - x), which is a line that least squares can fit.
 
-    The line must hold where the evidence curves. Far from there it may level off, as a logistic's does. So a draw counts
-    for less when it is further off than the evidence's own width, which is about 1 over the gradient.
+    The line must hold where the evidence curves. Far from there it may level off, as a logistic's does. So a draw
+    counts for less when it is further off than the evidence's own width, which is about 1 over the gradient.
     """
     steepness = _sum_of_products(gradients, gradients) / len(values)
     mean_value = values.mean(axis=0)

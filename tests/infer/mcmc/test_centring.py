@@ -107,13 +107,23 @@ def test_a_normal_likelihood_leaves_standard_normal_numbers():
 
 
 def test_a_funnel_is_sampled_down_its_neck_and_the_result_says_how():
-    model = ppl.model("v ~ Normal(0, 3); x[i] ~ Normal(0, exp(v / 2)); y[i] ~ Bernoulli(sigmoid(x[i]))")
-    model = model.given(y=[0, 1, 1, 0, 1, 0, 0, 1, 1])  # by symmetry these say nothing of v
-    assert "the warm-up chooses how far to centre each cell of `x`" in model.explain().reason
-    post = model.infer(seed=0)
+    model = ppl.model("plate i in 9; v ~ Normal(0, 3); x[i] ~ Logistic(0, exp(v / 2))")
+    assert "the warm-up chooses how far to centre each cell of `x`" in model.explain(method="nuts").reason
+    post = model.infer(method="nuts", seed=0)
     assert_near(post["v"], 0, 3)
     assert post.warnings == []
-    assert list(post.diagnostics["centring"]) == ["x"]
+    assert post.diagnostics["centring"] == {"x": 0}
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore::ppl.ModelWarning")
+def test_the_mouth_of_a_funnel_is_reached_where_the_evidence_levels_off():
+    """By symmetry the data says nothing of `v`. Steps that suit the rest of the funnel would never pass 6."""
+    model = ppl.model("v ~ Normal(0, 3); x[i] ~ Normal(0, exp(v / 2)); y[i] ~ Bernoulli(sigmoid(x[i]))")
+    model = model.given(y=[0, 1, 1, 0, 1, 0, 0, 1, 1])
+    shares = [np.mean(model.infer(seed=seed, draws=5000)["v"].draws > 6) for seed in range(8)]
+    assert min(shares) > 0.002
+    assert abs(np.mean(shares) - stats.norm.sf(2)) < 4 * stats.sem(shares)
 
 
 def test_a_block_does_not_hold_on_to_the_mean_of_a_funnel():

@@ -17,6 +17,7 @@ import numpy as np
 from ppl.infer.mcmc.nuts.centring import Centring
 from ppl.infer.mcmc.nuts.kernels.transition import (
     ANCHOR,
+    DIVERGENCE,
     DIVERGING,
     IS_ADAPTING,
     ITERATION,
@@ -27,6 +28,7 @@ from ppl.infer.mcmc.nuts.kernels.transition import (
     STATS,
     STEP_SIZE,
     TARGET_ACCEPT,
+    TOLERANCE,
     empty_trajectory,
     transitions,
 )
@@ -50,6 +52,9 @@ _UNSETTLED_TRANSITIONS = 25
 
 #: A window with fewer draws leaves the coordinates as they are.
 _FEWEST_FOR_CENTRING = 20
+#: In chosen coordinates, a step that is too large for some region raises the energy by little, and yet keeps the chain
+#: out of there. So their warm-up takes this much for a divergence.
+_STRICT_DIVERGENCE = 20.0
 #: The last draws of the warm-up, at which the degrees of centring are reported.
 _REPORTED_DRAWS = 20
 
@@ -103,7 +108,8 @@ class NutsChain:
         self._evaluate_last_draw()
 
         self._mass_matrix = initial_mass_matrix(self._gradients[0])
-        self._tuning = np.zeros(MAX_DEPTH + 1)
+        self._tuning = np.zeros(TOLERANCE + 1)
+        self._tuning[TOLERANCE] = _STRICT_DIVERGENCE if centring and options.warmup else DIVERGENCE
         self._tuning[TARGET_ACCEPT] = options.target_accept or _DEFAULT_TARGET_ACCEPT
         self._tuning[IS_ADAPTING] = options.warmup > 0
         self._restart_dual_averaging(0.25 * max(size, 1) ** -0.25)  # a `where` may leave no cell to move
@@ -195,6 +201,7 @@ class NutsChain:
     def _end_warmup(self) -> None:
         self._tuning[STEP_SIZE] = self._averaged_step_size()
         self._tuning[IS_ADAPTING] = False
+        self._tuning[TOLERANCE] = DIVERGENCE
         if self._centring:
             last_window_end = max(self._window_ends, default=0)
             settled = self._positions[last_window_end : self.done + 1]

@@ -29,10 +29,10 @@ STATS = ("lp", "acceptance_rate", "step_size", "tree_depth", "n_steps", "divergi
 LOG_DENSITY, ACCEPTANCE_RATE, STEP_SIZE_USED, TREE_DEPTH, LEAPFROG_STEPS, DIVERGING, ENERGY = range(len(STATS))
 
 #: The entries of `tuning`. `_dual_averaging` says what the first six are.
-STEP_SIZE, MEAN_LOG_STEP, SHORTFALL, ITERATION, ANCHOR, TARGET_ACCEPT, IS_ADAPTING, MAX_DEPTH = range(8)
+STEP_SIZE, MEAN_LOG_STEP, SHORTFALL, ITERATION, ANCHOR, TARGET_ACCEPT, IS_ADAPTING, MAX_DEPTH, TOLERANCE = range(9)
 
-#: A trajectory has diverged if its energy rises by this much.
-_DIVERGENCE = 1000.0
+#: A trajectory has diverged if its energy rises by the `TOLERANCE`, which is usually this much.
+DIVERGENCE = 1000.0
 
 #: A tree of less depth is never taken to have turned. In one or two dimensions a single step often reverses the
 #: momentum, and to stop there would make the chain a random walk. The rule is the same from any point, so it is sound.
@@ -47,7 +47,7 @@ _FORGETTING = 0.75
 _POSITION, _MOMENTUM, _FORCE = range(3)
 _FIRST, _LAST, _SUM = range(3)
 # The entries of `_Trajectory.totals`.
-_START_ENERGY, _LOWEST_ENERGY, _WEIGHT, _SUBTREE_WEIGHT, _PROPOSAL_ENERGY, _ACCEPTANCE, _STEPS = range(7)
+_START_ENERGY, _LOWEST_ENERGY, _WEIGHT, _SUBTREE_WEIGHT, _PROPOSAL_ENERGY, _ACCEPTANCE, _STEPS, _TOLERANCE = range(8)
 # How the building of a subtree ends.
 _COMPLETE, _TURNED, _DIVERGED = range(3)
 
@@ -94,7 +94,7 @@ def empty_trajectory(size: int, max_depth: int) -> _Trajectory:
         newest=max_depth,
         whole=max_depth + 1,
         proposal=np.empty((2, size + 1)),
-        totals=np.empty(7),
+        totals=np.empty(8),
         vector=np.empty(size),
     )
 
@@ -135,6 +135,7 @@ def transitions(
     trajectory = _Trajectory(ends, momenta, newest, whole, proposal, totals, vector)
 
     max_depth = int(tuning[MAX_DEPTH])
+    totals[_TOLERANCE] = tuning[TOLERANCE]
     for n in range(1, len(draws)):
         _copy(draws[n - 1], draws[n])
         _transition(trajectory, density, mass, random, tuning[STEP_SIZE], max_depth, draws[n], stats[n])
@@ -242,7 +243,7 @@ def _build_subtree(
     for leaf in range(1 << depth):
         energy = _leapfrog(trajectory, density, mass, side, signed_step)
         totals[_STEPS] += 1
-        if not -math.inf < energy < totals[_START_ENERGY] + _DIVERGENCE:
+        if not -math.inf < energy < totals[_START_ENERGY] + totals[_TOLERANCE]:
             return _DIVERGED
         totals[_ACCEPTANCE] += _metropolis_acceptance(totals[_START_ENERGY], energy)
         _multinomial_sample(trajectory, density, random, energy)
