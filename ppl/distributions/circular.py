@@ -22,7 +22,7 @@ from ppl.ir.expr import Const, Expr, Noise, apply, select
 
 TURN = 2 * math.pi
 _WIDEST_ANGLE = 6.3  # a turn, rounded up as data may be; an angle beyond it is probably in degrees
-_WINDING_SD = 7
+WINDING_SD = 7
 
 
 def wrapped(angle: Expr, start: Expr | float) -> Expr:
@@ -36,7 +36,7 @@ def wound(number: Expr, start: Expr) -> tuple[Expr, Expr]:
     The weight is the density of a normal so wide that its sum over the numbers of any one angle is 1 / (2π), to ten
     digits. So the line has a proper density, and the angle keeps its own.
     """
-    log_weight = math.log(TURN / _WINDING_SD) - LOG_ROOT_2PI - (number / _WINDING_SD) ** 2 / 2
+    log_weight = math.log(TURN / WINDING_SD) - LOG_ROOT_2PI - (number / WINDING_SD) ** 2 / 2
     return wrapped(number, start), log_weight
 
 

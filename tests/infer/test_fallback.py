@@ -182,7 +182,8 @@ def test_a_partly_observed_count_keeps_auto_from_nuts():
         model.infer(method="nuts")
 
 
-def test_particles_take_over_where_nuts_is_caught_in_one_peak():
+def test_particles_take_over_where_nuts_is_caught_in_one_peak(monkeypatch):
+    monkeypatch.setattr("ppl.infer.mcmc.nuts.peaks.search._MOST_PEAKS", 1)  # or jumps would weigh these
     model = ppl.model("x[0] ~ Normal(0, 3); x[t] ~ Normal(0.1 * x[t-1], 3); y[t] ~ Normal(x[t]^2, 0.5)")
     model = model.given(y=[9.0] * 12)
     post = model.infer(seed=0, warmup=100)

@@ -57,6 +57,8 @@ class Unknown(NamedTuple):
     factor: Node | None = None
     #: What a chain may change of its coordinates.
     tunable: Tunable | None = None
+    #: Whether its numbers are wound round the circle.
+    is_wound: bool = False
 
 
 class _End(NamedTuple):
@@ -109,7 +111,9 @@ def transformed(graph: Graph, evidence: Evidence, node: Node, is_smooth: IsSmoot
         value = _just_inside(value)
 
     computed, jacobian = _with_fixed_cells(graph, evidence, node, free, Change(value, jacobian), is_smooth)
-    return Unknown(raw, computed, _soft_factor(node, density), jacobian, factor=factor)
+    return Unknown(
+        raw, computed, _soft_factor(node, density), jacobian, factor=factor, is_wound=_goes_round(evidence, node)
+    )
 
 
 def tuned(graph: Graph, evidence: Evidence, node: Node, is_smooth: IsSmooth) -> Unknown | None:

@@ -5,4 +5,5 @@
 - `gibbs/` is Gibbs sampling, for discrete unknowns and for densities with discontinuities.
 - `running.py` runs several chains of either at once, and `convergence.py` says whether they have mixed.
 - `extending.py` runs them on until they have, and starts them again after the `divergences.py` that smaller steps cure.
+- Both samplers jump between separate peaks. `passages.py` judges trial jumps, and `peak_notes.py` tells the user.
 """

@@ -32,6 +32,7 @@ from ppl.infer.query import DrawsQuery, MarginalsQuery, Query
 from ppl.infer.relabelling.matching import Relabelling
 from ppl.infer.result import DrawsResult
 from ppl.infer.simplify.rolling import Rolled, rolled
+from ppl.infer.starts.survey import needs_search
 from ppl.ir.evidence import open_cells
 from ppl.native.gradient import Evaluator
 
@@ -42,6 +43,8 @@ _MOST_SUMMED_PER_CELL = 1e5
 _MOST_FOR_NUTS = 1000
 #: Unknown cells, if belief propagation can answer instead.
 _MOST_FOR_GIBBS = 50_000
+
+_JUMPS = "if separate peaks are found, the chains jump between them"
 
 
 class Nuts(Sampler):
@@ -71,6 +74,8 @@ class Nuts(Sampler):
             reason = Relabelling(target.problem).explained(_what_nuts_samples(target))
             if in_plates:
                 reason += f"; {sum(map(len, in_plates.lines.values())):,} like lines are compiled as plates"
+            if needs_search(target):
+                reason += f"; {_JUMPS}"
             reason += f"; {describe_rounds(chain)}"
             size = bytes_for(target, chain)
             if size > problem.memory:  # the run refuses, since any other sampler would do badly
@@ -244,7 +249,7 @@ def _plan_gibbs(flat: Problem, query: DrawsQuery, context: Context) -> Plan | De
 
     def describe_gibbs() -> Description:
         reason = Relabelling(flat).explained(_what_gibbs_draws(scheme))
-        return Description(f"{reason}; {describe_rounds(chain)}", size)
+        return Description(f"{reason}; {_JUMPS}; {describe_rounds(chain)}", size)
 
     plan = Plan(GIBBS, run, describe_gibbs)
     if scheme.factors.blocking.unblocked:

@@ -47,8 +47,10 @@ def test_gibbs_says_so_where_zeros_are_too_wide_to_cross_for_sure():
     agrees(post["a"], model.infer()["a"].mean)
 
 
-def test_gibbs_chains_disagree_aloud_in_a_frozen_magnet():
-    text = "plate r in 12, c in 12; var s[r, c]: {-1, 1}; factor s[r, c] * s[r+1, c]; factor s[r, c] * s[r, c+1]"
+def test_gibbs_chains_disagree_aloud_in_many_frozen_magnets():
+    """Together they have more peaks than jumps can weigh."""
+    text = "plate m in 8, r in 5, c in 5; var s[m, r, c]: {-1, 1}"
+    text += "; factor s[m, r, c] * s[m, r+1, c]; factor s[m, r, c] * s[m, r, c+1]"
     for seed in range(3):
         with pytest.warns(ppl.ModelWarning) as caught:
             ppl.model(text).infer(method="gibbs", warmup=100, draws=100, seed=seed)

@@ -119,11 +119,6 @@ def test_a_start_survives_an_exploding_recurrence():
     ("text", "options", "message"),
     [
         (
-            "x ~ Normal(0, 10); y ~ Normal(x^2, 0.1); observe y = 9",
-            {"method": "nuts", "chains": 8},
-            "chains disagree.*`x`",
-        ),
-        (
             "s ~ LogNormal(0, 3); plate i in 9; x[i]: real(-999, 999) ~ Logistic(0, s)",
             {"method": "nuts", "target_accept": 0.5},
             "diverged.*`s`",

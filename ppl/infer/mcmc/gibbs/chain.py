@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import time
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from ppl.infer.mcmc.gibbs.start import find_start
-from ppl.infer.mcmc.gibbs.state import Scheme, SiteSampler, State
+from ppl.infer.mcmc.gibbs.jumps import Jumper, Peak
+from ppl.infer.mcmc.gibbs.start import find_start, set_switches
+from ppl.infer.mcmc.gibbs.state import Scheme, SiteSampler, Snapshot, State
 from ppl.infer.mcmc.nuts.chain import NutsChain
 from ppl.infer.mcmc.options import ChainOptions
 from ppl.infer.mcmc.running import SECONDS_AT_ONCE, is_finished, with_rows
@@ -28,22 +30,45 @@ class GibbsRecord(NamedTuple):
     vanished: np.ndarray
     #: The statistics of NUTS at the start and after each sweep, if it moves any node.
     nuts_stats: np.ndarray | None
+    last: Snapshot
+    #: How many of its sweeps since the warm-up ended in each peak, if it jumps between peaks.
+    visits: np.ndarray
+
+
+class Origin(NamedTuple):
+    """What tells one chain from the others."""
+
+    seed: np.random.SeedSequence
+    #: The state at which it starts, or else the position among its values that each finite cell is given first.
+    start: Snapshot | int | None
 
 
 class GibbsChain:
     """A chain that runs a little at a time, and keeps every `thin`th sweep after the warm-up."""
 
     def __init__(
-        self, scheme: Scheme, rng: np.random.Generator, options: ChainOptions, thin: int, number: int, room: int
+        self, scheme: Scheme, origin: Origin, options: ChainOptions, thin: int, room: int, peaks: Sequence[Peak] = ()
     ) -> None:
         """There is `room` for so many draws in all the chains together, if they are lengthened."""
+        rng = np.random.Generator(np.random.SFC64(origin.seed))
         self.options = options
         self.done = 0
         self._thin = thin
         self._most_kept = max(2 * (options.draws // thin), room // options.chains)
-        self._state = state = State(scheme, rng)
+        self.state = state = State(scheme, rng)
         self._sites = SiteSampler(state)
-        find_start(state, self._sites, _starting_corner(number, options.chains))
+        if isinstance(origin.start, Snapshot):
+            state.restore(origin.start)
+        else:
+            find_start(state, self._sites, origin.start)
+        #: For how many more sweeps the sites are held, so that the real numbers can come to suit them.
+        self._held = 0
+        if isinstance(origin.start, int) and set_switches(state, origin.start):
+            self._held = options.warmup // 4
+
+        self._peaks = peaks
+        self._jumper = Jumper(state) if len(peaks) > 1 else None
+        self._visits = np.zeros(len(peaks))
 
         self._nuts = None
         if state.density is not None:
@@ -57,7 +82,15 @@ class GibbsChain:
 
     def record(self) -> GibbsRecord:
         nuts_stats = self._nuts.stats if self._nuts else None
-        return GibbsRecord(self.done, self._thin, dict(self._draws), self._sites.vanished, nuts_stats)
+        return GibbsRecord(
+            self.done,
+            self._thin,
+            dict(self._draws),
+            self._sites.vanished,
+            nuts_stats,
+            self.state.snapshot(),
+            self._visits.copy(),
+        )
 
     def lengthen(self, draws: int) -> None:
         """Make room for this many sweeps after the warm-up. If there is none, every other draw is dropped."""
@@ -73,14 +106,19 @@ class GibbsChain:
         """Sweep for a moment."""
         deadline = time.perf_counter() + SECONDS_AT_ONCE
         while not is_finished(self) and time.perf_counter() < deadline:
-            self._sweep()
+            self.sweep()
+            if self._jumper is not None and 2 * self.done >= self.options.warmup:
+                self._jump(self._jumper)
             self._keep(self.done + 1 - self.options.warmup)
             self.done += 1
 
-    def _sweep(self) -> None:
+    def sweep(self) -> None:
         """Update each hidden cell once, given all the others."""
-        state = self._state
-        self._sites.sweep()
+        state = self.state
+        if self._held:
+            self._held -= 1
+        else:
+            self._sites.sweep()
         if self._sites.drew_fault:
             state.zero_term()  # which raises the fault's error
         for update in state.scheme.conjugate_updates:
@@ -88,14 +126,21 @@ class GibbsChain:
         if self._nuts is not None:
             self._nuts.step()
 
+    def _jump(self, jumper: Jumper) -> None:
+        peak = jumper.jump(self._peaks)
+        if self.done >= self.options.warmup:
+            self._visits[peak] += 1
+        if self._nuts is not None:
+            self._nuts.follow_density()
+
     def _keep(self, sweeps_since_warmup: int) -> None:
         if sweeps_since_warmup > 0 and sweeps_since_warmup % self._thin == 0:
             row = sweeps_since_warmup // self._thin - 1
             for name, draws in self._draws.items():
-                draws[row] = self._state.views[name]
+                draws[row] = self.state.views[name]
 
 
-def _starting_corner(number: int, chains: int) -> int | None:
+def starting_corner(number: int, chains: int) -> int | None:
     """Of three chains or more, one starts at every cell's first value and one at its last.
 
     They then disagree if they cannot mix. The others start at random.

@@ -17,16 +17,19 @@ from ppl.infer.elimination.queries import solve
 from ppl.infer.hidden import Hidden
 from ppl.infer.mcmc.convergence import require_some_draws
 from ppl.infer.mcmc.extending import Costs, Extender, gradient_cost
-from ppl.infer.mcmc.gibbs.chain import GibbsChain, GibbsRecord
+from ppl.infer.mcmc.gibbs.chain import GibbsChain, GibbsRecord, Origin, starting_corner
+from ppl.infer.mcmc.gibbs.peaks import Place, are_apart, find_places, telling_name
 from ppl.infer.mcmc.gibbs.state import Scheme
 from ppl.infer.mcmc.nuts.sampler import stats_by_name
 from ppl.infer.mcmc.options import ChainOptions, chain_options
+from ppl.infer.mcmc.peak_notes import Findings, describe_peaks
 from ppl.infer.mcmc.running import Chains
 from ppl.infer.options import Options
 from ppl.infer.problem import BYTES_PER_DRAWN_CELL, Problem, count_cells, require_room
 from ppl.infer.relabelling.matching import Relabelling
 from ppl.infer.result import DrawsResult, approximate_method
 from ppl.runtime.shipping import Recipe
+from ppl.runtime.threads import seed_for
 
 GIBBS = approximate_method("Gibbs sampling")
 
@@ -37,13 +40,6 @@ _MOST_TRACED = 1000
 #: The work of a sweep, in the cells of a gradient that take as long: for any model, and for each of its cells.
 _WORK_PER_SWEEP = 20_000
 _WORK_PER_CELL = 10
-
-
-class _ChainSeed(NamedTuple):
-    """What tells one chain from the others."""
-
-    number: int
-    seed: np.random.SeedSequence
 
 
 class _Sample(NamedTuple):
@@ -57,6 +53,7 @@ class _Sample(NamedTuple):
     #: The statistics of NUTS over (chain, sweep), if it moves any node.
     stats: dict[str, np.ndarray]
     warnings: Sequence[str]
+    of_peaks: Findings = Findings()
 
 
 def scheme_for(problem: Problem, names: Sequence[str]) -> Scheme:
@@ -111,19 +108,33 @@ def run_gibbs(problem: Problem, names: Sequence[str], options: Options) -> Draws
     thin = thinning(problem, scheme, options)
     room = int(_room_for_draws(problem, scheme))
     completion_seed, *seeds = np.random.SeedSequence(options.seed).spawn(1 + chain.chains)
-    origins = [_ChainSeed(number, seed) for number, seed in enumerate(seeds)]
+    origins = [Origin(seed, starting_corner(number, chain.chains)) for number, seed in enumerate(seeds)]
     recipe = Recipe(scheme_for, problem, names)
     relabelling = Relabelling(problem)
+    #: The separate peaks, once they have been searched for.
+    places: list[Place] | None = [] if relabelling or _has_constraint(problem) else None
+
+    def new_chains(tuned: ChainOptions) -> Chains:
+        peaks = [place.peak for place in places or ()]
+        new_chain = partial(GibbsChain, options=tuned._replace(draws=chain.draws), thin=thin, room=room, peaks=peaks)
+        return Chains("Gibbs", new_chain, scheme, recipe, _in_places(origins, places) if places else origins)
 
     def start_chains(tuned: ChainOptions) -> Callable[[int], _Sample]:
         """Make new chains. After divergences this is called again, with options for smaller steps."""
-        new_chain = partial(_new_chain, options=tuned._replace(draws=chain.draws), thin=thin, room=room)
-        chains = Chains("Gibbs", new_chain, scheme, recipe, origins)
+        chains = new_chains(tuned)
 
         def sample_to(sweeps: int) -> _Sample:
             """Run the chains to a length. This may be called again with a greater one."""
-            sample = _draw(chains, scheme, chain._replace(draws=sweeps))
-            return sample._replace(values=relabelling.matched(sample.values))
+            nonlocal chains, places
+            records = chains.run_to(sweeps)
+            sample = _draw(records, scheme, chain._replace(draws=sweeps))
+            if places is None and sample.length == sweeps and _may_be_in_peaks(sample, chain):
+                places = find_places(scheme, [record.last for record in records], chain, seed_for(completion_seed, 5))
+                if places:
+                    chains = new_chains(tuned)
+                    return sample_to(sweeps)
+            of_peaks = _findings(scheme, places or [], records)
+            return sample._replace(values=relabelling.matched(sample.values), of_peaks=of_peaks)
 
         return sample_to
 
@@ -138,7 +149,7 @@ def run_gibbs(problem: Problem, names: Sequence[str], options: Options) -> Draws
     kept = slice(sample.thin - 1, None, sample.thin)
     stats = {name: values[:, kept] for name, values in sample.stats.items() if name not in ("lp", "energy")}
     draws = Draws(problem, sample.values, chain.chains * (sample.length // sample.thin), completion_seed, names)
-    diagnostics = {"sweeps": sample.length, "thin": sample.thin}
+    diagnostics = {"sweeps": sample.length, "thin": sample.thin, **sample.of_peaks.diagnostics}
     return DrawsResult(
         GIBBS,
         draws,
@@ -146,18 +157,33 @@ def run_gibbs(problem: Problem, names: Sequence[str], options: Options) -> Draws
         chains=chain.chains,
         stats=stats,
         diagnostics=diagnostics,
-        notes=relabelling.notes,
+        notes=[*relabelling.notes, *sample.of_peaks.notes],
     )
 
 
-def _new_chain(scheme: Scheme, which: _ChainSeed, options: ChainOptions, thin: int, room: int) -> GibbsChain:
-    rng = np.random.Generator(np.random.SFC64(which.seed))
-    return GibbsChain(scheme, rng, options, thin, which.number, room)
+def _has_constraint(problem: Problem) -> bool:
+    return any(not event.soft for event in problem.evidence.events)
 
 
-def _draw(chains: Chains, scheme: Scheme, options: ChainOptions) -> _Sample:
-    """Let the chains warm up, if they have not yet, and then sweep until each has made `options.draws` more."""
-    records: list[GibbsRecord] = chains.run_to(options.draws)
+def _may_be_in_peaks(sample: _Sample, options: ChainOptions) -> bool:
+    """Where zeros shut the chains in, as a warning then says, no search could tell that it had found every part."""
+    return not sample.warnings and are_apart(sample.values, options.chains)
+
+
+def _in_places(origins: Sequence[Origin], places: Sequence[Place]) -> list[Origin]:
+    """The chains start in different peaks, so that they will disagree if the jumps fail."""
+    return [origin._replace(start=places[number % len(places)].last) for number, origin in enumerate(origins)]
+
+
+def _findings(scheme: Scheme, places: Sequence[Place], records: Sequence[GibbsRecord]) -> Findings:
+    if len(places) < 2:
+        return Findings()
+    visits = np.sum([record.visits for record in records], axis=0)
+    return describe_peaks({telling_name(scheme, places): visits / visits.sum()})
+
+
+def _draw(records: Sequence[GibbsRecord], scheme: Scheme, options: ChainOptions) -> _Sample:
+    """Join what the chains have drawn since their warm-up, which is `options.draws` sweeps unless they were stopped."""
     sweeps = min(record.done for record in records) - options.warmup
     thin = records[0].thin
     require_some_draws(sweeps // thin, options.draws // thin)
@@ -178,7 +204,7 @@ def _judged(
     options: ChainOptions,
 ) -> _Sample:
     """Sample until the checks pass or the budget is spent, and add what the checks make of the draws."""
-    has_constraint = any(not event.soft for event in problem.evidence.events)
+    has_constraint = _has_constraint(problem)
     per_gradient = gradient_cost(problem, scheme.hidden.nodes)
     nuts_cells = count_cells(problem.graph, scheme.nuts_names)  # NUTS holds its whole chain, with the gradients
     longest = int(problem.memory / (2 * BYTES_PER_DRAWN_CELL * options.chains * max(1, nuts_cells))) - options.warmup

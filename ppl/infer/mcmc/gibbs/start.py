@@ -7,7 +7,6 @@ floor. The floor sinks as the sweeps go on, as the temperature does in simulated
 from __future__ import annotations
 
 import contextlib
-from typing import NamedTuple
 
 import numpy as np
 
@@ -33,28 +32,21 @@ _GUESSES = 5
 _MENDABLE = -50.0
 #: The sweeps in which a count that leapt to a possible value comes back, before the other nodes can follow it.
 _SETTLING_SWEEPS = 30
-
-
-class _Guess(NamedTuple):
-    """A copy of a state, with its log density."""
-
-    score: float
-    values: np.ndarray
-    positions: np.ndarray
-    unconstrained: np.ndarray | None
+_MOST_SWITCHES = 4
 
 
 def find_start(state: State, sampler: SiteSampler, corner: int | None) -> None:
     """Move a state to where it is possible, or raise an error that says why that failed.
 
     If all is discrete, the first attempt gives each finite cell its value at the position `corner`, if there is one.
+    Otherwise the corner gives the unconstrained numbers their sign.
     """
     sites = state.scheme.sites
     is_discrete = sites.count == sites.length and not sites.reals
     error: Error | None = None
     for attempt, radius in enumerate(_RADII if is_discrete else _RADII * _ROUNDS):
         if is_discrete or sites.sizes.all():
-            state.scatter(radius)
+            state.scatter(radius, corner if attempt == 0 else None)
             _guess_sites(state, corner if is_discrete and attempt == 0 else None)
         else:
             _take_best_guess(state, radius)
@@ -74,6 +66,25 @@ def find_start(state: State, sampler: SiteSampler, corner: int | None) -> None:
             break
     assert error is not None
     raise error
+
+
+def set_switches(state: State, corner: int) -> bool:
+    """If the only sites are a few finite cells above real numbers, put them in a corner. Say whether that was done.
+
+    Such a cell may choose among peaks of the numbers, and would never leave the one that they happen to start near.
+    """
+    sites = state.scheme.sites
+    free = np.flatnonzero(sites.free)
+    if not (sites.others and sites.sizes.all() and 0 < len(free) <= _MOST_SWITCHES):
+        return False
+    before = state.snapshot()
+    state.positions[free] = corner % sites.sizes[free]
+    state.values[free] = sites.labels[sites.first_labels[free] + state.positions[free]]
+    with contextlib.suppress(ModelError):
+        if _has_finite_gradient(state) and state.zero_term() is None:
+            return True
+    state.restore(before)
+    return False
 
 
 def _guess_sites(state: State, corner: int | None) -> None:
@@ -115,14 +126,9 @@ def _take_best_guess(state: State, radius: float) -> None:
     for _ in range(_GUESSES):
         state.scatter(radius)
         _guess_sites(state, None)
-        unconstrained = state.density.position.copy() if state.density else None
-        guesses.append(_Guess(_lenient_log_density(state), state.values.copy(), state.positions.copy(), unconstrained))
-
-    best = max(guesses, key=lambda guess: guess.score)
-    state.values[:] = best.values
-    state.positions[:] = best.positions
-    if state.density is not None and best.unconstrained is not None:
-        state.density(best.unconstrained)
+        guesses.append((_lenient_log_density(state), state.snapshot()))
+    _, best = max(guesses, key=lambda guess: guess[0])
+    state.restore(best)
 
 
 def _lenient_log_density(state: State) -> float:

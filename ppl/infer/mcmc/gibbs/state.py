@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import ctypes
+from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,11 +14,11 @@ from ppl.infer.mcmc.gibbs.kernels.schedule import Schedule
 from ppl.infer.mcmc.gibbs.kernels.sweep import FAULT, ZERO, Cells, Workspace, sweep
 from ppl.infer.mcmc.gibbs.lowering.factors import SiteFactors
 from ppl.infer.mcmc.gibbs.lowering.sites import Sites
-from ppl.infer.mcmc.gibbs.updates import ConjugateUpdate, conditional_density, conjugates
+from ppl.infer.mcmc.gibbs.updates import ConjugateUpdate, conditional_density, conjugates, remaining_density
 from ppl.ir.evaluate import Scope
 from ppl.ir.faults import blame
 from ppl.ir.ops import faults
-from ppl.native.gradient import Evaluator
+from ppl.native.gradient import Differentiable, Evaluator
 from ppl.native.symbols import noise_addresses
 
 #: The kernel returns to Python after so many reads of factors, so that Ctrl-C is heard.
@@ -36,6 +38,19 @@ class Scheme:
 
         example = State(self, np.random.default_rng(0))
         self.factors = SiteFactors(self.sites, example.values)
+
+    @cached_property
+    def remaining_density(self) -> Differentiable:
+        """The log joint, less `nuts_density`. Only a jump between peaks needs it."""
+        return remaining_density(self.hidden, self.nuts_names)
+
+
+class Snapshot(NamedTuple):
+    """A copy of a state."""
+
+    values: np.ndarray
+    positions: np.ndarray
+    unconstrained: np.ndarray | None
 
 
 class State:
@@ -59,12 +74,28 @@ class State:
         self.density = Evaluator(scheme.nuts_density, self.views) if scheme.nuts_density else None
         self.scatter(radius=1)
 
-    def scatter(self, radius: float) -> None:
-        """Give random values to the cells that are not sites. Unconstrained numbers lie within a radius of 0."""
+    def scatter(self, radius: float, corner: int | None = None) -> None:
+        """Give random values to the cells that are not sites.
+
+        Unconstrained numbers lie within a radius of 0. In the `corner` 0 they are negative, and in any other positive.
+        """
         for update in self.scheme.conjugate_updates:
             update.start(self.views[update.node.name], self.rng)
         if self.density is not None:
-            self.density(self.rng.uniform(-radius, radius, len(self.density.position)))
+            numbers = self.rng.uniform(-radius, radius, len(self.density.position))
+            if corner is not None:
+                numbers = np.copysign(numbers, 1 if corner else -1)
+            self.density(numbers)
+
+    def snapshot(self) -> Snapshot:
+        unconstrained = self.density.position.copy() if self.density else None
+        return Snapshot(self.values.copy(), self.positions.copy(), unconstrained)
+
+    def restore(self, snapshot: Snapshot) -> None:
+        self.values[:] = snapshot.values
+        self.positions[:] = snapshot.positions
+        if self.density is not None and snapshot.unconstrained is not None:
+            self.density(snapshot.unconstrained)
 
     def zero_term(self) -> Term | None:
         """Find a term that is zero here. If none is, the first that is a fault raises its error."""

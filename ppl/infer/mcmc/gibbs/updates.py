@@ -190,6 +190,17 @@ def conditional_density(hidden: Hidden, names: Sequence[str]) -> Differentiable:
     return objective.compile()
 
 
+def remaining_density(hidden: Hidden, names: Sequence[str]) -> Differentiable:
+    """Compile the sum of the terms that the `conditional_density` of some nodes leaves out. It reads only the state."""
+    objective = Objective(hidden.arrays, {})
+    for name, node in hidden.nodes.items():
+        objective.declare(node.shape, name, plain=True)
+    for term in (*hidden.densities, *hidden.observations):
+        if term.owner not in names and term.expr.names.isdisjoint(names):
+            objective.add(replace_reads(term.expr, hidden.nodes, lambda read: ir.Apply("held", [read])), term.plates)
+    return objective.compile()
+
+
 def _unconstrained(hidden: Hidden, names: Sequence[str]) -> list[Unknown]:
     """Write each of the random nodes among some as a function of unconstrained numbers."""
     evidence = with_implied_bounds(hidden.graph, hidden.evidence)

@@ -52,7 +52,9 @@ class _Memory:
 class Centring:
     """A density for one chain, whose coordinates can change. At first they are the shared ones."""
 
-    def __init__(self, target: Target) -> None:
+    def __init__(self, target: Target, like: np.ndarray | None = None) -> None:
+        """It starts `like` another, whose `settings` those are."""
+        self._target = target
         self._tunables = target.tunables
         self._parts = [target.function.parts[tunable.name + RAW] for tunable in self._tunables]
         self._watched = _Memory({name: shape for each in self._tunables for name, shape in each.watched.items()})
@@ -61,7 +63,9 @@ class Centring:
         self._sites = {name: rows[0, ...] for name, rows in settings.arrays(settings.vector[None]).items()}
         self.density = Evaluator(target.function, self._watched.pieces() | settings.pieces())
         #: Whether the coordinates are no longer the shared ones.
-        self.has_moved = False
+        self.has_moved = like is not None
+        if like is not None:
+            self._settings[:] = like
 
     def __bool__(self) -> bool:
         """Tell whether there is anything to choose."""
@@ -89,6 +93,29 @@ class Centring:
         if not self.has_moved:
             return positions
         return self._renumbered(positions, self._seen_at(positions), None)
+
+    def release(self, coordinates: np.ndarray) -> None:
+        """Give the shared coordinates back to an unknown, if all of these are its own."""
+        for tunable, part in zip(self._tunables, self._parts, strict=True):
+            if part.start <= coordinates.min() and coordinates.max() < part.stop:
+                for name in tunable.sites:
+                    self._sites[name][...] = 0
+
+    def own(self, shared: np.ndarray) -> np.ndarray:
+        """Give some positions, which are in the shared coordinates, in this chain's."""
+        if not self.has_moved:
+            return shared
+        unmoved = Centring(self._target)
+        seen = unmoved._seen_at(shared)
+        moved = shared.copy()
+        for tunable, part in zip(self._tunables, self._parts, strict=True):
+            if any(self._sites[name].any() for name in tunable.sites):
+                moved[:, part] = tunable.renumbered(shared[:, part], seen, unmoved._sites, self._sites)
+        return moved
+
+    @property
+    def settings(self) -> np.ndarray | None:
+        return self._settings.copy() if self.has_moved else None
 
     def degrees(self, positions: np.ndarray) -> dict[str, float]:
         """Give each unknown's degree of centring, as a mean over its cells and some draws."""

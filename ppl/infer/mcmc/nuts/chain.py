@@ -167,6 +167,10 @@ class NutsChain:
         self.advance()
         self._density(self._positions[self.done])
 
+    def follow_density(self) -> None:
+        """Go on from where something else has left the density."""
+        self._positions[self.done] = self._density.position
+
     def _evaluate_last_draw(self) -> None:
         self._density(self._positions[self.done])
         self._points[self.done, 1] = self._density.result

@@ -20,7 +20,9 @@ from ppl.infer.mcmc.extending import Costs, Extender, gradient_cost
 from ppl.infer.mcmc.nuts.centring import Centring, centring_diagnostics
 from ppl.infer.mcmc.nuts.chain import NutsChain, NutsRecord
 from ppl.infer.mcmc.nuts.kernels.transition import STATS
+from ppl.infer.mcmc.nuts.peaks.weighing import Weighing
 from ppl.infer.mcmc.options import ChainOptions
+from ppl.infer.mcmc.peak_notes import Findings
 from ppl.infer.mcmc.running import Chains
 from ppl.infer.problem import Problem
 from ppl.infer.relabelling.matching import Relabelling
@@ -105,16 +107,21 @@ def run_nuts(problem: Problem, wanted: Collection[str], options: ChainOptions, s
     starts = survey.starts(options.chains, options.init)
     origins = [Origin(*pair) for pair in zip(chain_seeds, starts, strict=True)]
     recipe = Recipe(collapsed_target, problem, names)
+    find_summits = partial(_find_summits, target, options)
+    summits = [peak.position for peak in survey.peaks]
+    weighing = Weighing(target, recipe, summits, find_summits, options, seed_for(shared_seed, 5))
 
     def start_chains(options: ChainOptions) -> Callable[[int], Sample]:
         """Make new chains. After divergences this is called again, with options for smaller steps."""
-        chains = Chains("NUTS", partial(_new_chain, options=options), target, recipe, origins)
+        plain = partial(Chains, "NUTS", partial(_new_chain, options=options), target, recipe, origins)
+        run_to = weighing.runner(plain, options)
 
         def sample_to(draws: int) -> Sample:
             """Run the chains to a length. This may be called again with a greater one."""
-            sample = _draw(chains, target, options._replace(draws=draws), seed_for(shared_seed, 2))
+            records = run_to(draws)
+            sample = _draw(records, target, options._replace(draws=draws), seed_for(shared_seed, 2))
             sample = _match_components(problem, sample)
-            return _weigh_peaks(target, sample, seed_for(shared_seed, 5))
+            return _with_findings(sample, weighing.findings(records))
 
         return sample_to
 
@@ -144,6 +151,11 @@ def _survey_budget(options: ChainOptions) -> int:
     return max(_SURVEYED_PER_TRANSITION * options.chains * options.iterations, _LEAST_SURVEYED)
 
 
+def _find_summits(target: Target, options: ChainOptions, seed: np.random.SeedSequence) -> list[np.ndarray]:
+    survey = Survey(target, np.random.default_rng(seed), _survey_budget(options))
+    return [peak.position for peak in survey.peaks]
+
+
 def _new_chain(target: Target, origin: Origin, options: ChainOptions) -> NutsChain:
     centring = Centring(target)
     density = centring.density
@@ -152,9 +164,8 @@ def _new_chain(target: Target, origin: Origin, options: ChainOptions) -> NutsCha
     return NutsChain(density, start, rng, options, centring)
 
 
-def _draw(chains: Chains, target: Target, options: ChainOptions, seed: np.random.SeedSequence) -> Sample:
-    """Let the chains warm up, if they have not yet, and then draw until each has `options.draws`."""
-    records: list[NutsRecord] = chains.run_to(options.draws)
+def _draw(records: Sequence[NutsRecord], target: Target, options: ChainOptions, seed: np.random.SeedSequence) -> Sample:
+    """Join what the chains have drawn since their warm-up, which is `options.draws` each unless they were stopped."""
     length = min(record.done for record in records) - options.warmup
     require_some_draws(length, options.draws)
     kept = slice(1 + options.warmup, 1 + options.warmup + length)
@@ -170,9 +181,12 @@ def _match_components(problem: Problem, sample: Sample) -> Sample:
     return sample._replace(values=relabelling.matched(sample.values), notes=[*sample.notes, *relabelling.notes])
 
 
-def _weigh_peaks(target: Target, sample: Sample, seed: np.random.SeedSequence) -> Sample:
-    """Where the posterior has separate peaks, give each its share of the draws."""
-    return sample
+def _with_findings(sample: Sample, of_peaks: Findings) -> Sample:
+    return sample._replace(
+        warnings=[*sample.warnings, *of_peaks.warnings],
+        diagnostics={**sample.diagnostics, **of_peaks.diagnostics},
+        notes=[*sample.notes, *of_peaks.notes],
+    )
 
 
 def _judged(

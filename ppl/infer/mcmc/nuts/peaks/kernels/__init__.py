@@ -1,0 +1,1 @@
+"""The jumps between peaks, on plain arrays. They know nothing of the language."""
