@@ -36,6 +36,8 @@ from ppl.runtime.threads import seed_for
 NUTS = approximate_method("NUTS")
 
 _BYTES_PER_NUMBER = 40.0
+#: How many of the eliminator's multiply-adds take as long as one cell of a gradient.
+_MULTIPLY_ADDS_PER_CELL = 25
 _SURVEYED_PER_TRANSITION = 5  # gradients
 _LEAST_SURVEYED = 10_000
 
@@ -201,7 +203,7 @@ def _judged(
     without_draws = bytes_for(target, options._replace(draws=0))
     per_draw = bytes_for(target, options._replace(warmup=0, draws=1))
     longest = int((problem.memory - without_draws) / max(per_draw, 1))
-    costs = Costs(0, gradient_cost(problem, target.names) + target.plan.work, longest)
+    costs = Costs(0, gradient_cost(problem, target.names) + target.plan.work / _MULTIPLY_ADDS_PER_CELL, longest)
 
     advice = "try tighter priors, more `warmup`, or a form in which the data can tell the unknowns apart"
     if names_along_time(problem.graph).issuperset(target.names):
