@@ -23,6 +23,7 @@ from ppl.api.values import Mode, Values
 from ppl.data.scalars import as_count
 from ppl.data.tables import as_table
 from ppl.errors import DataError, listing, plural, warn
+from ppl.infer.vouching import report, vouched
 from ppl.runtime.guards import guarded, guarded_methods
 from ppl.runtime.resources import as_path
 from ppl.runtime.workers import using
@@ -34,6 +35,9 @@ if TYPE_CHECKING:
     from ppl.api.diagrams import Diagram
     from ppl.api.filters import Filter
     from ppl.api.fits import Fit, Penalty
+
+    #: Starting values by name, which a mode is too, or a fit.
+    Init = Mapping[str, Any] | Fit[Any] | None
 
 
 @guarded
@@ -108,6 +112,7 @@ class Model:
         seed: int | None = None,
         filter: str | None = None,
         order: Sequence[str] = (),
+        init: Init = None,
         memory: Memory = None,
         executor: Executor | None = None,
         **sampler: Any,
@@ -115,12 +120,15 @@ class Model:
         """The posterior of some names, cells or expressions, and by default of all unknowns.
 
         It is exact if the unknowns that matter are finite, linear-Gaussian or conjugate, and fit the budget.
-        Otherwise `method="auto"` estimates and says so, and `method="exact"` raises. `sampler` holds the method's
-        options, such as `draws` and `chains`. `filter="t"` conditions each step of that plate on the past only.
+        Otherwise `method="auto"` estimates and says so, and `method="exact"` raises. If no estimate passes its
+        checks, "auto" raises `Unreliable`. `sampler` holds the method's options, such as `draws` and `chains`.
+        `filter="t"` conditions each step of that plate on the past only.
         `order` lists names or cells to eliminate first. `executor` runs chains and blocks of cases on its workers.
+        `init` starts the chains near some values by name, or near a mode or a fit.
         """
+        options = as_options(method, seed, {**sampler, "init": init})
         with using(executor):
-            return questions.infer(self._state, names, as_options(method, seed, sampler), filter, order, memory)
+            return questions.infer(self._state, names, options, filter, order, memory)
 
     def explain(
         self,
@@ -134,20 +142,23 @@ class Model:
         """The plan that `infer` would run, and the methods that declined."""
         return questions.explain(self._state, names, as_options(method, None, sampler), filter, order, memory)
 
+    @vouched
     def query(
         self,
         text: str,
         *,
         method: str = "auto",
         seed: int | None = None,
+        init: Init = None,
         memory: Memory = None,
         executor: Executor | None = None,
         **sampler: Any,
     ) -> Any:
         """The value of `P(a = 1, b > 2 | c = 0)` or `E(expr | ...)`. After `cases`, one for each row."""
+        options = as_options(method, seed, {**sampler, "init": init})
         with using(executor):
-            result = questions.measure(self._state, text, as_options(method, seed, sampler), memory)
-        warn(result.warnings)
+            result = questions.measure(self._state, text, options, memory)
+        report(result.warnings, options)
         return result.value
 
     def log_evidence(self, *, memory: Memory = None, executor: Executor | None = None) -> Any:
@@ -172,6 +183,7 @@ class Model:
         *names: str,
         method: str = "auto",
         order: Sequence[str] = (),
+        init: Init = None,
         memory: Memory = None,
         executor: Executor | None = None,
         **options: Any,
@@ -179,9 +191,11 @@ class Model:
         """The most probable joint value of some names, with the rest summed out, and by default of all unknowns.
 
         `method="bp"` is max-product, with the options of belief propagation. "auto" falls back on that with a warning.
+        With `init`, a search over continuous values climbs to the peak that those values lead to.
         """
+        checked = as_options(method, None, {**options, "init": init})
         with using(executor):
-            return questions.mode(self._state, names, as_options(method, None, options), order, memory)
+            return questions.mode(self._state, names, checked, order, memory)
 
     def sample(
         self,
@@ -226,6 +240,7 @@ class Model:
         l1: Penalty = 0,
         l2: Penalty = 0,
         seed: int | None = None,
+        init: Init = None,
         restarts: int | None = None,
         max_iterations: int = 5000,
         tolerance: float = 1e-11,
@@ -239,7 +254,7 @@ class Model:
         It maximises the log likelihood, plus `pseudocount` times the log of each probability, less `l1` times the
         size of each unbounded parameter and `l2` / 2 times its square. Each is one number, or a dict by name.
         With hidden variables it searches from `restarts` starts; a `floor` keeps variances above that share of the
-        data's.
+        data's. `init` has values by name to start from, or is an earlier fit or a mode.
         A field's `likelihood` is "exact" where that is affordable, and otherwise "pseudo"; either can be insisted on.
         `executor` runs the restarts, and blocks of EM's statistics, on its workers.
         """
@@ -249,7 +264,7 @@ class Model:
         penalties = estimating.as_penalties(pseudocount=pseudocount, l1=l1, l2=l2)
         options = estimating.as_search(seed, restarts, max_iterations, tolerance, floor, likelihood)
         with using(executor):
-            outcome = estimating.estimate(self._state, as_names(names), penalties, options, as_bytes(memory))
+            outcome = estimating.estimate(self._state, as_names(names), penalties, options, as_bytes(memory), init)
         warn(outcome.warnings)
         return Fit(outcome, Model)
 

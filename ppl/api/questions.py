@@ -30,6 +30,7 @@ from ppl.infer.problem import Problem
 from ppl.infer.query import EvidenceQuery, MarginalsQuery, ModeQuery, PartitionQuery
 from ppl.infer.questions import measures
 from ppl.infer.result import ValueResult
+from ppl.infer.vouching import report, vouched
 from ppl.syntax import tree as t
 from ppl.syntax.parser import parse_questions
 
@@ -68,9 +69,19 @@ def _expression(text: str) -> t.Expr:
     return first
 
 
+def _with_init_read(problem: Problem, options: Options) -> Options:
+    """The options, with what the user gave as `init` turned into arrays for the problem's unknowns."""
+    if isinstance(options.init, dict) and not options.init:
+        return options
+    from ppl.api.starting import init_of_unknowns
+
+    return options._replace(init=init_of_unknowns(problem, options.init))
+
+
 # Marginals
 
 
+@vouched
 def infer(
     state: State,
     names: Sequence[Any],
@@ -81,9 +92,9 @@ def infer(
 ) -> Posterior:
     problem, asked = problem_about(state, names, memory)
     query = _marginals_query(problem, asked, filter, order)
-    result = planner.plan(problem, query, options).run()
+    result = planner.plan(problem, query, _with_init_read(problem, options)).run()
     if result.warnings:
-        warn(alarms(result.warnings))
+        report(alarms(result.warnings), options)
     return Posterior(Inferred(state, problem, asked or None, result, query.time))
 
 
@@ -92,7 +103,7 @@ def explain(
 ) -> Plan:
     problem, asked = problem_about(state, names, memory)
     query = _marginals_query(problem, asked, filter, order)
-    return explained(planner.plan(problem, query, options))
+    return explained(planner.plan(problem, query, _with_init_read(problem, options)))
 
 
 def exact_joint(state: State, names: Sequence[str]) -> Any:
@@ -130,7 +141,8 @@ def measure(state: State, text: str, options: Options, memory: Memory) -> ValueR
     program, evidence = state.asking([first])
     refuse_unobserved_table(state)
     (question,) = program.questions.values()
-    result = measures.measure(Problem(program.graph, evidence, as_bytes(memory)), question, options)
+    problem = Problem(program.graph, evidence, as_bytes(memory))
+    result = measures.measure(problem, question, _with_init_read(problem, options))
 
     about_model = state.require_program().warnings
     about_query = [warning for warning in program.warnings if warning not in about_model]
@@ -161,13 +173,14 @@ def log_partition(state: State, method: str, keywords: Mapping[str, Any], memory
 # Joint values
 
 
+@vouched
 def mode(state: State, names: Sequence[Any], options: Options, order: Sequence[str], memory: Memory) -> Mode:
     problem, asked = problem_about(state, names, memory)
     if _would_draw(options):
         raise ModelError("`map` draws nothing", hint='its methods are "auto", "exact" and "bp"')
     query = ModeQuery(tuple(dict.fromkeys(asked.values())), as_order(problem, order))
-    result = planner.answer(problem, query, options)
-    warn(result.warnings)
+    result = planner.answer(problem, query, _with_init_read(problem, options))
+    report(result.warnings, options)
 
     asked = asked or {name: name for name in result.values}
     nodes = {written: problem.graph.nodes[name] for written, name in asked.items()}
@@ -183,13 +196,14 @@ def _would_draw(options: Options) -> bool:
     return isinstance(planner.named(options.method), Sampler)
 
 
+@vouched
 def sample(state: State, names: Sequence[str], count: int, options: Options, memory: Memory) -> Values:
     from ppl.infer.questions import sampling  # a plain query starts without the samplers
 
     problem, asked = problem_about(state, names, memory)
     asked = asked or {name: name for name in problem.graph.visible}
     result = sampling.sample(problem, list(asked.values()), count, options)
-    warn(result.warnings)
+    report(result.warnings, options)
 
     nodes = {written: problem.graph.nodes[name] for written, name in asked.items()}
     draws = {written: as_labels(node, result.draws[node.name]) for written, node in nodes.items()}

@@ -16,6 +16,7 @@ from ppl.errors import Unsupported
 from ppl.infer.marginals import Marginal
 from ppl.infer.problem import is_unknown, unknowns
 from ppl.infer.ragged import is_vast, listed, spread
+from ppl.infer.vouching import vouched
 from ppl.render.text import footer, show_marginals
 from ppl.runtime.guards import guarded_methods
 
@@ -109,8 +110,9 @@ class Posterior(Mapping[str, Marginal]):
 
     @property
     def notes(self) -> list[str]:
-        """What was done with the data: columns that were left out, and counts of missing cells."""
-        return [*self._inferred.state.notes, *self._inferred.state.require_program().notes]
+        """What was done: columns that were left out, counts of missing cells, and components that were matched."""
+        state = self._inferred.state
+        return [*state.notes, *state.require_program().notes, *self._inferred.result.notes]
 
     # Further questions
 
@@ -132,6 +134,7 @@ class Posterior(Mapping[str, Marginal]):
         """
         return self._further().joint(as_names(names))
 
+    @vouched
     def predict(
         self,
         *names: Any,
@@ -178,6 +181,7 @@ class Posterior(Mapping[str, Marginal]):
 
         return marginals_frame(self._for_table(), self.method, self.exact)
 
+    @vouched
     def to_arviz(
         self,
         *,

@@ -72,6 +72,11 @@ def add_result_options(parser: argparse.ArgumentParser) -> None:
     add("-o", "--output", metavar="FILE", type=Path, help="write the result to a file")
 
 
+def add_attempt_option(parser: argparse.ArgumentParser) -> None:
+    help = "if no estimate passes its checks, show the attempt all the same; the status is still 2"
+    parser.add_argument("--attempt", action="store_true", help=help)
+
+
 def bound_model(args: argparse.Namespace) -> Model:
     """The model with all that the options give it, in the order `--data`, `--cases`, `--fit` and `--do`."""
     before = before_cases(args)
@@ -147,6 +152,12 @@ def _array_in(named: re.Match[str], state: State, args: argparse.Namespace) -> A
     path = Path(named["file"])
     columns = (named["first"], named["last"]) if named["first"] else None
     return read_array(path, columns, file_options(args, path), binding_of(state.text.outline, named["name"]))
+
+
+def add_init_option(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--init", metavar="NAME=VALUE", action="append", default=[], help="where a search or the chains start"
+    )
 
 
 def assignments(items: Sequence[str], option: str) -> dict[str, Any]:

@@ -5,13 +5,14 @@ from __future__ import annotations
 import argparse
 import dataclasses
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from ppl.api.arguments import METHOD_KEYS, declared_options
 from ppl.api.models import Model
 from ppl.cli.answers import answer, posterior_of
-from ppl.cli.binding import add_model_options, bound_model, notes_on
+from ppl.cli.binding import add_attempt_option, add_init_option, add_model_options, assignments, bound_model, notes_on
 from ppl.cli.report import Report
 from ppl.cli.saving import add_save_option, check_save, check_save_beside_imports
 from ppl.data.files.loading import is_long_sheet
@@ -26,6 +27,7 @@ class _Output(NamedTuple):
 
     record: dict[str, Any]
     text: str
+    notes: Sequence[str] = ()
 
 
 def add_options(parser: argparse.ArgumentParser, command: str) -> None:
@@ -35,6 +37,10 @@ def add_options(parser: argparse.ArgumentParser, command: str) -> None:
     if command == "run":
         add("--query", metavar="'P(...)'", action="append", default=[], help="P(a = 1 | b = 0), or E(expr)")
         add_save_option(parser, "posterior")
+    if command in ("run", "map", "sample"):
+        add_attempt_option(parser)
+    if command in ("run", "map"):
+        add_init_option(parser)
     if command == "map":
         add("--method", default="auto", help="auto, exact or bp; exact fails rather than approximates")
     if command in ("run", "explain", "sample"):
@@ -76,6 +82,8 @@ def execute(command: str, args: argparse.Namespace) -> Report:
         args.json = True
     if command == "run":
         check_save(args)
+    if command in ("run", "map") and args.init:
+        args.options = {**args.options, "init": assignments(args.init, "--init")}
 
     # `streaming` is imported where it is used, so that a plain `ppl run` starts without the readers of blocks.
     if command == "run" and args.cases and is_long_sheet(Path(args.cases)):
@@ -93,10 +101,10 @@ def execute(command: str, args: argparse.Namespace) -> Report:
 
 
 def _report(command: str, model: Model, args: argparse.Namespace) -> Report:
-    record, text = _HANDLERS[command](model, args)
+    record, text, notes = _HANDLERS[command](model, args)
     if command != "sample":  # whose keys are the user's names
         record.setdefault("warnings", [])
-    return Report(record, text, notes_on(model._state, args), args.output)
+    return Report(record, text, [*notes_on(model._state, args), *notes], args.output)
 
 
 def _run(model: Model, args: argparse.Namespace) -> _Output:
@@ -104,9 +112,10 @@ def _run(model: Model, args: argparse.Namespace) -> _Output:
     answers = answer(model._state, args)
     if args.save is not None:
         posterior_of(answers, model._state, args).save(args.save)
+    notes = () if answers.posterior is None else answers.posterior._inferred.result.notes
     if args.json:
-        return _Output(answers.record(whole=True), "")
-    return _Output(answers.record(whole=False), str(answers))
+        return _Output(answers.record(whole=True), "", notes)
+    return _Output(answers.record(whole=False), str(answers), notes)
 
 
 def _map(model: Model, args: argparse.Namespace) -> _Output:

@@ -2,7 +2,8 @@
 
 The planner takes a `problem.py`, a `query.py` and some `options.py`. It asks each method for a `plan.py`, whose run
 gives a `result.py` with its `notices.py`. `simplify/` is what it tries when the exact methods decline, and `questions/`
-has the users' questions that take more than one step.
+has the users' questions that take more than one step. `retrying.py` turns to the next method when an estimate fails,
+and `vouching.py` raises if all do.
 
 The methods, each with a `method.py` that the planner sees:
 
@@ -19,6 +20,7 @@ What they start from:
     links.py               the link function behind a probability or a rate, for accurate terms
     continuous.py          which unknowns are continuous; `continuous_parts.py` is a connected set of them
     real_fields/           a Gaussian field as one normal vector, with its normaliser
+    sites.py               the evidence below a cell as one normal observation, by which NUTS reparameterises
     rewriting/             other forms of a model or an expression
     forward/               drawing each node after its parents
     estimates.py           answers from any sampler's `draws.py`, whose worth `diagnostics.py` measures

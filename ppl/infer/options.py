@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from ppl.data.scalars import as_count
 
 INDEPENDENT_DRAWS = 4000
+USUAL_CHAINS = 4
 
 
 class Option(NamedTuple):
@@ -25,7 +26,7 @@ def count_option(name: str, least: int, help: str) -> Option:
     return Option(name, help, int, lambda value: as_count(value, least, f"`{name}`"))
 
 
-DRAWS = count_option("draws", 2, "in each chain (default 1000), or in all if they are independent")
+DRAWS = count_option("draws", 2, "in each chain, or in all if they are independent (default: until the checks pass)")
 
 
 class Options(NamedTuple):
@@ -36,6 +37,8 @@ class Options(NamedTuple):
     values: Mapping[str, Any] = {}
     #: Where `draws` is not given: how many draws the caller needs in all, at least.
     enough: int | None = None
+    #: Where searches and chains start: an array for each of some unknowns, with NaN in the cells that are left open.
+    init: Mapping[str, Any] = {}
 
     @property
     def is_auto(self) -> bool:

@@ -10,7 +10,7 @@ import numpy as np
 from ppl.api.inferred import Inferred, Request, Source
 from ppl.api.predicting.predict import predict
 from ppl.api.state import State
-from ppl.errors import ModelError, Unsupported, warn
+from ppl.errors import ModelError, Unsupported
 from ppl.infer import planner
 from ppl.infer.elimination.completion import Completion
 from ppl.infer.log_joint import relevant
@@ -20,6 +20,7 @@ from ppl.infer.pointwise.observations import Observations, Observed, data_cells
 from ppl.infer.problem import Problem, is_unknown, real_fields
 from ppl.infer.query import DrawsQuery
 from ppl.infer.result import DrawsResult
+from ppl.infer.vouching import report
 from ppl.ir.graph import Evidence, Node
 from ppl.runtime.threads import seed_for
 from ppl.syntax.printer import show
@@ -61,8 +62,9 @@ def posterior_draws(inferred: Inferred, names: Collection[str], seed: np.random.
     if not hidden:
         raise Unsupported("this posterior has no unknowns, so it has no draws for ArviZ")
 
-    result: DrawsResult = planner.answer(problem, DrawsQuery(hidden, count), Options(seed=_as_int(seed_for(seed, 0))))
-    warn(alarms(result.warnings))
+    options = Options(seed=_as_int(seed_for(seed, 0)))
+    result: DrawsResult = planner.answer(problem, DrawsQuery(hidden, count), options)
+    report(alarms(result.warnings), options)
     if not isinstance(result.draws, dict):
         return result
     drawn = {name: np.asarray(values, dtype=float) for name, values in result.draws.items()}
@@ -92,8 +94,9 @@ def prior_draws(
         from ppl.infer.real_fields.directing import with_vectors  # it loads SciPy
 
         prior = with_vectors(prior, fields, query.names).problem  # a Gaussian field is then drawn with no sampler
-    result = planner.answer(prior, query, Options(method, _as_int(seed)))
-    warn(alarms(result.warnings))
+    options = Options(method, _as_int(seed))
+    result = planner.answer(prior, query, options)
+    report(alarms(result.warnings), options)
     return sample_of(problem, asked, result)
 
 

@@ -13,22 +13,26 @@ from ppl.infer.continuous import continuous_unknowns
 from ppl.infer.density.starts import find_start
 from ppl.infer.density.target import Target, collapsed_target
 from ppl.infer.elimination.budget import variable_cells
+from ppl.infer.elimination.completion import Completion
 from ppl.infer.elimination.description import describe
 from ppl.infer.elimination.partition import directed
 from ppl.infer.estimates import Sampler, slabbed
 from ppl.infer.hidden import Hidden
 from ppl.infer.log_joint import relevant
+from ppl.infer.mcmc.extending import describe_rounds
 from ppl.infer.mcmc.gibbs.lowering.discontinuities import discontinuous_unknowns, stepped_names
 from ppl.infer.mcmc.gibbs.sampler import GIBBS, run_gibbs, scheme_for, thinning
 from ppl.infer.mcmc.gibbs.state import Scheme
 from ppl.infer.mcmc.gibbs.updates import conjugates
-from ppl.infer.mcmc.nuts.sampler import NUTS, bytes_for, names_along_time, run_nuts, sampled_names
-from ppl.infer.mcmc.options import CHAIN_OPTIONS, chain_options
-from ppl.infer.notices import ChainsDisagree
+from ppl.infer.mcmc.nuts.sampler import NUTS, bytes_for, run_nuts, sampled_names
+from ppl.infer.mcmc.options import CHAIN_OPTIONS, ChainOptions, chain_options
 from ppl.infer.plan import Context, Declined, Description, Plan, shown
 from ppl.infer.problem import BYTES_PER_DRAWN_CELL, Problem, count_cells, fields_under, is_unknown, real_fields
 from ppl.infer.query import DrawsQuery, MarginalsQuery, Query
+from ppl.infer.relabelling.matching import Relabelling
 from ppl.infer.result import DrawsResult
+from ppl.infer.simplify.rolling import Rolled, rolled
+from ppl.infer.starts.survey import needs_search
 from ppl.ir.evidence import open_cells
 from ppl.native.gradient import Evaluator
 
@@ -40,11 +44,14 @@ _MOST_FOR_NUTS = 1000
 #: Unknown cells, if belief propagation can answer instead.
 _MOST_FOR_GIBBS = 50_000
 
+_JUMPS = "if separate peaks are found, the chains jump between them"
+
 
 class Nuts(Sampler):
     title = "NUTS"
     options = CHAIN_OPTIONS
     last_resort_rank = 2
+    runs_chains = True
 
     def plan_draws(self, problem: Problem, query: DrawsQuery, context: Context) -> Plan | Declined:
         is_auto = context.options.is_auto
@@ -53,18 +60,23 @@ class Nuts(Sampler):
 
         flat = _differentiable(problem, query.names)
         names = sampled_names(flat, query.names)
-        target = collapsed_target(flat, names)
+        in_plates = _in_plates(flat)
+        target = _target_of(in_plates) if in_plates else collapsed_target(flat, names)
         _refuse_open_counts(target)
         chain = chain_options(context.options)
-        second_try = _SecondTry(problem, names, query, context)
 
         def run() -> DrawsResult:
-            return second_try.better_than(run_nuts(flat, query.names, chain, context.options.seed))
+            if in_plates:
+                return _run_in_plates(flat, in_plates, query.names, chain, context.options.seed)
+            return run_nuts(flat, query.names, chain, context.options.seed)
 
         def describe_nuts() -> Description:
-            reason = _what_nuts_samples(target)
-            if second_try.plan() is not None:
-                reason += "; if its chains disagree, a particle smoother is tried instead"
+            reason = Relabelling(target.problem).explained(_what_nuts_samples(target))
+            if in_plates:
+                reason += f"; {sum(map(len, in_plates.lines.values())):,} like lines are compiled as plates"
+            if needs_search(target):
+                reason += f"; {_JUMPS}"
+            reason += f"; {describe_rounds(chain)}"
             size = bytes_for(target, chain)
             if size > problem.memory:  # the run refuses, since any other sampler would do badly
                 reason += f"; but it needs {show_bytes(size)}, past the budget of {show_bytes(problem.memory)}"
@@ -72,13 +84,16 @@ class Nuts(Sampler):
 
         plan = Plan(NUTS, run, describe_nuts)
         if is_auto and not _is_cheap_to_sum(target):
-            return Declined("summing the finite unknowns out of each gradient would be slow", last_resort=lambda: plan)
+            last_resort = None if context.failed else lambda: plan
+            return Declined("summing the finite unknowns out of each gradient would be slow", last_resort=last_resort)
         if is_auto and _has_discontinuities(problem, query.names):
             return Declined("the density has a jump, which no gradient shows", last_resort=lambda: plan)
         return plan
 
-    def is_unremarkable(self, sample: DrawsResult, refusal: Error) -> bool:
-        return sample.method == NUTS and not isinstance(refusal, TooLarge)
+    def suits_retry(self, problem: Problem, query: Query) -> bool:
+        """Where it was not the first choice, it is worth a try only on a few numbers."""
+        names = continuous_unknowns(problem, fields_under(problem.graph, query.names))
+        return 0 < count_cells(problem.graph, names) <= _MOST_FOR_NUTS
 
 
 def _has_continuous_under_evidence(problem: Problem, names: Sequence[str]) -> bool:
@@ -96,6 +111,30 @@ def _differentiable(problem: Problem, names: Sequence[str]) -> Problem:
     return slabbed(problem)
 
 
+def _in_plates(flat: Problem) -> Rolled | None:
+    """The model with its like lines rolled into plates, if it has many and its density can be compiled so."""
+    in_plates = rolled(flat)
+    if in_plates is not None:
+        with contextlib.suppress(Unsupported, TooLarge):  # as for a tree of `=` lines, which no loop can follow
+            _target_of(in_plates)
+            return in_plates
+    return None
+
+
+def _target_of(in_plates: Rolled) -> Target:
+    return collapsed_target(in_plates.problem, sampled_names(in_plates.problem, ()))
+
+
+def _run_in_plates(
+    flat: Problem, in_plates: Rolled, wanted: Sequence[str], options: ChainOptions, seed: int | None
+) -> DrawsResult:
+    """Sample the plates, and give the draws of the lines as they were written."""
+    result = run_nuts(in_plates.problem, (), options._replace(init=in_plates.stacked(options.init)), seed)
+    values = in_plates.unrolled(result.draws.fixed)
+    own_seed = np.random.SeedSequence(seed, spawn_key=(0, 0))
+    return result._replace(draws=Completion(flat, values, result.draws.count, own_seed, wanted))
+
+
 def _summed_names(target: Target) -> list[str]:
     return [name for name in target.plan.model.variables if "`" not in name]
 
@@ -105,6 +144,9 @@ def _what_nuts_samples(target: Target) -> str:
     reason = f"evidence lies below continuous unknowns, so NUTS samples {numbers}"
     if target.block:
         reason += f"; the normal cells of {shown(target.block.hidden)} are integrated out exactly, and drawn back"
+    if target.tunables:
+        tuned = shown(tunable.name for tunable in target.tunables)
+        reason += f"; the warm-up chooses how far to centre each cell of {tuned}"
     finite = _summed_names(target)
     if finite:
         verb = "is" if len(finite) == 1 else "are"
@@ -149,42 +191,11 @@ def _refuse_open_counts(target: Target) -> None:
         raise Unsupported(message, gappy[0].span, 'use the method "auto", or give it a finite type') from None
 
 
-class _SecondTry:
-    """What to do if the chains of NUTS disagree. Along time a path may have many peaks, and particles follow all."""
-
-    def __init__(self, problem: Problem, sampled: Sequence[str], query: DrawsQuery, context: Context) -> None:
-        self._problem = problem
-        self._sampled = sampled
-        self._query = query
-        self._context = context
-
-    def plan(self) -> Plan | None:
-        options = self._context.options
-        along_time = names_along_time(self._problem.graph)
-        if not options.is_auto or not along_time.issuperset(self._sampled):
-            return None
-        if options.draws:
-            options = options.with_draws(options.draws * chain_options(options).chains)
-        reply = self._context.ask("particle", self._problem, self._query, options)
-        return reply if isinstance(reply, Plan) else None
-
-    def better_than(self, chains: DrawsResult) -> DrawsResult:
-        """The particles' draws if the chains disagree and the particles give no warning, and otherwise the chains'."""
-        disagree = any(isinstance(warning, ChainsDisagree) for warning in chains.warnings)
-        plan = self.plan() if disagree else None
-        if plan is None:
-            return chains
-        with contextlib.suppress(Unsupported, TooLarge):  # as when no particle fits the evidence
-            particles = plan.run()
-            if not particles.warnings:
-                return particles
-        return chains
-
-
 class Gibbs(Sampler):
     title = "Gibbs sampling"
     options = CHAIN_OPTIONS
     last_resort_rank = 1
+    runs_chains = True
 
     def plan(self, problem: Problem, query: Query, context: Context) -> Plan | Declined | None:
         make_plan = partial(super().plan, problem, query, context)
@@ -199,11 +210,19 @@ class Gibbs(Sampler):
     def plan_draws(self, problem: Problem, query: DrawsQuery, context: Context) -> Plan | Declined:
         return _plan_gibbs(slabbed(directed(problem, query.names).problem), query, context)
 
+    def suits_retry(self, problem: Problem, query: Query) -> bool:
+        """With no discrete unknown and no jump, it would only run NUTS again."""
+        graph = problem.graph
+        needed = relevant(graph, problem.evidence, fields_under(graph, query.names))
+        random = [name for name in needed if graph.nodes[name].role != "deterministic" and is_unknown(problem, name)]
+        return any(graph.nodes[name].discrete for name in random) or _has_discontinuities(problem, query.names)
+
 
 class ConjugateGibbs(Sampler):
     """Gibbs sampling ahead of its turn. A topic model has too many numbers for NUTS, and each can be drawn exactly."""
 
     title = "conjugate Gibbs sampling"
+    runs_chains = True
 
     def plan_draws(self, problem: Problem, query: DrawsQuery, context: Context) -> Plan | Declined | None:
         if not _has_continuous_under_evidence(problem, query.names):
@@ -227,7 +246,12 @@ def _plan_gibbs(flat: Problem, query: DrawsQuery, context: Context) -> Plan | De
     size = BYTES_PER_DRAWN_CELL * kept * scheme.sites.length
 
     run = partial(run_gibbs, flat, query.names, options)
-    plan = Plan(GIBBS, run, lambda: Description(_what_gibbs_draws(scheme), size))
+
+    def describe_gibbs() -> Description:
+        reason = Relabelling(flat).explained(_what_gibbs_draws(scheme))
+        return Description(f"{reason}; {_JUMPS}; {describe_rounds(chain)}", size)
+
+    plan = Plan(GIBBS, run, describe_gibbs)
     if scheme.factors.blocking.unblocked:
         return Declined("zeros tie together more cells than one block holds", last_resort=lambda: plan)
     return plan

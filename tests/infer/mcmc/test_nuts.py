@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from infer.sampling_checks import assert_near
-from posteriors import MODELS
+from published import MODELS
 from scipy import integrate, special, stats
 
 import ppl
@@ -118,14 +118,17 @@ def test_a_start_survives_an_exploding_recurrence():
 @pytest.mark.parametrize(
     ("text", "options", "message"),
     [
-        ("x ~ Normal(0, 10); y ~ Normal(x^2, 0.1); observe y = 9", {"chains": 8}, "chains disagree.*`x`"),
         (
-            "s ~ LogNormal(0, 3); plate i in 9; x[i] ~ Logistic(0, s)",
+            "s ~ LogNormal(0, 3); plate i in 9; x[i]: real(-999, 999) ~ Logistic(0, s)",
             {"method": "nuts", "target_accept": 0.5},
             "diverged.*`s`",
         ),
         ("x ~ Normal(0, 1); y ~ Logistic(x, 1); observe y = 1", {"draws": 40}, "too few independent ones for `x`"),
-        ("a ~ Flat(); b ~ Flat(); y ~ Logistic(a + b, 1); observe y = 1", {"max_depth": 6}, "chains disagree"),
+        (
+            "a ~ Flat(); b ~ Flat(); y ~ Logistic(a + b, 1); observe y = 1",
+            {"method": "nuts", "max_depth": 6},
+            "chains disagree",
+        ),
     ],
 )
 def test_trouble_is_a_warning_that_names_the_variable(text, options, message):
@@ -232,3 +235,10 @@ def test_what_is_drawn_afterwards_fits_each_draw_in_whatever_order_it_is_read():
     np.testing.assert_allclose(draws["pull"][..., 1:], draws["a"][..., None] * draws["x"][..., :-1])
     noise = draws["y"][..., 1] - draws["x"][..., 1]
     assert abs((noise * draws["extra"]).mean()) < 4.5 / np.sqrt(noise.size)
+
+
+def test_one_number_does_not_move_by_a_random_walk():
+    """If a trajectory could stop after one step, these 4,000 draws would be worth fewer than half as many."""
+    post = ppl.model("x ~ Logistic(0, 1)").infer(method="nuts", seed=0)
+    assert post["x"].ess_bulk > 3000
+    assert_near(post["x"], 0, np.pi / 3**0.5)

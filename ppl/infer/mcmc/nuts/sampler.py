@@ -3,40 +3,43 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import partial
-from typing import cast
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from ppl.errors import TooLarge, Unsupported, plural, show_bytes
+from ppl.errors import TooLarge, Unsupported, show_bytes
 from ppl.infer.continuous import continuous_unknowns
 from ppl.infer.density.starts import find_start
 from ppl.infer.density.target import Target, collapsed_target
 from ppl.infer.elimination.completion import Completion
-from ppl.infer.mcmc.convergence import Thresholds, interruption_warnings, mixing_warnings, require_some_draws
-from ppl.infer.mcmc.nuts.centring import with_information
+from ppl.infer.mcmc.convergence import has_improper_prior, require_some_draws
+from ppl.infer.mcmc.divergences import is_near_wall
+from ppl.infer.mcmc.extending import Costs, Extender, gradient_cost
+from ppl.infer.mcmc.nuts.centring import Centring, centring_diagnostics
 from ppl.infer.mcmc.nuts.chain import NutsChain, NutsRecord
 from ppl.infer.mcmc.nuts.kernels.transition import STATS
+from ppl.infer.mcmc.nuts.peaks.weighing import Weighing
 from ppl.infer.mcmc.options import ChainOptions
-from ppl.infer.mcmc.running import run_on_threads, run_on_worker
+from ppl.infer.mcmc.peak_notes import Findings
+from ppl.infer.mcmc.running import Chains
 from ppl.infer.problem import Problem
+from ppl.infer.relabelling.matching import Relabelling
 from ppl.infer.result import DrawsResult, approximate_method
-from ppl.ir import expr as ir
-from ppl.ir.branching import branches
-from ppl.ir.graph import Graph, Loop, Node, names_in
+from ppl.infer.starts.survey import Survey
+from ppl.ir.graph import Graph, Loop, names_in
 from ppl.native.gradient import Evaluator
 from ppl.runtime.shipping import Recipe
 from ppl.runtime.threads import seed_for
-from ppl.runtime.workers import Job, available
 
 NUTS = approximate_method("NUTS")
 
-_GREATEST_RHAT = 1.01
-_LEAST_ESS_PER_CHAIN = 100
-#: The share of trajectories that may reach `max_depth` without a warning.
-_MOST_CUT_SHORT = 0.05
 _BYTES_PER_NUMBER = 40.0
+#: How many of the eliminator's multiply-adds take as long as one cell of a gradient.
+_MULTIPLY_ADDS_PER_CELL = 25
+_SURVEYED_PER_TRANSITION = 5  # gradients
+_LEAST_SURVEYED = 10_000
 
 
 def sampled_names(problem: Problem, wanted: Collection[str]) -> list[str]:
@@ -46,14 +49,10 @@ def sampled_names(problem: Problem, wanted: Collection[str]) -> list[str]:
         raise Unsupported("NUTS samples continuous unknowns, and there are none here", hint='use the method "auto"')
     for name in sorted(problem.graph.ancestors(wanted).difference(names)):
         node = problem.graph.nodes[name]
-        if _has_improper_prior(node) and name not in problem.evidence.values:
+        if has_improper_prior(node) and name not in problem.evidence.values:
             message = f"`{name}` has an improper prior and no evidence, so it has no posterior"
             raise Unsupported(message, node.span, "give it a proper prior")
     return names
-
-
-def _has_improper_prior(node: Node) -> bool:
-    return any(isinstance(branch, ir.Dist) and branch.family.draw is None for branch in branches(node.expr))
 
 
 def names_along_time(graph: Graph) -> set[str]:
@@ -71,96 +70,148 @@ def bytes_for(target: Target, options: ChainOptions) -> float:
     return _BYTES_PER_NUMBER * options.chains * numbers
 
 
+class Origin(NamedTuple):
+    """What tells one chain from the others."""
+
+    seed: np.random.SeedSequence
+    #: Its first position. With None, the chain looks for one.
+    start: np.ndarray | None
+
+
+class Sample(NamedTuple):
+    """The draws of all the chains so far, without their warm-up."""
+
+    #: The unconstrained numbers, over (draw, coordinate), with the chains end to end.
+    positions: np.ndarray
+    #: The unknowns in the user's terms, each with the chains end to end.
+    values: dict[str, np.ndarray]
+    #: The statistics of each transition, over (chain, draw).
+    stats: dict[str, np.ndarray]
+    #: What the steps that made it have to tell the user.
+    warnings: Sequence[str] = ()
+    diagnostics: Mapping[str, Any] = {}
+    notes: Sequence[str] = ()
+
+    @property
+    def length(self) -> int:
+        """How many draws each chain has."""
+        return self.stats["diverging"].shape[1]
+
+
 def run_nuts(problem: Problem, wanted: Collection[str], options: ChainOptions, seed: int | None) -> DrawsResult:
     """Sample the continuous unknowns. All others are drawn given those, when they are asked for."""
     names = sampled_names(problem, wanted)
+    _require_room(collapsed_target(problem, names), options)
+    shared_seed, *chain_seeds = np.random.SeedSequence(seed).spawn(1 + options.chains)
+
     target = collapsed_target(problem, names)
+    survey = Survey(target, np.random.default_rng(seed_for(shared_seed, 4)), _survey_budget(options))
+    starts = survey.starts(options.chains, options.init)
+    origins = [Origin(*pair) for pair in zip(chain_seeds, starts, strict=True)]
+    recipe = Recipe(collapsed_target, problem, names)
+    find_summits = partial(_find_summits, target, options)
+    summits = [peak.position for peak in survey.peaks]
+    weighing = Weighing(target, recipe, summits, find_summits, options, seed_for(shared_seed, 5))
+
+    def start_chains(options: ChainOptions) -> Callable[[int], Sample]:
+        """Make new chains. After divergences this is called again, with options for smaller steps."""
+        plain = partial(Chains, "NUTS", partial(_new_chain, options=options), target, recipe, origins)
+        run_to = weighing.runner(plain, options)
+
+        def sample_to(draws: int) -> Sample:
+            """Run the chains to a length. This may be called again with a greater one."""
+            records = run_to(draws)
+            sample = _draw(records, target, options._replace(draws=draws), seed_for(shared_seed, 2))
+            sample = _match_components(problem, sample)
+            return _with_findings(sample, weighing.findings(records))
+
+        return sample_to
+
+    sample = _judged(target, start_chains, options)
+    draws = Completion(problem, sample.values, len(sample.positions), shared_seed, wanted)
+    return DrawsResult(
+        NUTS,
+        draws,
+        sample.warnings,
+        chains=options.chains,
+        stats=sample.stats,
+        diagnostics=sample.diagnostics,
+        notes=sample.notes,
+    )
+
+
+def _require_room(target: Target, options: ChainOptions) -> None:
     size = bytes_for(target, options)
-    if size > problem.memory:
-        message = f"these chains need about {show_bytes(size)}, past the budget of {show_bytes(problem.memory)}"
+    memory = target.problem.memory
+    if size > memory:
+        message = f"these chains need about {show_bytes(size)}, past the budget of {show_bytes(memory)}"
         raise TooLarge(message, hint="draw fewer, or raise `memory`")
 
-    completion_seed, *chain_seeds = np.random.SeedSequence(seed).spawn(1 + options.chains)
-    problem = with_information(target, options, seed_for(completion_seed, 3))
-    target = collapsed_target(problem, names)
-    if available():
-        rebuilt_target = cast(Target, Recipe(collapsed_target, problem, names))  # it unpickles as one
-        records = list(Job(partial(_chain_on_worker, rebuilt_target, options)).map(chain_seeds))
-    else:
-        chains = [_new_chain(target, options, chain_seed) for chain_seed in chain_seeds]
-        run_on_threads(chains, "NUTS")
-        records = [chain.record() for chain in chains]
 
+def _survey_budget(options: ChainOptions) -> int:
+    """Allow the search for starts about as many gradients as the chains will take at the least."""
+    return max(_SURVEYED_PER_TRANSITION * options.chains * options.iterations, _LEAST_SURVEYED)
+
+
+def _find_summits(target: Target, options: ChainOptions, seed: np.random.SeedSequence) -> list[np.ndarray]:
+    survey = Survey(target, np.random.default_rng(seed), _survey_budget(options))
+    return [peak.position for peak in survey.peaks]
+
+
+def _new_chain(target: Target, origin: Origin, options: ChainOptions) -> NutsChain:
+    centring = Centring(target)
+    density = centring.density
+    rng = np.random.Generator(np.random.SFC64(origin.seed))
+    start = find_start(target, density, rng) if origin.start is None else origin.start
+    return NutsChain(density, start, rng, options, centring)
+
+
+def _draw(records: Sequence[NutsRecord], target: Target, options: ChainOptions, seed: np.random.SeedSequence) -> Sample:
+    """Join what the chains have drawn since their warm-up, which is `options.draws` each unless they were stopped."""
     length = min(record.done for record in records) - options.warmup
     require_some_draws(length, options.draws)
     kept = slice(1 + options.warmup, 1 + options.warmup + length)
     positions = np.concatenate([record.positions[kept] for record in records])
     stats = stats_by_name(np.array([record.stats[kept] for record in records]))
+    values = target.all_values(positions, np.random.default_rng(seed))
+    return Sample(positions, values, stats, diagnostics=centring_diagnostics([record.centring for record in records]))
 
-    values = target.all_values(positions, np.random.default_rng(seed_for(completion_seed, 2)))
-    draws = Completion(problem, values, len(positions), completion_seed, wanted)
-    warnings = _warnings(target.problem.graph, values, stats, options)
-    return DrawsResult(NUTS, draws, warnings, chains=len(records), stats=stats)
+
+def _match_components(problem: Problem, sample: Sample) -> Sample:
+    """Where components can swap labels, give each the same label in every draw."""
+    relabelling = Relabelling(problem)
+    return sample._replace(values=relabelling.matched(sample.values), notes=[*sample.notes, *relabelling.notes])
+
+
+def _with_findings(sample: Sample, of_peaks: Findings) -> Sample:
+    return sample._replace(
+        warnings=[*sample.warnings, *of_peaks.warnings],
+        diagnostics={**sample.diagnostics, **of_peaks.diagnostics},
+        notes=[*sample.notes, *of_peaks.notes],
+    )
+
+
+def _judged(
+    target: Target, start_chains: Callable[[ChainOptions], Callable[[int], Sample]], options: ChainOptions
+) -> Sample:
+    """Sample until the checks pass or the budget is spent, and add what the checks make of the draws."""
+    problem = target.problem
+
+    def meets_wall(sample: Sample) -> bool:
+        return is_near_wall(Evaluator(target.function), sample.positions)
+
+    without_draws = bytes_for(target, options._replace(draws=0))
+    per_draw = bytes_for(target, options._replace(warmup=0, draws=1))
+    longest = int((problem.memory - without_draws) / max(per_draw, 1))
+    costs = Costs(0, gradient_cost(problem, target.names) + target.plan.work / _MULTIPLY_ADDS_PER_CELL, longest)
+
+    advice = "try tighter priors, more `warmup`, or a form in which the data can tell the unknowns apart"
+    if names_along_time(problem.graph).issuperset(target.names):
+        advice += '; along time, the method "particle" copes with several peaks'
+    sample, warnings = Extender(problem.graph, start_chains, costs, meets_wall).run(options, advice)
+    return sample._replace(warnings=[*sample.warnings, *warnings])
 
 
 def stats_by_name(stats: np.ndarray) -> dict[str, np.ndarray]:
     """Split an array over (chain, draw, statistic) along its last axis."""
     return {name: stats[..., column] for column, name in enumerate(STATS)}
-
-
-def _new_chain(target: Target, options: ChainOptions, seed: np.random.SeedSequence) -> NutsChain:
-    density = Evaluator(target.function)
-    rng = np.random.Generator(np.random.SFC64(seed))
-    return NutsChain(density, find_start(target, density, rng), rng, options)
-
-
-def _chain_on_worker(target: Target, options: ChainOptions, seed: np.random.SeedSequence) -> NutsRecord:
-    chain = _new_chain(target, options, seed)
-    run_on_worker(chain)
-    return chain.record()
-
-
-def _warnings(
-    graph: Graph, values: Mapping[str, np.ndarray], stats: Mapping[str, np.ndarray], options: ChainOptions
-) -> list[str]:
-    diverged = stats["diverging"] > 0
-    chains, length = diverged.shape
-    warnings = interruption_warnings(length, options)
-
-    advice = "try more `warmup` and `draws`, tighter priors, or an `ordered` type if components can swap places"
-    if names_along_time(graph).issuperset(values):
-        advice += '; along time, the method "particle" copes with several peaks'
-    thresholds = Thresholds(_GREATEST_RHAT, _LEAST_ESS_PER_CHAIN * chains)
-    warnings += mixing_warnings(graph, values, chains, thresholds, advice)
-
-    if diverged.any():
-        warnings.append(
-            f"{int(diverged.sum()):,} of {plural(diverged.size, 'transition')} diverged, so the answers may be biased; "
-            f"look first at `{_cause_of_divergences(graph, values, diverged)}`; "
-            "try `target_accept=0.99`, give each scale the type `positive`, "
-            "or write `x = mean + scale * z` with `z ~ Normal(0, 1)`"
-        )
-    cut_short = (stats["tree_depth"] >= options.max_depth).mean()
-    if cut_short > _MOST_CUT_SHORT:
-        warnings.append(
-            f"{cut_short:.0%} of the trajectories were cut short at `max_depth`, which makes sampling slow; "
-            "look for unknowns that the data cannot tell apart, or a prior that is improper"
-        )
-    return warnings
-
-
-def _cause_of_divergences(graph: Graph, values: Mapping[str, np.ndarray], diverged: np.ndarray) -> str:
-    """Name the cell whose draws just before a divergence lie most to one side of its median.
-
-    Scales are the usual cause, so only the variables that are always positive are suspected, if there are any.
-    """
-    is_before_divergence = np.roll(diverged.ravel(), -1)
-    scales = {name: draws for name, draws in values.items() if np.nanmin(draws) > 0}
-    suspects = []
-    for name, draws in (scales or values).items():
-        sides = np.sign(draws[is_before_divergence] - np.median(draws, axis=0))
-        imbalance = np.abs(np.nan_to_num(sides.mean(axis=0)))
-        cell = np.unravel_index(imbalance.argmax(), imbalance.shape)
-        suspects.append((imbalance[cell], graph.nodes[name].show_cell(cell)))
-    _, worst = max(suspects)
-    return worst

@@ -19,6 +19,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ppl.infer.mcmc.nuts.kernels.metric import MassMatrix as MassMatrix
+from ppl.infer.mcmc.nuts.kernels.metric import set_force, stretch_vector
 from ppl.native.calls import draw, run
 from ppl.native.kernels import inlined, kernel, step
 
@@ -27,10 +29,14 @@ STATS = ("lp", "acceptance_rate", "step_size", "tree_depth", "n_steps", "divergi
 LOG_DENSITY, ACCEPTANCE_RATE, STEP_SIZE_USED, TREE_DEPTH, LEAPFROG_STEPS, DIVERGING, ENERGY = range(len(STATS))
 
 #: The entries of `tuning`. `_dual_averaging` says what the first six are.
-STEP_SIZE, MEAN_LOG_STEP, SHORTFALL, ITERATION, ANCHOR, TARGET_ACCEPT, IS_ADAPTING, MAX_DEPTH = range(8)
+STEP_SIZE, MEAN_LOG_STEP, SHORTFALL, ITERATION, ANCHOR, TARGET_ACCEPT, IS_ADAPTING, MAX_DEPTH, TOLERANCE = range(9)
 
-#: A trajectory has diverged if its energy rises by this much.
-_DIVERGENCE = 1000.0
+#: A trajectory has diverged if its energy rises by the `TOLERANCE`, which is usually this much.
+DIVERGENCE = 1000.0
+
+#: A tree of less depth is never taken to have turned. In one or two dimensions a single step often reverses the
+#: momentum, and to stop there would make the chain a random walk. The rule is the same from any point, so it is sound.
+_SHALLOWEST_TURN = 2
 
 # The constants of dual averaging, which the paper calls γ, t₀ and κ.
 _SHRINKAGE = 0.1
@@ -41,18 +47,9 @@ _FORGETTING = 0.75
 _POSITION, _MOMENTUM, _FORCE = range(3)
 _FIRST, _LAST, _SUM = range(3)
 # The entries of `_Trajectory.totals`.
-_START_ENERGY, _LOWEST_ENERGY, _WEIGHT, _SUBTREE_WEIGHT, _PROPOSAL_ENERGY, _ACCEPTANCE, _STEPS = range(7)
+_START_ENERGY, _LOWEST_ENERGY, _WEIGHT, _SUBTREE_WEIGHT, _PROPOSAL_ENERGY, _ACCEPTANCE, _STEPS, _TOLERANCE = range(8)
 # How the building of a subtree ends.
 _COMPLETE, _TURNED, _DIVERGED = range(3)
-
-
-class MassMatrix(NamedTuple):
-    """The map A = diag(scale) (I + U' diag(stretch) U). The inverse of the mass matrix is A A'."""
-
-    scale: np.ndarray
-    #: U, whose rows are orthonormal, as (direction, coordinate).
-    directions: np.ndarray
-    stretch: np.ndarray
 
 
 class _Density(NamedTuple):
@@ -97,7 +94,7 @@ def empty_trajectory(size: int, max_depth: int) -> _Trajectory:
         newest=max_depth,
         whole=max_depth + 1,
         proposal=np.empty((2, size + 1)),
-        totals=np.empty(7),
+        totals=np.empty(8),
         vector=np.empty(size),
     )
 
@@ -138,6 +135,7 @@ def transitions(
     trajectory = _Trajectory(ends, momenta, newest, whole, proposal, totals, vector)
 
     max_depth = int(tuning[MAX_DEPTH])
+    totals[_TOLERANCE] = tuning[TOLERANCE]
     for n in range(1, len(draws)):
         _copy(draws[n - 1], draws[n])
         _transition(trajectory, density, mass, random, tuning[STEP_SIZE], max_depth, draws[n], stats[n])
@@ -180,7 +178,7 @@ def _transition(
             energy = totals[_PROPOSAL_ENERGY]
         totals[_WEIGHT] += totals[_SUBTREE_WEIGHT]
 
-        if _merge(trajectory.momenta, trajectory.whole, trajectory.newest):
+        if _merge(trajectory.momenta, trajectory.whole, trajectory.newest) and depth >= _SHALLOWEST_TURN:
             break
         for d in range(len(mass.scale)):
             trajectory.momenta[trajectory.whole, _SUM, d] = trajectory.momenta[trajectory.newest, _SUM, d]
@@ -208,7 +206,7 @@ def _start_trajectory(trajectory: _Trajectory, mass: MassMatrix, random: _Random
         ends[0, _POSITION, d] = ends[1, _POSITION, d] = point[0, d]
 
     force = trajectory.vector
-    _force(mass, point[1], force)
+    set_force(mass, point[1], force)
     for d in range(size):
         ends[0, _FORCE, d] = ends[1, _FORCE, d] = force[d]
 
@@ -245,7 +243,7 @@ def _build_subtree(
     for leaf in range(1 << depth):
         energy = _leapfrog(trajectory, density, mass, side, signed_step)
         totals[_STEPS] += 1
-        if not -math.inf < energy < totals[_START_ENERGY] + _DIVERGENCE:
+        if not -math.inf < energy < totals[_START_ENERGY] + totals[_TOLERANCE]:
             return _DIVERGED
         totals[_ACCEPTANCE] += _metropolis_acceptance(totals[_START_ENERGY], energy)
         _multinomial_sample(trajectory, density, random, energy)
@@ -253,7 +251,7 @@ def _build_subtree(
         # Each trailing 1 in the leaf's number is a subtree that this leaf completes.
         level = 0
         while (leaf >> level) & 1:
-            if _merge(momenta, level, trajectory.newest):
+            if _merge(momenta, level, trajectory.newest) and level + 1 >= _SHALLOWEST_TURN:
                 return _TURNED
             level += 1
         for part in range(3):
@@ -276,13 +274,13 @@ def _leapfrog(trajectory: _Trajectory, density: _Density, mass: MassMatrix, side
     velocity = trajectory.vector
     for d in range(size):
         velocity[d] = momentum[d] = momentum[d] + 0.5 * step_size * force[d]
-    _stretch(mass, velocity)
+    stretch_vector(mass, velocity)
     for d in range(size):
         density.position[d] = position[d] = position[d] + step_size * mass.scale[d] * velocity[d]
 
     run(density.function, density.arrays, 0)
     new_force = trajectory.vector
-    _force(mass, density.result, new_force)
+    set_force(mass, density.result, new_force)
 
     leaf = trajectory.momenta[trajectory.newest]
     kinetic_energy = 0.0
@@ -293,26 +291,6 @@ def _leapfrog(trajectory: _Trajectory, density: _Density, mass: MassMatrix, side
         leaf[_FIRST, d] = leaf[_LAST, d] = leaf[_SUM, d] = p
         kinetic_energy += 0.5 * p * p
     return kinetic_energy - density.result[size]
-
-
-@step
-def _force(mass: MassMatrix, gradient: np.ndarray, force: np.ndarray) -> None:
-    """Set `force` to A' times the gradient."""
-    for d in range(len(force)):
-        force[d] = mass.scale[d] * gradient[d]
-    _stretch(mass, force)
-
-
-@step
-def _stretch(mass: MassMatrix, vector: np.ndarray) -> None:
-    """Multiply a vector in place by I + U' diag(stretch) U, the part of A that is not diagonal."""
-    for r in range(len(mass.stretch)):
-        along = 0.0
-        for d in range(len(vector)):
-            along += mass.directions[r, d] * vector[d]
-        along *= mass.stretch[r]
-        for d in range(len(vector)):
-            vector[d] += along * mass.directions[r, d]
 
 
 @step
