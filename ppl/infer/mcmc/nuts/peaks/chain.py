@@ -12,6 +12,7 @@ import numpy as np
 from ppl.infer.mcmc.nuts.centring import Centring
 from ppl.infer.mcmc.nuts.kernels.transition import (
     ANCHOR,
+    DIVERGENCE,
     ENERGY,
     IS_ADAPTING,
     LEAPFROG_STEPS,
@@ -21,6 +22,7 @@ from ppl.infer.mcmc.nuts.kernels.transition import (
     STATS,
     STEP_SIZE,
     TARGET_ACCEPT,
+    TOLERANCE,
     MassMatrix,
     empty_trajectory,
     transitions,
@@ -108,7 +110,8 @@ class JumpingChain:
         self._jumper.jump(*self._points)
         self._points[0] = self._points[1]
 
-        self._tuning = np.zeros(MAX_DEPTH + 1)
+        self._tuning = np.zeros(TOLERANCE + 1)
+        self._tuning[TOLERANCE] = DIVERGENCE
         self._tuning[STEP_SIZE] = 0.7
         self._tuning[MEAN_LOG_STEP] = self._tuning[ANCHOR] = math.log(0.7)
         self._tuning[TARGET_ACCEPT] = options.target_accept or _TARGET_ACCEPT
