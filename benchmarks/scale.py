@@ -119,6 +119,13 @@ def _nuts(n: int) -> Task:
     return _inferring("w[j] ~ Normal(0, 1); y[i] ~ Bernoulli(sigmoid(w . x[i]))", "NUTS", data, "w")
 
 
+def _lines(first: str, prior: str, n: int) -> Task:
+    """Each `a_k` has a line with this prior, in which `{last}` is the one before it, and a line for its own `y_k`."""
+    lines = [f"a_{k} ~ {prior.format(last=f'a_{k - 1}')}\ny_{k} ~ Normal(a_{k}, 1)" for k in range(1, n // 2 + 1)]
+    data = {f"y_{k}": 2 * y for k, y in enumerate(noise(n // 2).tolist(), 1)}
+    return _inferring("\n".join([first, *lines]), "NUTS", data, "a_1")
+
+
 def _em(n: int) -> Task:
     y = noise(n) + 4 * (np.arange(n) % 3)
     return lambda: ppl.model(MIXTURE).given(y=y).fit(seed=0, restarts=1)
@@ -150,6 +157,9 @@ WORKS = (
     Work("Gibbs sampling, an Ising grid, 4 × 400 sweeps", "cells", 1000, _gibbs),
     Work("Particle smoother, 1,000 particles", "steps", 300, _particles),
     Work("NUTS, logistic regression on 10 columns", "rows", 1000, _nuts),
+    Work("NUTS, independent scalar lines", "lines", 800, partial(_lines, "", "StudentT(4, 0, 1)")),
+    Work("NUTS, scalar lines with one mean", "lines", 800, partial(_lines, "m ~ Normal(0, 5)", "StudentT(4, m, 1)")),
+    Work("NUTS, scalar lines in a chain", "lines", 800, partial(_lines, "a_0 = 0", "StudentT(4, {last} / 2, 1)")),
     Work("EM, a mixture of 3 normals", "rows", 100_000, _em),
     Work("Hill climbing, 30 columns", "rows", 10_000, _structure),
 )
