@@ -6,8 +6,10 @@ recovers the finite unknowns of all draws side by side, and what lies below the 
 
 from __future__ import annotations
 
+from collections import ChainMap
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import replace
+from functools import cached_property
 
 import numpy as np
 
@@ -17,6 +19,7 @@ from ppl.infer.forward.ancestral import draw
 from ppl.infer.log_joint import relevant
 from ppl.infer.problem import Problem, is_unknown, known_values, require_room
 from ppl.infer.rewriting.conditioning import as_observed, conditioned
+from ppl.ir.graph import names_in
 from ppl.runtime.threads import seed_for
 
 _CELLS_AT_ONCE = 1 << 22
@@ -72,6 +75,10 @@ class Completion:
         """Tell whether the draws that were given leave some of a node's value open."""
         return not self._needed([name]).isdisjoint(self._random)
 
+    @cached_property
+    def _step_numbers(self) -> dict[str, int]:
+        return {name: number for number, step in enumerate(self.problem.graph.steps) for name in names_in(step)}
+
     def _is_open(self, name: str) -> bool:
         return name not in self.fixed and is_unknown(self.problem, name)
 
@@ -121,11 +128,14 @@ class Completion:
         if needed & self._untraced:
             self._trace()
 
-        all_known = {**evidence.values, **self._partial, **self._values}
-        known = {name: values for name, values in all_known.items() if name in needed}
+        # Only the needed steps are looked at, since a model may have thousands of lines, each read in turn.
+        all_known: Mapping[str, np.ndarray] = ChainMap(self._values, self._partial, evidence.values)  # type: ignore[arg-type]
+        known = {name: all_known[name] for name in sorted(needed) if name in all_known}
         complete = {name for name in known if name in self._values or not is_unknown(self.problem, name)}
         stand_ins = {name: as_observed(graph.nodes[name]) for name in complete}
-        rest = replace(graph, nodes={**graph.nodes, **stand_ins})
+        numbers = {self._step_numbers[name] for name in needed if name in self._step_numbers}
+        steps = tuple(graph.steps[number] for number in sorted(numbers))
+        rest = replace(graph, nodes={**graph.nodes, **stand_ins}, steps=steps)
         draws = draw(
             rest, self.count, seed_for(self._seed, 1, stream), needed, known, evidence.bounds, wanted - complete
         )
