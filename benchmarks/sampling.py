@@ -22,6 +22,8 @@ SEEDS = range(3)
 PEERS = ("stanli", "NumPyro")
 #: A peer that is this many times slower than the other on the first seed, warm and cold, runs on no more seeds.
 _FAR_BEHIND = 2.0
+#: The peers take minutes for each run of these.
+_ONLY_BY_NAME = ("latent Gaussian process",)
 
 
 class _Result(NamedTuple):
@@ -77,7 +79,7 @@ def _median(results: Sequence[_Result], field: str) -> float:
 
 def beside_samplers(data: Path, threads: int, only: Sequence[str]) -> Iterator[Row]:
     """Every tool gets one core, whatever `threads` is. Each figure is a median over the seeds."""
-    for model in only or NAMES:
+    for model in only or [model for model in NAMES if model not in _ONLY_BY_NAME]:
         with tempfile.TemporaryDirectory() as folder:
             source = Path(folder) / "data.npz"
             np.savez(source, **data_of(model, data))

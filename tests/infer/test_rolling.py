@@ -84,3 +84,9 @@ def test_a_warning_names_the_line_as_it_was_written():
     with pytest.warns(UserWarning):
         post = model.infer(method="nuts", seed=0, draws=20, warmup=50, init={"a3": 1.5})
     assert any(re.search(r"too few independent ones for `a\d+` ", warning) for warning in post.warnings)
+
+
+def test_an_error_points_at_its_own_line():
+    lines = [f"y{k} ~ Poisson(exp(m) * {-3 if k == 7 else k + 2}); observe y{k} = 2" for k in range(50)]
+    with pytest.raises(ppl.ModelError, match=r"must be zero or more.*\n *y7 ~"):
+        ppl.model("\n".join(["m ~ Normal(0, 1)", *lines])).infer(seed=0)

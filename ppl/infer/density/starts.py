@@ -60,10 +60,31 @@ def _why_no_start(target: Target) -> Error:
     """At one point, blame a line whose density is not finite, or else the finite unknowns, or else the gradient."""
     problem = target.problem
     graph = problem.graph
+    fixed = some_values(target)
+    error = faulty_line(problem, fixed)
+    if error is not None:
+        return error
+
+    try:
+        with contextlib.suppress(Unsupported):
+            solve(conditioned(problem, fixed, 1), Goal())
+    except ImpossibleEvidence as conflict:  # at this one point, which proves nothing of the others
+        hint = "check the data, and write a limit on a continuous unknown as its type or as `observe x > 0`"
+        return ModelError(f"{_NO_START}; at one of them {conflict.message}", conflict.span, hint)
+    span = graph.nodes[target.names[0]].span
+    return ModelError(f"{_NO_START}: its gradient is not finite", span, "look for a root or a log of 0")
+
+
+def some_values(target: Target) -> dict[str, np.ndarray]:
+    """Give one draw of the unknowns at which to look for a fault."""
+    return target.values(np.random.default_rng(0).uniform(-1, 1, (1, target.function.size)))
+
+
+def faulty_line(problem: Problem, fixed: Mapping[str, np.ndarray]) -> Error | None:
+    """Blame the first line whose density is not finite at one draw of the continuous unknowns."""
+    graph = problem.graph
     observed = problem.evidence.values
-    point = np.random.default_rng(0).uniform(-1, 1, (1, target.function.size))
-    fixed = target.values(point)
-    smooth = smooth_names(problem, target.names)
+    smooth = smooth_names(problem, list(fixed))
     arrays = _values_given(problem, fixed, smooth)
 
     for name in graph.variables:
@@ -76,15 +97,7 @@ def _why_no_start(target: Target) -> Error:
             error = _density_not_finite(graph, node, scope)
         if error is not None:
             return error
-
-    try:
-        with contextlib.suppress(Unsupported):
-            solve(conditioned(problem, fixed, 1), Goal())
-    except ImpossibleEvidence as conflict:  # at this one point, which proves nothing of the others
-        hint = "check the data, and write a limit on a continuous unknown as its type or as `observe x > 0`"
-        return ModelError(f"{_NO_START}; at one of them {conflict.message}", conflict.span, hint)
-    span = graph.nodes[target.names[0]].span
-    return ModelError(f"{_NO_START}: its gradient is not finite", span, "look for a root or a log of 0")
+    return None
 
 
 def _values_given(problem: Problem, fixed: Mapping[str, np.ndarray], smooth: set[str]) -> dict[str, Any]:

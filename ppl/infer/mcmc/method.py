@@ -8,10 +8,10 @@ from functools import partial
 
 import numpy as np
 
-from ppl.errors import Error, TooLarge, Unsupported, plural, show_bytes
+from ppl.errors import DataError, Error, ModelError, TooLarge, Unsupported, plural, show_bytes
 from ppl.infer.continuous import continuous_unknowns
-from ppl.infer.density.starts import find_start
-from ppl.infer.density.target import Target, collapsed_target
+from ppl.infer.density.starts import faulty_line, find_start, some_values
+from ppl.infer.density.target import Target, collapsed_target, target_for
 from ppl.infer.elimination.budget import variable_cells
 from ppl.infer.elimination.completion import Completion
 from ppl.infer.elimination.description import describe
@@ -129,7 +129,12 @@ def _run_in_plates(
     flat: Problem, in_plates: Rolled, wanted: Sequence[str], options: ChainOptions, seed: int | None
 ) -> DrawsResult:
     """Sample the plates, and give the draws of the lines as they were written."""
-    result = run_nuts(in_plates.problem, (), options._replace(init=in_plates.stacked(options.init)), seed)
+    problem = in_plates.problem
+    try:
+        result = run_nuts(problem, (), options._replace(init=in_plates.stacked(options.init)), seed)
+    except (ModelError, DataError) as error:  # a plate would point at the first of its lines, whichever is at fault
+        values = some_values(target_for(problem, sampled_names(problem, ())))
+        raise faulty_line(flat, in_plates.unrolled(values)) or error from None
     values = in_plates.unrolled(result.draws.fixed)
     own_seed = np.random.SeedSequence(seed, spawn_key=(0, 0))
     return result._replace(draws=Completion(flat, values, result.draws.count, own_seed, wanted))
