@@ -21,11 +21,10 @@ import numpy as np
 from ppl.optimise import short_ascents as native
 
 #: The sizes of a round's tournaments. The small ones give poor starts a chance, as those of a narrow peak are.
-_TOURNAMENTS = (1, 1, 2, 2, 4, 4, 8, 8, 16, 16, 32, 32)
-_CROSSINGS = 128  # in the first round; each later round has twice as many, up to the most
+_TOURNAMENTS = (1, 1, 2, 2, 4, 4, 8, 8, 16, 16)
+_CROSSINGS = 32  # in the first round; each later round has twice as many, up to the most
 _MOST_CROSSINGS = 1024
 _HOPS = 3  # crossings from which an ascent starts however low they are
-_LEAST_GRADIENTS = 1000
 #: The search is sure when the number of ascents that reached the top, times their share of all, is this large.
 _SURE_OF_PEAK = 8
 _SURE_OF_PLATEAU = 60
@@ -41,6 +40,13 @@ class Compiled(Protocol):
     addresses: tuple[int, int]
     position: np.ndarray
     result: np.ndarray
+
+
+class Budget(NamedTuple):
+    """About how many gradients a search takes."""
+
+    least: int
+    most: int
 
 
 class Space(NamedTuple):
@@ -89,7 +95,7 @@ class Multistart:
         self._axes = np.zeros((4, len(space.free)))
         self._axes[native.LOW] = space.low
         self._axes[native.HIGH] = space.high
-        self._axes[native.SIZE] = space.plain * _usual_sizes(propose(64))
+        self._axes[native.SIZE] = space.plain * _usual_sizes(propose(32))
         self._axes[native.IS_FREE] = space.free
         self._native = (np.array(function.addresses, np.int64), function.position, function.result, self._axes)
         self._short = min(200 + 10 * int(space.free.sum()), 800)
@@ -99,17 +105,17 @@ class Multistart:
         #: How many gradients it has taken.
         self.gradients = 0
 
-    def run(self, budget: int) -> None:
-        """Search until it is sure, or has taken about `budget` gradients."""
+    def run(self, budget: Budget) -> None:
+        """Search until it is sure, or its gradients are spent."""
         crossings = _CROSSINGS
-        while self.gradients < budget and not (self.is_sure and self.gradients >= _LEAST_GRADIENTS):
-            fresh = self._ascend(self._winners(), min(self._short, max(budget // len(_TOURNAMENTS), 50)))
+        while self.gradients < budget.most and not (self.is_sure and self.gradients >= budget.least):
+            fresh = self._ascend(self._winners(), min(self._short, max(budget.most // len(_TOURNAMENTS), 50)))
             self._independent += fresh
             if not self._ends:
                 continue
             self._finish_best(budget)
             if self._free.sum() > 1:
-                self._cross_with_best(min(crossings, budget // 8))
+                self._cross_with_best(min(crossings, budget.most // 8))
                 self._finish_best(budget)
             crossings = min(2 * crossings, _MOST_CROSSINGS)
 
@@ -201,12 +207,12 @@ class Multistart:
         self._ends += ends
         return ends
 
-    def _finish_best(self, budget: int) -> None:
+    def _finish_best(self, budget: Budget) -> None:
         """Let the highest ascent go on, if it was cut short."""
         best = self._best()
         if not best.has_settled:
             self._ends = [end for end in self._ends if end is not best]
-            self._ascend(best.position[None], min(5 * self._short, budget // 4))
+            self._ascend(best.position[None], min(5 * self._short, budget.most // 4))
 
     def _cross_with_best(self, count: int) -> None:
         """Replace one or two of the best point's coordinates by a candidate's, many times, and ascend from a few."""
@@ -220,7 +226,8 @@ class Multistart:
             crossed[rows, column] = candidates[rows, column]
 
         heights = self.heights(crossed)
-        starts = crossed[:_HOPS]
+        hops = 0 if self.is_sure else _HOPS
+        starts = crossed[:hops]
         if heights.max() > best.height:
             starts = np.vstack([starts, crossed[heights.argmax()]])
         self._ascend(starts, self._short)

@@ -6,6 +6,7 @@ sizes.py        says how large the parts of an expression are, for those guesses
 candidates.py   mixes those guesses with draws from the priors, and with numbers of every size
 inverse.py      turns the unknowns' values into a density's unconstrained numbers
 init.py         checks the values that the user gives as `init`
+ground.py       prepares a density for searches, and holds the scales of its groups
 survey.py       runs the search on a density, and gives its peaks and a start for each chain
 dispersal.py    scatters the chains' starts about a peak
 """

@@ -27,8 +27,9 @@ Values = dict[str, np.ndarray]
 _SHARE_BLIND = 0.08
 #: Each candidate takes its unknowns from the priors with one of these probabilities.
 _SHARES_FROM_PRIORS = (0, 0, 0.4, 1)
-_FIRST_BATCH = 448  # candidates, which are enough for an easy search
+_FIRST_BATCH = 1024
 _LATER_BATCH = 4096
+_MIXED_AT_ONCE = 256
 _LARGEST_BATCH = 1 << 18  # numbers
 _LONGEST_VECTOR = 10
 _FARTHEST_LOGARITHM = 50.0  # a vague prior's draws go far beyond this
@@ -40,12 +41,31 @@ class Sources(NamedTuple):
     guessed: np.ndarray
     drawn: np.ndarray
 
+    def usable(self, plain: np.ndarray) -> Sources:
+        """Leave out the numbers that are too far away to be of use."""
+        farthest = np.where(plain, 1e100, _FARTHEST_LOGARITHM)
+        return Sources(*[np.where(np.abs(numbers) < farthest, numbers, np.nan) for numbers in self])
+
+
+def first_batch(coordinates: int) -> int:
+    """Say how many candidates to make at first, which are enough for an easy search."""
+    return min(_FIRST_BATCH, _most_rows(coordinates))
+
+
+def _most_rows(coordinates: int) -> int:
+    return max(_LARGEST_BATCH // coordinates, 32)
+
 
 class Candidates:
     """An endless supply of candidates, which are made in batches."""
 
     def __init__(
-        self, make: Callable[[int], Sources], plain: np.ndarray, parts: Iterable[slice], rng: np.random.Generator
+        self,
+        make: Callable[[int], Sources],
+        plain: np.ndarray,
+        parts: Iterable[slice],
+        rng: np.random.Generator,
+        first: Sources | None = None,
     ) -> None:
         """`make` gives that many rows from each source. The coordinates of one of the `parts` share a source."""
         self._make = make
@@ -54,24 +74,27 @@ class Candidates:
         self._owners = np.zeros(len(plain), int)
         for number, part in enumerate(parts):
             self._owners[part] = number
-        self._most_rows = max(_LARGEST_BATCH // len(plain), 32)
         #: The numbers that every candidate has, with NaN in the coordinates that vary.
         self.held = np.full(len(plain), np.nan)
-        #: The first batch, before it was mixed.
-        self.sources = self._batch(_FIRST_BATCH)
-        self._stock = self._mixed(self.sources)
+        self._sources = first or make(first_batch(len(plain))).usable(plain)
+        self._unused = rng.permutation(len(self._sources.guessed))
+        self._stock = np.zeros((0, len(plain)))
 
     def __call__(self, count: int) -> np.ndarray:
         while len(self._stock) < count:
-            batch = self._mixed(self._batch(_LATER_BATCH))
-            self._stock = np.concatenate([self._stock, batch])
-        taken, self._stock = np.split(self._stock, [count])
+            self._stock = np.concatenate([self._stock, self._mixed(self._next_rows(max(count, _MIXED_AT_ONCE)))])
+        taken = self._stock[:count]
+        self._stock = self._stock[count:]
         return np.where(np.isnan(self.held), taken, self.held)
 
-    def _batch(self, count: int) -> Sources:
-        sources = self._make(min(count, self._most_rows))
-        farthest = np.where(self._plain, 1e100, _FARTHEST_LOGARITHM)
-        return Sources(*[np.where(np.abs(numbers) < farthest, numbers, np.nan) for numbers in sources])
+    def _next_rows(self, most: int) -> Sources:
+        if not self._unused.size:
+            count = min(_LATER_BATCH, _most_rows(len(self._plain)))
+            self._sources = self._make(count).usable(self._plain)
+            self._unused = np.arange(count)
+        rows = self._unused[:most]
+        self._unused = self._unused[most:]
+        return Sources(self._sources.guessed[rows], self._sources.drawn[rows])
 
     def _mixed(self, sources: Sources) -> np.ndarray:
         guessed, drawn = sources

@@ -1,13 +1,9 @@
-"""Survey a density before it is sampled or maximised: find its peaks, and a start for each chain.
-
-A hierarchy has no highest point, since its density grows without bound as a scale shrinks and the effects close up. So
-the scales of groups are held at a middling value during the search, which then cannot enter the funnel's neck.
-"""
+"""Survey a density before it is sampled or maximised: find its peaks, and a start for each chain."""
 
 from __future__ import annotations
 
 import math
-from functools import cached_property
+from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -17,25 +13,25 @@ from ppl.infer.density.starts import find_start, require_proper
 from ppl.infer.density.target import Target
 from ppl.infer.log_joint import relevant
 from ppl.infer.problem import Problem, is_unknown
-from ppl.infer.starts.candidates import Candidates, Sources, prior_draws
-from ppl.infer.starts.concavity import LOCATIONS, is_tame
+from ppl.infer.starts.candidates import Candidates
+from ppl.infer.starts.concavity import is_tame
 from ppl.infer.starts.dispersal import Neighbourhood
-from ppl.infer.starts.guesses import guesses
+from ppl.infer.starts.ground import Ground, ground_of, sources_for
 from ppl.infer.starts.init import Init
-from ppl.infer.starts.inverse import plain_coordinates, positions_of
-from ppl.ir import expr as ir
-from ppl.ir.branching import branches
+from ppl.infer.starts.inverse import positions_of
 from ppl.native.gradient import Evaluator
-from ppl.optimise.multistart import Multistart, Space, Summit
+from ppl.optimise.multistart import Budget, Multistart, Space, Summit
 
 _MOST_GRADIENTS = 60_000
-_LEAST_GRADIENTS = 600
+_LEAST_BUDGET = 600
 _MOST_WORK = 1e8  # gradients times the cells that each goes through
+#: So much costs next to nothing, and is spent on lesser peaks even when the highest is sure.
+_TRIFLING_GRADIENTS = 800
+_TRIFLING_WORK = 3e4
 _MANY_COORDINATES = 40  # beyond these, more gradients seldom find a better start
 _DEPTH = 30.0  # with one more for each coordinate: how far below the best a peak may still have mass
 _COMPARABLE_MASS = 3.0  # a difference of logarithms, within which peaks share the chains
 _MOST_WEIGHED = 8  # peaks
-_VAGUE_LOGARITHM = 5.0  # the range of the middle half of a prior's draws
 
 
 class Peak(NamedTuple):
@@ -43,8 +39,8 @@ class Peak(NamedTuple):
     height: float
 
 
-def gradient_budget(problem: Problem, coordinates: int) -> int:
-    """Give the most gradients that a search may take. They are fewer where each is costly."""
+def gradient_budget(problem: Problem, coordinates: int, limit: int = _MOST_GRADIENTS) -> Budget:
+    """Say how many gradients a search is to take. They are fewer where each is costly."""
     work = 1.0
     for name in relevant(problem.graph, problem.evidence):
         node = problem.graph.nodes[name]
@@ -53,7 +49,8 @@ def gradient_budget(problem: Problem, coordinates: int) -> int:
         if node.event_rank:  # a matrix may have to be factorised
             work += node.shape[-1] ** 3 / 10
     most = _MOST_GRADIENTS if coordinates <= _MANY_COORDINATES else _MOST_GRADIENTS / 10
-    return int(max(min(_MOST_WORK / work, most), _LEAST_GRADIENTS))
+    most = max(min(_MOST_WORK / work, most, limit), _LEAST_BUDGET)
+    return Budget(least=int(min(_TRIFLING_WORK / work, _TRIFLING_GRADIENTS)), most=int(most))
 
 
 def needs_search(target: Target) -> bool:
@@ -91,7 +88,7 @@ class Survey:
         """The distinct ends of the ascents, best first, be they peaks or not. There are none if no search is needed."""
         if not needs_search(self._target):
             return []
-        search = self._search(self._held_scales)
+        search = self._search(self._ground.held_scales)
         summits = search.summits(_DEPTH + self._target.function.size)
         self.is_doubtful = len(summits) > 1 and summits[0].visits == 1 and search.arrivals < 2
         return summits
@@ -115,7 +112,7 @@ class Survey:
         if not summits:
             return [None] * chains
         peaks = [summit for summit in summits if summit.is_peak and summit.height > summits[0].height - _DEPTH]
-        free = np.isnan(self._held_scales)
+        free = np.isnan(self._ground.held_scales)
         places = [Neighbourhood(self._density, summit, free) for summit in peaks[:_MOST_WEIGHED] or summits[:1]]
         places.sort(key=lambda place: -round(place.log_mass, 1))
         places = [place for place in places if place.log_mass > places[0].log_mass - _COMPARABLE_MASS]
@@ -127,7 +124,7 @@ class Survey:
         """Give the point that has the values of `init`, and at which the other unknowns suit those best."""
         target = self._target
         (given,) = positions_of(target, {name: cells[None] for name, cells in init.items()})
-        held = np.where(np.isnan(given), self._held_scales, given)
+        held = np.where(np.isnan(given), self._ground.held_scales, given)
         position = held
         if np.isnan(held).any():
             best = self._search(held).summits(depth=0)
@@ -135,7 +132,7 @@ class Survey:
                 raise self._impossible(init)
             position = best[0].position
 
-        space = Space(self._plain, np.ones(target.function.size, bool))
+        space = Space(self._ground.plain, np.ones(target.function.size, bool))
         summit = Multistart(self._density, space, self._candidates, self._rng).measured(position)
         if summit is None:
             raise self._impossible(init)
@@ -149,8 +146,8 @@ class Survey:
         target = self._target
         self._candidates.held = held.copy()
         free = np.isnan(held)
-        search = Multistart(self._density, Space(self._plain, free), self._candidates, self._rng)
-        search.run(min(gradient_budget(target.problem, int(free.sum())), self._most_gradients))
+        search = Multistart(self._density, Space(self._ground.plain, free), self._candidates, self._rng)
+        search.run(gradient_budget(target.problem, int(free.sum()), self._most_gradients))
         return search
 
     @cached_property
@@ -158,65 +155,11 @@ class Survey:
         return Evaluator(self._target.function)
 
     @cached_property
-    def _plain(self) -> np.ndarray:
-        return plain_coordinates(self._target)
+    def _ground(self) -> Ground:
+        return ground_of(self._target)
 
     @cached_property
     def _candidates(self) -> Candidates:
         target = self._target
-        problem = target.problem
-
-        def make(count: int) -> Sources:
-            guessed = guesses(problem, target.names, count, self._rng)
-            drawn = guessed | prior_draws(problem, target.names, count, self._rng)
-            both = {name: np.concatenate([guessed[name], drawn[name]]) for name in target.names}
-            return Sources(*np.split(positions_of(target, both), 2))
-
-        return Candidates(make, self._plain, target.function.parts.values(), self._rng)
-
-    @cached_property
-    def _held_scales(self) -> np.ndarray:
-        """The numbers of the groups' scales, and NaN for all others.
-
-        Each is at its prior's median or, if that prior is vague, at the median of what the data suggests.
-        """
-        target = self._target
-        held = np.full(target.function.size, np.nan)
-        scales = _group_scales(target)
-        for unknown in target.unknowns:
-            part = target.function.parts.get(unknown.raw.name)
-            if part is not None and unknown.node.name in scales:
-                guessed, drawn = (numbers[:, part] for numbers in self._candidates.sources)
-                held[part] = [_middling(*columns) for columns in zip(guessed.T, drawn.T, strict=True)]
-        return held
-
-
-def _group_scales(target: Target) -> set[str]:
-    """Name what sets the spread of an array of unknowns, and is not itself where some data lies."""
-    graph = target.problem.graph
-    read: list[str] = []
-    for name in target.names:
-        node = graph.nodes[name]
-        for dist in branches(node.expr):
-            if isinstance(dist, ir.Dist) and math.prod(node.shape) > 1 and name not in target.problem.evidence.values:
-                for parameter, argument in zip(dist.family.parameters, dist.args, strict=False):
-                    if parameter.name not in LOCATIONS:
-                        read += argument.names
-    scales = set()
-    while read:
-        name = read.pop()
-        if name not in scales and name not in graph.constants:
-            scales.add(name)
-            if graph.nodes[name].role == "deterministic":
-                read += graph.nodes[name].parents
-    return scales
-
-
-def _middling(guessed: np.ndarray, drawn: np.ndarray) -> float:
-    """Give the median of a number's draws from its prior, unless those are vague, and then that of its guesses."""
-    usable = np.sort(drawn[~np.isnan(drawn)])
-    quarter = len(usable) // 4
-    if len(usable) > 0.9 * len(drawn) and usable[-1 - quarter] - usable[quarter] < _VAGUE_LOGARITHM:
-        return float(usable[len(usable) // 2])
-    usable = guessed[~np.isnan(guessed)]
-    return float(np.median(usable)) if usable.size else 0.0
+        make = partial(sources_for, target, rng=self._rng)
+        return Candidates(make, self._ground.plain, target.function.parts.values(), self._rng, self._ground.sources)
