@@ -29,6 +29,7 @@ _HOPS = 3  # crossings from which an ascent starts however low they are
 _SURE_OF_PEAK = 8
 _SURE_OF_PLATEAU = 60
 _SAME_HEIGHT = 0.02
+_FAR_LOGARITHM = 8.0
 _MOST_SUMMITS = 32
 #: Where to look for a valley between two points. These are no simple fractions, which a period might step over.
 _BETWEEN = np.array([0.19, 0.47, 0.77])[:, None]
@@ -58,6 +59,8 @@ class Space(NamedTuple):
     free: np.ndarray
     low: np.ndarray | float = -math.inf
     high: np.ndarray | float = math.inf
+    #: Whether to pass over ascents that run off along a logarithm, as when a mixture's part closes in on equal points.
+    shuns_poles: bool = False
 
 
 @dataclass
@@ -95,9 +98,12 @@ class Multistart:
         self._axes = np.zeros((4, len(space.free)))
         self._axes[native.LOW] = space.low
         self._axes[native.HIGH] = space.high
-        self._axes[native.SIZE] = space.plain * _usual_sizes(propose(32))
+        some = propose(32)
+        self._axes[native.SIZE] = space.plain * _usual_sizes(some)
         self._axes[native.IS_FREE] = space.free
         self._native = (np.array(function.addresses, np.int64), function.position, function.result, self._axes)
+        self._middle = np.sort(some, axis=0)[len(some) // 2]
+        self._shuns_poles = space.shuns_poles
         self._short = min(200 + 10 * int(space.free.sum()), 800)
         #: The ends of the ascents from fresh candidates, which are independent, and of all ascents.
         self._independent: list[Summit] = []
@@ -111,10 +117,8 @@ class Multistart:
         while self.gradients < budget.most and not (self.is_sure and self.gradients >= budget.least):
             fresh = self._ascend(self._winners(), min(self._short, max(budget.most // len(_TOURNAMENTS), 50)))
             self._independent += fresh
-            if not self._ends:
-                continue
             self._finish_best(budget)
-            if self._free.sum() > 1:
+            if self._ends and self._free.sum() > 1:
                 self._cross_with_best(min(crossings, budget.most // 8))
                 self._finish_best(budget)
             crossings = min(2 * crossings, _MOST_CROSSINGS)
@@ -122,7 +126,7 @@ class Multistart:
     @property
     def is_sure(self) -> bool:
         """Whether the top has been reached so often that a higher one, which no ascent has reached, is unlikely."""
-        if not self._independent:
+        if not self._ends:
             return False
         best = self._best()
         needed = _SURE_OF_PEAK if best.is_peak else _SURE_OF_PLATEAU
@@ -131,7 +135,7 @@ class Multistart:
     @property
     def arrivals(self) -> int:
         """How many independent ascents have reached the greatest height."""
-        least = self._best().height - _SAME_HEIGHT
+        least = max((end.height for end in self._ends), default=math.inf) - _SAME_HEIGHT
         return sum(end.height > least for end in self._independent)
 
     def summits(self, depth: float) -> list[Summit]:
@@ -201,18 +205,25 @@ class Multistart:
 
         ends = []
         for point, width, report in zip(points, widths, reports.tolist(), strict=True):
-            if report[native.HEIGHT] > -math.inf:
-                has_settled = bool(report[native.HAS_SETTLED])
-                ends.append(Summit(point, report[native.HEIGHT], width, has_settled, bool(report[native.IS_CURVED])))
+            has_settled = bool(report[native.HAS_SETTLED])
+            end = Summit(point, report[native.HEIGHT], width, has_settled, bool(report[native.IS_CURVED]))
+            if end.height > -math.inf and not (self._shuns_poles and self._has_run_off(end)):
+                ends.append(end)
         self._ends += ends
         return ends
 
+    def _has_run_off(self, end: Summit) -> bool:
+        """Tell whether an ascent has taken a logarithm far beyond the candidates, and has found no peak there."""
+        is_far = ~self._plain & (np.abs(end.position - self._middle) > _FAR_LOGARITHM)
+        return bool(is_far.any()) and not end.is_peak
+
     def _finish_best(self, budget: Budget) -> None:
-        """Let the highest ascent go on, if it was cut short."""
-        best = self._best()
-        if not best.has_settled:
+        """Let the highest ascent go on, if it was cut short. If it then runs off, the next is the highest."""
+        while self._ends and not self._best().has_settled:
+            best = self._best()
             self._ends = [end for end in self._ends if end is not best]
-            self._ascend(best.position[None], min(5 * self._short, budget.most // 4))
+            if self._ascend(best.position[None], min(5 * self._short, budget.most // 4)):
+                return
 
     def _cross_with_best(self, count: int) -> None:
         """Replace one or two of the best point's coordinates by a candidate's, many times, and ascend from a few."""

@@ -44,7 +44,7 @@ _MOST_FOR_NUTS = 1000
 #: Unknown cells, if belief propagation can answer instead.
 _MOST_FOR_GIBBS = 50_000
 
-_JUMPS = "if separate peaks are found, the chains jump between them"
+_JUMPS = "a search finds the starts, and if it finds separate peaks, the chains jump between them"
 
 
 class Nuts(Sampler):

@@ -89,7 +89,7 @@ def _target(problem: Problem, continuous: list[str], finite: tuple[str, ...], in
 
 
 def _searches(target: Target, density: Evaluator, survey: Survey, init: Init) -> list[Ascent]:
-    """Climb from `init` or, if there is none or it leads to no peak, from the survey's best ends and at random."""
+    """Climb from `init` or, if there is none or it leads to no peak, from the survey's best ends, or else at random."""
     plain = plain_coordinates(target)
     rng = np.random.default_rng(0)
 
@@ -110,8 +110,9 @@ def _searches(target: Target, density: Evaluator, survey: Survey, init: Init) ->
     require_proper(target, density, best.position)
     rivals = [summit for summit in others if summit.height > best.height - _RIVAL]
     searches += [climbed(summit.position) for summit in (best, *rivals)]
-    with contextlib.suppress(ModelError):  # the density is not finite near zero
-        searches.append(climbed(_start(target, density, plain, rng)))
+    if _peak(_highest(searches)) is None:
+        with contextlib.suppress(ModelError):  # the density is not finite near zero
+            searches.append(climbed(_start(target, density, plain, rng)))
     return searches
 
 

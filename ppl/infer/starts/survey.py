@@ -31,6 +31,7 @@ _TRIFLING_WORK = 3e4
 _MANY_COORDINATES = 40  # beyond these, more gradients seldom find a better start
 _DEPTH = 30.0  # with one more for each coordinate: how far below the best a peak may still have mass
 _COMPARABLE_MASS = 3.0  # a difference of logarithms, within which peaks share the chains
+_WILD_FALL = 1e6  # of the log density, for each cell
 _MOST_WEIGHED = 8  # peaks
 
 
@@ -41,6 +42,14 @@ class Peak(NamedTuple):
 
 def gradient_budget(problem: Problem, coordinates: int, limit: int = _MOST_GRADIENTS) -> Budget:
     """Say how many gradients a search is to take. They are fewer where each is costly."""
+    work = _work(problem)
+    most = _MOST_GRADIENTS if coordinates <= _MANY_COORDINATES else _MOST_GRADIENTS / 10
+    most = max(min(_MOST_WORK / work, most, limit), _LEAST_BUDGET)
+    return Budget(least=int(min(_TRIFLING_WORK / work, _TRIFLING_GRADIENTS)), most=int(most))
+
+
+def _work(problem: Problem) -> float:
+    """Estimate the cells that one gradient goes through."""
     work = 1.0
     for name in relevant(problem.graph, problem.evidence):
         node = problem.graph.nodes[name]
@@ -48,9 +57,7 @@ def gradient_budget(problem: Problem, coordinates: int, limit: int = _MOST_GRADI
         work += cells * (node.domain.size if node.domain and is_unknown(problem, name) else 1)
         if node.event_rank:  # a matrix may have to be factorised
             work += node.shape[-1] ** 3 / 10
-    most = _MOST_GRADIENTS if coordinates <= _MANY_COORDINATES else _MOST_GRADIENTS / 10
-    most = max(min(_MOST_WORK / work, most, limit), _LEAST_BUDGET)
-    return Budget(least=int(min(_TRIFLING_WORK / work, _TRIFLING_GRADIENTS)), most=int(most))
+    return work
 
 
 def needs_search(target: Target) -> bool:
@@ -61,16 +68,16 @@ def needs_search(target: Target) -> bool:
     names = [*target.names, *(target.block.hidden if target.block else [])]
 
     def decide() -> bool:
-        read = {parent for name in relevant(problem.graph, problem.evidence) for parent in nodes[name].parents}
-        is_mixture = any(nodes[name].domain and _is_hidden(problem, name) for name in read)
-        return is_mixture or not is_tame(problem, names)
+        return _is_mixture(problem) or not is_tame(problem, names)
 
-    nodes = problem.graph.nodes
     return problem.graph.cached(("needs search", *names), decide, problem.evidence)
 
 
-def _is_hidden(problem: Problem, name: str) -> bool:
-    return problem.graph.nodes[name].role == "random" and is_unknown(problem, name)
+def _is_mixture(problem: Problem) -> bool:
+    """Tell whether the evidence rests on a finite unknown."""
+    nodes = problem.graph.nodes
+    read = {parent for name in relevant(problem.graph, problem.evidence) for parent in nodes[name].parents}
+    return any(nodes[name].domain and nodes[name].role == "random" and is_unknown(problem, name) for name in read)
 
 
 class Survey:
@@ -98,17 +105,12 @@ class Survey:
         """The local maxima, best first."""
         return [Peak(summit.position, summit.height) for summit in self.summits if summit.is_peak]
 
-    def more(self, count: int) -> np.ndarray:
-        """Give up to `count` further candidates at which the density is finite."""
-        self._candidates.held[:] = np.nan
-        candidates = self._candidates(4 * count)
-        is_finite = np.array([math.isfinite(self._density(candidate)[0]) for candidate in candidates])
-        return candidates[is_finite][:count]
-
     def starts(self, chains: int, init: Init) -> list[np.ndarray | None]:
         """Give each chain a start near a peak of some weight, or near `init`. None leaves a chain to find its own."""
         is_given = not init.keys().isdisjoint(self._target.names)
         summits = [self.summit_at(init)] if is_given else self.summits
+        if not summits and not needs_search(self._target) and self._is_far_from_zero():
+            summits = self._search(self._ground.held_scales).summits(depth=0)
         if not summits:
             return [None] * chains
         peaks = [summit for summit in summits if summit.is_peak and summit.height > summits[0].height - _DEPTH]
@@ -119,6 +121,15 @@ class Survey:
         starts = [places[chain % len(places)].draw(self._rng) for chain in range(chains)]
         require_proper(self._target, self._density, starts[0])
         return list(starts)
+
+    def _is_far_from_zero(self) -> bool:
+        """Tell whether small numbers are so wild a start that a warm-up might not recover, though there is one peak.
+
+        That is so where the data has a large offset, or an input has large units.
+        """
+        size = self._target.function.size
+        height, _ = self._density(np.full(size, 0.5))
+        return size > 0 and not height > -_WILD_FALL * _work(self._target.problem)
 
     def summit_at(self, init: Init) -> Summit:
         """Give the point that has the values of `init`, and at which the other unknowns suit those best."""
@@ -146,7 +157,8 @@ class Survey:
         target = self._target
         self._candidates.held = held.copy()
         free = np.isnan(held)
-        search = Multistart(self._density, Space(self._ground.plain, free), self._candidates, self._rng)
+        space = Space(self._ground.plain, free, shuns_poles=_is_mixture(target.problem))
+        search = Multistart(self._density, space, self._candidates, self._rng)
         search.run(gradient_budget(target.problem, int(free.sum()), self._most_gradients))
         return search
 

@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ppl.infer.mcmc.gibbs.jumps import Jumper, Peak
+from ppl.infer.mcmc.gibbs.placing import Placement, move_to
 from ppl.infer.mcmc.gibbs.start import find_start, set_switches
 from ppl.infer.mcmc.gibbs.state import Scheme, SiteSampler, Snapshot, State
 from ppl.infer.mcmc.nuts.chain import NutsChain
@@ -41,6 +42,7 @@ class Origin(NamedTuple):
     seed: np.random.SeedSequence
     #: The state at which it starts, or else the position among its values that each finite cell is given first.
     start: Snapshot | int | None
+    placement: Placement = Placement()
 
 
 class GibbsChain:
@@ -61,6 +63,7 @@ class GibbsChain:
             state.restore(origin.start)
         else:
             find_start(state, self._sites, origin.start)
+            move_to(state, origin.placement)
         #: For how many more sweeps the sites are held, so that the real numbers can come to suit them.
         self._held = 0
         if isinstance(origin.start, int) and set_switches(state, origin.start):

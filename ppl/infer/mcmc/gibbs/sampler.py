@@ -19,6 +19,7 @@ from ppl.infer.mcmc.convergence import require_some_draws
 from ppl.infer.mcmc.extending import Costs, Extender, gradient_cost
 from ppl.infer.mcmc.gibbs.chain import GibbsChain, GibbsRecord, Origin, starting_corner
 from ppl.infer.mcmc.gibbs.peaks import Place, are_apart, find_places, telling_name
+from ppl.infer.mcmc.gibbs.placing import placements_for
 from ppl.infer.mcmc.gibbs.state import Scheme
 from ppl.infer.mcmc.nuts.sampler import stats_by_name
 from ppl.infer.mcmc.options import ChainOptions, chain_options
@@ -108,7 +109,8 @@ def run_gibbs(problem: Problem, names: Sequence[str], options: Options) -> Draws
     thin = thinning(problem, scheme, options)
     room = int(_room_for_draws(problem, scheme))
     completion_seed, *seeds = np.random.SeedSequence(options.seed).spawn(1 + chain.chains)
-    origins = [Origin(seed, starting_corner(number, chain.chains)) for number, seed in enumerate(seeds)]
+    placements = placements_for(problem, scheme, chain, seed_for(completion_seed, 14))
+    origins = [Origin(seed, starting_corner(n, chain.chains), placements[n]) for n, seed in enumerate(seeds)]
     recipe = Recipe(scheme_for, problem, names)
     relabelling = Relabelling(problem)
     #: The separate peaks, once they have been searched for.
