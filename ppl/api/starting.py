@@ -55,10 +55,9 @@ def read_init(init: Any, nodes: Mapping[str, Node], reasons: Mapping[str, str]) 
         init = init.params
     if isinstance(init, Values):
         return _from_result(init, nodes)
-    if not hasattr(init, "keys"):
-        raise ModelError(
-            f"`init` takes names with their values, but this is a {type(init).__name__}", hint=_HOW_TO_WRITE
-        )
+    if not hasattr(init, "keys") or hasattr(init, "to_arviz"):
+        message = f"`init` takes names with their values, but this is of the type {type(init).__name__}"
+        raise ModelError(message, hint=_HOW_TO_WRITE)
 
     arrays: dict[str, np.ndarray] = {}
     for key in sorted(init.keys(), key=lambda key: "[" in str(key)):  # single cells are laid over whole names

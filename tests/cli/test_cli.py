@@ -112,3 +112,11 @@ def test_filtering_a_long_table(run):
         "z"
     ]
     assert z["coords"] == {"t": [2000, 2001, 2002]} and [row[1] for row in z["probs"]] == approx([0.8, 0.8, 16 / 17])
+
+
+@pytest.mark.parametrize(("command", "line"), [("fit", "param x"), ("map", "x ~ Normal(0, 100)")])
+def test_init_says_where_a_search_starts(run, command, line):
+    model = f"{line}; y[i] ~ StudentT(4, x, 1)"
+    given = "--given y=[0,0,50,50,50]"
+    assert "49.9" in run(f"{command} m.ppl {given}", m_ppl=model)
+    assert "49.9" not in run(f"{command} m.ppl {given} --init x=1", m_ppl=model)

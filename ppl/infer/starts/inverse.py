@@ -69,7 +69,7 @@ def _numbers(target: Target, unknown: Unknown, values: np.ndarray, so_far: np.nd
     type_name = joint_type(node)
     if type_name is not None:
         numbers = _of_joint_type(type_name, values)
-    elif _is_mixed(unknown):
+    elif is_mixed(unknown):
         return _solved(target, unknown, values, so_far)
     else:
         numbers = _of_intervals(target, unknown, values, so_far)
@@ -85,7 +85,7 @@ def _numbers(target: Target, unknown: Unknown, values: np.ndarray, so_far: np.nd
     return numbers[:, is_free].reshape(len(values), size)
 
 
-def _is_mixed(unknown: Unknown) -> bool:
+def is_mixed(unknown: Unknown) -> bool:
     """Tell whether each cell reads many numbers, as those of a non-centred vector or a field do."""
     sums = [part for part in walk(unknown.node.expr) if isinstance(part, ir.Reduce | ir.Call)]
     return bool(unknown.helpers) or any(unknown.raw.name in part.names for part in sums)

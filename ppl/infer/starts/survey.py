@@ -18,7 +18,7 @@ from ppl.infer.starts.concavity import is_tame
 from ppl.infer.starts.dispersal import Neighbourhood
 from ppl.infer.starts.ground import Ground, ground_of, sources_for
 from ppl.infer.starts.init import Init
-from ppl.infer.starts.inverse import positions_of
+from ppl.infer.starts.inverse import is_mixed, positions_of
 from ppl.native.gradient import Evaluator
 from ppl.optimise.multistart import Budget, Multistart, Space, Summit
 
@@ -134,7 +134,8 @@ class Survey:
     def summit_at(self, init: Init) -> Summit:
         """Give the point that has the values of `init`, and at which the other unknowns suit those best."""
         target = self._target
-        (given,) = positions_of(target, {name: cells[None] for name, cells in init.items()})
+        values = {name: cells[None] for name, cells in init.items()}
+        (given,) = positions_of(target, values)
         held = np.where(np.isnan(given), self._ground.held_scales, given)
         position = held
         if np.isnan(held).any():
@@ -142,6 +143,9 @@ class Survey:
             if not best:
                 raise self._impossible(init)
             position = best[0].position
+            (given,) = positions_of(target, values, position[None])  # a support may move with the others
+            position = np.where(np.isnan(given), position, given)
+        _require_all_placed(target, init, given)
 
         space = Space(self._ground.plain, np.ones(target.function.size, bool))
         summit = Multistart(self._density, space, self._candidates, self._rng).measured(position)
@@ -175,3 +179,16 @@ class Survey:
         target = self._target
         make = partial(sources_for, target, rng=self._rng)
         return Candidates(make, self._ground.plain, target.function.parts.values(), self._rng, self._ground.sources)
+
+
+def _require_all_placed(target: Target, init: Init, given: np.ndarray) -> None:
+    """Refuse a value that has got no number, since other unknowns put it outside its support."""
+    for unknown in target.unknowns:
+        node = unknown.node
+        part = target.function.parts.get(unknown.raw.name)
+        has_number_for_each_cell = unknown.raw.shape == node.shape and not is_mixed(unknown)
+        if part is None or node.name not in init or not has_number_for_each_cell:
+            continue
+        if np.any(np.isnan(given[part]) & ~np.isnan(init[node.name]).ravel()):
+            message = f"`init` starts `{node.name}` outside the bounds that the other unknowns give it"
+            raise DataError(message, node.span, "give those unknowns starts that allow it")
