@@ -6,7 +6,8 @@
 2. The best point so far is crossed with other candidates, each of which changes a few of its coordinates. With the rest
    already right, one evaluation tells whether a period or a change point is better.
 
-It stops when enough of the ascents have ended at the same greatest height, or when its gradients are spent.
+It stops when enough ascents have ended at the same greatest height and few find new peaks, or when its gradients are
+spent.
 """
 
 from __future__ import annotations
@@ -14,6 +15,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -28,6 +30,7 @@ _HOPS = 3  # crossings from which an ascent starts however low they are
 #: The search is sure when the number of ascents that reached the top, times their share of all, is this large.
 _SURE_OF_PEAK = 8
 _SURE_OF_PLATEAU = 60
+_MOST_LONE = 0.05
 _SAME_HEIGHT = 0.02
 _FAR_LOGARITHM = 8.0
 _MOST_SUMMITS = 32
@@ -77,7 +80,7 @@ class Summit:
     #: How many ascents have ended here.
     visits: int = 1
 
-    @property
+    @cached_property
     def is_peak(self) -> bool:
         """Whether it is a local maximum, and no spike that only rounding keeps from rising for ever."""
         is_resolved = np.all(self.widths > 1e-13 * np.abs(self.position))
@@ -114,7 +117,7 @@ class Multistart:
     def run(self, budget: Budget) -> None:
         """Search until it is sure, or its gradients are spent."""
         crossings = _CROSSINGS
-        while self.gradients < budget.most and not (self.is_sure and self.gradients >= budget.least):
+        while self.gradients < budget.most and not (self.gradients >= budget.least and self._is_done()):
             fresh = self._ascend(self._winners(), min(self._short, max(budget.most // len(_TOURNAMENTS), 50)))
             self._independent += fresh
             self._finish_best(budget)
@@ -122,6 +125,18 @@ class Multistart:
                 self._cross_with_best(min(crossings, budget.most // 8))
                 self._finish_best(budget)
             crossings = min(2 * crossings, _MOST_CROSSINGS)
+
+    def _is_done(self) -> bool:
+        """Tell whether the top is sure, and few ascents still lead to new peaks, which may be nearly as high.
+
+        The chance that the next does is about the share of ascents whose peak no other has reached (Good 1953).
+        """
+        if not self.is_sure:
+            return False
+        heights = np.sort([end.height for end in self._independent if end.is_peak])
+        is_apart = np.diff(heights, prepend=-math.inf, append=math.inf) > _SAME_HEIGHT
+        lone = np.count_nonzero(is_apart[:-1] & is_apart[1:])
+        return bool(lone <= _MOST_LONE * len(self._independent))
 
     @property
     def is_sure(self) -> bool:
