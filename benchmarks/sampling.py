@@ -22,7 +22,7 @@ SEEDS = range(3)
 PEERS = ("stanli", "NumPyro")
 #: A peer that is this many times slower than the other on the first seed, warm and cold, runs on no more seeds.
 _FAR_BEHIND = 2.0
-#: The peers take minutes for each run of these.
+#: These would double the time of the whole suite.
 _ONLY_BY_NAME = ("latent Gaussian process",)
 
 
