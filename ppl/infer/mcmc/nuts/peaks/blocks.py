@@ -10,6 +10,7 @@ from __future__ import annotations
 import numpy as np
 
 from ppl.infer.mcmc.nuts.peaks.clouds import Cloud, has_valley, is_dwarfed, mixed
+from ppl.infer.mcmc.passages import NEGLIGIBLE
 from ppl.optimise.objective import Function
 
 #: A block may grow from a coordinate in which two clouds are this many standard deviations apart.
@@ -47,13 +48,13 @@ class Blocks:
 
         # Peaks can be far apart, and yet so near in each coordinate that it takes many together to show it.
         rest = np.flatnonzero(other.centre != best.centre)
-        if has_valley(self._density, best.centre, other.centre) and self._interacts(rest[::2], best, other):
+        if has_valley(self._density, best.centre, other.centre) and _interact(self._gains(rest[::2], best, other)):
             self._add(rest, best, as_found)
 
-    def _interacts(self, block: np.ndarray, first: Cloud, second: Cloud) -> bool:
-        before = self._density(first.centre)[0] + self._density(second.centre)[0]
-        traded = mixed(first.centre, second.centre, block), mixed(second.centre, first.centre, block)
-        return not abs(sum(self._density(point)[0] for point in traded) - before) < _MOST_INTERACTION
+    def _gains(self, block: np.ndarray, first: Cloud, second: Cloud) -> list[float]:
+        """By how much the log density rises at each centre, if the two trade a block."""
+        pairs = (first.centre, second.centre), (second.centre, first.centre)
+        return [self._density(mixed(host, guest, block))[0] - self._density(host)[0] for host, guest in pairs]
 
     def _add(self, block: np.ndarray, best: Cloud, other: Cloud) -> None:
         if not is_dwarfed(self._density, best, other, block):
@@ -68,10 +69,12 @@ class Blocks:
         block = np.array([seed])
         while True:
             is_outside[block] = False
-            if not is_outside.any() or not self._interacts(block, first, second):
+            gains = self._gains(block, first, second)
+            if not is_outside.any() or not _interact(gains):
                 return block
             disturbances = np.array([self._disturbance(first, second, block), self._disturbance(second, first, block)])
-            if np.linalg.norm(disturbances, axis=1).min() < _MOST_DISTURBANCE:
+            is_on_a_peak = np.linalg.norm(disturbances, axis=1) < _MOST_DISTURBANCE
+            if is_on_a_peak.any() and np.fmax(*gains) > -NEGLIGIBLE:
                 return block
             outside = np.flatnonzero(is_outside)
             urgency = (disturbances.sum(axis=0) + 1e-6) * distances
@@ -83,3 +86,7 @@ class Blocks:
         at_home = mixed(self._density(host.centre)[1], self._density(guest.centre)[1], block)
         changes = np.abs(gradient - at_home) * mixed(host.spread, guest.spread, block)
         return np.fmin(changes, _HUGE)
+
+
+def _interact(gains: list[float]) -> bool:
+    return not abs(sum(gains)) < _MOST_INTERACTION

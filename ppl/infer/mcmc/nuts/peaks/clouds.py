@@ -80,12 +80,17 @@ def _is_level(density: Function, point: np.ndarray, spread: np.ndarray, block: n
     return bool(np.abs(gradient * spread)[block].max() < 0.5)
 
 
-def is_dwarfed(density: Function, first: Cloud, second: Cloud, block: np.ndarray) -> bool:
-    """Tell from heights and widths whether, in a block, the second cloud is surely of no account beside the first.
+def shortfall(density: Function, first: Cloud, second: Cloud, block: np.ndarray) -> float:
+    """Guess from heights and widths how far, in a block, the log of the second cloud's mass is below the first's.
 
-    That must hold with the other coordinates as in either cloud. Widths say less of the mass in a larger block.
+    The other coordinates are held as in either cloud, whichever is kinder to the second.
     """
     drop_at_first = density(first.centre)[0] - density(mixed(first.centre, second.centre, block))[0]
     drop_at_second = density(mixed(second.centre, first.centre, block))[0] - density(second.centre)[0]
     gain_in_width = np.log(second.spread[block] / first.spread[block]).sum()
-    return bool(np.fmin(drop_at_first, drop_at_second) - gain_in_width > NEGLIGIBLE + 2 * len(block))
+    return float(np.fmin(drop_at_first, drop_at_second) - gain_in_width)
+
+
+def is_dwarfed(density: Function, first: Cloud, second: Cloud, block: np.ndarray) -> bool:
+    """Tell whether the second cloud is surely of no account beside the first. The guess is worse in a larger block."""
+    return shortfall(density, first, second, block) > NEGLIGIBLE + 2 * len(block)

@@ -14,11 +14,12 @@ import numpy as np
 from ppl.infer.density.target import Target
 from ppl.infer.mcmc.nuts.peaks.atlas import Atlas, Split, draw_up, starts_in
 from ppl.infer.mcmc.nuts.peaks.blocks import Blocks
-from ppl.infer.mcmc.nuts.peaks.clouds import are_separate, cloud_of, has_valley
+from ppl.infer.mcmc.nuts.peaks.clouds import are_separate, cloud_of, has_valley, shortfall
 from ppl.infer.mcmc.nuts.peaks.copies import Copies
 from ppl.infer.mcmc.nuts.peaks.scouts import Scout, scout_of, scouted, sorted_by_peak
 from ppl.infer.mcmc.nuts.peaks.signs import separate_stretches, unvisited
 from ppl.infer.mcmc.options import ChainOptions
+from ppl.infer.mcmc.passages import NEGLIGIBLE
 from ppl.native.gradient import Evaluator
 from ppl.runtime.threads import in_parallel, seed_for
 
@@ -80,15 +81,15 @@ class Search:
 
     def _explore(self, splits: list[Split], waiting: Sequence[np.ndarray]) -> tuple[list[Split], bool]:
         """Search on, and say whether new peaks had stopped turning up."""
-        quiet_rounds = 0
+        quiet_rounds = known = 0
         for number in range(_MOST_ROUNDS):
-            known = _count_peaks(splits)
+            known = max(known, self._count_peaks(splits))
             new = self._in_new_peaks([*waiting, *self._find_summits(seed_for(self._seed, 0, number))])
             waiting = new[_SCOUTS_AT_ONCE:]
             if new:
                 self._send_scouts(new[:_SCOUTS_AT_ONCE])
                 splits = self._splits()
-            quiet_rounds = quiet_rounds + 1 if _count_peaks(splits) <= known else 0
+            quiet_rounds = quiet_rounds + 1 if self._count_peaks(splits) <= known else 0
             if any(len(split.peaks) > _MOST_PEAKS for split in splits):
                 return splits, False
             if quiet_rounds == _QUIET_ROUNDS:
@@ -137,6 +138,10 @@ class Search:
         beginnings = [self._copies.near(draws[: 1 + len(draws) // 5], best.centre) for draws in positions]
         return any(are_separate(self._density, best, cloud_of(draws), everything) for draws in beginnings)
 
-
-def _count_peaks(splits: Sequence[Split]) -> int:
-    return sum(len(split.peaks) - 1 for split in splits)
+    def _count_peaks(self, splits: Sequence[Split]) -> int:
+        """Count the peaks that seem to matter, beyond the first of each block. There may be no end to the others."""
+        count = 0
+        for block, peaks in splits:
+            first, *others = (self._scouts[peak[0]].cloud for peak in peaks)
+            count += sum(not shortfall(self._density, first, other, block) > NEGLIGIBLE for other in others)
+        return count
