@@ -123,6 +123,20 @@ def test_each_cell_of_a_plate_has_its_own_peaks():
     assert "x[13]" in post.diagnostics["peaks"]
 
 
+@pytest.mark.filterwarnings("ignore:each case has its own")
+def test_each_case_has_its_own_peaks():
+    post = clean(ppl.model(SQUARE).cases({"y": [9, 4]}))
+    assert_mean(post["x"].draws > 0, [share_positive(9), share_positive(4)])
+    assert set(post.diagnostics["peaks"]) == {"x, case 0", "x, case 1"}
+
+
+def test_the_steps_of_a_smooth_path_change_sign_together():
+    model = ppl.model("x[0] ~ Normal(1, 3); x[t] ~ Normal(x[t-1], 0.5); y[t] ~ Normal(x[t]^2, 0.1)")
+    path = clean(model.given(y=[9.0] * 8))["x"].draws
+    assert_mean(path > 0, special.expit(2 * 3 / 9))  # a flip changes only the prior of the first step
+
+
+@pytest.mark.slow
 def test_cells_with_two_peaks_in_a_hierarchy():
     model = ppl.model(
         "mu ~ Normal(1, 2); tau ~ LogNormal(0.5, 0.5); x[i] ~ Normal(mu, tau); y[i] ~ Normal(x[i]^2, 0.5)"
@@ -158,6 +172,7 @@ def test_a_mixture_s_peaks_are_counted_without_their_permutations():
     assert "peaks" not in clean(model.given(y=np.repeat([-3, 3], 15))).diagnostics
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "text",
     [

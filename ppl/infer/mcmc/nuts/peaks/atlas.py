@@ -99,7 +99,7 @@ def starts_in(blocks: Sequence[Block], draws: np.ndarray, density: Evaluator, ch
         start = typical.copy()
         for number, block in enumerate(blocks):
             peak = chain + number * (chain > 1)  # from the third chain on, the blocks are in unlike peaks
-            examples = block.charts[peak % len(block.charts)].examples
-            start[block.coordinates] = examples[chain * len(examples) // chains, block.coordinates]
+            examples = block.charts[peak % len(block.charts)].examples(chains)
+            start[block.coordinates] = examples[chain, block.coordinates]
         starts.append(start if np.isfinite(density(start)[0]) else typical)
     return starts

@@ -74,7 +74,7 @@ class Blocks:
                 return block
             disturbances = np.array([self._disturbance(first, second, block), self._disturbance(second, first, block)])
             is_on_a_peak = np.linalg.norm(disturbances, axis=1) < _MOST_DISTURBANCE
-            if is_on_a_peak.any() and np.fmax(*gains) > -NEGLIGIBLE:
+            if is_on_a_peak.any() and any(gain > -NEGLIGIBLE for gain in gains):
                 return block
             outside = np.flatnonzero(is_outside)
             urgency = (disturbances.sum(axis=0) + 1e-6) * distances

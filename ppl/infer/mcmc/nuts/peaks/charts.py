@@ -30,10 +30,15 @@ class Chart(NamedTuple):
     #: The map from a standard normal.
     root: MassMatrix
     step_size: float
-    #: Whole positions that lie in the peak, over (draw, coordinate).
-    examples: np.ndarray
+    #: All the scouts' positions, which every chart shares, and the rows of those that lie in this peak.
+    pool: np.ndarray
+    rows: np.ndarray
     #: The number of the highest scout in it.
     leader: int
+
+    def examples(self, count: int) -> np.ndarray:
+        """Give some whole positions that lie in the peak."""
+        return self.pool[self.rows[np.arange(count) * len(self.rows) // count]]
 
 
 class Block(NamedTuple):
@@ -48,20 +53,19 @@ class Block(NamedTuple):
 def charted(seen: Sightings, coordinates: np.ndarray, peaks: Sequence[Sequence[int]]) -> Block:
     """Fit a chart to each peak of a block, given the numbers of the scouts in it, of which the first leads."""
     clouds = [cloud_of(seen.positions[scouts[0]][:, coordinates]) for scouts in peaks]
-    size = seen.positions.shape[-1]
+    _, length, size = seen.positions.shape
+    pool = seen.positions.reshape(-1, size)
     charts = []
     for peak, scouts in enumerate(peaks):
-        positions = seen.positions[scouts].reshape(-1, size)
-        gradients = seen.gradients[scouts].reshape(-1, size)[:, coordinates]
-        is_inside = _likeliest(clouds, positions[:, coordinates]) == peak  # a scout may have crossed to another
+        rows = (length * np.array(scouts)[:, None] + np.arange(length)).ravel()
+        is_inside = _likeliest(clouds, pool[np.ix_(rows, coordinates)]) == peak  # a scout may have crossed to another
         if is_inside.sum() >= _FEWEST_DRAWS:
-            positions = positions[is_inside]
-            gradients = gradients[is_inside]
-        draws = positions[:, coordinates]
+            rows = rows[is_inside]
+        draws = pool[np.ix_(rows, coordinates)]
+        gradients = seen.gradients.reshape(-1, size)[np.ix_(rows, coordinates)]
         root = fit_mass_matrix(draws, gradients, diagonal(clouds[peak].spread), True)
         step_size = float(np.median(seen.step_sizes[scouts]))
-        examples = positions[:: 1 + len(positions) // 64]
-        charts.append(Chart(_mean(draws, gradients, root), root, step_size, examples, scouts[0]))
+        charts.append(Chart(_mean(draws, gradients, root), root, step_size, pool, rows, scouts[0]))
     return Block(coordinates, charts)
 
 

@@ -63,8 +63,7 @@ def _passages(jumper: Jumper, blocks: Sequence[Block], number: int) -> list[Pass
     has_fellows = sum(len(each.charts) > 1 for each in blocks) > 1
 
     def examples(peak: int) -> np.ndarray:
-        draws = block.charts[peak].examples
-        return draws[np.arange(_TRIALS) * len(draws) // _TRIALS]
+        return block.charts[peak].examples(_TRIALS)
 
     def log_ratios(positions: np.ndarray, start: int, end: int) -> np.ndarray:
         peaks = np.zeros((len(positions), len(blocks)), int)

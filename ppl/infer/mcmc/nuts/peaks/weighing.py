@@ -8,12 +8,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ppl.errors import as_written
 from ppl.infer.density.target import Target
 from ppl.infer.density.transforms import RAW
 from ppl.infer.mcmc.nuts.centring import Centring
 from ppl.infer.mcmc.nuts.peaks.atlas import Atlas
 from ppl.infer.mcmc.nuts.peaks.chain import JumpingChain
 from ppl.infer.mcmc.nuts.peaks.charts import Block, laid_out
+from ppl.infer.mcmc.nuts.peaks.kernels.jumps import Charts, Turns
 from ppl.infer.mcmc.nuts.peaks.scouts import chain_from
 from ppl.infer.mcmc.nuts.peaks.search import FindSummits, Search
 from ppl.infer.mcmc.options import ChainOptions
@@ -73,7 +75,10 @@ class Weighing:
 
     def _chains(self, atlas: Atlas, options: ChainOptions) -> Chains:
         origins = [_Origin(seed_for(self._seed, 1, number), start) for number, start in enumerate(atlas.starts)]
-        return Chains("NUTS", partial(_new_chain, atlas=atlas, options=options), self._target, self._recipe, origins)
+        new_chain = partial(_plain_chain, options)
+        if atlas.turns is not None:
+            new_chain = partial(_jumping_chain, laid_out(atlas.blocks), atlas.turns, atlas.centring, options)
+        return Chains("NUTS", new_chain, self._target, self._recipe, origins)
 
     def findings(self, records: Sequence[Any]) -> Findings:
         """Say which peaks the chains have been in."""
@@ -92,20 +97,28 @@ class Weighing:
         return describe_peaks(masses)._replace(warnings=warnings)
 
     def _name(self, block: Block) -> str:
-        """Name the cell in which a block's peaks are furthest apart, or its variable if cells have no number each."""
+        """Name the cell in which a block's peaks are furthest apart. Where cells are tied, its numbers are counted."""
         means = np.array([chart.mean for chart in block.charts])
         scales = np.array([chart.root.scale for chart in block.charts])
         coordinate = block.coordinates[(np.ptp(means, axis=0) / scales.mean(axis=0)).argmax()]
         name, part = next(each for each in self._target.function.parts.items() if coordinate < each[1].stop)
-        node = self._target.problem.graph.nodes[name.removesuffix(RAW)]
+        graph = self._target.problem.graph
+        node = graph.nodes[name.removesuffix(RAW)]
+        number = coordinate - part.start
         if np.prod(node.shape) != part.stop - part.start:
-            return node.name
-        return node.show_cell(np.unravel_index(coordinate - part.start, node.shape))
+            return f"{as_written(node.name)}, number {number}"
+        cell = np.unravel_index(number, node.shape)
+        if graph.case in node.axes:
+            return f"{node.show_cell(cell)}, case {cell[node.axes.index(graph.case)]}"
+        return node.show_cell(cell)
 
 
-def _new_chain(target: Target, origin: _Origin, atlas: Atlas, options: ChainOptions) -> Chain:
-    if atlas.turns is None:
-        return chain_from(target, origin.start, options, origin.seed)
+def _plain_chain(options: ChainOptions, target: Target, origin: _Origin) -> Chain:
+    return chain_from(target, origin.start, options, origin.seed)
+
+
+def _jumping_chain(
+    charts: Charts, turns: Turns, centring: np.ndarray | None, options: ChainOptions, target: Target, origin: _Origin
+) -> Chain:
     rng = np.random.Generator(np.random.SFC64(origin.seed))
-    centring = Centring(target, atlas.centring)
-    return JumpingChain(centring, laid_out(atlas.blocks), atlas.turns, origin.start, rng, options)
+    return JumpingChain(Centring(target, centring), charts, turns, origin.start, rng, options)
