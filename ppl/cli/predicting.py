@@ -112,9 +112,11 @@ def _writes_csv(args: argparse.Namespace) -> bool:
 
 
 def _as_csv(prediction: Posterior) -> str:
-    """The table of `to_frame`, with every row."""
+    """The numbers of `to_frame`, with every row."""
     variables = [marginal._as_tidy(name) for name, marginal in prediction._for_table().items()]
     columns = {}
     for heading, entries in long_columns(variables).items():
+        if heading == "distribution":  # a dict is no entry of a spreadsheet
+            continue
         columns[heading] = np.array([entry if entry == entry else None for entry in entries], dtype=object)
     return to_csv(columns, {})

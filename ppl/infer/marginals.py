@@ -279,7 +279,7 @@ class Marginal(Recorded):
     def _as_tidy(self, name: str) -> Variable:
         """Its part of a tidy table."""
         record = self._record()
-        if self.distribution is not None:
+        if "distribution" in record:
             shape = np.shape(record["probs"])[:-1] if self.finite else np.shape(self.mean)
             record["distribution"] = distribution_column(self.distribution, shape)
         if not self.finite:

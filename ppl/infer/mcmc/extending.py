@@ -89,6 +89,12 @@ class _Round(NamedTuple, Generic[AnySample]):
         stats = self.sample.stats
         return float(np.mean(stats["diverging"] > 0)) if stats else 0.0
 
+    @property
+    def is_crawling(self) -> bool:
+        """Whether the steps are so small that trajectories are cut short, and the chains mix too poorly to pass."""
+        is_cut_short = np.mean(self.sample.stats["tree_depth"] >= self.options.max_depth) > _MOST_CUT_SHORT
+        return bool(is_cut_short) and self.mixing.shortfall > 1
+
 
 class Extender(Generic[AnySample]):
     """It runs one sampler's chains, round after round, and keeps count of their work."""
@@ -161,8 +167,12 @@ class Extender(Generic[AnySample]):
         if self._meets_wall(latest.sample):
             return None
         self._restarts_left -= 1
+        restarted = self._start(smaller_steps(latest.options, latest.sample.stats))
+        if restarted.is_crawling and restarted.mixing.least_ess < latest.mixing.least_ess:
+            self._restarts_left = 0  # as at the cliff that ends a vague gamma's plateau, which no one step size suits
+            return None
         self._worth.clear()
-        return self._start(smaller_steps(latest.options, latest.sample.stats))
+        return restarted
 
     def _lengthened(self, latest: _Round[AnySample]) -> _Round[AnySample] | None:
         """The same chains with more draws, if they need more and those may help."""
