@@ -205,6 +205,18 @@ class Summaries(Rows):
 
     # Counts of rows
 
+    def counts_in(self, names: Collection[str]) -> Iterator[t.Expr]:
+        """The counts of rows that the model's own lines use as numbers, and not as positions or sizes."""
+        for name in sorted(self.in_model.intersection(names)):
+            stack: list[t.Node] = [line.value for line in self._outline.lines.get(name, ())]
+            while stack:
+                part = stack.pop()
+                has_value = isinstance(part, t.Name) and part.id in self._context.bindings
+                if isinstance(part, t.Expr) and self._counted_plate(part) in self._rows and not has_value:
+                    yield part
+                elif _is_arithmetic(part):
+                    stack += t.children(part)
+
     def _counts_beside(self, summaries: dict[int, Summary]) -> list[t.Expr]:
         """The `n` of `sum(x) / n`, which must go on counting the rows that were summed."""
         parts = list(t.walk(*self._outline.statements))
@@ -255,6 +267,14 @@ class Summaries(Rows):
                 size = self._program.sizes[name]
                 return next((axis for axis in self._rows if axis.domain is size), None)
         return None
+
+
+def _is_arithmetic(part: t.Node) -> bool:
+    if isinstance(part, t.Call):
+        return not may_reduce(part) and part.function != "DiscreteUniform"
+    if isinstance(part, t.Chain):
+        return part.operators[0] in "+-*/^"
+    return isinstance(part, t.Unary | t.Keyword | t.If | Returned)
 
 
 def _name_of(line: t.Statement) -> str | None:

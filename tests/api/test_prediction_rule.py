@@ -418,3 +418,35 @@ def test_each_new_sequence_has_its_own_mean():
     model = ppl.model("b ~ Flat(); y[s, t] ~ Normal(b * (u[s, t] - mean(u[s])), 1)")
     post = model.given(u=[[0, 2], [5, 9]], y=[[-2, 2], [-4, 4]]).infer()
     assert post.predict("y", u=[[10, 20, 30]])["y"].mean[0] == approx([-20, 0, 20])
+
+
+def test_a_new_scalar_leaves_the_summaries_of_the_old_rows_as_they_were():
+    model = ppl.model("b ~ Flat(); z[i] = x[i] + shift; y[i] ~ Normal(b * (z[i] - mean(z)), 1)")
+    post = model.given(x=[1, 2, 3], y=[-1, 0, 1], shift=0).infer()
+    assert post.predict("y", shift=10)["y"].mean == approx([9, 10, 11])
+
+
+@pytest.mark.parametrize("count", ["size(x)", "m; m = size(x)", "n; plate i in n"])
+def test_a_count_of_rows_could_be_of_the_old_or_the_new(count):
+    text = f"b ~ Flat(); y[i] ~ Normal(c[i], 1); c[i] = b * x[i] / {count}"
+    post = ppl.model(text).given(x=[1, 2, 3, 4], y=[1, 2, 3, 4]).infer()
+    with pytest.raises(ppl.ModelError, match="could count the old rows or the new"):
+        post.predict("y", x=[3, 5])
+    assert post.predict("y", x=[3, 5], along="i")["y"].mean == approx([6, 10])
+
+
+@pytest.mark.parametrize("prior", ["Normal(m, 5)", "Bernoulli(0.3)"])
+def test_a_new_members_own_outcomes_are_evidence_on_it(prior):
+    text = f"m ~ Normal(0, 1); a[c] ~ {prior}; w[c] ~ Normal(m, 1); y[i] ~ Normal(4 * a[g[i]] + w[g[i]], 1)"
+    old = {"g": list("aabb"), "w": {"a": 1, "b": 2}, "y": [1, 2, 6, 5]}
+    post = ppl.model(text).given(old).infer()
+    found = post.predict("y", g=["n", "n"], w={"n": 0}, y=[4, None], new_labels="c")["y"]
+    both = {"g": list("aabbnn"), "w": {"a": 1, "b": 2, "n": 0}, "y": [1, 2, 6, 5, 4, None]}
+    appended = ppl.model(text).given(both).infer()["y"]
+    assert (found.mean, found.sd) == (approx(appended.mean[4:], abs=0.01), approx(appended.sd[4:], abs=0.01))
+
+
+def test_a_covariate_that_is_given_needs_no_causes():
+    text = "a ~ Flat(); b ~ Flat(); m[i] ~ Normal(a * x[i], 1); y[i] ~ Normal(b * m[i], 1)"
+    post = ppl.model(text).given(x=[1, 2], m=[1, 2], y=[3, 6]).infer()
+    assert post.predict("y", m=[5, 6, 7])["y"].mean == approx([15, 18, 21])

@@ -16,6 +16,7 @@ from ppl.infer import planner
 from ppl.infer.continuous import continuous_unknowns
 from ppl.infer.elimination.completion import Completion
 from ppl.infer.estimates import estimate_marginals
+from ppl.infer.log_joint import relevant
 from ppl.infer.notices import alarms
 from ppl.infer.problem import Problem, is_unknown, known_values, real_fields
 from ppl.infer.query import MarginalsQuery
@@ -44,6 +45,8 @@ class Answerer:
         self._larger = growth.larger_model(with_unknown_cells, new)
         #: The unknowns that keep their posterior, with the places of their cells in the old model.
         self.kept = {name: growth.positions(name) for name in with_unknown_cells}
+        #: The observed variables that keep their old values.
+        self._covariates = [name for name in informed if name not in self.kept]
         for name in self.kept:
             _require_same_sequences(past.problem.graph.nodes[name], new.graph.nodes[name])
 
@@ -57,12 +60,20 @@ class Answerer:
 
     @cached_property
     def _unmatched(self) -> list[str]:
-        """The continuous unknowns that the new evidence bears on, and that have no draws to carry over."""
+        """The unknowns that the new evidence bears on and that have no draws: continuous ones, and new members."""
         graph = self._new.graph
         evidence = self._new.evidence
         values = {name: cells for name, cells in evidence.values.items() if explains(graph, graph.nodes[name], cells)}
         observing = self._new._replace(evidence=evidence._replace(values=values))
-        return [name for name in continuous_unknowns(observing) if name not in self.kept]
+        unmatched = [name for name in continuous_unknowns(observing) if name not in self.kept]
+        if self._larger is None:
+            return unmatched
+        of_new_rows = {name: cells for name, cells in values.items() if name not in (*self.kept, *self._covariates)}
+        above_evidence = relevant(graph, evidence._replace(values=of_new_rows))
+        return unmatched + [name for name in self.kept if name in above_evidence and self._has_grown(name)]
+
+    def _has_grown(self, name: str) -> bool:
+        return self._old.graph.nodes[name].shape != self._past.problem.graph.nodes[name].shape
 
     @cached_property
     def _old(self) -> Problem:
@@ -89,7 +100,7 @@ class Answerer:
 
         if any(map(self._is_partly_given_anew, self.kept)):
             raise Unsupported("this prediction has no closed form that ppl knows")
-        return predicted(self._old, self.kept, self._new, self._wanted, self._rows)
+        return predicted(self._old, self.kept, self._new, self._wanted, self._rows, self._covariates)
 
     def _is_partly_given_anew(self, name: str) -> bool:
         new = self._new.evidence.values.get(name)
@@ -137,7 +148,7 @@ class Answerer:
         from ppl.infer.questions.prediction import inferred_together, joined  # the closed forms load SciPy
 
         options = self._past.options
-        result = inferred_together(self._old, self.kept, self._new, self._wanted, options)
+        result = inferred_together(self._old, self.kept, self._new, self._wanted, self._covariates, options)
         if result.sampled is not None:
             why = f"the new data is evidence on `{self._unmatched[0]}`, so the old rows were sampled again with the new"
             result = result._replace(warnings=[why, *result.warnings])
@@ -146,7 +157,7 @@ class Answerer:
 
         @cache
         def sampled() -> MarginalsResult:
-            both = joined(self._old, self.kept, self._new, weighs_new_evidence=True)
+            both = joined(self._old, self.kept, self._new, self._covariates)
             return estimate_marginals(both, draws_of(both, self._wanted, options))
 
         return with_draws(result, sampled)

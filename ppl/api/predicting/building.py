@@ -61,6 +61,9 @@ def new_model(old: Old, new: Mapping[str, Data], readings: Readings, roles: Role
             all_domains |= _labels_of_new_rows(plate, readings[plate], mentions.get(plate, []), given)
     state = excerpt_of(old, roles.needed, roles.statements, all_domains, values, interventions)
 
+    assert state.excerpt is not None
+    state = state._replace(excerpt=state.excerpt._replace(as_inputs=frozenset(roles.as_inputs)))
+
     has_new_cases = any(plate.is_cases for plate in replaced)
     if has_new_cases:
         state = state._replace(cases=None)

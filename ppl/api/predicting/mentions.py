@@ -87,5 +87,5 @@ def _check_rank(old: Old, name: str, data: Data) -> None:
     if len(data.shape) == rank or (can_be_column and is_column(old, name, data)):
         return
     has = f"shape {data.shape}" if data.shape else "a single value"
-    hint = "for one new row, put it in a list" if len(data.shape) == rank - 1 else None
+    hint = "give a list, with one entry for each new row" if len(data.shape) == rank - 1 else None
     raise DataError(f"`{name}` has {plural(rank, 'axis', 'axes')}, but its new data has {has}", hint=hint)

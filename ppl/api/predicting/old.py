@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from functools import cached_property
 from typing import Any
 
@@ -170,8 +170,8 @@ class Old(Plates):
                 return name
         return None
 
-    def needed_by(self, names: Iterable[str]) -> set[str]:
-        """Some names and all that they rest on, constants included."""
+    def needed_by(self, names: Iterable[str], stop: Collection[str] = ()) -> set[str]:
+        """Some names and all that they rest on, constants included, but not what those in `stop` rest on."""
         needed: set[str] = set()
         stack = [*names, *self._in_declarations]
         while stack:
@@ -182,6 +182,8 @@ class Old(Plates):
             if node is None:
                 continue
             needed.add(name)
+            if name in stop:
+                continue
             stack += node.parents
             stack += self.outline.parents.get(name, ())
             if node.field and node.field.names[0] not in needed:

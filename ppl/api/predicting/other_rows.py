@@ -43,6 +43,22 @@ def refuse_cross_reads(
                 _refuse_old_groups(read, plate, old, new)
 
 
+def refuse_counts_of_rows(old: Old, request: Request, readings: Readings, names: Collection[str]) -> None:
+    """In `b * x[i] / size(x)`, the count could be that of the old rows, under which `b` was learned, or of the new."""
+    lines = [line for name in names for line in old.outline.lines.get(name, ())]
+    calls_size = any(isinstance(part, t.Call) and part.function == "size" for part in t.walk(*lines))
+    if not calls_size and mentions(*lines).isdisjoint(old.sizes):
+        return
+    chosen = plates_named(old, request.along or ())
+    for plate, reading in readings.items():
+        if reading.fate is not Fate.ROWS or plate not in old.sample_plates or plate.is_lagged or plate in chosen:
+            continue
+        for count in summaries_in(old.state, [plate.domain]).counts_in(names):
+            if mentions(count).isdisjoint(request.new.keys() & old.sizes.keys()):
+                hint = f'for the old, write {plate.domain.size} in its place; for the new, pass `along="{plate.index}"`'
+                raise ModelError(f"`{spelt(count)}` could count the old rows or the new ones", count.span, hint)
+
+
 def _refuse_twin_of_rows(old: Old, plate: Plate, names: Collection[str]) -> None:
     """In `sum(u[e] for e where e < t)`, nothing may say that `e` runs over the rows. New `u` would then not add any."""
     twins = {index for rows in old.sample_plates if rows.domain == plate.domain for index in rows.indexes}

@@ -17,7 +17,7 @@ from ppl.api.predicting.growing import Growth
 from ppl.api.predicting.idle import idle_inputs
 from ppl.api.predicting.mentions import by_their_keys
 from ppl.api.predicting.old import Old
-from ppl.api.predicting.other_rows import refuse_cross_reads
+from ppl.api.predicting.other_rows import refuse_counts_of_rows, refuse_cross_reads
 from ppl.api.predicting.past import Past, Prediction, Saved
 from ppl.api.predicting.readings import Fate, Reader, Readings
 from ppl.api.predicting.roles import find_roles
@@ -88,6 +88,7 @@ def _with_new_data(source: Source, memory: float, saved: Saved | None) -> Predic
         return Prediction(state, problem, asked, saved(problem))
     has_evidence = not set(observed_anew(old, new)).difference(unused).isdisjoint(old.outcomes)
     refuse_cross_reads(old, state, request, readings, roles.needed, has_evidence)
+    refuse_counts_of_rows(old, request, readings, roles.needed)
     refuse_unclear(source, state, subjects.names, list(subjects.expressions.values()))
     wanted = list(asked.values())
     refuse_to_redraw(problem, old.outcomes, wanted)
@@ -142,6 +143,10 @@ def _summarised_plates(old: Old, readings: Readings, new: Mapping[str, Data], wi
         is_first_axis = any(old.axes.get(name, ())[:1] == (plate,) for name in new)
         if reading.fate is not Fate.MEMBERS or (with_members and (is_of_groups or is_first_axis)):
             plates.append(plate.domain)
+    if with_members:  # a new scalar gives the old rows other values too
+        effects = old.outline.descendants(new) & old.graph.constants.keys()
+        rows = {plate for name in effects for plate in old.axes.get(name, ())[:1]}
+        plates += [plate.domain for plate in old.plates if plate in rows & old.sample_plates and plate not in readings]
     return plates
 
 

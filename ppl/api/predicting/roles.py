@@ -26,6 +26,8 @@ class Roles(NamedTuple):
     fresh: set[str]
     #: The places of the `observe` lines and the potentials of the new model.
     statements: set[Span]
+    #: The covariates that the new model takes as plain inputs, without their lines.
+    as_inputs: set[str]
 
 
 def replaced_plates(readings: Readings) -> list[Plate]:
@@ -66,7 +68,8 @@ def find_roles(
     """The last three are the `names`, the `redrawn` and the `echoed` of the prediction's `Subjects`."""
     observed_anew = [name for name in new if not old.is_given(name)]
     observations = list(_observations_of_new_rows(old, new, readings, echoed))
-    needed = old.needed_by([*asked, *observed_anew, *mentions(*observations)])
+    as_inputs = _covariates_without_causes(old, new, readings, asked)
+    needed = old.needed_by([*asked, *observed_anew, *mentions(*observations)], stop=as_inputs)
     needed |= old.needed_by(_sequences_for(old, new, readings, needed))
     fresh = _fresh(old, new, readings, redrawn, needed)
 
@@ -81,7 +84,21 @@ def find_roles(
     for plate in old.sample_plates.intersection(replaced_plates(readings)):
         _refuse_to_mix_rows(old, plate, needed - (old.informed - fresh), readings)
     _refuse_to_observe_kept(old, [name for name in observed_anew if name in old.latent and name not in fresh])
-    return Roles(needed, fresh, statements)
+    return Roles(needed, fresh, statements, as_inputs)
+
+
+def _covariates_without_causes(
+    old: Old, new: Mapping[str, Data], readings: Readings, asked: Collection[str]
+) -> set[str]:
+    """In x -> m -> y, new values of `m` are enough for `y`, unless they are evidence on an unknown of the new rows."""
+    unexplained = old.outline.descendants(lacking_inputs(old, new, readings))
+    replaced = replaced_plates(readings)
+    covariates = set()
+    for name in unexplained & new.keys() & old.observed.difference(old.outcomes, asked):
+        causes = old.graph.ancestors([name]).intersection(old.outline.random) - {name}
+        if not any(old.is_along(cause, replaced) for cause in causes):
+            covariates.add(name)
+    return covariates
 
 
 def _sequences_for(old: Old, new: Mapping[str, Data], readings: Readings, needed: set[str]) -> list[str]:

@@ -31,6 +31,8 @@ class Excerpt(NamedTuple):
     #: The places of the `observe` lines and the potentials that stay.
     statements: frozenset[Span]
     pins: tuple[Pin, ...]
+    #: The variables whose lines go, so that their data is an input.
+    as_inputs: frozenset[str] = frozenset()
 
 
 def excerpted(whole: Outline, excerpt: Excerpt, span: Span) -> Outline:
@@ -38,6 +40,8 @@ def excerpted(whole: Outline, excerpt: Excerpt, span: Span) -> Outline:
 
     def stays(statement: t.Statement) -> bool:
         match statement:
+            case Line(target=target) if target.name in excerpt.as_inputs:
+                return False
             case Line(target=target) | t.Declaration(target=target):
                 is_question = target.name.startswith("`")
                 return is_question or target.name in excerpt.names

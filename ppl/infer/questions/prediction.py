@@ -39,15 +39,20 @@ _OLD = "`old"  # the suffix of the old model's names in a joined one
 Kept = Mapping[str, tuple[np.ndarray, ...] | None]
 
 
-def predicted(old: Problem, kept: Kept, new: Problem, wanted: Sequence[str], rows: Sequence[Domain]) -> MarginalsResult:
-    """The exact marginals in a new model. `rows` are its plates that have taken the place of old ones."""
+def predicted(
+    old: Problem, kept: Kept, new: Problem, wanted: Sequence[str], rows: Sequence[Domain], covariates: Collection[str]
+) -> MarginalsResult:
+    """The exact marginals in a new model. `rows` are its plates that have taken the place of old ones.
+
+    `covariates` are observed in both models, so that only the old one may count them.
+    """
     query = MarginalsQuery(tuple(wanted))
     try:
         result = planner.answer(joined(old, kept, new), query)
         return result._replace(log_evidence=None, rebase=partial(joined, old, kept))
     except (Unsupported, TooLarge):
         if not rows:  # all the new evidence is of one row
-            return inferred_together(old, kept, new, wanted, EXACT)
+            return inferred_together(old, kept, new, wanted, covariates, EXACT)
         have_same_cells = all(positions is None for positions in kept.values())
         if len(rows) != 1 or not have_same_cells or not integrated_names(old, kept):
             raise
@@ -58,10 +63,10 @@ def predicted(old: Problem, kept: Kept, new: Problem, wanted: Sequence[str], row
 
 
 def inferred_together(
-    old: Problem, kept: Kept, new: Problem, wanted: Sequence[str], options: Options
+    old: Problem, kept: Kept, new: Problem, wanted: Sequence[str], inputs: Collection[str], options: Options
 ) -> MarginalsResult:
     """The marginals given all the evidence, old and new, by whichever method takes both models as one."""
-    join = partial(joined, old, kept, weighs_new_evidence=True)
+    join = partial(joined, old, kept, inputs=inputs)
     result = planner.answer(join(new), MarginalsQuery(tuple(wanted)), options)
     return result._replace(log_evidence=None, rebase=join)
 
@@ -77,14 +82,13 @@ def _no_closed_form() -> Unsupported:
 # The two models as one
 
 
-def joined(old: Problem, kept: Kept, new: Problem, weighs_new_evidence: bool = False) -> Problem:
-    """One model, in which the names of the old rows are hidden. By default the new evidence counts as inputs."""
+def joined(old: Problem, kept: Kept, new: Problem, inputs: Collection[str] | None = None) -> Problem:
+    """One model, with the old rows' names hidden. All the new evidence counts as inputs, unless those are named."""
     if old.graph.fields or new.graph.fields:
         raise Unsupported("the predictions of a model with a field have no closed form that ppl knows")
     nodes = dict(new.graph.nodes)
-    if not weighs_new_evidence:
-        for name in _inputs(new, kept):
-            nodes[name] = as_observed(nodes[name])
+    for name in _inputs(new, kept) if inputs is None else inputs:
+        nodes[name] = as_observed(nodes[name])
     shared = {name for name, positions in kept.items() if positions is None}
     hidden = _renamed(old, {name: name if name in shared else name + _OLD for name in old.graph.nodes})
     nodes.update(hidden.graph.nodes)
@@ -102,7 +106,7 @@ def joined(old: Problem, kept: Kept, new: Problem, weighs_new_evidence: bool = F
     values = dict(hidden.evidence.values)
     values.update({name: array for name, array in new.evidence.values.items() if name not in kept})
     evidence = hidden.evidence._replace(values=values)
-    if weighs_new_evidence:
+    if inputs is not None:
         evidence = Evidence(values, {**evidence.bounds, **new.evidence.bounds}, evidence.events + new.evidence.events)
     return new._replace(graph=graph, evidence=evidence)
 
