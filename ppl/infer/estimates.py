@@ -174,7 +174,7 @@ def _estimate_expectation(
     warning = f"`{query.question.span.text}` is estimated from {how}, with a standard error of {error:.2g}"
     if refusal is not None and is_past_budget(refusal):
         warning += f", since {refusal.message}"
-    return ValueResult(sample.method._replace(exact=False), values.mean(axis=0), [warning, *sample.warnings])
+    return ValueResult(sample.method._replace(exact=False), values.mean(axis=0), [warning, *sample.warnings], sample)
 
 
 def standard_error(values: np.ndarray, sample: DrawsResult) -> float:

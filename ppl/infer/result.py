@@ -43,6 +43,8 @@ class ValueResult(NamedTuple):
     #: A number or, after `cases`, one for each row.
     value: Any
     warnings: Sequence[str] = ()
+    #: The draws from which it was estimated, if it was.
+    sampled: DrawsResult | None = None
 
 
 class ModeResult(NamedTuple):

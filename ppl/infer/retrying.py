@@ -1,6 +1,7 @@
 """Under "auto", go on to the next method when an estimate fails its checks.
 
-The first estimate that does not fail is the answer. If all fail, the first is given, with its failures, for
+A failure shows that the posterior is hard, so a method that takes over is held to more: it must pass its checks with no
+shortfall, and reach wherever the failed chains went. If none does, the first estimate is given, with its failures, for
 `vouching.py` to raise.
 """
 
@@ -10,8 +11,9 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from ppl.errors import Error, listing
-from ppl.infer.notices import Caveat, ChainsApart, Failure, failures, interrupted
+from ppl.infer.notices import Caveat, ChainsApart, Failure, alarms, failures, interrupted
 from ppl.infer.plan import Description, Method, Plan
+from ppl.infer.result import DrawsResult
 
 
 class Offer(NamedTuple):
@@ -33,7 +35,7 @@ def with_retries(first: Offer, others: Callable[[], list[Method]], choose: Choos
         if not failures(attempt.warnings):
             return attempt
         try:
-            return _retry(attempt, others(), choose)
+            return _retry(attempt, first.method, others(), choose)
         except KeyboardInterrupt:
             return attempt._replace(warnings=interrupted("while another method was tried", attempt.warnings))
 
@@ -48,9 +50,10 @@ def with_retries(first: Offer, others: Callable[[], list[Method]], choose: Choos
     return first.plan._replace(run=run, describe=describe)
 
 
-def _retry(attempt: Any, untried: list[Method], choose: Choose) -> Any:
-    """Give the first result of another method that does not fail, or else the `attempt`."""
+def _retry(attempt: Any, first: Method, untried: list[Method], choose: Choose) -> Any:
+    """Give the first result of another method that passes outright, or else the `attempt`."""
     later_failures: list[str] = []
+    failed_chains = [attempt] if first.runs_chains else []
     latest = attempt
     while True:
         if any(isinstance(warning, ChainsApart) for warning in latest.warnings):
@@ -66,7 +69,34 @@ def _retry(attempt: Any, untried: list[Method], choose: Choose) -> Any:
             latest = offer.plan.run()
         except Error:  # as when none of its draws fits the evidence
             continue
-        if not failures(latest.warnings):
+        objection = _objection(latest, failed_chains)
+        if objection is None:
             why = f"{latest.method} was used, since {attempt.method} failed its checks"
             return latest._replace(warnings=[*latest.warnings, Caveat(why)])
-        later_failures.append(Failure(f"{latest.method} was tried next, and failed its checks too"))
+        later_failures.append(Failure(f"{latest.method} was tried next, and {objection}"))
+        if offer.method.runs_chains:
+            failed_chains.append(latest)
+
+
+def _objection(result: Any, failed_chains: Sequence[Any]) -> str | None:
+    """Say why a result cannot take the place of those that failed, if it cannot."""
+    from ppl.infer.corroboration import misses_a_region  # an exact query starts without the samplers' modules
+
+    if failures(result.warnings):
+        return "failed its checks too"
+    sample = _sample_of(result)
+    if sample is None:
+        return None
+    if alarms(sample.warnings):
+        return "fell short of its checks"
+    for chains in map(_sample_of, failed_chains):
+        if chains is not None and misses_a_region(sample, chains):
+            return f"missed a region that {chains.method} had found"
+    return None
+
+
+def _sample_of(result: Any) -> DrawsResult | None:
+    """The draws behind a result, if it has any."""
+    if isinstance(result, DrawsResult):
+        return result
+    return getattr(result, "sampled", None)

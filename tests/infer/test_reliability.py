@@ -11,10 +11,14 @@ from scipy import stats
 
 import ppl
 from ppl.cli import main
+from ppl.infer.corroboration import misses_a_region
+from ppl.infer.elimination.completion import Completion
 from ppl.infer.mcmc import extending, running
 from ppl.infer.mcmc.convergence import Mixing
+from ppl.infer.mcmc.nuts.sampler import NUTS
 from ppl.infer.mcmc.options import ChainOptions
 from ppl.infer.notices import ChainsApart, failures
+from ppl.infer.result import DrawsResult
 
 EASY = ppl.model("x ~ Normal(0, 1); y ~ Logistic(x, 1); observe y = 1")
 #: Nothing holds a - b, so there is no posterior.
@@ -173,7 +177,8 @@ def test_summing_out_many_switches_is_no_cause_for_a_warning():
 )
 def test_a_hinge_is_no_jump(mean, is_smooth):
     model = ppl.model(f"plate j in 2; c ~ Normal(0, 1); b[j] ~ Normal(0, 1); y[i] ~ Normal({mean}, 1)")
-    assert ("NUTS" not in model.given(x=[-1, 0, 2], y=[0, 1, 1]).explain().declined) == is_smooth
+    plan = model.given(x=[-1, 0, 2], y=[0, 1, 1]).explain()
+    assert "NUTS" in plan.method and ("intervals" not in plan.reason) == is_smooth
 
 
 # Failing
@@ -229,6 +234,44 @@ def test_the_next_method_takes_over_with_as_many_draws():
     assert SLOW.explain().method == "NUTS" and "tries likelihood weighting" in SLOW.explain().reason
     assert post.method == "likelihood weighting" and post["a"].draws.size == 6000 and "NUTS failed" in post.warnings[0]
     agrees(post["a"], 0)
+
+
+def test_weights_that_never_reach_the_main_peak_do_not_take_over():
+    """On a grid, the mean of `m` is 7.941. Draws from the prior find only a minor peak near 1.6."""
+    y = 8 + 0.1 * stats.norm.ppf((np.arange(10) + 0.5) / 10)
+    model = ppl.model("m ~ Normal(0, 1); s: positive ~ Cauchy(0, 5); y[i] ~ Normal(m, s)").given(y=y)
+    try:
+        post = model.infer(seed=0)
+    except ppl.Unreliable as error:
+        assert "missed a region that NUTS had found" in str(error)
+    else:
+        assert post["m"].mean == pytest.approx(7.941, abs=0.15)
+
+
+def test_a_better_fit_shows_a_missed_peak_inside_the_range_of_the_draws():
+    problem = EASY._state.problem()
+
+    def sample(x):
+        return DrawsResult(NUTS, Completion(problem, {"x": x}, len(x), np.random.SeedSequence(0), ()), [])
+
+    far_from_the_datum = sample(np.tile([-4.0, 6.0], 50))
+    assert misses_a_region(far_from_the_datum, sample(np.ones(100)))
+    assert not misses_a_region(far_from_the_datum, sample(np.full(100, 6.5)))
+
+
+def test_weights_still_answer_for_a_vague_rate_with_no_counts():
+    """The likelihood is (1 + 1000 e)^-0.001 in each cell, so `e` keeps nearly its prior, whose log has mean 0."""
+    model = ppl.model("r[j] ~ Gamma(0.001, 0.001); e ~ LogNormal(0, 1); y[j] ~ Poisson(r[j] * e); u = log(e)")
+    post = model.given(y=[0, 0, 0]).infer(seed=1)
+    assert post.method == "likelihood weighting"
+    agrees(post["u"], -0.003)
+
+
+def test_weights_that_fall_short_do_not_take_over(monkeypatch):
+    monkeypatch.setattr(extending, "MOST_GROWTH", 1)
+    monkeypatch.setattr("ppl.infer.monte_carlo.resampling.PASSING_ESS", np.inf)
+    with pytest.raises(ppl.Unreliable, match="weighting was tried next, and fell short"):
+        SLOW.infer(seed=0, max_depth=1, target_accept=0.9999)
 
 
 def test_a_mode_from_messages_that_never_settle_is_not_returned():

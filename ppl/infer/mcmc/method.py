@@ -19,6 +19,7 @@ from ppl.infer.elimination.partition import directed
 from ppl.infer.estimates import Sampler, slabbed
 from ppl.infer.hidden import Hidden
 from ppl.infer.log_joint import relevant
+from ppl.infer.mcmc.change_points import ChangePoints, as_choices
 from ppl.infer.mcmc.extending import describe_rounds
 from ppl.infer.mcmc.gibbs.lowering.discontinuities import discontinuous_unknowns, stepped_names
 from ppl.infer.mcmc.gibbs.sampler import GIBBS, run_gibbs, scheme_for, thinning
@@ -59,19 +60,25 @@ class Nuts(Sampler):
             return Declined("no evidence lies below a continuous unknown")
 
         flat = _differentiable(problem, query.names)
-        names = sampled_names(flat, query.names)
-        in_plates = _in_plates(flat)
-        target = _target_of(in_plates) if in_plates else collapsed_target(flat, names)
+        change_points = _change_points(flat)
+        smooth = change_points.problem if change_points else flat
+        names = sampled_names(smooth, query.names)
+        in_plates = None if change_points else _in_plates(flat)
+        target = _target_of(in_plates) if in_plates else collapsed_target(smooth, names)
         _refuse_open_counts(target)
         chain = chain_options(context.options)
 
         def run() -> DrawsResult:
+            if change_points:
+                return _run_over_intervals(flat, change_points, query.names, chain, context.options.seed)
             if in_plates:
                 return _run_in_plates(flat, in_plates, query.names, chain, context.options.seed)
             return run_nuts(flat, query.names, chain, context.options.seed)
 
         def describe_nuts() -> Description:
             reason = Relabelling(target.problem).explained(_what_nuts_samples(target))
+            if change_points:
+                reason += f"; for {shown(change_points.intervals)}, that sum is over the intervals between thresholds"
             if in_plates:
                 reason += f"; {sum(map(len, in_plates.lines.values())):,} like lines are compiled as plates"
             if needs_search(target):
@@ -86,7 +93,7 @@ class Nuts(Sampler):
         if is_auto and not _is_cheap_to_sum(target):
             last_resort = None if context.failed else lambda: plan
             return Declined("summing the finite unknowns out of each gradient would be slow", last_resort=last_resort)
-        if is_auto and _has_discontinuities(problem, query.names):
+        if is_auto and not change_points and _has_discontinuities(problem, query.names):
             return Declined("the density has a jump, which no gradient shows", last_resort=lambda: plan)
         return plan
 
@@ -140,6 +147,39 @@ def _run_in_plates(
     return result._replace(draws=Completion(flat, values, result.draws.count, own_seed, wanted))
 
 
+def _change_points(flat: Problem) -> ChangePoints | None:
+    """The model with its change points made finite, if that leaves NUTS some numbers and a density with no jump."""
+
+    def rewrite() -> ChangePoints | None:
+        with contextlib.suppress(Unsupported, TooLarge):
+            hidden = Hidden(flat.graph, flat.evidence)
+            change_points = as_choices(flat, hidden, discontinuous_unknowns(hidden))
+            if change_points and change_points.intervals and continuous_unknowns(change_points.problem):
+                smooth = change_points.problem
+                if _is_cheap_to_sum(collapsed_target(smooth, sampled_names(smooth, ()))):
+                    return change_points
+        return None
+
+    if flat.graph.fields or not _compares_unknowns(flat):
+        return None
+    return flat.graph.cached(f"change points within {flat.memory}", rewrite, flat.evidence)
+
+
+def _run_over_intervals(
+    flat: Problem, change_points: ChangePoints, wanted: Sequence[str], options: ChainOptions, seed: int | None
+) -> DrawsResult:
+    """Sample with the change points summed out. Then draw the interval of each, and its place in that interval."""
+    intervals = change_points.intervals
+    init = {name: start for name, start in options.init.items() if name not in intervals}
+    result = run_nuts(change_points.problem, tuple(intervals), options._replace(init=init), seed)
+    place_seed, completion_seed = np.random.SeedSequence(seed, spawn_key=(0, 0)).spawn(2)
+    rng = np.random.default_rng(place_seed)
+    values = dict(result.draws.fixed)
+    for name, of_name in intervals.items():
+        values[name] = of_name.draw_within(result.draws[name], flat.graph.constants, rng)
+    return result._replace(draws=Completion(flat, values, result.draws.count, completion_seed, wanted))
+
+
 def _summed_names(target: Target) -> list[str]:
     return [name for name in target.plan.model.variables if "`" not in name]
 
@@ -165,11 +205,16 @@ def _is_cheap_to_sum(target: Target) -> bool:
     return target.plan.work <= max(_MOST_SUMMED, _MOST_SUMMED_PER_CELL * variable_cells(target.plan))
 
 
-def _has_discontinuities(problem: Problem, names: Sequence[str]) -> bool:
+def _compares_unknowns(problem: Problem) -> bool:
+    """Whether any line compares or rounds what is not a constant. Without that, the density has no jump."""
     graph = problem.graph
     exprs = [graph.nodes[name].expr for name in graph.variables]
     exprs += [event.expr for event in problem.evidence.events]
-    if all(name in graph.constants for expr in exprs for name in stepped_names(expr)):
+    return any(name not in graph.constants for expr in exprs for name in stepped_names(expr))
+
+
+def _has_discontinuities(problem: Problem, names: Sequence[str]) -> bool:
+    if not _compares_unknowns(problem):
         return False
     with contextlib.suppress(Unsupported, TooLarge):  # no sampler that slices could take such a model either
         flat = slabbed(directed(problem, names).problem)

@@ -62,9 +62,12 @@ def are_apart(values: Mapping[str, np.ndarray], chains: int) -> bool:
 
 
 def find_places(
-    scheme: Scheme, ends: Sequence[Snapshot], options: ChainOptions, seed: np.random.SeedSequence
+    scheme: Scheme, ends: Sequence[Snapshot], options: ChainOptions, seed: np.random.SeedSequence, agree: bool
 ) -> list[Place]:
-    """Give the peaks that are of some account, or none if jumps cannot help. The first chains stopped at the `ends`."""
+    """Give the peaks that are of some account, or none if jumps cannot help. The first chains stopped at the `ends`.
+
+    If those chains `agree`, and every scout settles where they are, there is no need for new ones.
+    """
     corners = range(min(_MOST_PEAKS, scheme.sites.sizes.max(initial=0)))
     starts = [*ends, *corners, *[None] * _MOST_SCOUTS]
     seen: list[Place] = []
@@ -78,6 +81,8 @@ def find_places(
         if len(places) > _MOST_PEAKS:
             break
         if quiet >= _QUIET_SCOUTS and start is None:
+            if agree and len(seen) == 1:
+                return []
             return _passable(places, Jumper(State(scheme, np.random.default_rng(0))))
     return []
 

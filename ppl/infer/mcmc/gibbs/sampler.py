@@ -130,8 +130,10 @@ def run_gibbs(problem: Problem, names: Sequence[str], options: Options) -> Draws
             nonlocal chains, places
             records = chains.run_to(sweeps)
             sample = _draw(records, scheme, chain._replace(draws=sweeps))
-            if places is None and sample.length == sweeps and _may_be_in_peaks(sample, chain):
-                places = find_places(scheme, [record.last for record in records], chain, seed_for(completion_seed, 5))
+            if places is None and sample.length == sweeps and _may_be_in_peaks(sample, scheme, chain):
+                ends = [record.last for record in records]
+                agree = not are_apart(sample.values, chain.chains)
+                places = find_places(scheme, ends, chain, seed_for(completion_seed, 5), agree)
                 if places:
                     chains = new_chains(tuned)
                     return sample_to(sweeps)
@@ -167,9 +169,14 @@ def _has_constraint(problem: Problem) -> bool:
     return any(not event.soft for event in problem.evidence.events)
 
 
-def _may_be_in_peaks(sample: _Sample, options: ChainOptions) -> bool:
-    """Where zeros shut the chains in, as a warning then says, no search could tell that it had found every part."""
-    return not sample.warnings and are_apart(sample.values, options.chains)
+def _may_be_in_peaks(sample: _Sample, scheme: Scheme, options: ChainOptions) -> bool:
+    """Whether to search for peaks. A sliced number moves only locally, so its chains may agree and all miss one.
+
+    Where zeros shut the chains in, as a warning then says, no search could tell that it had found every part.
+    """
+    if sample.warnings:
+        return False
+    return bool(scheme.sites.reals) or are_apart(sample.values, options.chains)
 
 
 def _in_places(origins: Sequence[Origin], places: Sequence[Place]) -> list[Origin]:
