@@ -39,6 +39,10 @@ class ChainsApart(ChainsDisagree):
     """Markov chains have found separate regions, and cannot tell how much of the posterior lies in each."""
 
 
+class PeaksUnweighed(Failure):
+    """Separate peaks are known, and have not got their masses. Another method could pass only by missing one."""
+
+
 class WeightsCollapsed(Failure):
     """A few weighted draws hold nearly all the weight."""
 

@@ -71,6 +71,7 @@ class Target:
         self.names = names
         self.block = block
         sampling = maximise is None
+        self.is_for_sampling = sampling
         goal = Goal(maximise=maximise or ())
         integrated = block.hidden if block else []
         joint = log_joint(problem.graph, problem.evidence, [*names, *goal.maximise, *integrated])

@@ -33,6 +33,7 @@ from ppl.infer.query import DrawsQuery, MarginalsQuery, Query
 from ppl.infer.relabelling.matching import Relabelling
 from ppl.infer.result import DrawsResult
 from ppl.infer.simplify.rolling import Rolled, rolled
+from ppl.infer.starts.scales import scales_of
 from ppl.infer.starts.survey import needs_search
 from ppl.ir.evidence import open_cells
 from ppl.native.gradient import Evaluator
@@ -81,7 +82,7 @@ class Nuts(Sampler):
                 reason += f"; for {shown(change_points.intervals)}, that sum is over the intervals between thresholds"
             if in_plates:
                 reason += f"; {sum(map(len, in_plates.lines.values())):,} like lines are compiled as plates"
-            if needs_search(target):
+            if needs_search(target) or scales_of(target):
                 reason += f"; {_JUMPS}"
             reason += f"; {describe_rounds(chain)}"
             size = bytes_for(target, chain)

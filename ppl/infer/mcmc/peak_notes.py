@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ppl.errors import listing
-from ppl.infer.notices import Failure
+from ppl.errors import as_written, listing
+from ppl.infer.notices import Failure, PeaksUnweighed
 
 _MOST_NAMED = 4
 
@@ -37,6 +37,13 @@ def impassable_warning(names: Sequence[str]) -> Failure:
     return Failure(
         f"the posterior has separate peaks in {_named(names)}, and jumps between them are too rare to give their "
         "masses, so do not trust these answers; choose one peak by a type such as `positive`, or by a tighter prior"
+    )
+
+
+def scale_warning(name: str) -> Failure:
+    return PeaksUnweighed(
+        f"the posterior has separate peaks along the scale `{as_written(name)}`, and the chains have not given them "
+        "their masses, so do not trust these answers; check that the priors suit the size of the data"
     )
 
 

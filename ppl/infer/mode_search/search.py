@@ -104,7 +104,9 @@ def _searches(target: Target, density: Evaluator, survey: Survey, init: Init) ->
         if _peak(searches[0]) is not None:
             return searches
     if not survey.summits:
-        return searches + [climbed(_start(target, density, plain, rng)) for _ in range(_STARTS)]
+        searches += [climbed(_start(target, density, plain, rng)) for _ in range(_STARTS)]
+        along_scales = [climbed(peak.position) for peak in survey.peaks]
+        return searches + [search for search in along_scales if _peak(search) is not None]
 
     best, *others = survey.summits[: _STARTS - 1]
     require_proper(target, density, best.position)

@@ -1,8 +1,8 @@
 """Tell from a model's lines whether its density is as tame as a generalised linear model's.
 
-Such a density has one peak and no plateau, or in a hierarchy a funnel, and its gradient leads there from anywhere. So
-it needs no search for a start. This is a rule of thumb on the text, and no proof: all that it does not know is
-searched.
+Given its scales, such a density has one peak and no plateau, and its gradient leads there from anywhere. So only the
+scales need a search, which is in `scales.py`. This is a rule of thumb on the text, and no proof: all that it does not
+know is searched in full.
 """
 
 from __future__ import annotations
@@ -74,9 +74,9 @@ class _Forms:
         self._by_name = {}
         for name in unknowns:
             node = graph.nodes[name]
-            if name in positive or _is_positive(node):
+            if name in positive or is_positive(node):
                 self._by_name[name] = _Form.POSITIVE
-            elif node.axes and any(dist.family.name != "Flat" for dist in _distributions(node)):
+            elif node.axes and any(dist.family.name != "Flat" for dist in distributions_of(node)):
                 self._by_name[name] = _Form.EFFECT
             else:
                 self._by_name[name] = _Form.LINEAR
@@ -92,7 +92,7 @@ class _Forms:
     def is_tame_line(self, node: Node) -> bool:
         if isinstance(node.expr, ir.Select) and any(self.of(test) is not _Form.CONSTANT for test, _ in node.expr.cases):
             return False
-        return all(self._is_tame_distribution(node, dist) for dist in _distributions(node))
+        return all(self._is_tame_distribution(node, dist) for dist in distributions_of(node))
 
     def _is_tame_distribution(self, node: Node, dist: Dist) -> bool:
         family = dist.family
@@ -178,11 +178,11 @@ def _are_constant(parts: list[_Form]) -> bool:
     return all(part is _Form.CONSTANT for part in parts)
 
 
-def _distributions(node: Node) -> list[Dist]:
+def distributions_of(node: Node) -> list[Dist]:
     return [branch for branch in branches(node.expr) if isinstance(branch, Dist)]
 
 
-def _is_positive(node: Node) -> bool:
+def is_positive(node: Node) -> bool:
     """Tell whether a node's prior keeps it above zero. A simplex and a positive definite matrix count too."""
 
     def keeps_positive(dist: Dist) -> bool:
@@ -191,5 +191,5 @@ def _is_positive(node: Node) -> bool:
         least, _ = dist.family.support(*dist.args[:-2])
         return any(isinstance(end, ir.Const) and end.value >= 0 for end in (least, dist.args[-2]))
 
-    dists = _distributions(node)
+    dists = distributions_of(node)
     return bool(dists) and all(map(keeps_positive, dists))

@@ -7,6 +7,7 @@ the scales of groups are held at a middling value during the search, which then 
 from __future__ import annotations
 
 import math
+from collections.abc import Iterable
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
@@ -19,6 +20,7 @@ from ppl.infer.starts.guesses import guesses
 from ppl.infer.starts.inverse import plain_coordinates, positions_of
 from ppl.ir import expr as ir
 from ppl.ir.branching import branches
+from ppl.ir.graph import Graph
 
 _VAGUE_LOGARITHM = 5.0  # the range of the middle half of a prior's draws
 
@@ -74,6 +76,12 @@ def _group_scales(target: Target) -> set[str]:
                 for parameter, argument in zip(dist.family.parameters, dist.args, strict=False):
                     if parameter.name not in LOCATIONS:
                         read += argument.names
+    return unknowns_behind(graph, read)
+
+
+def unknowns_behind(graph: Graph, names: Iterable[str]) -> set[str]:
+    """Give those of some names that are not constant, and all from which the deterministic ones are computed."""
+    read = list(names)
     scales = set()
     while read:
         name = read.pop()

@@ -19,8 +19,10 @@ from ppl.infer.starts.dispersal import Neighbourhood
 from ppl.infer.starts.ground import Ground, ground_of, sources_for
 from ppl.infer.starts.init import Init
 from ppl.infer.starts.inverse import is_mixed, positions_of
+from ppl.infer.starts.scales import ScalePeak, has_flat_prior, others_than, scales_of, scan_of
 from ppl.native.gradient import Evaluator
 from ppl.optimise.multistart import Budget, Multistart, Space, Summit
+from ppl.optimise.objective import is_finite
 
 _MOST_GRADIENTS = 60_000
 _LEAST_BUDGET = 600
@@ -33,6 +35,8 @@ _DEPTH = 30.0  # with one more for each coordinate: how far below the best a pea
 _COMPARABLE_MASS = 3.0  # a difference of logarithms, within which peaks share the chains
 _WILD_FALL = 1e6  # of the log density, for each cell
 _MOST_WEIGHED = 8  # peaks
+_SCALE_DEPTH = 14.0  # how far below the heaviest a peak along the scales may still count, in the log of its mass
+_SCALE_SCATTER = 0.2
 
 
 class Peak(NamedTuple):
@@ -73,6 +77,25 @@ def needs_search(target: Target) -> bool:
     return problem.graph.cached(("needs search", *names), decide, problem.evidence)
 
 
+def peaks_along_scales(target: Target) -> list[ScalePeak]:
+    """Give the peaks of some weight, heaviest first, if a density that is not searched has more than one of any."""
+    peaks = [] if needs_search(target) else scan_of(target).peaks
+    if len(peaks) < 2:
+        return []
+    return [peak for peak in peaks if peak.log_mass > peaks[0].log_mass - _SCALE_DEPTH]
+
+
+def require_held_scales(target: Target) -> None:
+    """Refuse a posterior that is improper along a scale with a flat prior."""
+    problem = target.problem
+
+    def has_flat_scale() -> bool:
+        return any(map(has_flat_prior, scales_of(target)))
+
+    if problem.graph.cached(("has flat scale", *target.names), has_flat_scale, problem.evidence):
+        scan_of(target).require_proper()
+
+
 def _is_mixture(problem: Problem) -> bool:
     """Tell whether the evidence rests on a finite unknown."""
     nodes = problem.graph.nodes
@@ -103,11 +126,14 @@ class Survey:
     @property
     def peaks(self) -> list[Peak]:
         """The local maxima, best first."""
-        return [Peak(summit.position, summit.height) for summit in self.summits if summit.is_peak]
+        along_scales = [Peak(peak.point.position, peak.point.height) for peak in peaks_along_scales(self._target)]
+        return along_scales or [Peak(summit.position, summit.height) for summit in self.summits if summit.is_peak]
 
     def starts(self, chains: int, init: Init) -> list[np.ndarray | None]:
         """Give each chain a start near a peak of some weight, or near `init`. None leaves a chain to find its own."""
         is_given = not init.keys().isdisjoint(self._target.names)
+        if not is_given and peaks_along_scales(self._target):
+            return self._starts_along_scales(chains)
         summits = [self.summit_at(init)] if is_given else self.summits
         if not summits and not needs_search(self._target) and self._is_far_from_zero():
             summits = self._search(self._ground.held_scales).summits(depth=0)
@@ -121,6 +147,20 @@ class Survey:
         starts = [places[chain % len(places)].draw(self._rng) for chain in range(chains)]
         require_proper(self._target, self._density, starts[0])
         return list(starts)
+
+    def _starts_along_scales(self, chains: int) -> list[np.ndarray | None]:
+        """Share the chains among the peaks of comparable mass. The scales are scattered little, to stay there."""
+        peaks = peaks_along_scales(self._target)
+        points = [peak.point for peak in peaks if peak.log_mass > peaks[0].log_mass - _COMPARABLE_MASS]
+        starts: list[np.ndarray | None] = []
+        for chain in range(chains):
+            position, _, widths = points[chain % len(points)]
+            spreads = np.full(len(position), _SCALE_SCATTER)
+            spreads[others_than(scan_of(self._target).scales, len(position))] = widths
+            start = position + spreads * self._rng.uniform(-1, 1, len(position))
+            starts.append(start if is_finite(*self._density(start)) else position)
+        require_proper(self._target, self._density, points[0].position)
+        return starts
 
     def _is_far_from_zero(self) -> bool:
         """Tell whether small numbers are so wild a start that a warm-up might not recover, though there is one peak.

@@ -20,6 +20,7 @@ from ppl.infer.mcmc.extending import Costs, Extender, gradient_cost
 from ppl.infer.mcmc.nuts.centring import Centring, centring_diagnostics
 from ppl.infer.mcmc.nuts.chain import NutsChain, NutsRecord
 from ppl.infer.mcmc.nuts.kernels.transition import STATS
+from ppl.infer.mcmc.nuts.peaks.shares import scale_failures
 from ppl.infer.mcmc.nuts.peaks.weighing import Weighing
 from ppl.infer.mcmc.options import ChainOptions
 from ppl.infer.mcmc.peak_notes import Findings
@@ -27,7 +28,7 @@ from ppl.infer.mcmc.running import Chains
 from ppl.infer.problem import Problem
 from ppl.infer.relabelling.matching import Relabelling
 from ppl.infer.result import DrawsResult, approximate_method
-from ppl.infer.starts.survey import Survey
+from ppl.infer.starts.survey import Survey, require_held_scales
 from ppl.ir.graph import Graph, Loop, names_in
 from ppl.native.gradient import Evaluator
 from ppl.runtime.shipping import Recipe
@@ -105,6 +106,7 @@ def run_nuts(problem: Problem, wanted: Collection[str], options: ChainOptions, s
     shared_seed, *chain_seeds = np.random.SeedSequence(seed).spawn(1 + options.chains)
 
     target = collapsed_target(problem, names)
+    require_held_scales(target)
     survey = Survey(target, np.random.default_rng(seed_for(shared_seed, 4)), _survey_budget(options))
     starts = survey.starts(options.chains, options.init)
     origins = [Origin(*pair) for pair in zip(chain_seeds, starts, strict=True)]
@@ -132,7 +134,7 @@ def run_nuts(problem: Problem, wanted: Collection[str], options: ChainOptions, s
     return DrawsResult(
         NUTS,
         draws,
-        sample.warnings,
+        [*sample.warnings, *scale_failures(target, sample.positions, sample.warnings)],
         chains=options.chains,
         stats=sample.stats,
         diagnostics=sample.diagnostics,

@@ -10,4 +10,5 @@ true density. So a poor approximation, or a peak that is none, costs time and ca
 - `blocks.py` finds the coordinates that must jump together. Ten cells with two peaks each are ten small blocks.
 - `atlas.py` fits the `charts.py`, which are the approximations, and `trials.py` finds how far to temper the jumps.
 - `chain.py` is a chain of NUTS that also jumps, and `kernels/jumps.py` is the jump itself.
+- `shares.py` checks the final draws against the peaks that lie along the scales.
 """

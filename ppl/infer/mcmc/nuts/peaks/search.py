@@ -20,6 +20,8 @@ from ppl.infer.mcmc.nuts.peaks.scouts import Scout, scout_of, scouted, sorted_by
 from ppl.infer.mcmc.nuts.peaks.signs import separate_stretches, unvisited
 from ppl.infer.mcmc.options import ChainOptions
 from ppl.infer.mcmc.passages import NEGLIGIBLE
+from ppl.infer.starts.scales import scan_of
+from ppl.infer.starts.survey import peaks_along_scales
 from ppl.native.gradient import Evaluator
 from ppl.runtime.threads import in_parallel, seed_for
 
@@ -31,6 +33,9 @@ _MOST_PEAKS = 64
 _QUIET_ROUNDS = 2
 #: Of each chain, if their components must be matched first.
 _MOST_MATCHED = 100
+#: A scout that has fewer of its draws in the peak where it began is sent again, up to so many times.
+_LEAST_SHARE_AT_HOME = 0.8
+_MOST_RETRIES = 20
 
 #: Searches the density afresh, and gives the local maxima that it finds.
 FindSummits = Callable[[np.random.SeedSequence], Sequence[np.ndarray]]
@@ -59,6 +64,8 @@ class Search:
             positions, summits = self._in_one_copy(positions, summits)
         apart = separate_stretches(self._density, positions)
         missed = unvisited(self._density, positions, summits)
+        if len(peaks_along_scales(self._target)) > 1:  # a few visits to such a peak do not give its mass
+            missed = list(summits)
         if not apart and not missed:
             return None
 
@@ -110,7 +117,12 @@ class Search:
     def _send_scouts(self, starts: Sequence[np.ndarray]) -> None:
         def send(numbered: tuple[int, np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
             number, start = numbered
-            return scouted(self._target, start, self._options, seed_for(self._seed, 1, number))
+            draws, stats = scouted(self._target, start, self._options, seed_for(self._seed, 1, number))
+            for retry in range(_MOST_RETRIES):
+                if not self._has_left_scale_peak(start, draws):
+                    break
+                draws, stats = scouted(self._target, start, self._options, seed_for(self._seed, 3, number, retry))
+            return draws, stats
 
         for draws, stats in list(in_parallel(send, list(enumerate(starts, start=len(self._scouts))))):
             share_swapped = self._copies.share_swapped(draws)
@@ -119,6 +131,13 @@ class Search:
                 draws = self._copies.near(draws, self._copies.near_any(draws[-1:], clouds)[0])
             self._scouts.append(scout_of(draws, stats, share_swapped))
             self._scouts.sort(key=lambda scout: -scout.log_mass)
+
+    def _has_left_scale_peak(self, start: np.ndarray, draws: np.ndarray) -> bool:
+        """Tell whether a scout has slid out of a lesser peak along the scales, as it may over a low valley."""
+        if len(peaks_along_scales(self._target)) < 2:
+            return False
+        scan = scan_of(self._target)
+        return bool(np.mean(scan.nearest(draws) == scan.nearest(start[None])) < _LEAST_SHARE_AT_HOME)
 
     def _splits(self) -> list[Split]:
         clouds = [scout.cloud for scout in self._scouts]

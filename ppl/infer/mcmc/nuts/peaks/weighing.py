@@ -52,7 +52,7 @@ class Weighing:
 
     @property
     def _is_settled(self) -> bool:
-        return self._atlas is not None or not needs_search(self._target)
+        return self._atlas is not None or not (self._summits or needs_search(self._target))
 
     def runner(self, plain: Callable[[], Chains], options: ChainOptions) -> Callable[[int], list[Any]]:
         """Give a function like `Chains.run_to`. It runs the `plain` chains unless they prove to miss some peak."""
