@@ -39,11 +39,13 @@ class Task(NamedTuple):
 
 def with_ppl(task: Task) -> Sampler:
     import ppl
+    from ppl.infer.starts.scales import kept_scans
 
     names = NAMES[task.model]
     bound = ppl.model(text_of(task.model, task.folder)).given(task.data)
 
     def sample() -> list[Any]:
+        kept_scans.clear()  # the search for peaks is warm-up, which every run pays for
         post = bound.infer(*names, seed=task.seed)
         return [post[name].draws for name in names]
 

@@ -83,19 +83,19 @@ class Scan(NamedTuple):
             )
 
 
-_scans: WeakKeyDictionary[Target, Scan] = WeakKeyDictionary()
+kept_scans: WeakKeyDictionary[Target, Scan] = WeakKeyDictionary()
 
 
 def scan_of(target: Target) -> Scan:
     """Scan a density. This is the same for every seed, and so is done once."""
-    if target not in _scans:
+    if target not in kept_scans:
         scales = scales_of(target)
         if not scales or len(others_than(scales, target.function.size)) > _MOST_OTHERS:
-            _scans[target] = Scan(scales, [], [])
+            kept_scans[target] = Scan(scales, [], [])
         else:
             with np.errstate(all="ignore"):
-                _scans[target] = _Scanner(target, scales).run()
-    return _scans[target]
+                kept_scans[target] = _Scanner(target, scales).run()
+    return kept_scans[target]
 
 
 def scales_of(target: Target) -> list[Scale]:
