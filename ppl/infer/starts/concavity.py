@@ -67,10 +67,22 @@ def is_tame(problem: Problem, unknowns: Collection[str], positive: Collection[st
     return True
 
 
+def multipliers_of_effects(problem: Problem, unknowns: Collection[str]) -> set[str]:
+    """Name what the positive factors of random effects read, as `s` is in `mu + s * z[j]`."""
+    forms = _Forms(problem, unknowns, positive=())
+    for name in relevant(problem.graph, problem.evidence, unknowns):
+        for dist in distributions_of(problem.graph.nodes[name]):
+            for argument in dist.args:
+                forms.of(argument)
+    return forms.multipliers
+
+
 class _Forms:
     def __init__(self, problem: Problem, unknowns: Collection[str], positive: Collection[str]) -> None:
         graph = problem.graph
         self._unknowns = set(unknowns)
+        #: The names in the positive factors of effects, in the expressions that have been seen so far.
+        self.multipliers: set[str] = set()
         self._by_name = {}
         for name in unknowns:
             node = graph.nodes[name]
@@ -122,7 +134,11 @@ class _Forms:
             case ir.Call() if _POSITIVE_FORMS.issuperset(parts) and not _are_constant(parts):
                 return _Form.SCALE
             case ir.Apply():
-                return _of_operation(expr.op, parts)
+                form = _of_operation(expr.op, parts)
+                if form is _Form.EFFECT:
+                    factors = [arg for arg, part in zip(expr.args, parts, strict=True) if part in _POSITIVE_FORMS]
+                    self.multipliers.update(*(factor.names for factor in factors))
+                return form
         return _Form.CONSTANT if _are_constant(parts) else _Form.OTHER
 
 

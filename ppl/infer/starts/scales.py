@@ -17,7 +17,7 @@ import numpy as np
 from ppl.errors import ModelError, as_written
 from ppl.infer.density.target import Target
 from ppl.infer.log_joint import relevant
-from ppl.infer.starts.concavity import LOCATIONS, distributions_of, is_positive
+from ppl.infer.starts.concavity import LOCATIONS, distributions_of, is_positive, multipliers_of_effects
 from ppl.infer.starts.ground import sources_for, unknowns_behind
 from ppl.infer.starts.profile import Point, Profile
 from ppl.ir.graph import Node
@@ -99,10 +99,10 @@ def scan_of(target: Target) -> Scan:
 
 
 def scales_of(target: Target) -> list[Scale]:
-    """Find the unknowns that set a spread about some location, and single positive ones, which may scale effects."""
+    """Find the unknowns that set a spread about some location or multiply effects, and all single positive ones."""
     problem = target.problem
     graph = problem.graph
-    read: list[str] = []
+    read = list(multipliers_of_effects(problem, target.names))
     for name in relevant(graph, problem.evidence, target.names):
         for dist in distributions_of(graph.nodes[name]):
             arguments = dict(zip([parameter.name for parameter in dist.family.parameters], dist.args, strict=False))

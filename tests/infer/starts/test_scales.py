@@ -86,3 +86,24 @@ def test_a_flat_scale_that_the_data_holds_is_sampled():
     y = 3 * normal_scores(12)
     post = ppl.model("s ~ Flat(); v = exp(2 * s); y[i] ~ Normal(0, exp(s))").given(y=y).infer(seed=0)
     assert abs(post["v"].mean - y @ y / 10) < 4 * post["v"].mcse
+
+
+def test_an_array_of_scales_that_multiplies_effects_makes_no_false_peaks():
+    rng = np.random.default_rng(0)
+    group = np.arange(240) % 30
+    x = rng.normal(size=240)
+    y = rng.normal(1, 0.4, 30)[group] + rng.normal(0, 0.3, 30)[group] * x + rng.normal(0, 0.7, 240)
+    common = """
+        plate k in 2, c in 30
+        mu[k] ~ Normal(0, 2); s[k]: positive ~ Normal(0, 1); R: correlation[k] ~ LKJ(2)
+        y[i] ~ Normal(b[group[i], 0] + b[group[i], 1] * x[i], 0.7)
+    """
+    forms = [
+        "b[c]: vector[k] ~ MvNormal(mu, diag(s) . R . diag(s))",
+        "z[c, k] ~ Normal(0, 1); L = cholesky(R); b[c, k] = mu[k] + s[k] * (L[k] . z[c])",
+    ]
+
+    centred, by_hand = (ppl.model(common + form).given(group=group, x=x, y=y).infer("s", seed=0) for form in forms)
+    assert by_hand.warnings == [] and "peaks" not in by_hand.diagnostics
+    error = np.hypot(centred["s"].mcse, by_hand["s"].mcse)
+    assert np.all(np.abs(centred["s"].mean - by_hand["s"].mean) < 4 * error)
