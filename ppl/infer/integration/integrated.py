@@ -79,6 +79,8 @@ class Integrated:
             read |= event.expr.names
         if inside & read:
             graph = self._without_densities(inside & read)
+        if any(_ties_cases(solved.part) for solved in self.parts):
+            graph = Graph(graph.nodes, graph.constants, graph.steps, None)  # so the cases are an ordinary plate
 
         dropped = inside - read
         values = {name: cells for name, cells in evidence.values.items() if name not in dropped}
@@ -105,3 +107,9 @@ class Integrated:
                 raise not_finite(node, name, None)
             nodes[name] = replace(node, body=dist(FLAT, [], node.span), event_rank=0)
         return Graph(nodes, graph.constants, graph.steps, graph.case)
+
+
+def _ties_cases(part: Part) -> bool:
+    """Tell whether a part's one factor reads the finite unknowns of all the cases, as a shared unknown makes it."""
+    case = part.graph.case
+    return case not in part.batch and any(case in part.graph.nodes[name].axes for name in part.switches)
