@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import compileall
 import statistics
 import subprocess
 import sys
@@ -13,6 +14,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+import ppl
 from benchmarks.models import in_stan
 from benchmarks.models.in_ppl import NAMES, data_of
 from benchmarks.timing import Row, require_close
@@ -79,6 +81,7 @@ def _median(results: Sequence[_Result], field: str) -> float:
 
 def beside_samplers(data: Path, threads: int, only: Sequence[str]) -> Iterator[Row]:
     """Every tool gets one core, whatever `threads` is. Each figure is a median over the seeds."""
+    compileall.compile_dir(ppl.__path__[0], quiet=1)  # as pip does, and did for the peers
     for model in only or [model for model in NAMES if model not in _ONLY_BY_NAME]:
         with tempfile.TemporaryDirectory() as folder:
             source = Path(folder) / "data.npz"

@@ -30,6 +30,14 @@ class _Origin(NamedTuple):
     start: np.ndarray
 
 
+def _keep_to_one_peak(atlas: Atlas, records: Sequence[Any]) -> bool:
+    """Tell whether chains that can jump have found no mass outside one peak, so that plain ones would do better."""
+    if not atlas.blocks or atlas.impassable:
+        return False
+    visits = np.sum([record.visits for record in records], axis=0)
+    return bool(np.all(np.count_nonzero(visits, axis=1) == 1))
+
+
 class Weighing:
     """The peaks of one posterior. They are searched for at most once, however often its chains are started again."""
 
@@ -69,7 +77,12 @@ class Weighing:
             if self._atlas is None or not self._atlas.is_complete:
                 return records
             chains = self._chains(self._atlas, options)
-            return chains.run_to(draws)
+            records = chains.run_to(draws)
+            if all(record.done >= end for record in records) and _keep_to_one_peak(self._atlas, records):
+                self._atlas = Atlas([], [record.positions[end] for record in records])
+                chains = self._chains(self._atlas, options)
+                return chains.run_to(draws)
+            return records
 
         return run_to
 
