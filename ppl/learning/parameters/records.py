@@ -189,3 +189,5 @@ class Estimate:
     freedom: int | None = None
     #: Gives the standard errors, if the method has a quicker way to them than the Hessian of the likelihood.
     standard_errors: Callable[[], Values] | None = None
+    #: Where the run of EM that won began, so that its first steps can be shown.
+    start: Values | None = None

@@ -52,6 +52,7 @@ def fit_by_em(group: Group, options: Options) -> Estimate | None:
     values, unreached = forms.fill_unreached(run.totals, values)
     estimate = Estimate(best.describe("EM"), values, run.log_likelihood, run.history, run.converged)
     estimate.unreached = unreached
+    estimate.start = run.start
     ties = Ties(group, estimate, lambda values: run.e_step(values)[0])
     ties.settle(best.rivals, best.finish)
     return estimate
@@ -83,6 +84,7 @@ class _EM:
         if self._move_to(start) <= 0:
             self._group.log_evidence(start)  # this says which evidence is impossible
             raise ModelError("the likelihood is not finite at the start", hint="give the parameters other values")
+        self.start = self.values
 
     def e_step(self, values: Values) -> tuple[float, Totals]:
         """Give the log likelihood of some values, and the sufficient statistics that they expect."""
