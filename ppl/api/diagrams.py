@@ -14,6 +14,7 @@ import networkx as nx
 
 from ppl.api import structure
 from ppl.api.keys import normal
+from ppl.api.learned_marks import with_learned_marks
 from ppl.api.state import State
 from ppl.elaborate.binding.given import Key, owner, split_key
 from ppl.errors import DataError, Error, ModelError, TooLarge, Unsupported, did_you_mean, listing
@@ -103,7 +104,8 @@ def draw_marginals(state: State, marginal_of: Callable[[str], Marginal | None], 
         raise Unsupported("a diagram has room for the marginals of one case", hint="pass that row to `given`")
     _check_cells(state)
     graph = structure.graph(state)
-    return _written(bar_sketch(graph, _spots(state, graph), marginal_of, caption), path)
+    sketch = bar_sketch(graph, _spots(state, graph), marginal_of, state.require_program().ordinal, caption)
+    return _written(with_learned_marks(sketch, state), path)
 
 
 def inset(state: State) -> str:
@@ -155,7 +157,7 @@ def _sketch_of_plates(state: State, shaded: Sequence[str]) -> Sketch:
     if cases is not None:
         per_case = names.per_case([owner(names, key) for key in cases.columns], cases.shared)
         names = names.in_cases(per_case, cases.rows, state.text.span)
-    return plate_sketch(names, shades, set_whole, domains)
+    return with_learned_marks(plate_sketch(names, shades, set_whole, domains), state)
 
 
 def _shades(state: State) -> dict[str, float]:
@@ -206,8 +208,13 @@ def _sketch_of_cells(state: State, view: str, shaded: Sequence[str]) -> Sketch:
         graph = structure.factor_graph(state)
     for _, marks in graph.nodes(data=True):
         marks["observed"] = marks.get("observed") or marks.get("name") in shaded
-    sketches = {"unrolled": cells.unrolled_sketch, "factors": cells.factor_sketch, "moral": cells.moral_sketch}
-    return sketches[view](graph, spots)
+    if view == "factors":
+        from ppl.infer.belief_propagation.naming import names_of_factors  # No other view needs a method.
+
+        return cells.factor_sketch(graph, spots, names_of_factors(state.problem(), graph))
+    if view == "moral":
+        return cells.moral_sketch(graph, spots)
+    return with_learned_marks(cells.unrolled_sketch(graph, spots), state)
 
 
 def _spots(state: State, cell_graph: nx.Graph) -> Spots:

@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Sequence
 from typing import Any
 
 import networkx as nx
 
 from ppl.api import stored
+from ppl.api.edge_lists import OPENING, edge_lines
 from ppl.api.models import Model
 from ppl.api.records.states import reopened, state_from, state_record
 from ppl.api.saving import as_comment
 from ppl.api.state import State
-from ppl.errors import plural
+from ppl.errors import Source, plural
 from ppl.learning.structure.networks import Findings
 from ppl.learning.structure.problem import Options
 from ppl.runtime.guards import guarded_methods
@@ -29,6 +31,11 @@ class LearnedModel(Model):
         self._findings = findings
         self._warnings = warnings
         self._notes = notes
+        # Its source opens with the summary, as its file does. So the models that come of it are drawn as it is.
+        text = copy.copy(state.text)
+        if not text.parsed:
+            text.source = Source(text.source.name, self._heading())
+        self._state = state._replace(text=text)
 
     @property
     def warnings(self) -> list[str]:
@@ -106,7 +113,7 @@ class LearnedModel(Model):
         findings = self._findings
         rows = plural(findings.rows, "transition" if self._is_dynamic else "row")
         edges = plural(len(findings.dag.edges), "edge")
-        lines = [f"Learned by {findings.options.method} from {rows}: {edges}{_score_phrase(findings)}."]
+        lines = [f"{OPENING} {findings.options.method} from {rows}: {edges}{_score_phrase(findings)}."]
         if self.undirected:
             lines.append("An edge shown as -- points the other way in some graph with the same independencies.")
             if findings.asymmetric:
@@ -115,7 +122,7 @@ class LearnedModel(Model):
                 lines.append("The data cannot tell its direction.")
         if findings.arrows is not None:
             lines.append("Beside each edge is the share of resamples that have it.")
-        return "\n".join(lines + _edge_lines(self.dag))
+        return "\n".join(lines + edge_lines(self.dag))
 
     def _heading(self) -> str:
         return as_comment(self.summary())
@@ -143,17 +150,6 @@ def _score_phrase(findings: Findings) -> str:
     if not findings.options.is_bayesian:
         meaning = f"log likelihood less a penalty; {meaning}"
     return f", {name} score {findings.score:,.1f} ({meaning})"
-
-
-def _edge_lines(dag: nx.DiGraph) -> list[str]:
-    lines = {}
-    for a, b, compelled in dag.edges(data="compelled"):
-        mark = "->" if compelled else "--"
-        lines[a, b] = f"  {a} {mark} {b}"
-    width = max(map(len, lines.values()), default=0)
-    for edge, confidence in nx.get_edge_attributes(dag, "confidence").items():
-        lines[edge] = f"{lines[edge]:{width}}  {confidence:.2f}"
-    return list(lines.values())
 
 
 # Pickles

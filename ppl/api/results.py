@@ -208,7 +208,8 @@ class Posterior(Mapping[str, Marginal]):
         if names:
             marginals = {name: self[name] for name in as_names(names)}
         time = names_of_time(self._inferred.state, self._inferred.time)
-        return plot_marginals(marginals, kind, time, footer(self.method, self.exact, None), path)
+        ordinal = self._inferred.state.require_program().ordinal
+        return plot_marginals(marginals, kind, time, ordinal, footer(self.method, self.exact, None), path)
 
     def draw(self, path: Any = None) -> Any:
         """The network, with each cell's marginal in its node."""

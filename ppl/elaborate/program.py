@@ -24,7 +24,13 @@ from ppl.elaborate.decimals import mend_recurrences
 from ppl.elaborate.distributions.angles import turns_told, untyped_angles
 from ppl.elaborate.distributions.integrals import integrate_densities, needing_all_data
 from ppl.elaborate.domains.absent_labels import check_codes
-from ppl.elaborate.domains.label_order import check_unordered, read_unordered, require_orders, unordered_labels
+from ppl.elaborate.domains.label_order import (
+    check_unordered,
+    ordinal_names,
+    read_unordered,
+    require_orders,
+    unordered_labels,
+)
 from ppl.elaborate.domains.reader import declare_plates
 from ppl.elaborate.graph import assemble_graph
 from ppl.elaborate.reader import Reader
@@ -77,6 +83,8 @@ class Program:
     seen: Seen
     #: The variables and the indexes whose labels have no order, each with those labels.
     unordered: Mapping[str, Domain]
+    #: The variables whose text labels have an order that means something.
+    ordinal: frozenset[str]
     #: The names whose labels count from 0 only because they are the positions of an array.
     coded: frozenset[str]
 
@@ -167,6 +175,7 @@ def _elaborate(outline: Outline, given: Given) -> tuple[Program, Context]:
         sizes=_given_sizes(context),
         seen=context.seen,
         unordered=unordered_labels(context),
+        ordinal=ordinal_names(context),
         coded=coded,
     )
     return program, context

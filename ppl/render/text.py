@@ -55,11 +55,12 @@ def plain(label: Any) -> str:
     return repr(text)[1:-1]
 
 
-def shortened(label: Any, longest: int) -> str:
-    """The plain text of a label, cut to some number of characters."""
+def abridged(label: Any, longest: int) -> str:
+    """The plain text of a label, without its middle if it is too long. Long labels often differ only at their ends."""
     text = plain(label)
     if len(text) > longest:
-        return text[: longest - 1] + "…"
+        half = longest // 2
+        return text[:half] + "…" + text[1 - half :]
     return text
 
 

@@ -162,6 +162,45 @@ def test_the_views_of_a_chain_graph():
     assert scopes >= pairs("a b ac bd cd")
 
 
+def factor_names(model):
+    nodes = groups(model.draw(view="factors"), "node")
+    return ["".join(words(x)) for x in nodes if x.findtext(SVG + "title").startswith("factor")]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "var b: 2; var a: 3; var c: 2; factor a * b; factor c * b; factor a * c; factor a",
+        "a ~ Bernoulli(0.2); b ~ Bernoulli(0.1 + a / 2); c ~ Bernoulli((1 + a + b) / 4); observe c = 1",
+        "var a: 2; var b: 2; var c: 2; factor a * b + b * c",
+        "plate i in 3; x[i] ~ Bernoulli(0.5); z ~ DiscreteUniform(0..2); y ~ Bernoulli(0.1 + x[z] / 2); observe z = 1",
+        'plate g in {"u v", "w"}; m ~ Bernoulli(0.5); x[g] ~ Bernoulli(0.2 + m / 2)',
+        "plate i in 5; x[i] ~ Bernoulli(0.3); observe sum(x) % 2 == 0; c = x[0] or x[1]; y ~ Bernoulli(0.1 + c / 2)",
+        "a ~ Bernoulli(0.5); b ~ Bernoulli(0.5); p = sigmoid(a - 0.3 * b); y ~ Bernoulli(p)",
+    ],
+)
+def test_factors_have_the_names_that_messages_give_them(text):
+    model = ppl.model(text)
+    sweeps = []
+    model.infer(*(name for name in model.infer() if name != "p"), method="bp", watch=sweeps.append)
+    senders = {sender for sender, _ in sweeps[-1].messages if sender.startswith("f(")}
+    assert senders and {name for name in factor_names(model) if ", " in name} == senders
+
+
+def test_factors_of_continuous_variables_are_named_for_their_unknowns():
+    model = ppl.model("a ~ Normal(0, 1); b ~ Normal(a, 1); c ~ Normal(b, 1)").given(c=1)
+    assert sorted(factor_names(model)) == ["f(a)", "f(a, b)", "f(b)"]
+
+
+def test_the_likeliest_of_many_labels_come_first_in_a_node():
+    labels = json.dumps([f"w{n}" for n in range(20)])[1:-1]
+    diagram = (
+        ppl.model(f"word: {{{labels}}} ~ Categorical(p)").given(p=[n / 190 for n in range(20)]).draw(view="marginals")
+    )
+    (node,) = groups(diagram, "node")
+    assert words(node)[1::2] == [*(f"w{n}" for n in range(19, 11, -1)), "12 more"]
+
+
 def test_a_junction_tree_shows_its_separators():
     diagram = ppl.model("a ~ Bernoulli(0.5); b ~ Bernoulli(a / 2); c ~ Bernoulli(b / 2)").draw(view="cliques")
     assert sorted("".join(words(x)).replace(" ", "").replace("\xa0", "") for x in groups(diagram, "node")) == [
@@ -198,7 +237,8 @@ def test_names_and_labels_stay_text(odd):
         root = ElementTree.fromstring(model.draw(view=view).svg)
         tags = {x.tag.removeprefix(SVG) for x in root.iter()}
         assert tags <= {"svg", "g", "title", "text", "tspan", "polygon", "ellipse", "path", "polyline"}
-        assert "".join(words(root)).count(odd) == {"plates": 1, "marginals": 3}.get(view, 2)
+        in_factors = 2 + label.count(odd) + 1  # A factor's name has the label in quotes.
+        assert "".join(words(root)).count(odd) == {"plates": 1, "marginals": 3, "factors": in_factors}.get(view, 2)
 
 
 @pytest.mark.parametrize("name, start", [("svg", b"<svg"), ("PNG", b"\x89PNG"), ("pdf", b"%PDF"), ("dot", b"digraph")])

@@ -1,5 +1,6 @@
 """What plots show, read back from their figures."""
 
+import json
 import sys
 
 import numpy as np
@@ -29,6 +30,49 @@ def test_bars_are_the_probabilities(panels):
     (ax,) = panels(ppl.load(ROOT / "examples" / "sprinkler.ppl").given(grass=1).infer(), "rain")
     close([bar.get_width() for bar in ax.patches], [0.6423, 0.3577], 1e-3)
     assert ax.figure.get_supxlabel() == "junction tree, exact"
+
+
+def with_labels(labels, more=""):
+    """The posterior of a variable whose labels are ever likelier, and their probabilities."""
+    probs = np.arange(1, len(labels) + 1) / sum(range(len(labels) + 1))
+    model = ppl.model(f"x: {{{json.dumps(labels)[1:-1]}}} ~ Categorical(p); {more}")
+    return model.given(p=probs).infer("x"), probs
+
+
+def row_names(ax):
+    return [label.get_text() for label in ax.get_yticklabels()]
+
+
+def test_many_labels_are_sorted_and_each_is_named(panels):
+    labels = [f"word {n}" for n in range(60)]
+    post, probs = with_labels(labels)
+    (ax,) = panels(post)
+    assert row_names(ax) == labels[::-1]
+    close([bar.get_width() for bar in ax.patches], probs[::-1])
+
+
+@pytest.mark.parametrize("pattern, more", [("grade {}", 'passes = x > "grade 7"'), ("{}0 to 99", "")])
+def test_labels_whose_order_means_something_keep_it(panels, pattern, more):
+    labels = [pattern.format(n) for n in range(20)]
+    post, _ = with_labels(labels, more)
+    assert row_names(panels(post)[0]) == labels
+
+
+def test_hundreds_of_long_labels_give_the_likeliest_and_the_sum_of_the_rest(panels):
+    post, probs = with_labels([f"Disorders of the circulatory system, of type {n}" for n in range(500)])
+    (ax,) = panels(post)
+    *names, rest = row_names(ax)
+    assert [name[-3:] for name in names] == [str(n) for n in range(499, 469, -1)] and rest == "470 more"
+    assert ax.texts[-1].get_text() == f" {probs[:470].sum():.4f} in all"
+
+
+@pytest.mark.parametrize("kind, axis", [("band", 1), ("bars", 0)])
+def test_the_probability_of_the_second_of_two_labels_is_drawn_from_zero(panels, kind, axis):
+    (ax,) = panels(ppl.model("plate t in 3; z[t] ~ Bernoulli(0.41)").infer(), kind=kind)
+    (shape,) = ax.collections
+    lengths = shape.get_paths()[0].vertices[:, axis]
+    close([lengths.min(), lengths.max()], [0, 0.41])
+    assert (ax.get_xlabel(), ax.get_ylabel())[axis] == "probability of 1"
 
 
 def test_an_exact_density_is_the_curve(panels):
@@ -85,7 +129,7 @@ def test_a_fit_shows_its_history(panels):
 def test_labels_stay_text(tmp_path):
     import matplotlib
 
-    post = ppl.model(r'plate i in 2; `$x$`[i]: {"$5 or $\\bad", "_<b>"} ~ Categorical([0.5, 0.5])').infer()
+    post = ppl.model(r'plate i in 2; `$x$`[i]: {"$5 or $\\bad", "_<b>", "c"} ~ Categorical([0.5, 0.5, 0])').infer()
     with matplotlib.rc_context({"svg.fonttype": "none"}):
         post.plot(path=tmp_path / "a.svg")
     assert all(text + "</text>" in (tmp_path / "a.svg").read_text() for text in ("$x$", r"$5 or $\bad", "_&lt;b&gt;"))

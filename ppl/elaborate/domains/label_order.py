@@ -89,9 +89,28 @@ def unordered_labels(context: Context) -> dict[str, Domain]:
     return unordered
 
 
+def ordinal_names(context: Context) -> frozenset[str]:
+    """The variables with text labels whose order means something: the model rests on it, or the data came ordered.
+
+    That the text lists them is not enough, since it has to list them in some order.
+    """
+    names = set()
+    for name, symbol in context.symbols.items():
+        axis = symbol.labels
+        if axis is None or axis.root.source is None or axis.domain.numeric:
+            continue
+        is_listed = axis.root.source.kind in (Kind.DECLARED, Kind.WRITTEN)
+        if axis.root.ranked or (not is_listed and has_order(context, axis)):
+            names.add(name)
+    return frozenset(names)
+
+
 def require_order(context: Context, axis: Axis | None, what: str, span: Span | None) -> None:
     """Refuse something that rests on the order of labels, such as `<`, if they have none."""
-    if axis is None or not axis.finite or has_order(context, axis):
+    if axis is None or not axis.finite:
+        return
+    if has_order(context, axis):
+        axis.root.ranked = True
         return
     message = f"{what} needs an order, but nothing gives one to the labels {axis.domain}"
     hint = f"list them from lowest to highest, as in `{declaration(context, axis)}`, or give an ordered categorical"

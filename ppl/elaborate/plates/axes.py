@@ -107,6 +107,8 @@ class Axis:
     counted: bool = False
     #: Whether an `unordered` line names it.
     unordered: bool = False
+    #: Whether something in the model, such as a `<`, rests on the order of its labels.
+    ranked: bool = False
     #: What to suggest where an array has this axis and should not.
     hint_if_extra: str | None = None
     #: Once it is solved, the clue that gave the labels.
@@ -144,6 +146,7 @@ class Axis:
         root.lagged |= merged.lagged
         root.open |= merged.open
         root.unordered |= merged.unordered
+        root.ranked |= merged.ranked
         root.span = root.span or merged.span
 
     @property

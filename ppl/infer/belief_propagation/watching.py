@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 
 import numpy as np
@@ -16,6 +16,11 @@ _LINES_SHOWN = 40
 
 #: The names of a message's sender and receiver, and its numbers.
 Message = tuple[tuple[str, str], np.ndarray]
+
+
+def factor_name(cells: Sequence[str]) -> str:
+    """A factor is named for its variables."""
+    return f"f({', '.join(cells)})"
 
 
 class Sweep:
@@ -54,7 +59,7 @@ class Sweep:
         network = self._network
         for low, high in itertools.pairwise(network.first):
             cells = [self._ground.label(v) for v in network.variables[low:high].tolist()]
-            factor = f"f({', '.join(cells)})"
+            factor = factor_name(cells)
             for edge, cell in enumerate(cells, low):
                 yield (cell, factor), self._as_probabilities(self._to_factor(edge))
                 yield (factor, cell), self._as_probabilities(self._to_variable(edge))

@@ -6,7 +6,7 @@ Each node is a table in Graphviz's markup, with three columns: a label, a bar an
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 import networkx as nx
@@ -18,6 +18,7 @@ from ppl.render.diagrams.cells import cell_label, is_known, unrolled_sketch
 from ppl.render.diagrams.lattice import Spots
 from ppl.render.diagrams.painting import SHADE
 from ppl.render.diagrams.sketch import Shape, Sketch
+from ppl.render.ranking import FEW_LABELS, keeps_order, ranking
 
 _MOST_ROWS = 8
 _WIDTH = 70  # of a full bar, in points
@@ -25,7 +26,9 @@ _BAR_COLOUR = "#3b75af"
 _TRACK_COLOUR = "#eceef1"
 
 
-def bar_sketch(graph: nx.Graph, spots: Spots, marginal_of: Callable[[str], Marginal | None], caption: str) -> Sketch:
+def bar_sketch(
+    graph: nx.Graph, spots: Spots, marginal_of: Callable[[str], Marginal | None], ordinal: Collection[str], caption: str
+) -> Sketch:
     """The unrolled graph with its marginals. A name for which `marginal_of` gives None keeps its plain node."""
     sketch = unrolled_sketch(graph, spots)
     sketch.caption = markup.text(caption)
@@ -36,20 +39,20 @@ def bar_sketch(graph: nx.Graph, spots: Spots, marginal_of: Callable[[str], Margi
         summary = marginal.probs if marginal.finite else np.stack([marginal.mean, marginal.sd], axis=-1)
         for cell in cells:
             known = is_known(graph, cell)
-            rows = _rows(marginal, summary, graph.nodes[cell]["labels"], known)
+            rows = _rows(marginal, summary, graph.nodes[cell]["labels"], known, name in ordinal)
             table = _table(cell_label(graph, cell), rows, known)
             sketch.shapes[cell] = Shape("bars", table, spot=spots.get(cell))
     return sketch
 
 
-def _rows(marginal: Marginal, summary: np.ndarray, labels: Sequence[Any], known: bool) -> list[str]:
+def _rows(marginal: Marginal, summary: np.ndarray, labels: Sequence[Any], known: bool, is_ordinal: bool) -> list[str]:
     """The rows of one cell. `summary` has the marginal's axes, and then the probabilities, or the mean and the sd."""
     axes = list(marginal.coords.values())
     position = tuple(axis.index(label) for axis, label in zip(axes, labels, strict=False))
     of_cell = summary[position]
     if marginal.finite:
         if of_cell.ndim == 1:
-            return _rows_of_bars(marginal.labels, of_cell, most=1 if known else _MOST_ROWS)
+            return _rows_of_bars(marginal.labels, of_cell, known, is_ordinal)
         of_cell = _moments(marginal.labels, of_cell)  # The cell is a vector that is drawn whole.
     components = list(itertools.product(*axes[len(labels) :]))
     return _rows_of_moments(components, of_cell.reshape(-1, 2))
@@ -64,16 +67,19 @@ def _table(title: str, rows: Sequence[str], known: bool) -> str:
 
 def _entry(words: object, columns: int = 1) -> str:
     span = f' COLSPAN="{columns}"' if columns > 1 else ""
-    return f'<TD ALIGN="RIGHT"{span}><FONT POINT-SIZE="{markup.SMALL + 1}">{markup.text(words)}</FONT></TD>'
+    return f'<TD ALIGN="RIGHT"{span}>{markup.small(words)}</TD>'
 
 
-def _rows_of_bars(labels: Sequence[Any], probs: np.ndarray, most: int) -> list[str]:
-    """The likeliest labels in their own order, and one row for the rest if they are possible."""
-    likeliest = np.argsort(-probs, kind="stable")[:most]
-    rows = [_row_with_bar(labels[n], probs[n]) for n in np.sort(likeliest)]
-    rest = np.delete(probs, likeliest)
-    if rest.sum() > 0:
-        rows.append(_row_with_bar(f"{len(rest):,} more", rest.sum()))
+def _rows_of_bars(labels: Sequence[Any], probs: np.ndarray, known: bool, is_ordinal: bool) -> list[str]:
+    """A row for each of a few labels. Of many, the likeliest have one each, and the rest share one."""
+    most = FEW_LABELS if len(labels) <= FEW_LABELS else _MOST_ROWS
+    if known:
+        most = 1
+    ranked = ranking(probs, most, keeps_order(labels, is_ordinal))
+    rows = [_row_with_bar(labels[n], probs[n]) for n in ranked.shown]
+    rest = probs[ranked.rest].sum()
+    if rest > 0:
+        rows.append(_row_with_bar(ranked.name_of_rest, rest))
     return rows
 
 

@@ -30,13 +30,9 @@ def unrolled_sketch(graph: nx.Graph, spots: Spots) -> Sketch:
 
 
 def _link(graph: nx.Graph, tail: str, head: str, attributes: Mapping[str, Any]) -> Link:
-    """An edge has no arrow if it is a field's. It is dashed if a conversion added it, or if data cannot direct it."""
-    label = ""
-    if "confidence" in attributes:
-        label = f"{attributes['confidence']:.2f}"
+    """An edge has no arrow if it is a field's."""
     directed = graph.is_directed() and attributes.get("directed", True)
-    dashed = attributes.get("added", False) or not attributes.get("compelled", True)
-    return Link(tail, head, directed, label, dashed, loose=not directed)
+    return Link(tail, head, directed, loose=not directed)
 
 
 def moral_sketch(graph: nx.Graph, spots: Spots) -> Sketch:
@@ -50,8 +46,8 @@ def moral_sketch(graph: nx.Graph, spots: Spots) -> Sketch:
     return sketch
 
 
-def factor_sketch(graph: nx.Graph, spots: Spots) -> Sketch:
-    """The factor graph, in which a conditional lies below its parents and above its child."""
+def factor_sketch(graph: nx.Graph, spots: Spots, names: Mapping[Any, str]) -> Sketch:
+    """The factor graph, in which a conditional lies below its parents and above its child. Most have `names`."""
     sketch = Sketch(layered=_has_no_field(graph))
     taken = set(spots.values())
     position = {node: n for n, node in enumerate(graph)}
@@ -67,7 +63,8 @@ def factor_sketch(graph: nx.Graph, spots: Spots) -> Sketch:
         if spots:
             spot = _spot_of_factor(scope, child, spots, taken)
             taken.add(spot)
-        sketch.shapes[name] = Shape("factor", known=attributes["kind"] == "observe", spot=spot)
+        label = markup.small(names[node]) if node in names else ""
+        sketch.shapes[name] = Shape("factor", label, known=attributes["kind"] == "observe", spot=spot)
         for cell in scope:
             if cell == child:
                 sketch.links.append(Link(name, cell, directed=False))

@@ -7,7 +7,7 @@ import re
 from collections.abc import Sequence
 
 from ppl.render.symbols import greek, symbol
-from ppl.render.text import shortened
+from ppl.render.text import abridged
 
 _LONGEST = 60  # characters
 SMALL = 13  # points
@@ -15,8 +15,13 @@ SMALL = 13  # points
 
 def text(words: object) -> str:
     """Any words as markup. Graphviz reads a backslash as an escape even here, and refuses an empty label."""
-    escaped = html.escape(shortened(words, _LONGEST)).replace("\\", "\\\\")
+    escaped = html.escape(abridged(words, _LONGEST)).replace("\\", "\\\\")
     return escaped or " "
+
+
+def small(words: object) -> str:
+    """Any words as markup, in small type."""
+    return f'<FONT POINT-SIZE="{SMALL + 1}">{text(words)}</FONT>'
 
 
 def formula(words: str) -> str:

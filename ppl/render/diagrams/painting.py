@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from functools import cache
 from typing import TYPE_CHECKING, Any
 
@@ -34,6 +34,7 @@ _PLATE_TEXT = 15
 _CIRCLE = 52
 _SQUARE = 36
 _FACTOR = 13
+_GAP = 40  # between the shapes of a lattice
 _SECOND_OUTLINE = 8  # what it adds to the width of a deterministic node
 _SPRING = 1.4  # inches
 
@@ -117,13 +118,21 @@ class _Painter:
         return place(self._sketch, self._sizes, _measure(self._sketch.plates, _PLATE_TEXT))
 
     def _pin_to_lattice(self) -> None:
-        gap = 70 if self._sketch.has_factors() else 40
-        across = gap + max(width for width, _ in self._sizes.values())
-        down = gap + max(height for _, height in self._sizes.values())
+        factors = [name for name, shape in self._sketch.shapes.items() if shape.kind == "factor"]
+        across, down = self._room_for(self._sizes.keys() - factors)
+        if factors:  # A factor stands half way between its variables.
+            width, height = self._room_for(factors)
+            across += width - _GAP / 2
+            down += height
         self._graph.graph_attr.update(layout="nop", overlap="scale", sep="+9", esep="+7")
         for name, shape in self._sketch.shapes.items():
             spot = shape.spot or 0j
             self._pin(name, across * spot.real, down * spot.imag)
+
+    def _room_for(self, names: Iterable[str]) -> Size:
+        """The size of a place on a lattice that any of some shapes fits in, with a gap to the next."""
+        widths, heights = zip(*(self._sizes[name] for name in names), strict=True)
+        return _GAP + max(widths), _GAP + max(heights)
 
     def _leave_to_springs(self) -> None:
         length = _SPRING
@@ -194,6 +203,8 @@ def _measure(labels: Mapping[str, str], points: float) -> dict[str, Size]:
 def _size(shape: Shape, width: float, height: float) -> Size:
     """The size of a shape, from that of its label. A variable is a circle, or an ellipse if its label is too wide."""
     match shape.kind:
+        case "factor" if shape.label:
+            return width + 12, height + 8
         case "factor":
             return _FACTOR, _FACTOR
         case "fixed":
@@ -228,7 +239,7 @@ def _node_attributes(shape: Shape, width: float, height: float) -> dict[str, obj
         case "fixed":
             attributes.update(shape="box", penwidth=1)
         case "factor":
-            attributes.update(shape="box")
+            attributes.update(shape="box", fontcolor=_INK if shape.known else "white")
         case "clique":
             attributes.update(shape="box", style="filled,rounded")
         case "dots" | "bars":

@@ -14,6 +14,7 @@ import networkx as nx
 from ppl.elaborate.text.outline import Outline, mentions
 from ppl.ir.domain import Domain
 from ppl.render.diagrams import markup
+from ppl.render.diagrams.coefficients import are_named_for_readers, coefficients_to_leave_out, without
 from ppl.render.diagrams.reads import Part, Read, Role, all_reads, parts_of
 from ppl.render.diagrams.sketch import Kind, Link, Shape, Sketch
 from ppl.render.diagrams.slices import NOW, Offset, is_lag, offset_of, time_slices, written
@@ -35,11 +36,15 @@ def plate_sketch(
     outline: Outline, known: Mapping[str, float], intervened: Collection[str], domains: Mapping[str, Domain]
 ) -> Sketch:
     """The sketch of a model's text. `known` says how much of each name is observed, and `domains` what data told."""
-    parts = _without_sizes(parts_of(outline, numbers=outline.named_numbers - known.keys()), outline)
+    parts = parts_of(outline, numbers=outline.named_numbers - known.keys())
+    left_out = coefficients_to_leave_out(parts)
+    parts = without(_without_sizes(parts, outline), left_out.keys() - set(intervened))
     for name in intervened:  # An intervention cuts the arrows into a variable.
         parts[name] = Part("input", parts[name].indexes)
     builder = _Builder(parts, known, intervened)
     sketch = builder.sketch()
+    if not are_named_for_readers(left_out):
+        sketch.caption = f"{len(left_out):,} parameters are not drawn"
     for index in sketch.members():
         extent = _extent(index, outline, domains.get(index))
         sketch.plates[index] = markup.formula(index_name(index) + extent)

@@ -51,13 +51,23 @@ class _Panel(NamedTuple):
 
 
 def plot_marginals(
-    marginals: Mapping[str, Marginal], kind: str | None, time: Collection[str], caption: str, path: Any
+    marginals: Mapping[str, Marginal],
+    kind: str | None,
+    time: Collection[str],
+    ordinal: Collection[str],
+    caption: str,
+    path: Any,
 ) -> Figure:
-    """A figure with panels for some marginals. `time` has the names of the indexes that are steps in time."""
+    """A figure with panels for some marginals.
+
+    `time` names the indexes that are steps in time, and `ordinal` the variables whose labels' order means something.
+    """
     if kind is not None and kind not in list(KINDS):
         kinds = listing((f'"{name}"' for name in KINDS), joiner="or")
         raise ModelError(f'there is no kind of plot "{kind}"', hint=did_you_mean(kind, KINDS) or f"use {kinds}")
-    wanted = (panel for name, marginal in marginals.items() for panel in _panels(name, marginal, kind, time))
+    wanted = (
+        panel for name, marginal in marginals.items() for panel in _panels(name, marginal, kind, time, name in ordinal)
+    )
     chosen = list(itertools.islice(wanted, _MOST_PANELS + 1))
     if not chosen:
         raise Unsupported("nothing is unknown, so there is nothing to plot", hint="name a variable")
@@ -66,6 +76,7 @@ def plot_marginals(
         caption += f"; only the first {_MOST_PANELS} panels: name what to plot"
 
     columns, width = _columns_and_width(chosen)
+    width += max(map(_width_of_long_names, chosen))
     heights = []
     for start in range(0, len(chosen), columns):
         heights.append(max(map(_height, chosen[start : start + columns])))
@@ -73,7 +84,8 @@ def plot_marginals(
     inner_heights = [height - 0.9 for height in heights]  # A panel's title and ticks take the rest.
     grid = figure.add_gridspec(len(heights), columns, height_ratios=inner_heights)
     for place, panel in zip(grid, chosen, strict=False):
-        ax = _new_axes(figure, place)
+        row = place.rowspan.start
+        ax = _new_axes(figure, _top_of(place, _height(panel), heights[row]))
         ax.set_title(panels.text(panel.subject.title), loc="left")
         KINDS[panel.kind].draw(ax, panel.subject)
     figure.supxlabel(caption, fontsize="small", color="0.4", x=0.99, ha="right")
@@ -103,7 +115,9 @@ def plot_history(history: np.ndarray, log_likelihood: float, method: str, conver
     return figure
 
 
-def _panels(name: str, marginal: Marginal, kind: str | None, time: Collection[str]) -> Iterator[_Panel]:
+def _panels(
+    name: str, marginal: Marginal, kind: str | None, time: Collection[str], is_ordinal: bool
+) -> Iterator[_Panel]:
     """As many panels as a kind of plot needs for a marginal: one for each position along the axes that none shows."""
     time_axes = [n for n, index in enumerate(marginal._node.axes) if index.name in time]
     if kind is None:
@@ -118,7 +132,7 @@ def _panels(name: str, marginal: Marginal, kind: str | None, time: Collection[st
     choices: list[Sequence[int | slice]] = [range(len(labels)) for labels in coords]
     for axis in shown_axes:
         choices[axis] = [slice(most_rows)]
-    summaries = Summaries(marginal)
+    summaries = Summaries(marginal, is_ordinal)
     for cell in itertools.product(*choices):
         title = name
         if len(shown_axes) < len(coords):
@@ -187,17 +201,35 @@ def _columns_and_width(chosen: Sequence[_Panel]) -> tuple[int, float]:
     return (3 if count <= 12 else 4), 3.4
 
 
-def _height(panel: _Panel) -> float:
-    """A panel's height in inches."""
+def _rows(panel: _Panel) -> Sequence[Any]:
+    """What a panel lists down its side, if anything."""
     kind, subject = panel
     if not _is_a_list(kind, subject.marginal):
-        return KINDS[kind].height
-    rows = count_cells(subject.coords)
-    if kind != "intervals" and not subject.coords:
-        rows = len(subject.marginal.labels)
-        if rows > panels.MOST_NAMED:  # These are drawn as columns.
-            return KINDS[kind].height
-    return 1.1 + 0.22 * min(rows, panels.MOST_TICKS)
+        return []
+    if kind == "intervals" or subject.coords:
+        return subject.names
+    return panels.rows_of_bars(subject)
+
+
+def _height(panel: _Panel) -> float:
+    """A panel's height in inches."""
+    rows = _rows(panel)
+    if not rows:
+        return KINDS[panel.kind].height
+    return 1.1 + panels.height_of_rows(rows)
+
+
+def _width_of_long_names(panel: _Panel) -> float:
+    """The inches that the names of a panel's rows take, beyond what any panel has room for."""
+    longest = max((len(panels.text(row)) for row in _rows(panel)), default=0)
+    return 0.075 * max(0, longest - 10)
+
+
+def _top_of(place: Any, height: float, room: float) -> Any:
+    """The part of its place in the grid that a panel takes. Beside a far taller one, it is not stretched."""
+    if room < 2 * height:
+        return place
+    return place.subgridspec(2, 1, height_ratios=[height - 0.9, room - height])[0]
 
 
 def _new_figure(size: tuple[float, float], path: Any) -> Figure:

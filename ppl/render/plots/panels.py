@@ -4,16 +4,21 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ppl.infer.marginals import Marginal
 from ppl.render.plots.subjects import Subject
-from ppl.render.text import number, plain, shortened
+from ppl.render.ranking import FEW_LABELS, ranking
+from ppl.render.text import abridged, number, plain
 
-MOST_TICKS = 40  # rows with a tick each
-MOST_NAMED = 12  # labels with a bar or a colour each
+_ROOMY_ROWS = 40  # at their full height
+_MOST_NAMED_ROWS = 100
+_MOST_BARS = 70  # of labels that are sorted
+_LIKELIEST = 30  # which get a bar where there are yet more labels
+_MOST_COLOURS = 9  # for labels that are sorted, beside a grey for the rest
+_GREY = "#d5dae1"
 _LONGEST_LABEL = 40  # characters
 _SPREAD = "median, 50% and 90% intervals"
 
@@ -22,53 +27,132 @@ Axes = Any
 Axis = Any
 
 
+class _Bars(NamedTuple):
+    """The names of one cell's rows, and the lengths of its bars."""
+
+    names: Sequence[Any]
+    probs: np.ndarray
+    #: The probability of the labels that have no bar, which a last row stands for.
+    rest: float | None = None
+
+
+class _Layers(NamedTuple):
+    """The probabilities that are stacked for each cell, with the axes (cell, layer), and how they are shown."""
+
+    probs: np.ndarray
+    names: Sequence[Any]
+    colours: Sequence[Any]
+
+
 def text(words: Any) -> str:
     """A label as plain text. Between two `$`, matplotlib would read it as mathematics."""
-    return shortened(words, _LONGEST_LABEL).replace("$", r"\$")
+    return abridged(words, _LONGEST_LABEL).replace("$", r"\$")
 
 
 def bars(ax: Axes, subject: Subject) -> None:
     """One cell has a bar for each label, and each of several cells has one bar that its labels share."""
     if not subject.marginal.finite:
         density(ax, subject)
-        return
-    probs = subject.rows(subject.marginal.probs)
-    labels = subject.marginal.labels
-    if subject.coords:
-        _shared_bars(ax, subject.names, labels, probs)
-    elif len(labels) > MOST_NAMED:
-        _columns(ax, _lay_along(ax.xaxis, labels), probs[0])
+    elif subject.coords:
+        _shared_bars(ax, subject)
+    elif _has_columns(subject):
+        _columns(ax, _lay_along(ax.xaxis, subject.marginal.labels), subject.rows(subject.marginal.probs)[0])
         ax.set_ylabel("probability")
     else:
-        _named_bars(ax, labels, probs[0])
+        _named_bars(ax, _bars_of(subject))
 
 
-def _named_bars(ax: Axes, labels: Sequence[Any], probs: np.ndarray) -> None:
-    drawn = ax.barh(range(len(labels)), probs, height=0.7)
-    ax.bar_label(drawn, [number(prob) for prob in probs], padding=3)
-    _label_rows(ax, labels)
-    ax.set_xticks([0, 0.5, 1])
-    ax.set(xlim=(0, 1.3), xlabel="probability")
+def rows_of_bars(subject: Subject) -> Sequence[Any]:
+    """The names of one cell's bars, from the top down. There are none if the bars stand on a number line."""
+    if _has_columns(subject):
+        return []
+    return _bars_of(subject).names
 
 
-def _shared_bars(ax: Axes, names: Sequence[str], labels: Sequence[Any], probs: np.ndarray) -> None:
-    """Each label is one shape that steps down the rows, with gaps between them if they are few.
+def _has_columns(subject: Subject) -> bool:
+    labels = subject.marginal.labels
+    return len(labels) > FEW_LABELS and _are_rising_numbers(labels)
 
-    `probs` has the axes (cell, label). In each row the outline has four points: it widens at the top of the bar, and
-    narrows to nothing at the bottom.
+
+def _bars_of(subject: Subject) -> _Bars:
+    """All the labels in their order, or else the likeliest first."""
+    labels = subject.marginal.labels
+    (probs,) = subject.rows(subject.marginal.probs)
+    if subject.summaries.keeps_order:
+        return _Bars(labels, probs)
+    most = _MOST_BARS if len(labels) <= _MOST_BARS else _LIKELIEST
+    ranked = ranking(probs, most, keep_order=False)
+    names = [labels[n] for n in ranked.shown]
+    if not len(ranked.rest):
+        return _Bars(names, probs[ranked.shown])
+    return _Bars([*names, ranked.name_of_rest], probs[ranked.shown], probs[ranked.rest].sum())
+
+
+def _named_bars(ax: Axes, rows: _Bars) -> None:
+    """Bars that lie sideways. The rest get a number but no bar, which could dwarf the others."""
+    names, probs, rest = rows
+    size = _type_size(names)
+    if _step_between_names(names) == 1:
+        drawn = ax.barh(range(len(probs)), probs, height=0.7)
+        ax.bar_label(drawn, [number(prob) for prob in probs], padding=3, fontsize=size)
+    else:
+        ax.fill_betweenx(range(len(probs)), probs, step="mid", color="C0", linewidth=0)
+    if rest is not None:
+        ax.annotate(f" {number(rest)} in all", (0, len(probs)), va="center", fontsize=size)
+    _label_rows(ax, names)
+    if len(names) <= FEW_LABELS:
+        ax.set(xticks=[0, 0.5, 1], xlim=(0, 1.3))
+    else:
+        ax.set_xlim(0, 1.3 * probs.max())
+        ax.locator_params(axis="x", nbins=4)
+    ax.set_xlabel("probability")
+
+
+def _shared_bars(ax: Axes, subject: Subject) -> None:
+    """Each layer is one shape that steps down the rows, with gaps between them if each has its name.
+
+    In each row the outline has four points: it widens at the top of the bar, and narrows to nothing at the bottom.
     """
-    half = 0.4 if len(probs) <= MOST_TICKS else 0.5
+    layers = _layers(subject)
+    probs = layers.probs
+    half = 0.4 if _step_between_names(subject.names) == 1 else 0.5
     y = np.add.outer(np.arange(len(probs)), [-half, -half, half, half]).ravel()
     is_wide = np.tile([0, 1, 1, 0], len(probs))
     widths = probs.T.repeat(4, axis=1)
     ends = probs.cumsum(axis=1).T.repeat(4, axis=1)
     drawn = []
-    for width, end, colour in zip(widths, ends, _colours(len(labels)), strict=True):
+    for width, end, colour in zip(widths, ends, layers.colours, strict=True):
         start = end - width
         drawn.append(ax.fill_betweenx(y, start, start + width * is_wide, color=colour, linewidth=0))
-    _label_rows(ax, names)
-    _legend(ax, drawn, labels)
-    ax.set(xlim=(0, 1), xlabel="probability")
+    _label_rows(ax, subject.names)
+    if len(drawn) > 1:
+        _legend(ax, drawn, layers.names)
+    ax.set(xlim=(0, 1), xlabel=_meaning(layers))
+
+
+def _layers(subject: Subject) -> _Layers:
+    """Of two labels only the second is drawn, so that its probability is read from zero. Of many, the likeliest."""
+    from matplotlib import colormaps
+
+    labels = subject.marginal.labels
+    probs = subject.rows(subject.marginal.probs)
+    if len(labels) == 2:
+        return _Layers(probs[:, 1:], labels[1:], ["C0"])
+    if len(labels) <= 10:
+        return _Layers(probs, labels, [f"C{n}" for n in range(len(labels))])
+    if subject.summaries.keeps_order:
+        return _Layers(probs, labels, list(colormaps["viridis"](np.linspace(0, 1, len(labels)))))
+    ranked = ranking(probs.sum(axis=0), _MOST_COLOURS, keep_order=False)
+    stacked = np.column_stack([probs[:, ranked.shown], probs[:, ranked.rest].sum(axis=1)])
+    names = [labels[n] for n in ranked.shown]
+    colours = [f"C{n}" for n in range(10) if n != 7]  # The eighth is a grey.
+    return _Layers(stacked, [*names, ranked.name_of_rest], [*colours, _GREY])
+
+
+def _meaning(layers: _Layers) -> str:
+    if len(layers.names) == 1:
+        return f"probability of {text(layers.names[0])}"
+    return "probability"
 
 
 def density(ax: Axes, subject: Subject) -> None:
@@ -112,7 +196,7 @@ def intervals(ax: Axes, subject: Subject) -> None:
     """A row for each cell, with its median and its central intervals. Many rows are drawn thinner."""
     low, first, median, third, high = subject.rows(subject.summaries.spread).T
     rows = np.arange(len(median))
-    thickness = min(1, MOST_TICKS / len(rows))
+    thickness = min(1, _ROOMY_ROWS / len(rows))
     ax.hlines(rows, low, high, linewidth=1.2 * thickness)
     ax.hlines(rows, first, third, linewidth=4 * thickness)
     fill = "white" if thickness == 1 else "C0"
@@ -127,7 +211,7 @@ def band(ax: Axes, subject: Subject) -> None:
     x = _lay_along(ax.xaxis, steps)
     ax.set(xlabel=text(axis), xmargin=0)
     marginal = subject.marginal
-    if marginal.finite and (len(marginal.labels) <= MOST_NAMED or not _has_numbers(marginal)):
+    if marginal.finite and (len(marginal.labels) <= FEW_LABELS or not _has_numbers(marginal)):
         _stacked_band(ax, subject, x, _least_step(steps))
     elif len(steps) == 1:
         intervals(ax, subject)
@@ -136,14 +220,14 @@ def band(ax: Axes, subject: Subject) -> None:
 
 
 def _stacked_band(ax: Axes, subject: Subject, x: np.ndarray, step: float) -> None:
-    labels = subject.marginal.labels
-    probs = subject.rows(subject.marginal.probs)
+    layers = _layers(subject)
     midpoints = (x[1:] + x[:-1]) / 2
     edges = np.concatenate([[x[0] - step / 2], midpoints, [x[-1] + step / 2]])
-    heights = np.vstack([probs, probs[-1:]]).T  # The last edge needs a height too.
-    layers = ax.stackplot(edges, heights, step="post", colors=_colours(len(labels)), linewidth=0)
-    _legend(ax, layers[::-1], labels[::-1])
-    ax.set(ylim=(0, 1), ylabel="probability")
+    heights = np.vstack([layers.probs, layers.probs[-1:]]).T  # The last edge needs a height too.
+    drawn = ax.stackplot(edges, heights, step="post", colors=layers.colours, linewidth=0)
+    if len(drawn) > 1:
+        _legend(ax, drawn[::-1], layers.names[::-1])
+    ax.set(ylim=(0, 1), ylabel=_meaning(layers))
 
 
 def _spread_band(ax: Axes, subject: Subject, x: np.ndarray) -> None:
@@ -225,27 +309,36 @@ def _least_step(labels: Sequence[Any]) -> float:
     return 1
 
 
-def _label_rows(ax: Axes, labels: Sequence[Any]) -> None:
+def _label_rows(ax: Axes, names: Sequence[Any]) -> None:
     """Name the rows from the top down, or some at even steps if they are many."""
-    step = math.ceil(len(labels) / MOST_TICKS)
-    rows = range(0, len(labels), step)
-    ax.set_yticks(rows, [text(labels[row]) for row in rows])
-    ax.set_ylim(len(labels) - 0.4, -0.6)
+    rows = range(0, len(names), _step_between_names(names))
+    ax.set_yticks(rows, [text(names[row]) for row in rows], fontsize=_type_size(rows))
+    ax.set_ylim(len(names) - 0.4, -0.6)
 
 
-def _colours(count: int) -> list[Any]:
-    from matplotlib import colormaps
+def height_of_rows(names: Sequence[Any]) -> float:
+    """The inches that some rows take."""
+    if _step_between_names(names) > 1:
+        return 0.22 * _ROOMY_ROWS
+    roomy = 0.22 * min(len(names), _ROOMY_ROWS)
+    return max(roomy, 0.145 * len(names))
 
-    if count == 2:
-        return ["#d5dae1", "C0"]
-    if count <= 10:
-        return [f"C{n}" for n in range(count)]
-    return list(colormaps["viridis"](np.linspace(0, 1, count)))
+
+def _step_between_names(names: Sequence[Any]) -> int:
+    """More rows are named if the names are words, since a reader can fill in only the numbers that are skipped."""
+    has_words = any(character.isalpha() for name in names[:_MOST_NAMED_ROWS] for character in str(name))
+    if has_words and len(names) <= _MOST_NAMED_ROWS:
+        return 1
+    return math.ceil(len(names) / _ROOMY_ROWS)
+
+
+def _type_size(rows: Sequence[Any]) -> str:
+    return "medium" if len(rows) <= _ROOMY_ROWS else "small"
 
 
 def _legend(ax: Axes, drawn: Sequence[Any], labels: Sequence[Any]) -> None:
     """Name the colours, or some at even steps if they are many."""
-    step = math.ceil(len(labels) / MOST_NAMED)
+    step = math.ceil(len(labels) / FEW_LABELS)
     # Without the space, some versions leave out a label that starts with `_`.
     names = [" " + text(label) for label in labels[::step]]
     ax.legend(drawn[::step], names, loc="upper left", bbox_to_anchor=(1, 1), frameon=False, handlelength=1)

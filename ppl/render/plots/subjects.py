@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ppl.infer.marginals import Marginal
+from ppl.render.ranking import keeps_order
 from ppl.render.text import cells
 
 _BINS = 300
@@ -17,8 +18,10 @@ _BINS = 300
 class Summaries:
     """What is worked out once for all of a marginal's cells. Each array has the marginal's axes, and one more."""
 
-    def __init__(self, marginal: Marginal) -> None:
+    def __init__(self, marginal: Marginal, is_ordinal: bool) -> None:
         self.marginal = marginal
+        #: Whether its labels are shown in their own order, and not by their probabilities.
+        self.keeps_order = marginal.finite and keeps_order(marginal.labels, is_ordinal)
         self.is_discrete = marginal._node.discrete
 
     @cached_property

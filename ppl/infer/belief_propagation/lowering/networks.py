@@ -78,12 +78,16 @@ def network_of(ground: Ground, faults: Faults, memory: float) -> Network:
 
 def is_forest(ground: Ground) -> bool:
     """Say whether the network has no loop, from the factors' variables and with no table computed."""
+    return skeleton_of(ground).forest_order is not None
+
+
+def skeleton_of(ground: Ground) -> Network:
+    """Give the network with its factors' variables, but with empty tables."""
     sizes = ground.numbering.sizes
     nothing = np.zeros((1, 1, 0))
     groups = [Tables(block.tables[0], nothing) for block in ground.blocks if len(block.states) > 1]
     cardinalities = _pack_cardinalities(ground, [], sizes)
-    skeleton = Network(sizes, nothing, nothing, list(_merged(groups, sizes)), cardinalities)
-    return skeleton.forest_order is not None
+    return Network(sizes, nothing, nothing, list(_merged(groups, sizes)), cardinalities)
 
 
 def _all_tables(ground: Ground, faults: Faults) -> tuple[list[Tables], np.ndarray]:

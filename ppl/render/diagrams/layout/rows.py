@@ -179,5 +179,7 @@ def _rows_of_slices(sketch: Sketch) -> Rows:
     # A chain has a row to itself, or its links would run through its neighbours.
     heights = {}
     for n, (row, layer) in enumerate(_shortest_layering(graph).items()):
+        if row in chains and not graph.degree(row):  # It goes on top, and not between two rows that are linked.
+            layer = -1
         heights[row] = (layer, n if row in chains else -1)
     return _ranks({name: heights[shape.row or name] for name, shape in sliced.items()}, sliced)
