@@ -187,6 +187,16 @@ def test_factors_have_the_names_that_messages_give_them(text):
     assert senders and {name for name in factor_names(model) if ", " in name} == senders
 
 
+@pytest.mark.parametrize("seed", [2, 8, 13, 39, 41])
+def test_each_factor_that_sends_messages_in_a_random_model_is_drawn_by_its_name(seed):
+    random = RandomModel(seed, steps=3 if seed % 2 else None)
+    model = ppl.model(random.text).given(random.inputs)
+    sweeps = []
+    model.infer(method="bp", watch=sweeps.append)
+    senders = {sender for sender, _ in sweeps[-1].messages if sender.startswith("f(")}
+    assert senders and senders <= set(factor_names(model))
+
+
 def test_factors_of_continuous_variables_are_named_for_their_unknowns():
     model = ppl.model("a ~ Normal(0, 1); b ~ Normal(a, 1); c ~ Normal(b, 1)").given(c=1)
     assert sorted(factor_names(model)) == ["f(a)", "f(a, b)", "f(b)"]

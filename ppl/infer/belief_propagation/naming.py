@@ -18,7 +18,6 @@ from ppl.infer.belief_propagation.lowering.grounding import Ground
 from ppl.infer.belief_propagation.lowering.networks import skeleton_of
 from ppl.infer.belief_propagation.propagating import ground_for
 from ppl.infer.belief_propagation.watching import factor_name
-from ppl.infer.continuous import continuous_unknowns
 from ppl.infer.elimination.answers import goal_for
 from ppl.infer.problem import Problem, unknowns
 
@@ -35,46 +34,42 @@ class _Sender(NamedTuple):
 
 def names_of_factors(problem: Problem, graph: nx.Graph) -> dict[Any, str]:
     """The names of the factors in a model's bipartite graph. One that has no unknown of its own has none."""
-    factors = [node for node, side in graph.nodes(data="bipartite") if side]
     ground = _ground(problem)
-    if ground is None:
-        return _names_by_unknowns(graph, factors)
-    senders = _senders(ground, graph)
+    senders = [] if ground is None else _senders(ground, graph)
     variables = {cell for sender in senders for cell in sender.cells}
     names = {}
-    for factor in factors:
-        child = graph.nodes[factor].get("child")
-        if _is_worked_in(graph, child, variables):
-            continue
-        candidates = [sender for sender in senders if sender.line in (graph.nodes[factor]["line"], None)]
-        if child in variables:
-            candidates = [sender for sender in candidates if child in sender.cells]
-        name = _nearest(candidates, _variables_read(graph, graph[factor], variables))
-        if name is not None:
+    for factor, side in graph.nodes(data="bipartite"):
+        if side and (name := _name(graph, factor, senders, variables)):
             names[factor] = name
     return names
 
 
-def _ground(problem: Problem) -> Ground | None:
-    """The factor graph that messages pass on. There is none unless all the unknowns are finite."""
-    if continuous_unknowns(problem, unknowns(problem)):
+def _name(graph: nx.Graph, factor: Any, senders: Sequence[_Sender], variables: Collection[str]) -> str | None:
+    """A factor that sends no messages, as one of continuous variables does not, is named for its unknowns too."""
+    unknown = [cell for cell in graph[factor] if not _is_known(graph, cell)]
+    if not all(cell in variables or _is_worked_in(graph, cell, variables) for cell in unknown):
+        return factor_name(unknown)
+    child = graph.nodes[factor].get("child")
+    if _is_worked_in(graph, child, variables):
         return None
+    line = graph.nodes[factor]["line"]
+    if line is not None:
+        senders = [sender for sender in senders if sender.line in (line, None)]
+    if child in variables:
+        senders = [sender for sender in senders if child in sender.cells]
+    return _nearest(senders, _variables_read(graph, graph[factor], variables))
+
+
+def _ground(problem: Problem) -> Ground | None:
+    """The factor graph that messages pass on when all the finite unknowns are asked for, if there is one."""
     names = tuple(name for name in unknowns(problem) if problem.graph.nodes[name].domain is not None)
+    if not names:
+        return None
     try:
         _, ground = ground_for(problem, goal_for(problem, names, None, ()))
     except Error:
         return None
     return ground
-
-
-def _names_by_unknowns(graph: nx.Graph, factors: Iterable[Any]) -> dict[Any, str]:
-    """Names of the same form, for a model whose factors send no messages."""
-    names = {}
-    for factor in factors:
-        cells = [cell for cell in graph[factor] if not graph.nodes[cell]["observed"]]
-        if cells:
-            names[factor] = factor_name(cells)
-    return names
 
 
 def _senders(ground: Ground, graph: nx.Graph) -> list[_Sender]:
@@ -104,11 +99,15 @@ def _nearest(senders: Sequence[_Sender], cells: set[str]) -> str | None:
     return nearest[0] if len(nearest) == 1 else None
 
 
+def _is_known(graph: nx.Graph, cell: str) -> bool:
+    return graph.nodes[cell]["observed"] or graph.nodes[cell]["intervened"]
+
+
 def _is_worked_in(graph: nx.Graph, cell: str | None, variables: Collection[str]) -> bool:
     """Whether a cell is deterministic, and its formula takes its place in the factors that read it."""
     if cell is None or cell in variables:
         return False
-    return graph.nodes[cell]["kind"] == "deterministic" and not graph.nodes[cell]["observed"]
+    return graph.nodes[cell]["kind"] == "deterministic" and not _is_known(graph, cell)
 
 
 def _variables_read(graph: nx.Graph, cells: Iterable[str], variables: Collection[str]) -> set[str]:
