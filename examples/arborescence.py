@@ -32,7 +32,9 @@ print(*sorted(f"{a} -> {b}" for a, b in tree.graph().edges), sep="\n")
 
 # %%
 (panel,) = course.panels("The best graph with at most one parent each")
-course.diagram(panel, tree.draw(view="unrolled"))
+# No independence tells a tree's directions, so `tree.draw()` has no arrows. Requiring its edges puts them in.
+arrows = ppl.learn(course.own_file() or flowers, required=list(tree.dag.edges), max_parents=1)
+course.diagram(panel, arrows.draw(view="unrolled"))
 course.show()
 
 # %% [markdown]

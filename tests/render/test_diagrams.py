@@ -200,6 +200,7 @@ def test_each_factor_that_sends_messages_in_a_random_model_is_drawn_by_its_name(
 def test_factors_of_continuous_variables_are_named_for_their_unknowns():
     model = ppl.model("a ~ Normal(0, 1); b ~ Normal(a, 1); c ~ Normal(b, 1)").given(c=1)
     assert sorted(factor_names(model)) == ["f(a)", "f(a, b)", "f(b)"]
+    assert sorted(factor_names(model.given(a=0, b=0))) == ["f(a)", "f(a, b)", "f(b, c)"]
 
 
 def test_the_likeliest_of_many_labels_come_first_in_a_node():

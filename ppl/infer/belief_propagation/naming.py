@@ -33,7 +33,7 @@ class _Sender(NamedTuple):
 
 
 def names_of_factors(problem: Problem, graph: nx.Graph) -> dict[Any, str]:
-    """The names of the factors in a model's bipartite graph. One that has no unknown of its own has none."""
+    """The names of the factors in a model's bipartite graph. A few may have none."""
     ground = _ground(problem)
     senders = [] if ground is None else _senders(ground, graph)
     variables = {cell for sender in senders for cell in sender.cells}
@@ -45,8 +45,11 @@ def names_of_factors(problem: Problem, graph: nx.Graph) -> dict[Any, str]:
 
 
 def _name(graph: nx.Graph, factor: Any, senders: Sequence[_Sender], variables: Collection[str]) -> str | None:
-    """A factor that sends no messages, as one of continuous variables does not, is named for its unknowns too."""
-    unknown = [cell for cell in graph[factor] if not _is_known(graph, cell)]
+    """A factor that sends no messages, as one of continuous or of known cells does not, gets a name of that form."""
+    cells = list(graph[factor])
+    unknown = [cell for cell in cells if not _is_known(graph, cell)]
+    if cells and not unknown and not any(cell in variables for cell in cells):
+        return factor_name(cells)
     if not all(cell in variables or _is_worked_in(graph, cell, variables) for cell in unknown):
         return factor_name(unknown)
     child = graph.nodes[factor].get("child")
