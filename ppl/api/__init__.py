@@ -8,7 +8,7 @@ is named for the job.
     answers           results (`Posterior`), values, plans, density, asking/, predicting/, summaries, exporting/
     online filters    filters, windows
     learning          estimating and fits (`fit`), training; learning and learned (`ppl.learn`)
-    showing           diagrams, notebook
+    showing           diagrams, with learned_marks and edge_lists; ordinal (which labels keep their order); notebook
     keeping           saving and carrying (files); stored, records/ and release_0_1/ (pickles);
                       archives and reopening (a posterior's file)
 """

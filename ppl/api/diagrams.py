@@ -15,6 +15,7 @@ import networkx as nx
 from ppl.api import structure
 from ppl.api.keys import normal
 from ppl.api.learned_marks import with_learned_marks
+from ppl.api.ordinal import ordinal_variables
 from ppl.api.state import State
 from ppl.elaborate.binding.given import Key, owner, split_key
 from ppl.errors import DataError, Error, ModelError, TooLarge, Unsupported, did_you_mean, listing
@@ -104,7 +105,7 @@ def draw_marginals(state: State, marginal_of: Callable[[str], Marginal | None], 
         raise Unsupported("a diagram has room for the marginals of one case", hint="pass that row to `given`")
     _check_cells(state)
     graph = structure.graph(state)
-    sketch = bar_sketch(graph, _spots(state, graph), marginal_of, state.require_program().ordinal, caption)
+    sketch = bar_sketch(graph, _spots(state, graph), marginal_of, ordinal_variables(state), caption)
     return _written(with_learned_marks(sketch, state), path)
 
 

@@ -39,11 +39,14 @@ def edge_lines(dag: nx.DiGraph) -> list[str]:
     return list(lines.values())
 
 
+def is_learned(text: str) -> bool:
+    """Whether a model's text has a learned model's summary."""
+    return f"# {OPENING} " in text
+
+
 def listed_edges(text: str) -> list[ListedEdge]:
     """The edges in the summary that a model's text opens with, if it has one."""
-    _, is_learned, rest = text.partition(f"# {OPENING} ")
-    if not is_learned:
-        return []
+    _, _, rest = text.partition(f"# {OPENING} ")
     edges = []
     for line in rest.splitlines()[1:]:
         line = line.strip()

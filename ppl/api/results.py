@@ -202,13 +202,14 @@ class Posterior(Mapping[str, Marginal]):
 
     def plot(self, *names: str, kind: str | None = None, path: Any = None) -> Any:
         """A matplotlib figure. `kind` is "bars", "density", "trace", "intervals", "band" or "image"."""
+        from ppl.api.ordinal import ordinal_variables
         from ppl.render.plots.figures import plot_marginals
 
         marginals: Mapping[str, Marginal] = self
         if names:
             marginals = {name: self[name] for name in as_names(names)}
         time = names_of_time(self._inferred.state, self._inferred.time)
-        ordinal = self._inferred.state.require_program().ordinal
+        ordinal = ordinal_variables(self._inferred.state)
         return plot_marginals(marginals, kind, time, ordinal, footer(self.method, self.exact, None), path)
 
     def draw(self, path: Any = None) -> Any:

@@ -4,6 +4,7 @@ import json
 import sys
 
 import numpy as np
+import pandas as pd
 import pytest
 from conftest import ROOT
 from scipy import stats
@@ -56,6 +57,16 @@ def test_labels_whose_order_means_something_keep_it(panels, pattern, more):
     labels = [pattern.format(n) for n in range(20)]
     post, _ = with_labels(labels, more)
     assert row_names(panels(post)[0]) == labels
+
+
+@pytest.mark.parametrize("ordered", [True, False])
+def test_an_ordered_categorical_keeps_its_order_in_a_model_that_is_made_of_it(panels, ordered):
+    levels = list("zyxwvutsrqponml")
+    column = np.repeat(levels, range(1, 16))
+    table = pd.DataFrame({"g": pd.Categorical(column, levels, ordered=True) if ordered else column})
+    model = ppl.model("param p: simplex[k]; g[i] ~ Categorical(p); next ~ Categorical(p)")
+    for post in (ppl.learn(table).infer("g"), model.given(table).fit().model.infer("next")):
+        assert row_names(panels(post)[0]) == (levels if ordered else levels[::-1])
 
 
 def test_hundreds_of_long_labels_give_the_likeliest_and_the_sum_of_the_rest(panels):
