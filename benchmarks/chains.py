@@ -1,49 +1,86 @@
-"""Gaussian hidden Markov models beside hmmlearn: smoothing and Viterbi, from the model's text."""
+"""Long Gaussian hidden Markov models beside hmmlearn, on one core: smoothing and Viterbi.
+
+Each side has its model in hand, and each call gets new observations of a new length.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+import math
+import os
+import time
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 from hmmlearn.hmm import GaussianHMM
 from threadpoolctl import threadpool_limits
 
 import ppl
-from benchmarks.timing import Row, require_close, side_by_side
+from benchmarks.timing import Row, require_close
 
-SIZES = ((10**6, 4), (10**6, 16), (10**5, 64))
+#: The least number of steps, and the number of states.
+SIZES = ((500_000, 3), (200_000, 5), (300_000, 11), (100_000, 27), (50_000, 40))
+POWERS_OF_TWO = ((1_000_000, 4), (300_000, 16), (100_000, 64))
+TURNS = 5
 TEXT = """
 z[0] ~ Categorical(start)
 z[t] ~ Categorical(A[z[t-1]])
 x[t] ~ Normal(mu[z[t]], sd[z[t]])
 """
 
+Call = Callable[[np.ndarray], np.ndarray]
 
-def _compare(steps: int, states: int) -> Iterator[Row]:
+
+def _take_turns(ours: Call, theirs: Call, sequences: Sequence[np.ndarray]) -> tuple[float, float, float]:
+    """Each side's best time on all sequences but the first, and the greatest difference between their answers."""
+    best = [math.inf, math.inf]
+    difference = 0.0
+    for turn, x in enumerate(sequences):
+        answers = []
+        for side, call in enumerate((ours, theirs)):
+            start = time.perf_counter()
+            answers.append(call(x))
+            if turn:
+                best[side] = min(best[side], time.perf_counter() - start)
+        difference = np.maximum(difference, np.abs(answers[0] - answers[1]).max())
+    return best[0], best[1], difference
+
+
+def _compare(steps: int, states: int, group: str) -> Iterator[Row]:
     rng = np.random.default_rng(0)
-    start, mu, sd = rng.dirichlet(np.ones(states)), np.arange(states) * 1.0, rng.uniform(0.5, 1.5, states)
+    start = rng.dirichlet(np.ones(states))
     moves = 0.8 * np.eye(states) + 0.2 * rng.dirichlet(np.ones(states), states)
+    mu = np.arange(states) * 1.0
+    sd = rng.uniform(0.5, 1.5, states)
     values = {"start": start, "A": moves, "mu": mu, "sd": sd}
-    x = ppl.model(TEXT + f"plate t in {steps}").given(values).sample(seed=0)["x"][0]
+    model = ppl.model(TEXT).given(values)
     peer = GaussianHMM(states, "diag", implementation="scaling")
-    peer.startprob_, peer.transmat_, peer.means_, peer.covars_ = start, moves, mu[:, None], sd[:, None] ** 2
+    peer.startprob_ = start
+    peer.transmat_ = moves
+    peer.means_ = mu[:, None]
+    peer.covars_ = sd[:, None] ** 2
+
+    lengths = steps + rng.choice(steps // 100, (2, 1 + TURNS), replace=False)
+    drawn = ppl.model(TEXT + f"plate t in {lengths.sum()}").given(values).sample(seed=0)["x"][0]
+    sequences = np.split(drawn, np.cumsum(lengths)[:-1])
     size = f"T = {steps:,}, K = {states}"
 
-    (ours, found), (theirs, expected) = side_by_side(
-        5, lambda: ppl.model(TEXT).given(values, x=x).infer("z")["z"].probs, lambda: peer.predict_proba(x[:, None])
+    ours, theirs, difference = _take_turns(
+        lambda x: model.given(x=x).infer("z")["z"].probs, lambda x: peer.predict_proba(x[:, None]), sequences[::2]
     )
-    agreement = require_close(size, np.abs(found - expected).max(), 1e-9)
-    yield Row(f"smoothing, {size}", ours, theirs, "predict_proba", agreement)
+    yield Row(f"smoothing, {size}", ours, theirs, "predict_proba", require_close(size, difference, 1e-9), group)
 
-    (ours, found), (theirs, expected) = side_by_side(
-        5, lambda: ppl.model(TEXT).given(values, x=x).map("z")["z"], lambda: peer.predict(x[:, None])
+    ours, theirs, difference = _take_turns(
+        lambda x: model.given(x=x).map("z")["z"], lambda x: peer.predict(x[:, None]), sequences[1::2]
     )
-    require_close(size, (found != expected).sum(), 0)
-    yield Row(f"Viterbi, {size}", ours, theirs, "predict", "the same path")
+    require_close(size, difference, 0)
+    yield Row(f"Viterbi, {size}", ours, theirs, "predict", "the same path", group)
 
 
 def hidden_markov(data: Path, threads: int, only: Sequence[str]) -> Iterator[Row]:
-    with threadpool_limits(threads):
+    with threadpool_limits(1), mock.patch.dict(os.environ, PPL_THREADS="1"):
         for size in SIZES:
-            yield from _compare(*size)
+            yield from _compare(*size, group="K = 3 to 40: ")
+        for size in POWERS_OF_TWO:
+            yield from _compare(*size, group="Powers of two: ")

@@ -35,9 +35,13 @@ class Native:
         self.call = _SIGNATURE(self.address)
 
     def __call__(self, arrays: Sequence[np.ndarray], start: int, stop: int) -> int:
-        addresses = [array.ctypes.data for array in arrays]
-        table = (ctypes.c_void_p * len(addresses))(*addresses)
-        return self.call(table, start, stop)
+        return self.call(address_table(arrays), start, stop)
+
+
+def address_table(arrays: Sequence[np.ndarray]) -> ctypes.Array[ctypes.c_void_p]:
+    """The first argument of a compiled function. It does not keep the arrays alive."""
+    addresses = [array.ctypes.data for array in arrays]
+    return (ctypes.c_void_p * len(addresses))(*addresses)
 
 
 def literal(value: float) -> str:

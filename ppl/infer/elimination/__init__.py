@@ -7,7 +7,8 @@ The algorithm:
     lowering/       from the model to stages, each of which is one sum of products
     strategies.py   the choice among ways of lowering, by cost
     exact.py        the passes over a plan's stages; `reading.py` turns their results into a variable's
-    sweeps.py       one stage over its rows; `chains.py` and `paths.py` if it has steps; `remote.py` on workers
+    sweeps.py       one stage over its rows; `remote.py` on workers
+    chains.py       one stage over its steps; `paths.py` and `smoothing.py` for the way back
     tiling.py       how many rows or steps run at once; `loading.py` fills the memory for them
     tables.py       a factor's tables by NumPy; `compiled_tables.py` by native code
     kernels/        the arithmetic

@@ -5,13 +5,15 @@ evidence. The pass back gives marginals or paths. `textbook/forward_backward.py`
 
 Each iteration of the kernel is a step, and sequences lie side by side in its lanes. On the way forwards
 a long chain keeps only what is carried into each tile. The pass back computes the tile again from that,
-so memory does not grow with the length, beyond the results.
+so memory does not grow with the length, beyond the results. Most tiles are spared that by a guess at what the pass
+back will bring them, as `paths.py` and `smoothing.py` describe.
 """
 
 from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -22,12 +24,14 @@ from ppl.infer.elimination.kernels.workspace import Workspace
 from ppl.infer.elimination.loading import Loader, Mode, Tile
 from ppl.infer.elimination.lowering.stages import Stage
 from ppl.infer.elimination.paths import Paths
+from ppl.infer.elimination.smoothing import EarlySmoother, run_backward
 from ppl.infer.elimination.sweeps import Outcome, Request, Sweeper
 from ppl.ir.evaluate import Scope
 from ppl.runtime.threads import ahead
 
 END_STEPS = 4  # initial and final lines apply in these, so the steps between can share their tables
 TILES_KEPT = 8
+_FACTORS_PER_LOG = 16
 _SHALLOW = math.log(1e-100)  # tables whose product stays above this cannot underflow to a false zero
 
 Loaded = TypeVar("Loaded")
@@ -38,6 +42,8 @@ class _Run(NamedTuple):
 
     loader: Loader
     steps: range
+    #: The iterations of that loader in the whole sweep, if they may run as compiled code.
+    repeats: int = 0
 
 
 class Carried(NamedTuple):
@@ -61,13 +67,14 @@ class ChainSweeper(Sweeper):
             between = steps[ends:-ends]
             middle = Loader(stage, constants, between)
             self.loaders.append(middle)
-            self._parts = [_Run(self.loader, steps[:ends]), _Run(middle, between), _Run(self.loader, steps[-ends:])]
+            repeated = _Run(middle, between, len(between) * len(self.starts))
+            self._parts = [_Run(self.loader, steps[:ends]), repeated, _Run(self.loader, steps[-ends:])]
 
     def runs(self) -> Iterator[_Run]:
         """The steps of each tile, in order."""
-        for loader, steps in self._parts:
+        for loader, steps, repeats in self._parts:
             for start in range(0, len(steps), loader.length):
-                yield _Run(loader, steps[start : start + loader.length])
+                yield _Run(loader, steps[start : start + loader.length], repeats)
 
     def tile_scope(self, request: Request, rows: range, steps: range) -> Scope:
         """A scope with the axes (step, row)."""
@@ -75,7 +82,7 @@ class ChainSweeper(Sweeper):
         return self.scope(request.inputs.arrays, rows).over([self.stage.region.time], [steps])
 
     def load(self, request: Request, rows: range, run: _Run, mode: Mode) -> Tile:
-        return run.loader.load(request.inputs, self.tile_scope(request, rows, run.steps), rows, mode)
+        return run.loader.load(request.inputs, self.tile_scope(request, rows, run.steps), rows, mode, run.repeats)
 
     def initial(self, semiring: Semiring) -> float:
         """What is carried into the first step. Nothing reads those cells, so they need only sum, or maximise, to 1."""
@@ -140,8 +147,13 @@ class _Passes:
         self._keeps_tiles = self._goes_back and self._tiles_fit()
         self._workspaces: list[Workspace] = []
         self._carries_in: list[np.ndarray | float] = []
+        may_guess = self._goes_back and not self._keeps_tiles and sweeper.kept_cells == 1
         #: Whether the best path is traced on the way forwards, as `paths.py` describes.
-        self._guesses = mode.traced and not self._keeps_tiles and semiring == Semiring.MAX and sweeper.kept_cells == 1
+        self._guesses = may_guess and mode.traced and semiring == Semiring.MAX
+        self._smoother = None
+        if may_guess and not mode.traced and semiring == Semiring.LINEAR and request.accumulator is None:
+            assert self._marginals is not None
+            self._smoother = EarlySmoother(self._marginals)
 
     def _tiles_fit(self) -> bool:
         if len(self._runs) <= TILES_KEPT:
@@ -161,7 +173,7 @@ class _Passes:
         """Run the forward algorithm. Return the log evidence as (row, kept assignment), or None on underflow."""
         sweeper = self._sweeper
         mode = self._mode
-        if self._goes_back and not (self._keeps_tiles or self._guesses):
+        if self._goes_back and not (self._keeps_tiles or self._guesses or self._smoother):
             mode = Mode(mode.semiring)  # each tile will be computed again, so this pass need record nothing
 
         def load(n: int) -> Tile:
@@ -171,7 +183,7 @@ class _Passes:
         carry: np.ndarray | float = sweeper.initial(mode.semiring)
         least_scale = 1.0
         tiles = self._in_turn(load, range(len(self._runs)))
-        for (_, steps), tile in zip(self._runs, tiles, strict=True):
+        for (_, steps, _), tile in zip(self._runs, tiles, strict=True):
             workspace = tile.workspace
             workspace.carry_in[:] = carry
             workspace.least_scale = least_scale
@@ -189,6 +201,8 @@ class _Passes:
                 self._workspaces.append(workspace)
             elif self._guesses and self._paths is not None:
                 self._paths.guess(steps, workspace)
+            elif self._smoother is not None:
+                self._smoother.guess(steps, workspace)
             else:
                 workspace.release()
         return message
@@ -200,6 +214,8 @@ class _Passes:
             self._trace(self._paths, last_first)
         elif self._keeps_tiles:
             self._smooth(reversed(self._workspaces))
+        elif self._smoother is not None and self._smoother.is_guessing:
+            self._confirm(self._smoother, last_first)
         elif self._goes_back:
             self._smooth(self._in_turn(self._after_forward, last_first))
 
@@ -224,17 +240,23 @@ class _Passes:
         for run, workspace in zip(reversed(self._runs), workspaces, strict=True):
             paths.extend(run.steps, workspace)
 
+    def _confirm(self, smoother: EarlySmoother, last_first: range) -> None:
+        """Pass back over the tiles, and smooth again each one whose guess was wrong."""
+        for n in last_first:
+            if not smoother.confirms(self._runs[n].steps):
+                smoother.extend(self._runs[n].steps, self._after_forward(n))
+
     def _smooth(self, workspaces: Iterable[Workspace]) -> None:
         """Run the backward algorithm over the tiles, last first. What the kernel calls the weights is beta."""
         assert self._weights is not None and self._marginals is not None
         request = self._request
         beta = None
-        for (loader, steps), workspace in zip(reversed(self._runs), workspaces, strict=True):
+        for (loader, steps, _), workspace in zip(reversed(self._runs), workspaces, strict=True):
             if beta is None:
                 _start_backward(workspace, self._weights.T[None])
             else:
                 workspace.weights[:] = beta
-            _run_backward(workspace, self._marginals[:, steps.start : steps.stop])
+            run_backward(workspace, self._marginals[:, steps.start : steps.stop])
             if request.accumulator is not None:
                 scope = self._sweeper.tile_scope(request, self._rows, steps)
                 totals = request.accumulator(loader, request.inputs, scope, workspace)
@@ -262,12 +284,13 @@ def _log_growth(tile: Tile) -> np.ndarray:
 def _log_product(factors: np.ndarray) -> np.ndarray:
     """The log of the product along the first axis.
 
-    A logarithm costs many products, so the factors go eight at a time if that cannot underflow.
+    A logarithm costs many products, so the factors are first multiplied in groups, unless one of those underflows.
     """
-    whole = len(factors) // 8 * 8
-    if whole > 1000 and factors.min() > 1e-30:
-        eights = factors[:whole].reshape(8, -1, *factors.shape[1:]).prod(axis=0)
-        factors = np.concatenate([eights, factors[whole:]])
+    whole = len(factors) // _FACTORS_PER_LOG * _FACTORS_PER_LOG
+    if whole > 500:
+        with suppress(FloatingPointError), np.errstate(under="raise", over="raise"):
+            products = factors[:whole].reshape(_FACTORS_PER_LOG, -1, *factors.shape[1:]).prod(axis=0)
+            factors = np.concatenate([products, factors[whole:]])
     with np.errstate(divide="ignore"):
         return np.log(factors).sum(axis=0)
 
@@ -284,7 +307,7 @@ def _filter(workspace: Workspace, message: np.ndarray, prior: np.ndarray, margin
         weights = np.exp(logs - logs.max(axis=1, keepdims=True))
         posterior = np.nan_to_num(weights / weights.sum(axis=1, keepdims=True))
     _start_backward(workspace, posterior)
-    _run_backward(workspace, marginals)
+    run_backward(workspace, marginals)
 
 
 def _start_backward(workspace: Workspace, posterior: np.ndarray) -> None:
@@ -293,12 +316,3 @@ def _start_backward(workspace: Workspace, posterior: np.ndarray) -> None:
     weights = padded(workspace.encoded(posterior), lanes)
     by_kept = workspace.weights.reshape(iterations, posterior.shape[1], -1, lanes)
     by_kept[:] = weights[:, :, None]
-
-
-def _run_backward(workspace: Workspace, marginals: np.ndarray) -> None:
-    """Run a tile's backward pass, and copy out its marginals, as (row, step, column)."""
-    workspace.clear_sums()
-    workspace.run(workspace.layout.backward, backwards=True)
-    rows, _, columns = marginals.shape
-    stored = workspace.marginals[:, :columns, :rows]
-    marginals[:] = workspace.probabilities(stored.transpose(2, 0, 1))

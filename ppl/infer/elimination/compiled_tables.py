@@ -1,15 +1,17 @@
 """Compute a factor's tables for a tile, straight into the layout that the kernel reads; and add up its marginals.
 
 What does not depend on the step or row, such as the log of each state's scale, is left to NumPy and computed
-once. The native loop does the rest in one pass, with no arrays in between.
+once. The native loop does the rest in one pass, with no arrays in between. Its code holds no value of an array, and no
+length of the plate that it runs along, so new data only binds other arrays to it.
 """
 
 from __future__ import annotations
 
+import itertools
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -20,7 +22,7 @@ from ppl.ir.ops import OPS
 from ppl.ir.traversal import rewrite, walk
 from ppl.native.emit import Emitter
 from ppl.native.instructions import REAL, WHOLE, Value
-from ppl.native.llvm import Function
+from ppl.native.llvm import Function, Native
 
 #: Fills an array with the axes (iteration, cell, lane) with the log tables of a run of steps or rows.
 Writer = Callable[[np.ndarray, range], None]
@@ -44,6 +46,11 @@ class Cells(NamedTuple):
     def size(self) -> int:
         return math.prod(self.scope.shape)
 
+    def on(self, arrays: Mapping[str, Any]) -> Cells:
+        """The same cells, with other values of the nodes."""
+        scope = self.scope
+        return self._replace(scope=Scope(arrays, scope.indexes, scope.shape, scope.slots))
+
     def flat(self, values: np.ndarray) -> np.ndarray:
         """Values that broadcast to the scope, with one for each cell."""
         return np.broadcast_to(values, self.scope.shape).ravel()
@@ -58,20 +65,116 @@ class _Position(NamedTuple):
     lane: str
 
 
+class _Operands:
+    """Some expressions as native code computes them: with each part that NumPy works out beforehand read by name."""
+
+    def __init__(self, exprs: Sequence[Expr], cells: Cells) -> None:
+        self._cells = cells
+        #: The index of the loop over the cells.
+        self.cell = ir.counter(cells.size)
+        #: The parts that are the same all along the tile, and the small tables whose logs are stored, by their names.
+        self._timeless: dict[str, Expr] = {}
+        self._logged: dict[str, str] = {}
+        exprs = [_unrolled(expr, cells.along) for expr in exprs]
+        parts = dict.fromkeys(part for expr in exprs for part in _timeless_parts(expr, cells))
+        reads = {part: self._stored(part) for part in parts}
+        self.exprs = [rewrite(_replaced(expr, reads), self._with_log_stored, lambda part: part.names) for expr in exprs]
+        self._cells = cells.on({})
+
+        #: For each name that is read: how many of its first axes have strides that may depend on the plate's length.
+        self.open_axes: dict[str, int] = {}
+        for read in (part for expr in self.exprs for part in walk(expr) if type(part) is ir.Read):
+            self.open_axes[read.name] = max([self.open_axes.get(read.name, 0), *_axes_along(read, cells.along)])
+
+    def _stored(self, part: Expr) -> Expr:
+        name = f"`part {len(self._timeless)}"
+        self._timeless[name] = part
+        return ir.Read(name, [self.cell if self._cells.scope.size_of(part) > 1 else ir.ZERO])
+
+    def _with_log_stored(self, part: Expr) -> Expr:
+        """Write the log of an entry of a small table as an entry of the table's log."""
+        if not isinstance(part, ir.Apply) or part.op != "log":
+            return part
+        read = part.args[0]
+        if type(read) is not ir.Read or _axes_along(read, self._cells.along):
+            return part
+        if np.size(self._cells.scope.arrays[read.name]) > _LARGEST_LOG_TABLE:
+            return part
+        name = f"`log {read.name}"
+        self._logged[name] = read.name
+        return ir.Read(name, read.args)
+
+    def arrays(self, given: Mapping[str, Any]) -> dict[str, np.ndarray]:
+        """An array of its own for each name that the expressions read, in the form that native code takes."""
+        cells = self._cells.on(given)
+        arrays = {}
+        for name in self.open_axes:
+            if name in self._timeless:
+                values = cells.flat(cells.scope.evaluate(self._timeless[name]))
+            elif name in self._logged:
+                with np.errstate(all="ignore"):
+                    values = np.log(np.asarray(given[self._logged[name]], dtype=float))
+            else:
+                values = np.asarray(given[name])
+            arrays[name] = np.asarray(values, float if values.dtype.kind == "f" else np.int64, order="C").view()
+        return arrays
+
+    def form(self, arrays: Mapping[str, np.ndarray]) -> tuple[Any, ...]:
+        """All that the code takes for granted about some arrays."""
+        return tuple((array.dtype, array.shape[self.open_axes[name] + 1 :]) for name, array in arrays.items())
+
+
+class _Emitter(Emitter):
+    """An emitter whose first arguments are the named arrays and then their open strides, which it reads as it runs."""
+
+    def __init__(self, function: Function, operands: _Operands, arrays: Mapping[str, np.ndarray]) -> None:
+        super().__init__(function, arrays)
+        self._open_axes = operands.open_axes
+        for array in arrays.values():
+            self.address(array)
+        given = self.add_argument(None)
+        places = (function.element(WHOLE, given, n) for n in itertools.count())
+        self._open_strides = {
+            id(array): [function.load(WHOLE, next(places)) for _ in range(self._open_axes[name])]
+            for name, array in arrays.items()
+        }
+
+    def strides(self, array: Any) -> list[Any]:
+        loaded = self._open_strides.get(id(array), [])
+        return loaded + super().strides(array)[len(loaded) :]
+
+
+class _Code(NamedTuple):
+    """A compiled function of some arrays of its own, and then of its operands."""
+
+    native: Native
+    operands: _Operands
+    #: The constant arrays in the expressions.
+    lookups: list[np.ndarray]
+
+    def arguments(self, arrays: Mapping[str, np.ndarray]) -> list[np.ndarray]:
+        """The arguments that follow the function's own arrays."""
+        strides = []
+        for name, array in arrays.items():
+            strides += [math.prod(array.shape[axis + 1 :]) for axis in range(self.operands.open_axes[name])]
+        return [*arrays.values(), np.array(strides, dtype=np.int64), *self.lookups]
+
+
 class _Loops:
-    """A function that loops over a tile's iterations, cells and lanes, and computes some expressions in each.
+    """A function that loops over a tile's iterations, cells and lanes, and computes some expressions in each."""
 
-    It is called with some arrays of its own, and then the emitter's.
-    """
-
-    def __init__(self, exprs: Sequence[Expr], cells: Cells, array_count: int) -> None:
+    def __init__(self, operands: _Operands, arrays: Mapping[str, np.ndarray], cells: Cells, array_count: int) -> None:
+        self._operands = operands
         self._cells = cells
         self.function = Function()
         self.arrays = [self.function.array() for _ in range(array_count)]
-        self.emitter = Emitter(self.function, cells.scope.arrays)
-        #: The index of the loop over the cells.
-        self.cell = ir.counter(cells.size)
-        self.exprs = _precomputed(exprs, cells, self.cell)
+        self.emitter = _Emitter(self.function, operands, arrays)
+        self._first_lookup = len(self.emitter.arguments)
+        self.cell = operands.cell
+        self.exprs = operands.exprs
+
+    def compiled(self) -> _Code:
+        return _Code(self.function.compiled(), self._operands, self.emitter.arguments[self._first_lookup :])
 
     @contextmanager
     def inside(self, vectorise: bool = True) -> Iterator[_Position]:
@@ -107,21 +210,38 @@ class _Loops:
         function.store(REAL, total, place)
 
 
-def table_writer(expr: Expr, cells: Cells) -> Writer:
-    """Compile a factor's expression."""
-    loops = _Loops([expr], cells, array_count=1)
-    function = loops.function
-    with loops.inside() as (before, cell, lane):
-        offset = function.offset(0, (before, cells.size), (cell, cells.lanes), (lane, 1))
-        value = loops.real(loops.exprs[0])
-        function.store(REAL, value, function.element(REAL, loops.arrays[0], offset))
-    native = function.compiled()
+class TableWriter:
+    """A factor's expression, compiled. It keeps none of the arrays that it is run on."""
 
-    def write(tables: np.ndarray, run: range) -> None:
-        assert tables.flags.c_contiguous and tables.size == len(run) * cells.size
-        native([tables, *loops.emitter.arguments], run.start, run.stop)
+    def __init__(self, expr: Expr, cells: Cells) -> None:
+        self._operands = _Operands([expr], cells)
+        self._cells = cells.on({})
+        self._codes: dict[tuple[Any, ...], _Code] = {}
 
-    return write
+    def bound(self, given: Mapping[str, Any]) -> Writer:
+        """The writer of the tables for some values of the nodes."""
+        arrays = self._operands.arrays(given)
+        form = self._operands.form(arrays)
+        if form not in self._codes:
+            self._codes[form] = self._compile(arrays)
+        code = self._codes[form]
+        arguments = code.arguments(arrays)
+
+        def write(tables: np.ndarray, run: range) -> None:
+            assert tables.flags.c_contiguous and tables.size == len(run) * self._cells.size
+            code.native([tables, *arguments], run.start, run.stop)
+
+        return write
+
+    def _compile(self, arrays: Mapping[str, np.ndarray]) -> _Code:
+        cells = self._cells
+        loops = _Loops(self._operands, arrays, cells, array_count=1)
+        function = loops.function
+        with loops.inside() as (before, cell, lane):
+            offset = function.offset(0, (before, cells.size), (cell, cells.lanes), (lane, 1))
+            value = loops.real(loops.exprs[0])
+            function.store(REAL, value, function.element(REAL, loops.arrays[0], offset))
+        return loops.compiled()
 
 
 def marginal_adder(
@@ -135,9 +255,12 @@ def marginal_adder(
     steady = cells.along not in place.free
     sums_per_term = cells.size * cells.lanes if steady else bins
     place = ir.select((place >= ir.ZERO) & (place < bins), place, 0)  # outside the bins there is no probability
-    loops = _Loops(terms if steady else [*terms, place], cells, array_count=2)
+    operands = _Operands(terms if steady else [*terms, place], cells)
+    arrays = operands.arrays(cells.scope.arrays)
+    loops = _Loops(operands, arrays, cells, array_count=2)
     _write_sums(loops, len(terms), sums_per_term, cells.lanes, columns, width)
-    native = loops.function.compiled()
+    code = loops.compiled()
+    arguments = code.arguments(arrays)
     bin_of_cell = None
     if steady:
         bin_of_cell = np.nan_to_num(cells.flat(cells.scope.evaluate(place))).astype(np.intp)
@@ -145,7 +268,7 @@ def marginal_adder(
     def add(marginals: np.ndarray, run: range) -> np.ndarray:
         assert marginals.flags.c_contiguous and marginals.size == len(run) * width
         sums = np.zeros((len(terms), sums_per_term))
-        native([marginals, sums, *loops.emitter.arguments], run.start, run.stop)
+        code.native([marginals, sums, *arguments], run.start, run.stop)
         if bin_of_cell is None:
             return sums.T
         by_cell = sums.reshape(len(terms), cells.size, cells.lanes).sum(axis=2)
@@ -176,20 +299,9 @@ def _write_sums(loops: _Loops, terms: int, sums_per_term: int, lanes: int, colum
             loops.add_product(sums, function.offset(n * sums_per_term, (slot, 1)), probability, loops.real(term))
 
 
-def _precomputed(exprs: Sequence[Expr], cells: Cells, cell: Index) -> list[Expr]:
-    """The expressions, with each part that is the same all along the tile as a lookup by `cell` in its values."""
-    exprs = [_with_logs_stored(_unrolled(expr, cells.along), cells.scope) for expr in exprs]
-    lookups: dict[Expr, Expr] = {}
-    for expr in exprs:
-        for part in _timeless_parts(expr, cells):
-            if part in lookups:
-                continue
-            values = cells.scope.evaluate(part)
-            if np.size(values) > 1:
-                lookups[part] = ir.lookup(cells.flat(values), cell)
-            else:  # not a constant, so that the same code serves for other parameters
-                lookups[part] = ir.Lookup(np.ravel(values), [ir.ZERO])
-    return [_replaced(expr, lookups) for expr in exprs]
+def _axes_along(read: Expr, along: Index) -> list[int]:
+    """The axes of an array that a read runs along the plate on, as that of `x[t - 1]` and not those of `B[z, x[t]]`."""
+    return [axis for axis, subscript in enumerate(read.args) if along in subscript.free and not subscript.names]
 
 
 def _unrolled(expr: Expr, along: Index) -> Expr:
@@ -205,21 +317,6 @@ def _unrolled(expr: Expr, along: Index) -> Expr:
         return ir.apply(part.op, *terms)
 
     return rewrite(expr, written_out, lambda part: along in part.free)
-
-
-def _with_logs_stored(expr: Expr, cells: Scope) -> Expr:
-    """Write the log of an entry of a small table as an entry of the table's log."""
-
-    def stored(part: Expr) -> Expr:
-        if not isinstance(part, ir.Apply) or part.op != "log":
-            return part
-        read = part.args[0]
-        if type(read) is not ir.Read or np.size(cells.arrays[read.name]) > _LARGEST_LOG_TABLE:
-            return part
-        with np.errstate(all="ignore"):
-            return ir.lookup(np.log(cells.arrays[read.name]), *read.args)
-
-    return rewrite(expr, stored, lambda part: part.names)
 
 
 def _timeless_parts(expr: Expr, cells: Cells) -> list[Expr]:

@@ -193,7 +193,8 @@ class _Accumulator:
                 continue
             key = (part, loader.has_spare_lanes(outer))
             if key not in inputs.shared:
-                inputs.shared[key] = part.compile(loader.native_cells(part.block, outer), marginals.shape[1])
+                cells = loader.native_cells(part.block, outer) if workspace.layout.compiled else None
+                inputs.shared[key] = part.compile(cells, marginals.shape[1])
             adder = inputs.shared[key]
             if adder is not None:
                 totals[part] = adder(marginals, loader.run_of(outer))

@@ -20,7 +20,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ppl.errors import ModelError
-from ppl.infer.elimination.compiled_tables import Cells, Writer, table_writer
+from ppl.infer.elimination.compiled_tables import Cells, TableWriter, Writer
 from ppl.infer.elimination.kernels.schedule import Schedule
 from ppl.infer.elimination.kernels.steps import FLUSHED, Semiring
 from ppl.infer.elimination.kernels.transfer import copy_in, normalise
@@ -29,7 +29,7 @@ from ppl.infer.elimination.lowering.factors import Arrays, map_factor
 from ppl.infer.elimination.lowering.stages import Stage
 from ppl.infer.elimination.lowering.unrolling import Block
 from ppl.infer.elimination.tables import Faults, log_tables
-from ppl.infer.elimination.tiling import lane_count, pool_marginals, repays_compiling, tile_length
+from ppl.infer.elimination.tiling import lane_count, pool_marginals, repays_compiling, room_for, tile_length
 from ppl.ir import expr as ir
 from ppl.ir.domain import Domain
 from ppl.ir.evaluate import Scope, with_rank
@@ -79,6 +79,14 @@ class _Fixed(NamedTuple):
             workspace.block(n)[:] = tables.reshape(1, -1, 1)
 
 
+class _Compiled(NamedTuple):
+    """Whether a tile's steps run as compiled code, and whether such code computes its tables."""
+
+    steps: bool
+    tables: bool
+
+
+_WORTH_OF_PAST = 0.2  # of an iteration in an earlier sweep, towards compiling
 _NOTHING_FIXED = _Fixed({}, 0.0, 0.0)
 #: A block's log tables for one tile, or native code that writes them.
 _Source = np.ndarray | Writer
@@ -117,9 +125,11 @@ class Loader:
         self.lanes = lane_count(stage)
         #: The iterations in a tile.
         self.length = tile_length(stage, self.lanes, self._fixed_blocks, self.pooled)
-        self._compiles = repays_compiling(stage, self.lanes, steps)
+        #: The iterations that it has loaded in all its sweeps, of those that could be compiled.
+        self._served = 0
+        self._writers: dict[int, TableWriter] = {}
         self._schedules: dict[Mode, Schedule] = {}
-        self._layouts: dict[tuple[Mode, int, tuple[int, ...]], Layout] = {}
+        self._layouts: dict[tuple[Mode, int, tuple[int, ...], bool], Layout] = {}
         #: The constant tables, by whether they are linear or logarithms.
         self._constants: dict[bool, _Fixed] = {}
 
@@ -131,19 +141,25 @@ class Loader:
             return block
         return replace(block, factor=map_factor(block.factor, lambda expr: narrowed(expr, time, steps)))
 
-    def load(self, inputs: Inputs, scope: Scope, rows: range, mode: Mode) -> Tile:
-        """Load the tile that a scope covers. Its axes are (row,) or, in a chain, (step, row)."""
+    def load(self, inputs: Inputs, scope: Scope, rows: range, mode: Mode, repeats: int = 0) -> Tile:
+        """Load the tile that a scope covers. Its axes are (row,) or, in a chain, (step, row).
+
+        `repeats` are the iterations of the whole sweep, if they may run as compiled code.
+        """
         linear = mode.semiring == Semiring.LINEAR
         chained = self.stage.sum_product.chained
+        compiled = self._compiled(mode, repeats)
         constant = self._constant(inputs, linear)
         steady = self._steady(inputs, linear)
         changing = [n for n in range(len(self.blocks)) if n not in constant.tables and n not in steady.tables]
-        sources = {n: self._source(inputs, scope, n) for n in changing}
+        sources = {n: self._source(inputs, scope, n, compiled.tables) for n in changing}
         for n, message in enumerate(inputs.messages, len(self.blocks)):
             sources[n] = message[rows.start : rows.stop].T[None]
 
         iterations = scope.shape[0] if chained else math.ceil(len(rows) / self.lanes)
-        workspace = self._workspace(mode, iterations, sources, constant)
+        if repeats:
+            self._served += iterations
+        workspace = self._workspace(mode, iterations, sources, constant, compiled.steps)
         steady.copy_to(workspace)
         workspace.count = iterations
         shifts = np.full((iterations, self.lanes), constant.shift + steady.shift)
@@ -157,7 +173,7 @@ class Loader:
 
     def reload(self, arrays: Arrays, mode: Mode) -> Tile | None:
         """Load new evidence into the workspace of an earlier run, if there is one and only the marks ever change."""
-        layout = self._layouts.get((mode, 1, ()))
+        layout = self._layouts.get((mode, 1, (), False))
         if layout is None:
             return None
         tables, shift, depth = self._constants[mode.semiring == Semiring.LINEAR]
@@ -173,29 +189,31 @@ class Loader:
         """At most what the workspace of one tile takes."""
         count = len(self.blocks) + len(self.stage.children)
         varying = tuple(n for n in range(count) if n not in self._fixed_blocks)
-        return 8 * self._layout(mode, min(self.length, self.stage.steps), varying).size
+        return 8 * self._layout(mode, self.length, varying, compiled=False).size
 
     # Memory
 
-    def _workspace(self, mode: Mode, iterations: int, sources: Mapping[int, _Source], constant: _Fixed) -> Workspace:
+    def _workspace(
+        self, mode: Mode, iterations: int, sources: Mapping[int, _Source], constant: _Fixed, compiled: bool
+    ) -> Workspace:
         """A workspace with room for a tile's sources, and with the constant tables in place."""
-        room = self.length if self._compiles else iterations  # so that a short last tile needs no code of its own
+        room = self.length if compiled else room_for(iterations, self.length)  # each layout would need its own code
         varying: tuple[int, ...] = ()
         if room > 1:
             varying = tuple(n for n, source in sources.items() if callable(source) or source.shape[2] > 1)
-        layout = self._layout(mode, room, varying)
+        layout = self._layout(mode, room, varying, compiled)
         workspace = layout.spare()
         if workspace is None:
             workspace = Workspace(layout)
             constant.copy_to(workspace)
         return workspace
 
-    def _layout(self, mode: Mode, iterations: int, varying: tuple[int, ...]) -> Layout:
-        key = (mode, iterations, varying)
+    def _layout(self, mode: Mode, iterations: int, varying: tuple[int, ...], compiled: bool) -> Layout:
+        key = (mode, iterations, varying, compiled)
         if key not in self._layouts:
             varies = [n in varying for n in range(len(self._laned))]
             linked = self.stage.sum_product.chained and not mode.filtering
-            self._layouts[key] = Layout(self._schedule(mode), iterations, varies, linked, self._compiles)
+            self._layouts[key] = Layout(self._schedule(mode), iterations, varies, linked, compiled)
         return self._layouts[key]
 
     def _schedule(self, mode: Mode) -> Schedule:
@@ -247,12 +265,12 @@ class Loader:
 
     # The tables of one tile
 
-    def _source(self, inputs: Inputs, scope: Scope, n: int) -> _Source:
+    def _source(self, inputs: Inputs, scope: Scope, n: int, compiled: bool) -> _Source:
         block = self.blocks[n]
-        if self._compiles and block.tables.which is None:
+        if compiled and block.tables.which is None:
             key = (block, "writer", self.has_spare_lanes(scope))
             if key not in inputs.shared:
-                inputs.shared[key] = self._compile(block, scope)
+                inputs.shared[key] = self._writer(n, scope)
             if inputs.shared[key] is not None:
                 return inputs.shared[key]
         return log_tables(block, scope, inputs.faults, inputs.shared)
@@ -304,7 +322,20 @@ class Loader:
                 marks[cells] = workspace.zero
                 marks[cells.start + int(position)] = workspace.one
 
-    # Native code for the tables
+    # Native code
+
+    def _compiled(self, mode: Mode, repeats: int) -> _Compiled:
+        """What to run as compiled code: all, if this sweep repays it or, more slowly, if the earlier ones would have.
+
+        Compiled code rounds in its own way, but for its maxima. A path, a draw and a fit must not depend on what ran
+        before them, so for those the earlier sweeps count only where no bit can change.
+        """
+        if repays_compiling(self.stage, repeats):
+            return _Compiled(steps=True, tables=True)
+        if not repeats or self.stage.statistics or not repays_compiling(self.stage, self._served * _WORTH_OF_PAST):
+            return _Compiled(steps=False, tables=False)
+        may_round = mode.semiring == Semiring.LINEAR and not mode.traced
+        return _Compiled(steps=may_round or mode.semiring == Semiring.MAX, tables=may_round)
 
     def run_of(self, scope: Scope) -> range:
         """A tile's steps or, outside a chain, its rows."""
@@ -318,8 +349,6 @@ class Loader:
     def native_cells(self, block: Block, scope: Scope) -> Cells | None:
         """What native code for a block loops over, if this tile is of one long sequence or of whole lanes of rows."""
         region = self.stage.region
-        if not self._compiles:
-            return None
         if region.time is not None and self.stage.rows == 1:
             cells = block.scope(Scope(scope.arrays, dict.fromkeys(region.batch, 0)))
             return Cells(_tables_first(cells), region.time, 1)
@@ -328,13 +357,16 @@ class Loader:
             return Cells(_tables_first(cells), region.batch[0], self.lanes)
         return None
 
-    def _compile(self, block: Block, scope: Scope) -> Writer | None:
+    def _writer(self, n: int, scope: Scope) -> Writer | None:
         """Native code for a block's tables, if they change from one iteration to the next and can have that."""
-        cells = self.native_cells(block, scope)
-        if cells is None or cells.along not in block.factor.expr.free:
+        expr = self.blocks[n].factor.expr
+        cells = self.native_cells(self.blocks[n], scope)
+        if cells is None or cells.along not in expr.free:
             return None
+        if n not in self._writers:
+            self._writers[n] = TableWriter(expr, cells)
         try:
-            return table_writer(block.factor.expr, cells)
+            return self._writers[n].bound(scope.arrays)
         except NotNative:
             return None
 

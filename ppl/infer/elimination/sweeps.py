@@ -101,6 +101,8 @@ class Sweeper(Rebuilt):
             rows_per_tile *= self.loader.length
         #: The first row of each tile.
         self.starts = range(0, stage.rows, rows_per_tile)
+        #: What the rows count for, towards compiling. Only the plan of an E step is run many times.
+        self._repeats = stage.rows // 4 if stage.statistics else 0
         self._is_network = self.semiring == Semiring.LINEAR and not (stage.region.folded or stage.children)
 
     def sweep(self, request: Request) -> Outcome:
@@ -188,7 +190,7 @@ class Sweeper(Rebuilt):
     def run(self, request: Request, rows: range, semiring: Semiring, result: Outcome) -> np.ndarray | None:
         """Put one tile's marginals or states in `result`. Return its rows' messages, or None on underflow."""
         scope = self.scope(request.inputs.arrays, rows)
-        workspace, shift, _ = self.loader.load(request.inputs, scope, rows, request.mode(semiring))
+        workspace, shift, _ = self.loader.load(request.inputs, scope, rows, request.mode(semiring), self._repeats)
         part = slice(rows.start, rows.stop)
         if request.weights is not None:
             self._load_weights(workspace, request.weights[part])
@@ -226,7 +228,7 @@ class Sweeper(Rebuilt):
         """Choose a value for every variable of a tile, as (draw, row, variable)."""
         sum_product = self.stage.sum_product
         draws = len(given)
-        iterations = workspace.layout.iterations
+        iterations = workspace.count
         variables = len(sum_product.sizes)
         lanes = self.loader.lanes
         row_of_lane = np.resize(np.arange(rows.start, rows.stop), (iterations, lanes))

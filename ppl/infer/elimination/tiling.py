@@ -6,7 +6,6 @@ be heard between two. The figures here were found by measurement, and change onl
 
 from __future__ import annotations
 
-import math
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
@@ -16,7 +15,7 @@ from ppl.infer.elimination.lowering.stages import Stage
 from ppl.infer.elimination.lowering.unrolling import Block
 
 TILE = 1 << 18  # numbers that go into and come out of one tile
-FEWEST_COMPILED = 50_000  # iterations of a small slice: with fewer, compiling it costs more than it saves
+FEWEST_COMPILED = 40_000  # iterations of a small slice: with fewer, compiling it costs more than it saves
 _MOST_WORK = 1e8  # multiply-adds in one tile
 _SMALL_TREE = 6  # merges
 _LARGEST_COMPILED = 39  # merges
@@ -57,13 +56,15 @@ def tile_length(stage: Stage, lanes: int, fixed: Collection[int], pooled: Collec
     return length
 
 
-def repays_compiling(stage: Stage, lanes: int, steps: range | None) -> bool:
-    """Whether the stage's tree, in these steps of a chain, repeats often enough to have code of its own."""
-    repeats = 0
-    if steps is not None:
-        repeats = len(steps) * math.ceil(stage.rows / lanes)
-    elif stage.statistics and stage.region.time is None:  # the plan of an E step is run many times
-        repeats = stage.rows // 4
+def room_for(iterations: int, length: int) -> int:
+    """The iterations to make room for: a tile's `length`, halved while they still fit. So a few layouts serve all."""
+    while length // 2 >= iterations:
+        length //= 2
+    return length
+
+
+def repays_compiling(stage: Stage, repeats: float) -> bool:
+    """Whether so many iterations of the stage's tree are enough for it to have code of its own."""
     merges = len(stage.tree.merges)
     fewest = FEWEST_COMPILED if merges <= _SMALL_TREE else 10 * FEWEST_COMPILED
     return repeats >= fewest and merges <= _LARGEST_COMPILED

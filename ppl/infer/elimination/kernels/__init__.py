@@ -9,6 +9,6 @@ In the order in which a sum of products passes through them:
     axes.py         the order of each table's axes
     schedule.py     from a tree to steps (`steps.py`), each with its nest of loops (`loops.py`)
     workspace.py    the memory in which the steps run, which `transfer.py` fills
-    sum_product.py  the kernel that runs any steps; `specialise.py` compiles those that repeat very often
+    sum_product.py  the kernel that runs any steps; `specialised/` compiles those that repeat very often
     trace.py        the trace back, for most probable values and for draws
 """

@@ -7,9 +7,8 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from ppl.infer.elimination.kernels import steps as s
-from ppl.infer.elimination.kernels.steps import Loop
+from ppl.infer.elimination.kernels.steps import ONCE, Loop
 
-_ONCE = Loop(1, 0, 0, 0)
 _VECTOR_WIDTH = 4
 _LONG_ENOUGH = 16  # a longer loop saves little more of the overhead
 _CACHED_CELLS = 1 << 15
@@ -36,7 +35,7 @@ def nest(axes: tuple[tuple[int, int, int, int], ...], vectorise: bool) -> Nest:
 
     def take(candidates: list[Loop]) -> Loop:
         if not candidates:
-            return _ONCE
+            return ONCE
         best = max(candidates, key=_merit)
         loops.remove(best)
         return best
@@ -56,7 +55,7 @@ def nest(axes: tuple[tuple[int, int, int, int], ...], vectorise: bool) -> Nest:
 
     swapped = kind == s.VECTOR and not inner.a  # the kernel lets only B be constant in the inner loop
     if swapped:
-        inner, reduce, middle, *loops = (Loop(length, c, b, a) for length, c, a, b in (inner, reduce, middle, *loops))
+        inner, reduce, middle, *loops = (loop.swapped() for loop in (inner, reduce, middle, *loops))
     return Nest(kind, swapped, inner, reduce, middle, tuple(loops), adds)
 
 

@@ -101,6 +101,20 @@ class Schedule:
         tree = self.tree
         return [merge for merge in tree.merges if not tree.union(merge).issubset(tree.scopes[merge.out])]
 
+    def removed(self, merge: Merge) -> list[int]:
+        """The variables that a merge sums or maximises out."""
+        held = self.strides(merge.a) | self.strides(merge.b)
+        return [variable for variable in held if variable != LANE and variable not in self.scopes[merge.out]]
+
+    @property
+    def links(self) -> list[tuple[int, int]]:
+        """In a chain: each variable of the slice after, with the variable of this one that has the same value."""
+        sum_product = self.tree.sum_product
+        links = list(sum_product.carried)
+        if sum_product.chained:
+            links += [(variable, variable) for variable in sum_product.kept]
+        return links
+
     def _forward(self) -> None:
         """Compute each product from the leaves to the root, and normalise the root."""
         tree = self.tree

@@ -28,6 +28,12 @@ class Loop(NamedTuple):
     a: int
     b: int
 
+    def swapped(self) -> "Loop":
+        """The same loop, once A and B have changed places."""
+        return Loop(self.length, self.c, self.b, self.a)
+
+
+ONCE = Loop(1, 0, 0, 0)
 
 # The kinds of step. The three contractions differ only in how the inner loop is run.
 VECTOR = 0  # C and A are contiguous in it, and B is contiguous or constant
@@ -62,6 +68,9 @@ OTHER_ADVANCE = 12
 WATCHED_CELLS = 13
 CHAINED = 14  # whether to note the smallest scale, which magnifies any underflow in the next slice
 LEAST_SCALE = 1  # the address where that is noted
+LAZY = 15  # whether a row keeps the scale 1 while its total stays within these bounds, until the run's last iteration
+UNSCALED = (1e-10, 1e10)
+UNSCALED_LOGS = (-1e3, 1e3)
 
 # Every table lies between 0 and 1, so underflow costs a result at most about FLUSHED. One above TINY is accurate.
 FLUSHED = 1e-250

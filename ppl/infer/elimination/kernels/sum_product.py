@@ -45,7 +45,8 @@ def _specialised(semiring: int) -> Callable[..., int]:
                 other = steps[n, s.OTHER] + iteration * steps[n, s.OTHER_ADVANCE]
                 if not logs:
                     seen |= _watch(memory, other, steps[n, s.WATCHED_CELLS])
-                seen |= _scale(memory, steps, n, c, a, b, other, logs, log_sums)
+                is_lazy = steps[n, s.LAZY] != 0 and iteration + 1 != stop
+                seen |= _scale(memory, steps, n, c, a, b, other, is_lazy, logs, log_sums)
         return seen
 
     return run
@@ -240,7 +241,16 @@ def _watch(memory: np.ndarray, table: int, cells: int) -> int:
 
 @step
 def _scale(
-    memory: np.ndarray, steps: np.ndarray, n: int, c: int, a: int, b: int, other: int, logs: bool, log_sums: bool
+    memory: np.ndarray,
+    steps: np.ndarray,
+    n: int,
+    c: int,
+    a: int,
+    b: int,
+    other: int,
+    is_lazy: bool,
+    logs: bool,
+    log_sums: bool,
 ) -> int:
     """Run step `n`, which divides each row of A by its scale in B. Return the signs of underflow in the scales."""
     zero = -math.inf if logs else 0.0
@@ -251,6 +261,7 @@ def _scale(
     corrects = log_sums and not steps[n, s.MAXIMISE]
     # The adjoint of an impossible state is dropped, or it could grow without bound.
     mask = a if finds_scales else other
+    low, high = s.UNSCALED_LOGS if logs else s.UNSCALED
     seen = 0
     least = 1.0
     for row in range(steps[n, s.ROWS]):
@@ -259,6 +270,8 @@ def _scale(
             place = b + row * lanes + lane
             if finds_scales:
                 scale = _row_total(memory, a + first, cells, in_vectors, lanes, zero, logs, corrects)
+                if is_lazy and low <= scale <= high:
+                    scale = 0.0 if logs else 1.0
                 put(memory, place, scale)
                 if not logs and scale < least:
                     if scale == 0:

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ppl.infer.elimination.kernels.schedule import LANE, Schedule
+from ppl.infer.elimination.kernels.schedule import Schedule
 from ppl.native.kernels import kernel, step, unsigned
 from ppl.native.simd import get
 
@@ -30,7 +30,7 @@ class TraceTables(NamedTuple):
     choices: np.ndarray
     #: A row for each variable of each of those.
     axes: np.ndarray
-    #: In a chain: each variable of the slice after, with the variable of this one that has the same value.
+    #: A row for each of `Schedule.links`.
     links: np.ndarray
 
 
@@ -40,11 +40,12 @@ def trace_tables(schedule: Schedule, addresses: np.ndarray, advances: np.ndarray
     sum_product = tree.sum_product
     choices = []
     axes: list[tuple[int, ...]] = []
-    for a, b, out, maximise in reversed(schedule.choices):
+    for merge in reversed(schedule.choices):
+        a, b, out, maximise = merge
         in_a = schedule.strides(a)
         in_b = schedule.strides(b)
         kept = tree.scopes[out]
-        removed = [variable for variable in in_a | in_b if variable != LANE and variable not in kept]
+        removed = schedule.removed(merge)
         choice = []
         for table in (a, b):
             choice += [addresses[table], advances[table], schedule.laned[table]]
@@ -53,13 +54,10 @@ def trace_tables(schedule: Schedule, addresses: np.ndarray, advances: np.ndarray
             axes += [(v, sum_product.sizes[v], in_a.get(v, 0), in_b.get(v, 0)) for v in variables]
         choices.append([*choice, len(axes), tree.cells(removed), maximise])
 
-    links = list(sum_product.carried)
-    if sum_product.chained:
-        links += [(variable, variable) for variable in sum_product.kept]
     return TraceTables(
         np.array(choices, dtype=np.int64).reshape(-1, _MAXIMISE + 1),
         np.array(axes, dtype=np.int64).reshape(-1, _B_STRIDE + 1),
-        np.array(links, dtype=np.int64).reshape(-1, 2),
+        np.array(schedule.links, dtype=np.int64).reshape(-1, 2),
     )
 
 

@@ -13,12 +13,14 @@ import numpy as np
 
 from ppl.infer.elimination.kernels import steps as s
 from ppl.infer.elimination.kernels.schedule import Schedule
-from ppl.infer.elimination.kernels.specialise import specialise
+from ppl.infer.elimination.kernels.specialised.passes import Recurrence, specialise
+from ppl.infer.elimination.kernels.specialised.trace import specialise_trace
+from ppl.infer.elimination.kernels.specialised.views import Table
 from ppl.infer.elimination.kernels.steps import Semiring
 from ppl.infer.elimination.kernels.sum_product import KERNELS
 from ppl.infer.elimination.kernels.trace import TraceTables, trace_back, trace_tables
 from ppl.infer.elimination.kernels.tree import UNIT
-from ppl.native.llvm import Native
+from ppl.native.llvm import Native, address_table
 
 _LARGEST_KEPT = 1 << 26  # numbers in a workspace that is kept for the next run
 _WORK_PER_CALL = 2e8  # a kernel cannot be interrupted, so it returns about every 100 ms
@@ -51,11 +53,12 @@ class Layout:
     ) -> None:
         """`varying` says which blocks differ between iterations.
 
-        With `linked`, the backward pass takes each slice's weights from the slice after it. With `compiled`, the steps
-        run as code of their own.
+        With `linked`, the backward pass takes each slice's weights from the slice after it, so that no slice needs
+        to be normalised by itself. With `compiled`, the steps run as code of their own.
         """
         self.schedule = schedule
         self.iterations = iterations
+        self.linked = linked
         self.compiled = compiled and schedule.semiring != Semiring.LOG
         self._code: dict[int, Native] = {}
         self.spares: list[Workspace] = []
@@ -72,7 +75,7 @@ class Layout:
             first += len(block)
         if schedule.marginals:
             self._place_group(slice(schedule.marginals[0], schedule.marginals[-1] + 1), varies=True)
-        self._place_others(first, linked)
+        self._place_others(first)
 
         self.steps = self._addressed_steps()
         #: The steps of each pass, cut into calls of the kernel.
@@ -95,11 +98,11 @@ class Layout:
         self.groups.append(group)
         self.size += whole_vectors(group.size * group.iterations)
 
-    def _place_others(self, first: int, linked: bool) -> None:
+    def _place_others(self, first: int) -> None:
         """Give room of its own to each table from `first` on, other than the marginals."""
         schedule = self.schedule
         taped = list(schedule.taped.difference(schedule.marginals))
-        if not linked:
+        if not self.linked:
             taped.append(schedule.weights)
         self.advances[taped] = schedule.sizes[taped]
 
@@ -110,7 +113,7 @@ class Layout:
         room = whole_vectors(room[others])
         self.addresses[others] = self.size + np.cumsum(room) - room
         self.size += int(room.sum())
-        if linked and schedule.marginals:
+        if self.linked and schedule.marginals:
             self.addresses[schedule.adjoints[schedule.carry]] = self.addresses[schedule.weights]
 
     def _addressed_steps(self) -> np.ndarray:
@@ -124,7 +127,9 @@ class Layout:
         steps[scaling, s.OTHER] = self.addresses[others]
         steps[scaling, s.OTHER_ADVANCE] = self.advances[others]
         # The forward pass ends by writing the carry of the next iteration.
-        steps[schedule.forward_steps - 1, s.C] += self.advances[schedule.carry]
+        carrying = steps[schedule.forward_steps - 1]
+        carrying[s.C] += self.advances[schedule.carry]
+        carrying[s.LAZY] = self.linked and schedule.semiring != Semiring.LOG
         return steps
 
     def _calls(self, start: int, stop: int) -> list[np.ndarray]:
@@ -139,8 +144,23 @@ class Layout:
         """The native code for one of the layout's calls, which always runs in the same direction."""
         if id(steps) not in self._code:
             tropical = self.schedule.semiring == Semiring.MAX
-            self._code[id(steps)] = specialise(steps, self.schedule.loops, tropical, backwards)
+            recurrence = self._recurrence(backwards)
+            self._code[id(steps)] = specialise(steps, self.schedule.loops, tropical, backwards, recurrence)
         return self._code[id(steps)]
+
+    def _recurrence(self, backwards: bool) -> Recurrence | None:
+        schedule = self.schedule
+        if not schedule.tree.sum_product.chained or (backwards and not self.linked):
+            return None
+        table = schedule.weights if backwards else schedule.carry
+        return Recurrence(Table(int(self.addresses[table]), int(self.advances[table])), schedule.size(table))
+
+    @cached_property
+    def trace_code(self) -> Native | None:
+        """The native code for the trace back, which a compiled chain of maxima has."""
+        if self.compiled and self.linked and self.schedule.semiring == Semiring.MAX:
+            return specialise_trace(self.schedule, self.addresses, self.advances)
+        return None
 
     def spare(self) -> Workspace | None:
         """The workspace of an earlier run, which still holds the tables that do not change."""
@@ -170,6 +190,7 @@ class Workspace:
         self.memory = _aligned(layout.size)
         self.memory[UNIT] = self.one
         self.memory[s.LEAST_SCALE] = 1
+        self._addresses = address_table([self.memory, self.memory])
         self._kernel = KERNELS[schedule.semiring]
         self._counters = np.zeros(_MOST_LOOPS, dtype=np.int64)
         self._scales = self._view(schedule.scales)
@@ -256,14 +277,15 @@ class Workspace:
             return table * adjoints
         return np.exp(table + adjoints)
 
-    def run(self, calls: Sequence[np.ndarray], backwards: bool = False) -> int:
-        """Run some of the layout's calls, and return the signs of underflow that they saw."""
+    def run(self, calls: Sequence[np.ndarray], backwards: bool = False, count: int | None = None) -> int:
+        """Run some of the layout's calls, in all iterations or the first `count`. Return the signs of underflow."""
         layout = self.layout
-        start, stop = (self.count - 1, -1) if backwards else (0, self.count)
+        count = count or self.count
+        start, stop = (count - 1, -1) if backwards else (0, count)
         seen = 0
         for steps in calls:
             if layout.compiled:
-                seen |= layout.code(steps, backwards)([self.memory], start, stop)
+                seen |= layout.code(steps, backwards).call(self._addresses, start, stop)
             else:
                 seen |= self._kernel.call(self.memory, steps, layout.schedule.loops, self._counters, start, stop)
         return seen
@@ -272,6 +294,11 @@ class Workspace:
         """Fill in `states`, as `trace.trace_back` says. With no generator, only the maximised variables count."""
         schedule = self.layout.schedule
         draws, iterations, _, lanes = states.shape
+        code = self.layout.trace_code
+        if code is not None:
+            for draw in states:
+                code([self.memory, draw], iterations - 2, -1)
+            return
         shape = (draws, iterations - 1, len(schedule.choices), lanes)
         if rng is not None:
             uniforms = rng.random(shape)
