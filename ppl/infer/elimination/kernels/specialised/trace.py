@@ -60,8 +60,8 @@ class _Trace:
                 for variable in range(len(self._sizes)):
                     state = code.let(f"trunc i64 {values.get(variable, 0)} to i32")
                     code.store("i32", state, self._place_of_state(iteration, variable, lane))
-                for into, variable in carried.items():
-                    code.store("i64", values[into], variable)
+                for into, place in carried.items():
+                    code.store("i64", values[into], place)
         return code.compiled()
 
     def _place_of_state(self, iteration: str, variable: int, lane: str) -> str:
