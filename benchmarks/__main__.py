@@ -17,6 +17,7 @@ from benchmarks import (
     predicting,
     sampling,
     scale,
+    small_fits,
     streaming,
     structure,
 )
@@ -36,6 +37,7 @@ SUITES = {
     "centring": centring.beside_hand_written,
     "predicting": predicting.new_rows,
     "fitting": fitting.fitting,
+    "small-fits": small_fits.small_fits,
     "search": structure.search,
     "pc": structure.pc,
     "pc-pgmpy": structure.pc_beside_pgmpy,

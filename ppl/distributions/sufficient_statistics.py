@@ -81,6 +81,8 @@ class Residual(NamedTuple):
     """
 
     residual: Expr
+    #: What the log density gains if it is a function of the observation that is normal.
+    log_jacobian: Expr = ir.ZERO
 
     def as_vector(self) -> Array:
         if isinstance(self.residual, Array):
@@ -105,6 +107,11 @@ Statistics = Trials | Counts | Events | Residual
 
 def _vector_residual(x: Array, mean: Array) -> Residual:
     return Residual(Array(x.binds, x.args[0] - mean[x.binds]))
+
+
+def _log_residual(x: Expr, mu: Expr) -> Residual:
+    log_x = ir.apply("log", x)
+    return Residual(log_x - mu, log_jacobian=-log_x)
 
 
 class Compound(NamedTuple):
@@ -230,7 +237,7 @@ EXPONENTIAL_FAMILIES: dict[Family, ExponentialFamily] = {
         priors={GAMMA: -0.5, INVERSE_GAMMA: 0.5},
         predictive=_normal_predictive,
     ),
-    LOG_NORMAL: ExponentialFamily(statistics=lambda x, mu: Residual(ir.apply("log", x) - mu)),
+    LOG_NORMAL: ExponentialFamily(statistics=_log_residual),
     MV_NORMAL: ExponentialFamily(
         statistics=_vector_residual,
         priors={WISHART: -1, INVERSE_WISHART: 1},

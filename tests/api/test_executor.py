@@ -95,7 +95,8 @@ WORK = {
     "statistics of sequences": lambda pool: fitted(
         ppl.model(HMM).given(y=(POINTS[:3000].reshape(100, 30) // 2).clip(0, 2)), pool, restarts=1, max_iterations=5
     ),
-    "restarts of EM": lambda pool: fitted(ppl.model(MIXTURE).given(y=POINTS[:200]), pool, restarts=4),
+    # With more memory, so few rows would have their starts run here, side by side.
+    "restarts of EM": lambda pool: fitted(ppl.model(MIXTURE).given(y=POINTS[:200]), pool, restarts=4, memory=1e7),
     "restarts by gradients": lambda pool: fitted(
         ppl.model("param m; y[i] ~ Cauchy(m, 0.1)").given(y=POINTS[:9]), pool, restarts=4
     ),

@@ -75,7 +75,7 @@ def variances_of(parameter: Parameter, value: np.ndarray) -> np.ndarray:
     """Give a width as a stack of covariance matrices, which for a scalar are 1 by 1."""
     assert parameter.spread is not None
     length = parameter.shape[-1] if parameter.rank else 1
-    return np.reshape(value**parameter.spread.power, (-1, length, length))
+    return np.asarray(value**parameter.spread.power).reshape(-1, length, length)
 
 
 def _floor_units(parameter: Parameter, variances: np.ndarray) -> np.ndarray:
@@ -83,27 +83,41 @@ def _floor_units(parameter: Parameter, variances: np.ndarray) -> np.ndarray:
     assert parameter.spread is not None
     length = variances.shape[-1]
     shape = parameter.shape[:-1] if parameter.rank else parameter.shape
-    floor = np.broadcast_to(parameter.spread.floor, shape).reshape(-1, length)
     # A matrix whose correlations are any nearer to singular would be made so by rounding.
-    diagonals = np.einsum("nii->ni", variances)
-    roots = np.sqrt(np.maximum(floor, _ROUNDING * length * diagonals))
+    diagonals = variances.diagonal(axis1=1, axis2=2).reshape(-1, *shape)
+    roots = np.sqrt(np.maximum(parameter.spread.floor, _ROUNDING * length * diagonals)).reshape(-1, length)
     return roots[:, :, None] * roots[:, None]
 
 
-def floored(parameter: Parameter, variances: np.ndarray) -> np.ndarray:
-    """Turn the most likely variances into the most likely width that keeps to the floor.
+def _are_all_above(matrices: np.ndarray, least: float) -> bool:
+    """Tell whether every eigenvalue in a stack is above some number. This is quicker than finding them."""
+    length = matrices.shape[-1]
+    if length == 1:
+        return bool(matrices.min(initial=np.inf) > least)
+    try:
+        np.linalg.cholesky(matrices - least * np.eye(length))
+    except np.linalg.LinAlgError:
+        return False
+    return True
 
-    In units of the floor, that has the same eigenvectors, and each eigenvalue below 1 raised to 1.
+
+def floored(parameter: Parameter, variances: np.ndarray) -> np.ndarray:
+    """Turn a stack of the most likely variances into one of the most likely widths that keep to the floor.
+
+    In units of the floor, those have the same eigenvectors, and each eigenvalue below 1 raised to 1.
     """
     assert parameter.spread is not None
     units = _floor_units(parameter, variances)
-    eigenvalues, vectors = np.linalg.eigh(variances / units)
-    raised_values = np.maximum(eigenvalues, 1)
-    raised = (vectors * raised_values[:, None]) @ vectors.swapaxes(1, 2) * units
-    is_below = eigenvalues[:, 0] < 1
-    variances = np.where(is_below[:, None, None], raised, variances)
-    symmetric = (variances + variances.swapaxes(1, 2)) / 2
-    return symmetric.reshape(parameter.shape) ** (1 / parameter.spread.power)
+    in_units = variances / units
+    if not _are_all_above(in_units, 1):
+        eigenvalues, vectors = np.linalg.eigh(in_units)
+        raised_values = np.maximum(eigenvalues, 1)
+        raised = (vectors * raised_values[:, None]) @ vectors.swapaxes(1, 2) * units
+        is_below = eigenvalues[:, 0] < 1
+        variances = np.where(is_below[:, None, None], raised, variances)
+    if parameter.rank:
+        return (variances + variances.swapaxes(1, 2)) / 2
+    return variances ** (1 / parameter.spread.power)
 
 
 def collapsed(parameters: Mapping[str, Parameter], values: Values) -> Values:
@@ -113,8 +127,10 @@ def collapsed(parameters: Mapping[str, Parameter], values: Values) -> Values:
         if parameter.spread is None:
             continue
         variances = variances_of(parameter, values[name])
-        eigenvalues = np.linalg.eigvalsh(variances / _floor_units(parameter, variances))
-        on_floor = eigenvalues[:, 0] < parameter.spread.margin
+        in_units = variances / _floor_units(parameter, variances)
+        if _are_all_above(in_units, parameter.spread.margin):
+            continue
+        on_floor = np.linalg.eigvalsh(in_units)[:, 0] < parameter.spread.margin
         if on_floor.any():
             plates = len(parameter.shape) - parameter.rank
             masks[name] = on_floor.reshape(parameter.shape[:plates])

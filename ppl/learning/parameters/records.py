@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -71,17 +72,17 @@ class Parameter:
 
     def spans(self, low: float, high: float) -> bool:
         """Tell whether its type is just that interval."""
-        return self.kind == "real" and bool(np.all(self.low == low) and np.all(self.high == high))
+        return self.kind == "real" and _is_everywhere(self.low, low) and _is_everywhere(self.high, high)
 
-    @property
+    @cached_property
     def is_unbounded(self) -> bool:
         return self.spans(-np.inf, np.inf)
 
-    @property
+    @cached_property
     def is_positive(self) -> bool:
         return self.spans(0, np.inf)
 
-    @property
+    @cached_property
     def is_probability(self) -> bool:
         return self.spans(0, 1)
 
@@ -145,6 +146,12 @@ class Parameter:
         shown = [f"`{rows.show_cell(cell)}`" for cell in cells[:_CELLS_SHOWN]]
         only_counted = [""] * (len(cells) - len(shown))
         return listing(shown + only_counted, _CELLS_SHOWN)
+
+
+def _is_everywhere(bound: np.ndarray | float, value: float) -> bool:
+    if isinstance(bound, np.ndarray) and bound.ndim:
+        return bool((bound == value).all())
+    return float(bound) == value
 
 
 def no_report(what: str, share: float) -> None:

@@ -5,6 +5,9 @@ closed_form.py          Nothing is hidden, and the estimates are functions of su
   normals.py            Those of means, variances and covariances.
 regression.py           Nothing is hidden, and the group is a generalised linear model.
 em.py                   Finite variables are hidden, and the M step has a closed form.
+  e_step.py             The expected statistics, for several starts.
+  completions/          Those of a small problem, for all its starts at once.
+  squarem.py            The extrapolation that speeds it up.
 bounded_regression.py   A regression with bounds on a coefficient.
 gradient_ascent.py      Anything else, by L-BFGS.
 """

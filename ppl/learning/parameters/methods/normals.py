@@ -7,16 +7,19 @@ r = x - mean from the present means, so that nothing cancels once those are near
 
 A term has one *bin* of them for each pair of a mean's cell and a width's cell. A parameter that several bins share
 pools them. Arrays here are stacks of matrices, by bin or by the parameter's cell, and a scalar is a 1 by 1 matrix.
+The stacks of several starts of EM lie end to end.
 """
 
 from __future__ import annotations
 
 import math
 from collections.abc import Hashable
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
+from ppl.distributions.saddle import LOG_ROOT_2PI
 from ppl.distributions.sufficient_statistics import Residual
 from ppl.infer.elimination.statistics import SufficientStatistic, Totals
 from ppl.ir import expr as ir
@@ -43,16 +46,29 @@ class _Cells(NamedTuple):
     """A term's mean or width: the parameter, and which of its cells each bin has."""
 
     parameter: Parameter
-    of_bin: np.ndarray
+    #: It is None if each bin has the cell of its own number.
+    of_bin: np.ndarray | None
     #: How many means or widths the parameter holds.
     size: int
 
+    def by_bin(self, by_cell: np.ndarray) -> np.ndarray:
+        """Turn the parameter's stack by cell into a stack by bin."""
+        if self.of_bin is None:
+            return by_cell
+        matrix = by_cell.shape[1:]
+        return by_cell.reshape(-1, self.size, *matrix)[:, self.of_bin].reshape(-1, *matrix)
+
     def pool(self, pooled: Values, by_bin: np.ndarray) -> None:
         """Add a stack by bin to the parameter's stack by cell."""
+        by_cell = by_bin
+        if self.of_bin is not None:
+            matrix = by_bin.shape[1:]
+            by_start = by_bin.reshape(-1, len(self.of_bin), *matrix)
+            by_cell = np.zeros((len(by_start), self.size, *matrix))
+            np.add.at(by_cell.swapaxes(0, 1), self.of_bin, by_start.swapaxes(0, 1))
+            by_cell = by_cell.reshape(-1, *matrix)
         name = self.parameter.name
-        if name not in pooled:
-            pooled[name] = np.zeros((self.size, *by_bin.shape[1:]))
-        np.add.at(pooled[name], self.of_bin, by_bin)
+        pooled[name] = pooled[name] + by_cell if name in pooled else by_cell
 
 
 class _Moments(NamedTuple):
@@ -61,7 +77,11 @@ class _Moments(NamedTuple):
     products: np.ndarray
 
 
-class _NormalTerm(NamedTuple):
+class NormalTerm(NamedTuple):
+    """A term that reads a mean or a width."""
+
+    term: Term
+    observed: Residual
     key: Hashable
     #: Each is None if it is known.
     mean: _Cells | None
@@ -78,13 +98,26 @@ class _NormalTerm(NamedTuple):
         products = matrices[:, 1:, 1:]
         return _Moments(weight, sums, products)
 
+    @property
+    def log_constant(self) -> ir.Expr:
+        """The part of its log density that no parameter changes."""
+        constant = self.observed.log_jacobian - self.length * LOG_ROOT_2PI
+        if self.width is None:
+            constant = constant - ir.apply("log", self.term.law.args[1])
+        return self.term.where(constant)
+
+    def means(self, values: Values) -> np.ndarray:
+        """Give each bin's mean, as a column."""
+        assert self.mean is not None
+        return self.mean.by_bin(values[self.mean.parameter.name].reshape(-1, self.length, 1))
+
     def precisions(self, values: Values) -> np.ndarray:
         """Give each bin's precision. A known width is in the weights already."""
         if self.width is None:
             return np.ones((1, 1, 1))
         parameter = self.width.parameter
         variances = variances_of(parameter, values[parameter.name])
-        return np.linalg.inv(variances)[self.width.of_bin]
+        return self.width.by_bin(1 / variances if self.length == 1 else np.linalg.inv(variances))
 
 
 class _Bins:
@@ -110,6 +143,8 @@ class _Bins:
 
     def cells(self, parameter: Parameter, axes: list[int]) -> _Cells:
         count = math.prod(self.shape)
+        if axes == list(range(len(self.shape))):
+            return _Cells(parameter, None, count)
         if not axes:
             return _Cells(parameter, np.zeros(count, np.intp), 1)
         grid = np.indices(self.shape).reshape(len(self.shape), count)
@@ -126,7 +161,7 @@ class Normals:
         self.parameters: dict[str, Parameter] = {}
         #: The terms whose log likelihood is taken from their moments. It pays only for vectors.
         self.summarised: list[Term] = []
-        self._terms: list[_NormalTerm] = []
+        self.terms: list[NormalTerm] = []
         self._roles: dict[str, _Role] = {}
 
     def add(self, term: Term, observed: Residual) -> bool:
@@ -152,10 +187,10 @@ class Normals:
         length = residual.domain.size
         if math.prod(bins.shape) * (length + 1) ** 2 > _MOST_NUMBERS:
             return False
-        key = ("moments", len(self._terms))
+        key = ("moments", len(self.terms))
         mean_cells = bins.cells(parameters[mean.name], mean_axes) if mean else None
         width_cells = bins.cells(parameters[width.name], width_axes) if width else None
-        self._terms.append(_NormalTerm(key, mean_cells, width_cells, length))
+        self.terms.append(NormalTerm(term, observed, key, mean_cells, width_cells, length))
         weight = term.where(1.0 if width else 1 / scale**2)
         self.statistics.append(
             SufficientStatistic(key, tuple(bins.shape), term.node.plates, tuple(bins.subscripts), weight, residual)
@@ -186,16 +221,16 @@ class Normals:
         for name, scatter in self._scatters(totals, steps).items():
             parameter = self.parameters[name]
             has_data = weights[name] > _NO_WEIGHT
-            variances = scatter / np.where(has_data, weights[name], 1)
-            variances = np.where(has_data, variances, variances_of(parameter, values[name]))
-            estimates[name] = floored(parameter, variances)
+            variances = variances_of(parameter, values[name]).astype(float)
+            np.divide(scatter, weights[name], out=variances, where=has_data)
+            estimates[name] = floored(parameter, variances).reshape(values[name].shape)
         return estimates
 
     def _information_and_gradient(self, totals: Totals, values: Values) -> tuple[Values, Values]:
         """Give for each mean the Fisher information, and the gradient of the log likelihood."""
         information: Values = {}
         gradient: Values = {}
-        for term in self._terms:
+        for term in self.terms:
             if term.mean is not None:
                 moments = term.moments(totals)
                 precisions = term.precisions(values)
@@ -205,6 +240,13 @@ class Normals:
 
     def _steps_of_means(self, totals: Totals, values: Values) -> Values:
         """The log likelihood is quadratic in the means, so one step of Newton's method reaches its peak."""
+        if self._has_one_bin_for_each_mean:  # the precisions cancel, and the step is the mean residual
+            steps = {}
+            for term in self.terms:
+                if term.mean is not None:
+                    weight, sums, _ = term.moments(totals)
+                    steps[term.mean.parameter.name] = sums / np.where(weight > _NO_WEIGHT, weight, np.inf)
+            return steps
         information, gradient = self._information_and_gradient(totals, values)
         steps = {}
         for name, matrices in information.items():
@@ -213,15 +255,21 @@ class Normals:
             steps[name][has_data] = np.linalg.solve(matrices[has_data], gradient[name][has_data])
         return steps
 
+    @cached_property
+    def _has_one_bin_for_each_mean(self) -> bool:
+        means = [term.mean for term in self.terms if term.mean is not None]
+        is_read_once = len({mean.parameter.name for mean in means}) == len(means)
+        return is_read_once and all(mean.of_bin is None for mean in means)
+
     def _scatters(self, totals: Totals, steps: Values) -> Values:
         """Give for each width the sum of w (r - step)(r - step)', which is the scatter about the new means."""
         scatters: Values = {}
-        for term in self._terms:
+        for term in self.terms:
             if term.width is None:
                 continue
             weight, sums, scatter = term.moments(totals)
             if term.mean is not None:
-                step = steps[term.mean.parameter.name][term.mean.of_bin]
+                step = term.mean.by_bin(steps[term.mean.parameter.name])
                 cross = (sums - weight * step / 2) @ step.swapaxes(1, 2)
                 # After a long step, rounding hides a small variance. It is taken to be no less until the next pass.
                 rounding = 1e-14 * weight * np.square(step) * np.eye(term.length)
@@ -233,7 +281,7 @@ class Normals:
         """Give the weight of the data in each cell of the means, and then of the widths."""
         of_means: Values = {}
         of_widths: Values = {}
-        for term in self._terms:
+        for term in self.terms:
             weight = term.moments(totals).weight
             if term.mean is not None:
                 term.mean.pool(of_means, weight)
@@ -255,7 +303,7 @@ class Normals:
         if len(self.summarised) < len(self.statistics):
             return None
         total = 0.0
-        for term in self._terms:
+        for term in self.terms:
             moments = term.moments(totals)
             precisions = term.precisions(values)
             _, log_determinants = np.linalg.slogdet(precisions / (2 * math.pi))

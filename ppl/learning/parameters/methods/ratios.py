@@ -87,11 +87,11 @@ class Ratios:
         estimates = {}
         for name, parameter in self.parameters.items():
             numerator, denominator = _sums(name, totals)
-            numerator = numerator + parameter.pseudocount
-            denominator = denominator + parameter.pseudocount * parameter.outcomes
-            has_data = denominator > 0
-            ratio = numerator / np.where(has_data, denominator, 1)
-            ratio = np.where(has_data, ratio, values.get(name, np.nan))
+            if parameter.pseudocount:
+                numerator = numerator + parameter.pseudocount
+                denominator = denominator + parameter.pseudocount * parameter.outcomes
+            ratio = np.full(numerator.shape, values.get(name, np.nan), dtype=float)
+            np.divide(numerator, denominator, out=ratio, where=denominator > 0)
             # Data outside the support must not hide behind an estimate that is invalid.
             if parameter.is_probability:
                 ratio = np.clip(ratio, 0, 1)
@@ -99,6 +99,35 @@ class Ratios:
                 ratio = np.clip(ratio, _LEAST_RATE, np.inf)
             estimates[name] = ratio
         return estimates
+
+    def statistics_of(self, name: str) -> list[SufficientStatistic]:
+        keys = [(name, "counts"), (name, "numerator"), (name, "denominator")]
+        return [statistic for statistic in self.statistics if statistic.key in keys]
+
+    def middle_values(self) -> Values:
+        """Give values that rule nothing out."""
+        values = {}
+        for name, parameter in self.parameters.items():
+            values[name] = np.full(parameter.shape, 1.0 if parameter.is_positive else 1 / parameter.outcomes)
+        return values
+
+    def natural_statistics(self, name: str, totals: Totals) -> list[np.ndarray]:
+        """Give the sums that the log likelihood is linear in."""
+        if (name, "counts") in totals:
+            return [totals[name, "counts"]]
+        numerator, denominator = _sums(name, totals)
+        if self.parameters[name].is_positive:
+            return [numerator, denominator]
+        return [numerator, denominator - numerator]
+
+    def natural_parameters(self, name: str, value: np.ndarray) -> list[np.ndarray]:
+        """Give what each of the natural statistics is multiplied by."""
+        parameter = self.parameters[name]
+        if parameter.kind == "simplex":
+            return [np.log(value)]
+        if parameter.is_positive:
+            return [np.log(value), -value]
+        return [np.log(value), np.log1p(-value)]
 
     def unreached(self, totals: Totals) -> Values:
         """Mark the cells that have no data or, for a table or a simplex, the rows."""

@@ -10,7 +10,7 @@ from __future__ import annotations
 import itertools
 import math
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
@@ -27,7 +27,7 @@ from ppl.learning.parameters.groups import Group
 from ppl.learning.parameters.likelihood import flatten, unflatten
 from ppl.learning.parameters.records import Values
 from ppl.learning.parameters.search.starts import random_labels
-from ppl.learning.parameters.terms import Term
+from ppl.learning.parameters.terms import Term, direct
 from ppl.native.generate import compute
 
 _MOST_CELLS = 4000  # of a line's sample
@@ -110,6 +110,16 @@ def _label_axes(group: Group, name: str) -> Iterator[Axis]:
                     yield read.name, axis
 
 
+def _outcome_index(term: Term, parameters: Collection[str]) -> ir.Index | None:
+    """If a term draws from a vector of probabilities that is just a parameter's, give the index along that."""
+    if not isinstance(term.law, ir.Dist) or term.law.family.name != "Categorical" or term.law.truncated:
+        return None
+    if term.law.outcomes not in (None, term.node.domain):
+        return None
+    probabilities = term.law.args[0]
+    return probabilities.binds[0] if direct(probabilities, parameters) else None
+
+
 class Labelling:
     """The labels of a hidden variable, or of several that subscript the same parameters."""
 
@@ -133,27 +143,79 @@ class Labelling:
         next_positions = {name: (cells + 1) % self.domain.size for name, cells in positions.items()}
         return _Trial(hidden, positions, next_positions, samples)
 
+    @cached_property
+    def only_subscripts(self) -> bool:
+        """Whether the labels do nothing but pick cells along their axes, and nothing else picks those.
+
+        Any exchange along those axes then describes the same model, and there is nothing to check.
+        """
+        group = self._group
+        if group.computed or group.events or not group.explicit or self.domain.origin != 0:
+            return False
+        for term in group.terms:
+            outcomes = None
+            if term.node.name in self.names:
+                outcomes = _outcome_index(term, group.parameters)
+                if outcomes is None or term.node.domain != self.domain:
+                    return False
+            if not self._only_subscripts_in(term.guard, None) or not self._only_subscripts_in(term.law, outcomes):
+                return False
+        return True
+
+    def _only_subscripts_in(self, expr: ir.Expr, outcomes: ir.Index | None) -> bool:
+        def is_label(part: ir.Expr) -> bool:
+            return part is outcomes or (isinstance(part, ir.Read) and part.name in self.names)
+
+        for part in walk(expr):
+            name = part.name if isinstance(part, ir.Read) else ""
+            if any(is_label(arg) != ((name, axis) in self._axes) for axis, arg in enumerate(part.args)):
+                return False
+        return not is_label(expr)
+
+    def matched(self, values: Values, model: Values) -> Values:
+        """Put the labels of some values in the order of those that they are nearest to in `model`, if that is clear."""
+        distances = np.zeros((self.domain.size, self.domain.size))
+        for name, axis in self._single_axes:
+            rows, model_rows = (self._by_label(each[name], axis) for each in (values, model))
+            distances += np.square(model_rows[:, None] - rows).sum(axis=2) / (np.square(model_rows).max() or 1)
+        order = distances.argmin(axis=1)
+        if len(set(order.tolist())) < len(order):
+            return values
+        return self._reordered(values, order)
+
+    @cached_property
+    def _single_axes(self) -> list[Axis]:
+        """The axes of the parameters that have just one over the labels."""
+        axes_of = Counter(name for name, _ in self._axes)
+        return sorted((name, axis) for name, axis in self._axes if axes_of[name] == 1)
+
+    def _by_label(self, value: np.ndarray, axis: int) -> np.ndarray:
+        return value.swapaxes(0, axis).reshape(self.domain.size, -1)
+
     def are_all_unlike(self, values: Values) -> bool:
         """Tell whether every two labels differ in some parameter that has just one axis over them."""
-        axes_of = Counter(name for name, _ in self._axes)
-        rows = [np.moveaxis(values[name], axis, 0) for name, axis in self._axes if axes_of[name] == 1]
-        if not rows:
+        if not self._single_axes:
             return False
-        signatures = np.hstack([row.reshape(self.domain.size, -1) for row in rows])
+        signatures = np.hstack([self._by_label(values[name], axis) for name, axis in self._single_axes])
         return len(np.unique(signatures, axis=0)) == self.domain.size
 
     def exchanged(self, arrays: Values, a: int, b: int) -> Values:
         """Exchange two cells along the labels' axes, in parameters or in masks over their first axes."""
+        return self._reordered(arrays, transposition(self.domain.size, a, b))
+
+    def _reordered(self, arrays: Values, order: np.ndarray) -> Values:
         arrays = dict(arrays)
         for name, axis in self._axes:
             if name in arrays and axis < arrays[name].ndim:
-                arrays[name] = arrays[name].take(transposition(self.domain.size, a, b), axis)
+                arrays[name] = arrays[name].take(order, axis)
         return arrays
 
     def swapped(self, values: Values, a: int, b: int) -> Values | None:
         """Give the values that describe the same model with two labels swapped, if there are such."""
-        requirements = self._requirements(values, transposition(self.domain.size, a, b))
         exchanged = self.exchanged(values, a, b)
+        if self.only_subscripts:
+            return exchanged
+        requirements = self._requirements(values, transposition(self.domain.size, a, b))
         unmet = [each for each in requirements if not _is_negligible(self._mismatch(each, exchanged))]
         if not unmet:
             return exchanged

@@ -22,6 +22,7 @@ from ppl.runtime.threads import seed_for
 
 _ROUGH_TOLERANCE = 1e-6  # of a search that may yet be dropped
 _ROUGH_ITERATIONS = 150
+_SIDE_BY_SIDE = 10  # searches
 _PERTURBATION = 0.3  # enough to leave a saddle, and little enough for hidden labels to keep their meaning
 
 
@@ -39,6 +40,8 @@ class Search(Protocol):
 S = TypeVar("S", bound=Search)
 #: Makes a search. It is given a function that draws starts, and not one start, in case the first is no good.
 Begin = Callable[[Callable[[], Start]], S]
+#: Runs several new searches side by side.
+Together = Callable[[Sequence[S], Options], None]
 
 
 class Best(NamedTuple, Generic[S]):
@@ -61,36 +64,50 @@ class _Position(NamedTuple):
 
     objective: float
     values: Values
+    #: Whether some width lies on its floor.
+    has_collapsed: bool
 
 
 def best_of(
-    group: Group, options: Options, begin: Begin[S], usual_starts: int, surveyed: Sequence[Values] = ()
+    group: Group,
+    options: Options,
+    begin: Begin[S],
+    usual_starts: int,
+    surveyed: Sequence[Values] = (),
+    together: Together[S] | None = None,
 ) -> Best[S]:
     """Run some searches roughly, and finish the best. Some of them start from the values that a survey has found."""
     restarts = _Restarts(group, options, begin, usual_starts, surveyed)
     count = restarts.count
+    if count == 1:
+        search = restarts.new_search(0)
+        search.run(options)
+        return Best(search, count, [], restarts.finish)
+
     searches: dict[int, S] = {}
     positions = []
-    if workers.available() and count > 1:  # a search stays with its worker, so the best is run again below
+    if together is not None:
+        searches = dict(enumerate(restarts.rough_searches(together, options.report)))
+        positions = [_position(group, search) for search in searches.values()]
+    elif workers.available():  # a search stays with its worker, so the best is run again below
         for n, position in enumerate(workers.spread(restarts.rough_position, range(count))):
             options.report("restarts", n / (count + 1))
             positions.append(position)
     else:
         for n in range(count):
             searches[n] = restarts.rough_search(n, options.report)
-            positions.append(_position(searches[n]))
+            positions.append(_position(group, searches[n]))
 
     def report_last_stage(what: str, share: float) -> None:
-        stages_done = count if count > 1 else 0
-        options.report(what, (stages_done + share) / (stages_done + 1))
+        options.report(what, (count + share) / (count + 1))
 
     # The best may yet collapse as it is finished, and then another is the best.
     finished = set()
-    while (best := _highest(group, positions, restarts.rough)) not in finished:
+    while (best := _highest(positions, restarts.rough)) not in finished:
         if best not in searches:
             searches[best] = restarts.rough_search(best, options.report)
         searches[best].run(options._replace(report=report_last_stage))
-        positions[best] = _position(searches[best])
+        positions[best] = _position(group, searches[best])
         finished.add(best)
 
     top = positions.pop(best).objective
@@ -105,8 +122,8 @@ class _Restarts(Generic[S]):
     def __init__(
         self, group: Group, options: Options, begin: Begin[S], usual_starts: int, surveyed: Sequence[Values]
     ) -> None:
+        self._group = group
         self._begin = begin
-        self._latent = group.latent
         self._tolerance = options.tolerance
         self._all_have_values = all(parameter.value is not None for parameter in group.parameters.values())
         self._random = RandomStarts(group)
@@ -126,17 +143,24 @@ class _Restarts(Generic[S]):
         )
 
     def rough_search(self, n: int, report: Report = no_report) -> S:
-        """Begin the nth search and, if it has rivals, run it until it slows down."""
+        """Run the nth search until it slows down."""
+        search = self.new_search(n)
+        share_done = n / (self.count + 1)
+        search.run(self.rough._replace(report=lambda what, _: report(what, share_done)))
+        return search
+
+    def rough_searches(self, together: Together[S], report: Report) -> list[S]:
+        """Run all the searches side by side, until each slows down."""
+        searches = [self.new_search(n) for n in range(self.count)]
+        for first in range(0, self.count, _SIDE_BY_SIDE):
+            report("restarts", first / (self.count + 1))
+            together(searches[first : first + _SIDE_BY_SIDE], self.rough)
+        return searches
+
+    def new_search(self, n: int) -> S:
         is_seeded = n > 0 or self.rough.restarts == 1
         seed = self.rough.seed if is_seeded else np.random.SeedSequence(0)
         rng = np.random.default_rng(seed_for(seed, n))
-        search = self._begin_search(n, rng)
-        if self.count > 1:
-            share_done = n / (self.count + 1)
-            search.run(self.rough._replace(report=lambda what, _: report(what, share_done)))
-        return search
-
-    def _begin_search(self, n: int, rng: np.random.Generator) -> S:
         if n in self._surveyed:
             return self._begin(lambda: Start(self._surveyed[n], set()))
         try:
@@ -147,13 +171,13 @@ class _Restarts(Generic[S]):
             return self._begin(lambda: Start(next(iter(self._surveyed.values())), set()))
 
     def rough_position(self, n: int) -> _Position:
-        return _position(self.rough_search(n))
+        return _position(self._group, self.rough_search(n))
 
     def _draw_start(self, n: int, rng: np.random.Generator) -> Start:
         """Where only some parameters have values, every other search keeps those as they are."""
         is_perturbed = n > 0 and (self._all_have_values or n % 2 == 1)
         values = self._random.draw(rng, _PERTURBATION if is_perturbed else 0.0, mirrored=n % 2 == 1)
-        fitted = self._least_squares.draw(values, rng, varied=n > 0 or self._latent)
+        fitted = self._least_squares.draw(values, rng, varied=n > 0 or self._group.latent)
         return Start(values | fitted, self._random.guessed - fitted.keys())
 
     def finish(self, values: Values) -> Values:
@@ -170,17 +194,17 @@ def _has_written_values(group: Group) -> bool:
     return any(parameter.value is not None and parameter.init is None for parameter in parameters)
 
 
-def _position(search: Search) -> _Position:
-    return _Position(search.history[-1], search.values)
+def _position(group: Group, search: Search) -> _Position:
+    return _Position(search.history[-1], search.values, bool(collapsed(group.parameters, search.values)))
 
 
-def _highest(group: Group, positions: Sequence[_Position], rough: Options) -> int:
+def _highest(positions: Sequence[_Position], rough: Options) -> int:
     """Pick the first search that no later one clearly betters.
 
     A width that has collapsed makes a peak as high as its floor lets it be, which says nothing. So such searches are
     passed over, unless they are most of them.
     """
-    candidates = [n for n, position in enumerate(positions) if not collapsed(group.parameters, position.values)]
+    candidates = [n for n, position in enumerate(positions) if not position.has_collapsed]
     if 2 * len(candidates) < len(positions):
         candidates = list(range(len(positions)))
     best = candidates[0]

@@ -152,6 +152,13 @@ class Ties:
         values, _ = self._relabel(values, {})
         return values
 
+    def _matched(self, values: Values) -> Values:
+        """Give the values the estimate's order of labels, where that is quicker than finding the order of the means."""
+        for labelling, labels in self._symmetries:
+            if labelling.only_subscripts and len(labels) == labelling.domain.size:
+                values = labelling.matched(values, self._estimate.values)
+        return values
+
     def _swaps_towards_start(self, symmetry: _Symmetry, values: Values) -> list[Swap]:
         """Find swaps that bring the values nearer to the starting ones, until none does."""
         swaps = []
@@ -198,7 +205,7 @@ class Ties:
     def _unidentified(self, rivals: Sequence[Values], finish: Callable[[Values], Values]) -> list[str]:
         """Name the parameters in which another fit that is as good differs, by more than the order of its labels."""
         for rival in rivals:
-            if self._differing(self._relabelled(rival)):
+            if self._differing(self._matched(rival)) and self._differing(self._relabelled(rival)):
                 break
         else:
             return []
