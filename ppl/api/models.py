@@ -12,7 +12,7 @@ from collections.abc import Mapping, Sequence
 from concurrent.futures import Executor
 from typing import TYPE_CHECKING, Any
 
-from ppl.api import binding, loading, questions, stored
+from ppl.api import binding, loading, model_queries, questions, stored
 from ppl.api.arguments import Memory, Names, as_bytes, as_names, as_options
 from ppl.api.misreadings import warn_of_unshared_priors
 from ppl.api.plans import Plan
@@ -154,10 +154,18 @@ class Model:
         executor: Executor | None = None,
         **sampler: Any,
     ) -> Any:
-        """The value of `P(a = 1, b > 2 | c = 0)` or `E(expr | ...)`. After `cases`, one for each row."""
+        """The value of `P(a = 1, b > 2 | c = 0)` or `E(expr | ...)`. After `cases`, one for each row.
+
+        It takes `Var(...)`, `do(x = 1)` among the conditions, and arithmetic on such values. A variable with labels
+        and no value gives a table.
+
+        >>> dice = model("a ~ DiscreteUniform(1..3); b ~ DiscreteUniform(1..3)")
+        >>> dice.query("P(a | a + b = 3)").probs.tolist()
+        [0.5, 0.5, 0.0]
+        """
         options = as_options(method, seed, {**sampler, "init": init})
         with using(executor):
-            result = questions.measure(self._state, text, options, memory)
+            result = model_queries.query(self._state, text, options, memory).result
         report(result.warnings, options)
         return result.value
 

@@ -7,8 +7,9 @@ from typing import Any
 
 from IPython.display import display
 
-from ppl.api import loading, questions
+from ppl.api import loading, model_queries
 from ppl.api.models import Model
+from ppl.api.queries.answering import texts_of_queries
 from ppl.errors import ModelError, Source, warn
 from ppl.infer.options import AUTO
 from ppl.render.text import show_marginals
@@ -41,8 +42,8 @@ def _answer_query_lines(model: Model) -> None:
         return
     if program.asked:
         display(model.infer(*[name.removeprefix("`") for name in program.asked]))
-    for text in program.questions:
-        result = questions.measure(model._state, text, AUTO, None)
+    for text in texts_of_queries(model._state):
+        result, title = model_queries.query(model._state, text, AUTO, None)
         warn(result.warnings)
-        shown = show_marginals({}, str(result.method), result.method.exact, None, {text: result.value})
+        shown = show_marginals({}, str(result.method), result.method.exact, None, {title: result.value})
         print(shown.replace("\n\n", "    # "))  # the method goes on the answer's line

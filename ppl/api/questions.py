@@ -20,6 +20,7 @@ from ppl.api.plates import filtered_index
 from ppl.api.results import Posterior
 from ppl.api.state import State
 from ppl.api.values import Mode, Values
+from ppl.elaborate.text.measures import measures_in
 from ppl.elaborate.text.outline import question_name
 from ppl.errors import ModelError, warn
 from ppl.infer import planner
@@ -31,8 +32,8 @@ from ppl.infer.query import EvidenceQuery, MarginalsQuery, ModeQuery, PartitionQ
 from ppl.infer.questions import measures
 from ppl.infer.result import ValueResult
 from ppl.infer.vouching import report, vouched
+from ppl.ir.domain import Domain
 from ppl.syntax import tree as t
-from ppl.syntax.parser import parse_questions
 
 
 def problem_of(state: State, memory: Memory) -> Problem:
@@ -54,16 +55,16 @@ def problem_about(state: State, names: Sequence[Any], memory: Memory) -> tuple[P
         if text in program.graph.nodes:
             asked[written] = text
         else:
-            expressions[written] = _expression(text)
+            expressions[written] = _expression(state, text)
             asked[written] = question_name(expressions[written])
     if expressions:
         program, evidence = state.asking(list(expressions.values()))
     return Problem(program.graph, evidence, as_bytes(memory)), asked
 
 
-def _expression(text: str) -> t.Expr:
-    first, *others = parse_questions(text)
-    if others or isinstance(first, t.Measure):
+def _expression(state: State, text: str) -> t.Expr:
+    first, *others = state.text.read_questions(text)
+    if others or measures_in(first):
         hint = "give each name as an argument of its own, and ask `P(...)` and `E(...)` with `query`"
         raise ModelError("this is not one name, cell or expression", first.span, hint)
     return first
@@ -130,19 +131,19 @@ def _marginals_query(
 # Single numbers
 
 
-def measure(state: State, text: str, options: Options, memory: Memory) -> ValueResult:
-    """The result of one `P(...)` or `E(...)`. The caller gives its warnings."""
-    if not isinstance(text, str):
-        raise ModelError(f"a query is a string, and {text!r} is not", hint='write it as `"P(a = 1 | b = 0)"`')
-    first, *others = parse_questions(text)
-    if others or not isinstance(first, t.Measure):
-        raise ModelError("a query is one `P(...)` or `E(...)`", first.span, "for a distribution, use `infer`")
-
-    program, evidence = state.asking([first])
+def measure(
+    state: State, asked: t.Measure, options: Options, memory: Memory, domains: Sequence[Domain] = ()
+) -> ValueResult:
+    """The result of a plain `P(...)` or `E(...)`, or of a joint over some domains. The caller gives its warnings."""
+    program, evidence = state.asking([asked])
     refuse_unobserved_table(state)
     (question,) = program.questions.values()
     problem = Problem(program.graph, evidence, as_bytes(memory))
-    result = measures.measure(problem, question, _with_init_read(problem, options))
+    options = _with_init_read(problem, options)
+    if domains:
+        result = measures.distribution(problem, question, domains, options)
+    else:
+        result = measures.measure(problem, question, options)
 
     about_model = state.require_program().warnings
     about_query = [warning for warning in program.warnings if warning not in about_model]

@@ -125,7 +125,7 @@ class Posterior(Mapping[str, Marginal]):
 
     def query(self, text: str) -> Any:
         """The value of `P(b > 0)` or `E(a * b | c > 0)` in this posterior. After `cases`, one for each row."""
-        return self._further().measure(text)
+        return self._further().query(text).result.value
 
     def joint(self, *names: str) -> JointTable | JointSummary:
         """The joint of some names, cells or expressions: a table if they are finite, or else their `mean` and `cov`.

@@ -16,6 +16,7 @@ from ppl.elaborate.binding.given import Given, owner
 from ppl.elaborate.context import Seen
 from ppl.elaborate.distributions.angles import TURN_KEY
 from ppl.elaborate.program import Program, elaborate
+from ppl.elaborate.text.notation import read_questions
 from ppl.elaborate.text.outline import Outline, mentions, outline, subscripted
 from ppl.elaborate.text.sequence_keys import has_spare_key, sequence_key
 from ppl.elaborate.time.horizon import Horizon
@@ -23,6 +24,7 @@ from ppl.errors import DataError, Incomplete, Source, Span, Unsupported
 from ppl.infer.problem import DEFAULT_MEMORY, Problem
 from ppl.ir.graph import Evidence, Graph
 from ppl.syntax import tree as t
+from ppl.syntax.parser import parse_questions
 
 
 class Text:
@@ -53,6 +55,10 @@ class Text:
     def sequence_key(self) -> str | None:
         """The column that tells a table's sequences apart, if this is a model of one sequence that names one."""
         return sequence_key(self.statements)
+
+    def read_questions(self, text: str) -> tuple[t.Expr, ...]:
+        """The names, expressions and measures in a text about this model."""
+        return read_questions(parse_questions(text), self.statements)
 
     def over_sequences(self) -> Text:
         """The text with a subscript for its sequence key, on all that each sequence has of its own."""

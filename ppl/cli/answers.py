@@ -7,8 +7,9 @@ import itertools
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-from ppl.api import questions
+from ppl.api import model_queries, questions
 from ppl.api.arguments import as_options
+from ppl.api.queries.answering import Answer, texts_of_queries
 from ppl.api.results import Posterior
 from ppl.api.state import State
 from ppl.errors import ModelError, TooLarge, Unsupported
@@ -18,15 +19,15 @@ from ppl.infer.problem import Problem
 from ppl.infer.query import EvidenceQuery
 from ppl.infer.result import MethodName, ValueResult, together
 from ppl.infer.vouching import reject_failures
-from ppl.render.records import marginal_record
+from ppl.render.records import marginal_record, query_record
 from ppl.render.text import show_marginals
 
 
 class Answers(NamedTuple):
     #: None if only `P(...)` and `E(...)` were asked.
     posterior: Posterior | None
-    #: Of each `P(...)` and `E(...)`, by its text.
-    values: dict[str, Any]
+    #: By the text of each.
+    queries: dict[str, Answer]
     method: MethodName
     log_evidence: Any
     #: The warnings about the marginals or else the evidence, and then those about each value.
@@ -35,6 +36,11 @@ class Answers(NamedTuple):
     @property
     def marginals(self) -> Mapping[str, Marginal]:
         return {} if self.posterior is None else self.posterior
+
+    @property
+    def values(self) -> dict[str, Any]:
+        """The value of each query, by its title."""
+        return {title: result.value for result, title in self.queries.values()}
 
     def record(self, whole: bool) -> dict[str, Any]:
         """What `--json` writes. Unless it is to be `whole`, it has only how the answers were reached."""
@@ -51,7 +57,7 @@ class Answers(NamedTuple):
             record["variables"] = {}
             if posterior is not None:
                 record["variables"] = {name: marginal_record(posterior._for_file(name)) for name in posterior}
-            record["queries"] = self.values
+            record["queries"] = {text: query_record(query.result.value) for text, query in self.queries.items()}
         return record
 
     def __str__(self) -> str:
@@ -62,11 +68,11 @@ class Answers(NamedTuple):
 def answer(state: State, args: argparse.Namespace) -> Answers:
     names, texts = _asked(state, args)
     options = as_options(args.method, args.seed, args.options)
-    results = {text: questions.measure(state, text, options, args.memory) for text in texts}
-    values = {text: result.value for text, result in results.items()}
-    messages = [list(result.warnings) for result in results.values()]
+    queries = {text: model_queries.query(state, text, options, args.memory) for text in texts}
+    results = [query.result for query in queries.values()]
+    messages = [list(result.warnings) for result in results]
     reject_failures(list(itertools.chain.from_iterable(messages)), options)
-    methods = [result.method for result in results.values()]
+    methods = [result.method for result in results]
 
     posterior = None
     log_evidence = None
@@ -80,7 +86,7 @@ def answer(state: State, args: argparse.Namespace) -> Answers:
         if evidence is not None:
             log_evidence = evidence.value
             messages.insert(0, list(evidence.warnings))
-    return Answers(posterior, values, _overall(methods), log_evidence, messages)
+    return Answers(posterior, queries, _overall(methods), log_evidence, messages)
 
 
 def posterior_of(answers: Answers, state: State, args: argparse.Namespace) -> Posterior:
@@ -97,7 +103,7 @@ def _asked(state: State, args: argparse.Namespace) -> tuple[list[str], list[str]
     if not names and not texts:
         program = state.require_program()
         names = [name.removeprefix("`") for name in program.asked]
-        texts = list(program.questions)
+        texts = texts_of_queries(state)
     if texts and args.filter:
         message = f"`{texts[0]}` is given all the evidence, and cannot be filtered"
         raise ModelError(message, hint="name a variable instead")

@@ -98,9 +98,10 @@ def _with_flags(hint: str) -> str:
 
 
 def _report(prediction: Posterior, args: argparse.Namespace) -> Report:
-    values = {text: prediction.query(text) for text in args.query}
+    queries = {text: prediction._further().query(text) for text in args.query}
     shown = prediction if args.names or not args.query else None
-    answers = Answers(shown, values, prediction._inferred.result.method, prediction.log_evidence, [prediction.warnings])
+    method = prediction._inferred.result.method
+    answers = Answers(shown, queries, method, prediction.log_evidence, [prediction.warnings])
     text = ""
     if not args.json:
         text = _as_csv(prediction) if _writes_csv(args) else str(answers)

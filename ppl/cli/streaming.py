@@ -161,7 +161,7 @@ def _is_about_each_case(answers: Answers) -> bool:
     if any("case" not in marginal.coords for marginal in answers.marginals.values()):
         return False
     values = [answers.log_evidence, *answers.values.values()]
-    return all(np.ndim(value) for value in values if value is not None)
+    return all(isinstance(value, np.ndarray) and value.ndim for value in values if value is not None)
 
 
 class _Impossible(NamedTuple):

@@ -42,6 +42,7 @@ from ppl.elaborate.statements.potentials import read_potential
 from ppl.elaborate.statements.questions import check_asked, read_observation, read_question
 from ppl.elaborate.text.constants import as_lack_of_data
 from ppl.elaborate.text.factors import rewritten
+from ppl.elaborate.text.measures import measures_in
 from ppl.elaborate.text.outline import Outline, question_name
 from ppl.elaborate.time.horizon import Forecast, Future, Horizon, Window, check_horizon, futures, set_horizon
 from ppl.elaborate.time.steps import refuse_counted_row_numbers
@@ -209,8 +210,8 @@ def _read_text(context: Context) -> _Reading:
     context.term = Reader(context, names.symbol).term
     parents_first = [name for group in components(outline.parents) for name in group]
     queried = [question for line in outline.of_kind(t.Query) for question in line.questions]
-    asked = [question for question in queried if not isinstance(question, t.Measure)]
-    measures = [question for question in queried if isinstance(question, t.Measure)]
+    asked = [question for question in queried if not measures_in(question)]
+    measures = [measure for question in queried for measure in measures_in(question)]
 
     lacks = _Lacks()
     lacks.each(partial(declare_plates, context), [line.binders for line in outline.of_kind(t.Plates)])

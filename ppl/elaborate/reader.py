@@ -17,6 +17,7 @@ from ppl.elaborate.expressions.functions import read_call, unknown_function
 from ppl.elaborate.expressions.matrices import dot
 from ppl.elaborate.expressions.reductions import read_reduction
 from ppl.elaborate.expressions.subscripts import read_position, read_subscript
+from ppl.elaborate.expressions.transposes import is_transpose, read_operand, read_transpose
 from ppl.elaborate.plates.axes import Axis, Kind, anonymous
 from ppl.elaborate.terms import (
     Origin,
@@ -67,7 +68,7 @@ class Reader:
             raise ModelError(f"`{name}` is a domain, where a value is needed", span, f"its size is `size({name})`")
         if not context.outline.knows(name):
             return _builtin_constant(name, span)
-        if name in context.outline.named_numbers and context.lacks_data(name):
+        if name in NAMED_NUMBERS and name in context.outline.named_numbers and context.lacks_data(name):
             return Term(span, lambda: ir.Const(NAMED_NUMBERS[name]))
         symbol = self._symbol_of(node)
         return Term(span, lambda *cell: context.read(name, cell, span), symbol.axes, symbol.labels, symbol.origin)
@@ -205,7 +206,9 @@ def _chain(context: Context, node: t.Chain) -> Term:
     operator = node.operators[0]
     if operator not in (*_OPERATIONS, "%", ".", "and", "or", "xor"):
         return read_comparison(context, node)
-    operands = [context.term(operand) for operand in node.operands]
+    if is_transpose(context, node):
+        return read_transpose(context, node)
+    operands = [read_operand(context, node, place) for place in range(len(node.operands))]
     if operator in ("and", "or", "xor"):
         return _logic(operator, operands, node.span)
     if operator in ("+", "-"):

@@ -47,6 +47,12 @@ class ValueResult(NamedTuple):
     sampled: DrawsResult | None = None
 
 
+def from_several(value: Any, results: Sequence[ValueResult]) -> ValueResult:
+    """The result for a value that was worked out from those of some others."""
+    warnings = dict.fromkeys(warning for result in results for warning in result.warnings)
+    return ValueResult(together(result.method for result in results), value, list(warnings))
+
+
 class ModeResult(NamedTuple):
     method: MethodName
     values: Mapping[str, Any]

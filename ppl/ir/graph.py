@@ -168,8 +168,9 @@ class Question(NamedTuple):
     subjects: tuple[Expr, ...]
     conditions: tuple[Event, ...]
     span: Span
-    #: For a joint: the domain of each subject that has one, and the plates along which the question repeats.
+    #: For a joint: the domain of each subject that has one. For a table: that of each of its parts that is an axis.
     domains: tuple[Any, ...] = ()
+    #: The plates along which the question repeats.
     plates: tuple[Index, ...] = ()
     #: Where those plates keep the cells of sequences of unequal length, and where those have the steps that are read.
     layout: Layout | None = None

@@ -22,7 +22,7 @@ _MOST_ROWS = 60
 _MOST_COVARIANCES = 8  # in a row
 
 
-class _Listing(NamedTuple):
+class Listing(NamedTuple):
     """Some arrays of one shape, to be listed with a row for each entry."""
 
     #: The name and the labels of each axis. Those of an axis of ragged cells are tuples.
@@ -64,7 +64,7 @@ def _distinct(headings: Iterable[str], taken: Iterable[str]) -> list[str]:
     return distinct
 
 
-class _Excerpt(NamedTuple):
+class Excerpt(NamedTuple):
     """As much of a listing as is printed."""
 
     headings: list[str]
@@ -73,7 +73,7 @@ class _Excerpt(NamedTuple):
     notes: list[str]
 
     @classmethod
-    def of(cls, listing: _Listing, notes: Sequence[str] = ()) -> _Excerpt:
+    def of(cls, listing: Listing, notes: Sequence[str] = ()) -> Excerpt:
         columns = listing.columns(_MOST_ROWS)
         naming_columns = len(columns) - len(listing.measures)
         texts = [list(map(plain, entries)) for _, entries in columns[:naming_columns]]
@@ -98,36 +98,36 @@ class _Excerpt(NamedTuple):
 class JointTable(Joint):
     """The joint of some finite cells. It has a column for each plate and each cell, and then the probability."""
 
-    def _listing(self) -> _Listing:
+    def _listing(self) -> Listing:
         axes = [*self.coords.items(), *zip(self.names, self.labels, strict=True)]
-        return _Listing(axes, [("prob", self.probs)])
+        return Listing(axes, [("prob", self.probs)])
 
     def to_frame(self) -> Any:
         """A tidy pandas table with a row for each assignment of labels."""
         return self._listing().frame()
 
     def __repr__(self) -> str:
-        return _Excerpt.of(self._listing()).text()
+        return Excerpt.of(self._listing()).text()
 
     def _repr_html_(self) -> str:
-        return _Excerpt.of(self._listing()).html(has_bars=True)
+        return Excerpt.of(self._listing()).html(has_bars=True)
 
 
 @guarded_methods
 class JointSummary(JointMoments):
     """The moments of some continuous cells. Each has its mean, its sd, and its covariance with each of them."""
 
-    def _listing(self, most: int | None = None) -> _Listing:
+    def _listing(self, most: int | None = None) -> Listing:
         variances = np.diagonal(self.cov, axis1=-2, axis2=-1)
         measures = [("mean", self.mean), ("sd", np.sqrt(np.maximum(variances, 0)))]
         for column, name in enumerate(itertools.islice(self.names, most)):
             measures.append((f"cov {name}", self.cov[..., column]))
-        return _Listing([*self.coords.items(), ("variable", self.names)], measures)
+        return Listing([*self.coords.items(), ("variable", self.names)], measures)
 
-    def _excerpt(self) -> _Excerpt:
+    def _excerpt(self) -> Excerpt:
         left_out = len(self.names) - _MOST_COVARIANCES
         notes = [f"... and {left_out:,} more in each row; cov has them all"] if left_out > 0 else []
-        return _Excerpt.of(self._listing(_MOST_COVARIANCES), notes)
+        return Excerpt.of(self._listing(_MOST_COVARIANCES), notes)
 
     def to_frame(self) -> Any:
         """A pandas table with a row for each cell, and a column for its covariance with each."""

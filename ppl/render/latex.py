@@ -104,6 +104,8 @@ def _row(line: t.Statement) -> str:
 
 def _sides(line: t.Statement) -> tuple[str, str]:
     match line:
+        case t.Conditioned():
+            return rf"{_tex(line.target)} \mid {_all(line.given)}", r"\sim " + _tex(line.value)
         case t.Definition():
             relation = r"\sim " if line.random else "= "
             return _tex(line.target), relation + _tex(line.value)
@@ -398,6 +400,8 @@ def _numbers(values: np.ndarray) -> str:
 
 
 def _function(name: str) -> str:
+    if name == "N":
+        return r"\mathcal{N}"
     if len(name) > 1 and name.isascii() and name.isalnum():
         return rf"\operatorname{{{name}}}"
     return _name(name)

@@ -14,7 +14,7 @@ _LETTER = r"[\w\u0300-\u036f\u0900-\u0dff\u20d0-\u20dc]"
 _NAME = rf"`[^`\n]+`|[^\W\d]{_LETTER}*(?:\.{_LETTER}+)*"
 _END = rf"(?!\.?{_LETTER})"
 #: A statement word that is followed by this is a variable's name, as in `data[i] ~ ...`.
-_LEFT_SIDE = r"[^\S\n]*(?:\[[^\]\n]*\][^\S\n]*)?(?:[~∼:]|=(?!=))"
+_LEFT_SIDE = r"[^\S\n]*(?:\[[^\]\n]*\][^\S\n]*)?(?:[~∼:|]|=(?!=))"
 
 
 class Lexer(RegexLexer):
@@ -39,7 +39,7 @@ class Lexer(RegexLexer):
             (r"[;{]", Punctuation, "#pop"),
             (r"[^\S\n]+|[\u200b\ufeff]", Whitespace),
             (r'"(?:[^"\\\n]|\\.)*"|[“”][^“”\n]*[“”]', String),
-            (r"[0-9]+(?:\.[0-9]+)?(?:[eE][+-]?[0-9]+)?", Number),
+            (r"(?:[0-9]+(?:\.[0-9]+)?|(?<![\w.\])])\.[0-9]+)(?:[eE][+-]?[0-9]+)?", Number),
             (words(("if", "then", "else", "match", "for", "in", "where"), suffix=_END), Keyword),
             (r"(?<=[\]\w] )by(?= +[\w`])", Keyword),
             (words(("and", "or", "not", "xor"), suffix=_END), Operator.Word),
@@ -51,7 +51,7 @@ class Lexer(RegexLexer):
             (rf"(?=[A-Z])(?:{_NAME})(?=\()", Name.Class),
             (rf"(?:{_NAME})(?=\()", Name.Function),
             (_NAME, Name),
-            (r"[=!<>]=|\.\.|[-+*/%^<>=~.|∼−–≤≥≠]", Operator),
+            (r"[=!<>]=|\.\.|[-+*/%^<>=~.|∣∼−–≤≥≠⊤]", Operator),
             (r"[()\[\]},:]", Punctuation),
         ],
     }

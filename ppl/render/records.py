@@ -38,6 +38,11 @@ def coords_record(coords: Mapping[Any, Sequence[Any]]) -> dict[str, Any]:
     return record
 
 
+def query_record(value: Any) -> Any:
+    """The value of a query, which may be a table."""
+    return value if isinstance(value, float | np.ndarray) else value._as_json()
+
+
 def to_json(record: Any) -> str:
     """A record as one line of JSON. That has no NaN or infinity, so those are null."""
     return json.dumps(_json_value(record), ensure_ascii=False)

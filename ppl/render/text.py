@@ -224,7 +224,10 @@ def show_marginals(
         paragraphs.append(table(rows, naming_columns) + more_rows(count_cells(marginal.coords)))
     lines = []
     for text, value in (measures or {}).items():
-        lines += measure_lines(text, value)
+        if isinstance(value, float | np.ndarray):
+            lines += measure_lines(text, value)
+        else:
+            paragraphs.append(f"{plain(text)}\n{value!r}")
     if lines:
         paragraphs.append("\n".join(lines))
     paragraphs.append(footer(method, exact, log_evidence))

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from lark import Token
 
 from ppl.errors import ModelError, Source, Span, did_you_mean
+from ppl.syntax.blackboard_slips import blackboard_slip
 from ppl.syntax.tokens import STATEMENT_WORDS
 
 
@@ -36,24 +37,29 @@ _SLIPS = [
     _Slip(r"<-", "`<-` does not define a name", "write `=`"),
     _Slip(r":=", "`:=` does not define a name", "write `=`"),
     _Slip(r"\*\*", "`**` is not an operator", "write a power with `^`"),
-    _Slip(r"%\*%|@|·|⋅", "this is not how a product is written", "write ` . ` for a dot or matrix product"),
+    _Slip(r"%\*%|@", "this is not how a product is written", "write ` . ` for a dot or matrix product"),
+    _Slip(r"[·⋅]", "this is not how a product is written", "write `*` for numbers, and ` . ` for a dot product"),
     _Slip(r"\.[*/^]", "this is not an operator", "`*`, `/` and `^` already work element by element"),
     _Slip(r"×", "`×` is not an operator", "write `*`"),
     _Slip(r"∗", "`∗` is not the keyboard's asterisk", "write `*`"),
     _Slip(r"…", "`…` does not make a range", "write `1..N`"),
     _Slip(r"(?<=\d)[eE][−–‑]\d", "this exponent has a dash for its minus", "write `1e-3`"),
+    _Slip(r"(?<=[\w)\]]) ?//(?= ?[\d(])", "`//` is not an operator", "write `floor(a / b)`, or `#` for a comment"),
     _Slip(r"//|/\*", *_COMMENT),
     _Slip(r"^\s*%", *_COMMENT),
-    _Slip(r"&&?", "this is not an operator", "write `and`"),
+    _Slip(r"&&?|[∧∩]", "this is not an operator", "write `and`"),
+    _Slip(r"[∨∪]", "this is not an operator", "write `or`"),
+    _Slip(r"\|\|[^|]+\|\|", "these bars are not an operator", "write `sqrt(v . v)` for a length, and `or` for either"),
     _Slip(r"\|\|", "`||` is not an operator", "write `or`"),
-    _Slip(r"!(?!=)", "`!` is not an operator", "write `not`"),
+    _Slip(r"(?<=[\w)\]])!(?!=)", "`!` is not an operator", "write a factorial as `exp(lgamma(n + 1))`"),
+    _Slip(r"!(?!=)|¬", "this is not an operator", "write `not`"),
+    _Slip(r"∝", "`∝` does not define a distribution", "declare variables with `var`, and give each `potential` a line"),
     _Slip(r"=>|->", "an arrow has no meaning here", "write an arm as `0: value`, and an edge as `b ~ Table(a)`"),
     _Slip(r"\?", "`?` is not an operator", "write `if c then a else b`"),
     _Slip(r"'[^'\n]*'|‘[^‘’\n]*’", "a label takes double quotes", 'write it as "label"'),
-    _Slip(r"'", "`'` is not an operator", "write `transpose(A)`"),
+    _Slip(r"'", "`'` is not an operator", "write `A^T` for a transpose, or a name in backticks"),
     _Slip(r'["“”][^"“”\n]*$', "this label is never closed", 'end it with `"`'),
     _Slip(r"`[^`\n]*$", "this name is never closed", "end it with a backtick"),
-    _Slip(r"(?<![\w.\])])\.\d+", "a number needs a digit before its point", "write `0.5`, not `.5`"),
     _Slip(r"(?<![\w.])\d+\.(?![\d.])", "a number needs a digit after its point", "write `1.0` or `1`"),
     _Slip(r"(?<!\.)\.(?!\.)", "a dot product needs a space on each side", "write `w . x[i]`"),
     _Slip(r"(?<![\w.])\d+(\.\d+)?(?![eE][-+\d])[^\W\d]", "a number runs into a name", "write a product with `*`"),
@@ -79,15 +85,31 @@ def unexpected(stream: Sequence[Token], n: int, expected: Collection[str]) -> Mo
     start = n
     while start > 0 and stream[start - 1].type != "_SEPARATOR":
         start -= 1
+    opening = _start_of_table(stream, start)
     token = stream[n]
     stop = _Stop(token, previous=stream[max(n - 1, 0)], first=stream[start], place=n - start, expected=expected)
-    error = _foreign_block(stop) or _known_slip(token.value)
+    error = _foreign_block(stop) or blackboard_slip(stream[opening:], n - opening) or _known_slip(token.value)
     if error is not None:
         return error
     hint = _hint_on_opening(stop) or _hint_on_token(stop) or _hint_on_expected(stop)
     if token.type in ("_SEPARATOR", "$END"):
         return ModelError("the statement ends too early", token.value, hint)
     return ModelError(f"unexpected `{token}`", token.value, hint)
+
+
+def _start_of_table(stream: Sequence[Token], start: int) -> int:
+    """Where the `Table` begins in whose braces the line at `start` lies, or else just `start`."""
+    depth = 0
+    for n in reversed(range(start)):
+        if stream[n] == "}":
+            depth += 1
+        elif stream[n] == "{":
+            depth -= 1
+        elif stream[n].type == "TILDE" or (stream[n] == "def" and depth < 0):
+            break
+        elif stream[n] == "Table" and depth < 0:
+            return n
+    return start
 
 
 def _foreign_block(stop: _Stop) -> ModelError | None:
@@ -127,8 +149,6 @@ def _hint_on_opening(stop: _Stop) -> str | None:
             return "a variable needs no declaration, and a type follows its name: `x: positive ~ ...`"
         return did_you_mean(first, STATEMENT_WORDS) or "a name with a space in it goes in backticks"
     if stop.token == "(":
-        if first in ("P", "E"):
-            return f"ask with `query {first}(...)`"
         return "a subscript takes square brackets, and a function starts with `def`"
     return None
 
@@ -146,14 +166,14 @@ def _hint_on_token(stop: _Stop) -> str | None:
         return f"line {first.value.line} is unfinished, so it runs on into this one"
     if token == "for":
         return "`for` stands in a reduction such as `sum(...)`; build a vector on a line of its own: `p[k] = ...`"
+    if token.type == "BAR":
+        return "a bar stands in `y | x ~ ...` and in `query P(a | b)`; elsewhere write `or`, or `abs(x)`"
     if "TILDE" in expected and token.type in ("PLUS", "MINUS", "TIMES"):
         return "a left side is one name: write `d ~ Distribution(...)`, and then `observe d = a - b` for its data"
     if "TILDE" in expected and token.type != "COMPARE":
         return "write `name ~ Distribution(...)` or `name = value`"
     if token in ("=", "=="):
         return "`==` compares, and `=` defines"
-    if token == "|":
-        return "write `or`; a variable is conditioned on whatever its right side reads"
     if token == "}" and "_SEPARATOR" in expected and "CURLY" not in expected:
         return "a `def` block ends with `return value`"
     if token.type == "LPAR" and previous.type in _ENDS_VALUE:

@@ -24,6 +24,7 @@ from ppl.errors import ModelError, Source, Span, TooLarge
 from ppl.runtime.resources import shipped
 from ppl.syntax import hints, tokens
 from ppl.syntax import tree as t
+from ppl.syntax.blackboard_slips import TABLE_FORM
 
 #: Of operations within operations. Later passes recurse, and this keeps them inside Python's usual limit.
 DEEPEST_TREE = 100
@@ -40,7 +41,7 @@ def parse(source: Source) -> tuple[t.Statement, ...]:
 
 
 def parse_questions(text: str) -> Exprs:
-    """Parse what may follow `query`: names, cells, `P(...)` and `E(...)`."""
+    """Parse what may follow `query`: names, cells and expressions, which may hold `P(...)` and the like."""
     source = Source("<query>", text)
     opening = Token("NAME", "query", start_pos=0, end_pos=0)
     match _parse([opening, *lex(source)], source):
@@ -127,6 +128,11 @@ class _Builder(Transformer):
         is_random = sign.type == "TILDE"
         return t.Definition(_span(target, value, where), target, is_random, value, where)
 
+    def conditioned(
+        self, target: t.Target, _bar: Token, given: Exprs, _tilde: Token, value: t.Expr, where: t.Expr | None
+    ) -> t.Conditioned:
+        return t.Conditioned(_span(target, value, where), target, True, value, where, given)
+
     def param(self, word: Token, target: t.Target, *assignment: Token | t.Expr | None) -> t.Declaration:
         return self.input(word, target, *assignment, None)
 
@@ -162,8 +168,10 @@ class _Builder(Transformer):
     def query(self, word: Token, *questions: t.Expr) -> t.Query:
         return t.Query(_span(word, *questions), questions)
 
-    def measure(self, kind: Token, subjects: Exprs, conditions: Exprs | None, close: Token) -> t.Measure:
-        return t.Measure(_span(kind, close), str(kind), subjects, conditions or ())
+    def measure(
+        self, kind: Token, subjects: Exprs, _bar: Token | None, conditions: Exprs | None, close: Token
+    ) -> t.Measure:
+        return t.Measure(_span(kind, close), _identifier(kind), subjects, conditions or ())
 
     def import_(self, word: Token, path: Token) -> t.Import:
         return t.Import(_span(word, path), self.text(path).value)
@@ -204,7 +212,15 @@ class _Builder(Transformer):
 
     def subscript(self, base: t.Expr, *rest: Any) -> t.Subscript:
         *items, close = rest
+        if isinstance(base, t.Call) and base.function == "Table":
+            raise ModelError("a table's rows are not a matrix", _span(base, close), TABLE_FORM)
         return t.Subscript(_span(base, close), base, tuple(items))
+
+    def transposed(self, base: t.Expr, sign: Token) -> t.Call:
+        return t.Call(_span(base, sign), "transpose", (base,))
+
+    def transposed_product(self, left: t.Expr, sign: Token, right: t.Expr) -> t.Chain:
+        return t.Chain(_span(left, right), (self.transposed(left, sign), right), (".",))
 
     def whole(self, colon: Token) -> t.Whole:
         return t.Whole(_span_of(colon))

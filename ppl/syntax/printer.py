@@ -65,6 +65,8 @@ def show_label(label: object) -> str:
 def _statement(node: t.Statement) -> str:
     where = _optional(" where ", getattr(node, "where", None))
     match node:
+        case t.Conditioned():
+            return f"{show(node.target)} | {_list(node.given)} ~ {show(node.value)}{where}"
         case t.Definition():
             sign = "~" if node.random else "="
             return f"{show(node.target)} {sign} {show(node.value)}{where}"

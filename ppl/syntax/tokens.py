@@ -1,17 +1,19 @@
 """The pass between lexer and parser, which settles what only context can tell.
 
 It drops line breaks that continue a statement, marks the words that open a statement, and reads `=` as a comparison in
-`observe` and `query`. So words such as `data` and `factor` stay free to name variables. Each token leaves with its
-`Span` as its value.
+`observe`, in `query` and after the bar of `y | x = 1 ~ ...`. So words such as `data` and `factor` stay free to name
+variables. Each token leaves with its `Span` as its value.
 """
 
 from __future__ import annotations
 
+import unicodedata
 from collections.abc import Iterable, Iterator
 
 from lark import Token
 
 from ppl.errors import ModelError, Source, Span, TooLarge
+from ppl.syntax import superscripts
 
 DEEPEST_BRACKETS = 60
 
@@ -24,6 +26,7 @@ STATEMENT_WORDS = {
     "domain": "DOMAIN",
     "unordered": "UNORDERED",
     "factor": "FACTOR",
+    "potential": "POTENTIAL",
     "require": "REQUIRE",
     "observe": "OBSERVE",
     "query": "QUERY",
@@ -31,11 +34,13 @@ STATEMENT_WORDS = {
     "def": "DEF",
     "return": "_RETURN",
 }
+#: The words that ask for a number in a query, each with the usual one for it.
+MEASURE_WORDS = {"P": "P", "p": "P", "Pr": "P", "Prob": "P", "E": "E", "Var": "Var"}
 
 _CLOSER_OF = {"(": ")", "[": "]", "{": "}"}
 _CLOSERS = set(_CLOSER_OF.values())
 _OPENS_OPERAND = {"NAME", "NUMBER", "NUMBERS", "IF", "MATCH", "MINUS", "NOT", "LPAR", "OPEN_CURLY"}
-_ENDS_OPERAND = {"NAME", "NUMBER", "NUMBERS", "TEXT", "TRUE", "FALSE", "CLOSE", "SQUARE", "CURLY"}
+_ENDS_OPERAND = {"NAME", "NUMBER", "NUMBERS", "TEXT", "TRUE", "FALSE", "CLOSE", "SQUARE", "CURLY", "TRANSPOSE"}
 _CANNOT_OPEN_LINE = {"then", "else", "where", "{", "}", "\n", ";"}
 _START = Token("_SEPARATOR", "")
 _DEF_BLOCK = Token("DEF", "def")
@@ -43,7 +48,11 @@ _DEF_BLOCK = Token("DEF", "def")
 
 def prepare(lexed: Iterable[Token], source: Source) -> list[Token]:
     """The tokens as the grammar wants them."""
+    if not source.text.isascii():
+        lexed = superscripts.split_names(list(lexed))
     tokens = list(_join_lines(lexed, source))
+    if any(sign in source.text for sign in "^ᵀ⊤"):
+        tokens = list(superscripts.mark_products(tokens, source))
     _Classifier(tokens).run()
     return tokens
 
@@ -106,6 +115,8 @@ class _Classifier:
         self._tokens = tokens
         #: The word that opened the statement in hand. It is empty for a definition, and after the `=` of a `def`.
         self._statement = ""
+        #: Whether it is between the bar and the tilde of `y | x = 1 ~ ...`.
+        self._is_after_bar = False
         #: For each open bracket, the token before it.
         self._brackets: list[Token] = []
         #: The depth in brackets of each `match` that still awaits its arms.
@@ -120,6 +131,8 @@ class _Classifier:
                 self._matches.append(len(self._brackets))
             elif token.type == "EQUALS":
                 self._meet_equals(n)
+            elif token.type in ("BAR", "TILDE", "_SEPARATOR"):
+                self._is_after_bar = token.type == "BAR"
             elif token in _CLOSER_OF:
                 self._meet_opener(token, previous)
             elif token in _CLOSERS:
@@ -136,12 +149,22 @@ class _Classifier:
             return "FACTOR"
         if word == "by" and self._statement == "data" and previous.type in _ENDS_OPERAND:
             return "_BY"
-        if word in ("P", "E") and self._statement == "query" and not self._brackets and self._at(n + 1) == "(":
+        if self._statement == "query" and self._opens_measure(n):
             return "MEASURE"
         return "NAME"
 
+    def _opens_measure(self, n: int) -> bool:
+        """Whether the word at `n` opens `P(...)`. With no bar in it, `E[x]` is parsed as a cell, which it may be."""
+        if unicodedata.normalize("NFKC", self._tokens[n]) not in MEASURE_WORDS:
+            return False
+        if self._at(n + 1) == "[":
+            inside = self._tokens[n + 2 : self._past_subscripts(n + 1)]
+            return any(token.type == "BAR" for token in inside)
+        return self._at(n + 1) == "("
+
     def _meet_equals(self, n: int) -> None:
-        if self._statement in ("observe", "query") and not self._names_argument(n):
+        is_condition = self._statement in ("observe", "query") or self._is_after_bar
+        if is_condition and not self._names_argument(n):
             self._tokens[n].type = "COMPARE"
         elif self._statement == "def":
             self._statement = ""
@@ -170,7 +193,7 @@ class _Classifier:
         n += 1
         if self._at(n) == "[":
             n = self._past_subscripts(n)
-        return self._at(n).type in ("TILDE", "EQUALS", "COLON")
+        return self._at(n).type in ("TILDE", "EQUALS", "COLON", "BAR")
 
     def _past_subscripts(self, n: int) -> int:
         """The place after the `]` that closes the `[` at `n`."""
@@ -190,6 +213,6 @@ class _Classifier:
         return token.type in _OPENS_OPERAND
 
     def _names_argument(self, n: int) -> bool:
-        """Whether the `=` at `n` names an argument, as in `Normal(0, variance=2)`."""
-        in_call = bool(self._brackets) and self._brackets[-1].type == "NAME"
+        """Whether the `=` at `n` names an argument, as in `Normal(0, variance=2)`. That of `do(x = 1)` does not."""
+        in_call = bool(self._brackets) and self._brackets[-1].type == "NAME" and self._brackets[-1] != "do"
         return in_call and self._tokens[n - 1].type == "NAME" and self._tokens[n - 2] in ("(", ",")

@@ -219,7 +219,7 @@ class DenseTable(Expr):
 
 @dataclass(frozen=True)
 class Measure(Expr):
-    """`P(subjects | conditions)` or `E(subject | conditions)`"""
+    """`P(subjects | conditions)`, or the like with `E` or `Var` as its kind."""
 
     kind: str
     subjects: tuple[Expr, ...]
@@ -246,6 +246,13 @@ class Definition(Statement):
 
 
 @dataclass(frozen=True)
+class Conditioned(Definition):
+    """`x[i] | z[i] = c, s ~ Normal(mu[c], s)`, which lists what it is conditioned on."""
+
+    given: tuple[Expr, ...] = ()
+
+
+@dataclass(frozen=True)
 class Declaration(Statement):
     """A `param` or `data` line."""
 
@@ -265,7 +272,7 @@ class Var(Statement):
 
 @dataclass(frozen=True)
 class Potential(Statement):
-    """A `factor` or `require` line."""
+    """A `factor`, `potential` or `require` line."""
 
     word: str
     value: Expr

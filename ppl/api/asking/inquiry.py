@@ -9,7 +9,8 @@ filtered, or beliefs                each step or each cell by itself
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Collection, Sequence
+import itertools
+from collections.abc import Collection, Mapping, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -23,6 +24,9 @@ from ppl.api.asking.sources import sample_behind, sample_for, seed_of
 from ppl.api.asking.titles import cell_titles
 from ppl.api.inferred import Inferred
 from ppl.api.plates import time_index
+from ppl.api.queries.answering import Answer, answer_query
+from ppl.api.queries.writing import has_label, measure_of
+from ppl.api.state import State
 from ppl.errors import Unsupported, warn
 from ppl.infer import planner
 from ppl.infer.marginals import Marginal, Sampled, as_labels
@@ -31,17 +35,19 @@ from ppl.infer.problem import Problem, is_unknown, unknowns_read
 from ppl.infer.query import DrawsQuery
 from ppl.infer.questions import joints
 from ppl.infer.questions.measures import subject_of
-from ppl.infer.result import DrawsResult, ValueResult
+from ppl.infer.result import DrawsResult, ValueResult, from_several
 from ppl.ir import expr as ir
+from ppl.ir.domain import Domain
 from ppl.ir.evidence import absorb
 from ppl.ir.graph import Node, Question
 from ppl.render.joints import JointSummary, JointTable
+from ppl.syntax import tree as t
 
 #: How many of the latest marginals are kept, so that `post[text].mean` and then `post[text].sd` do the work once.
 _MOST_KEPT = 4
 
 
-class _Answer(NamedTuple):
+class _Kept(NamedTuple):
     marginal: Marginal
     warnings: Sequence[str] = ()
 
@@ -51,7 +57,7 @@ class Inquiry:
 
     def __init__(self, inferred: Inferred) -> None:
         self._inferred = inferred
-        self._kept: dict[str, _Answer] = {}
+        self._kept: dict[str, _Kept] = {}
 
     @cached_property
     def _sample(self) -> DrawsResult:
@@ -79,26 +85,26 @@ class Inquiry:
             if node.name.startswith("`"):
                 refuse_old_steps(read, [node.expr], node.span)
             whole, warnings = self._marginal(read.problem, node)
-            answer = _Answer(at_new_steps(read, node, whole), warnings)
+            answer = _Kept(at_new_steps(read, node, whole), warnings)
             self._kept = dict([*self._kept.items(), (text, answer)][-_MOST_KEPT:])
         warn(dict.fromkeys(answer.warnings))
         return answer.marginal
 
-    def _marginal(self, problem: Problem, node: Node) -> _Answer:
+    def _marginal(self, problem: Problem, node: Node) -> _Kept:
         cellwise = cellwise_for(self._inferred, problem, [node.name])
         if cellwise is not None:
             marginal = cellwise.marginal(problem, node)
-            return _Answer(marginal, cellwise.warnings)
+            return _Kept(marginal, cellwise.warnings)
         if self._may_be_exact(problem, [node.name]):
             with contextlib.suppress(*NO_EXACT_ANSWER):
                 exact = Exactly(self._inferred).marginal(problem, node)
-                return _Answer(self._with_draws(problem, node, exact))
+                return _Kept(self._with_draws(problem, node, exact))
 
         sample = self._sample_for(problem, [node.name])
         marginal = drawn.marginal_from(problem, sample, node)
         if self._is_exact and isinstance(marginal, Sampled):
-            return _Answer(marginal, [_estimated(marginal, sample)])
-        return _Answer(marginal)
+            return _Kept(marginal, [_estimated(marginal, sample)])
+        return _Kept(marginal)
 
     def _with_draws(self, problem: Problem, node: Node, exact: Marginal) -> Marginal:
         """In a prediction, and beside sampled parts, an exact marginal has draws too. They are made when wanted."""
@@ -113,15 +119,37 @@ class Inquiry:
 
     # post.query("...")
 
-    def measure(self, text: Any) -> Any:
-        """The value of a `P(...)` or an `E(...)`: a number or, after `cases`, one for each row."""
-        read, question = reading.read_measure(self._inferred, text)
+    def query(self, text: Any) -> Answer:
+        reply = answer_query(self, text, hint_for_name='for a distribution, write `post["..."]`')
+        warn(dict.fromkeys(reply.result.warnings))
+        return reply
+
+    @property
+    def state(self) -> State:
+        return self._inferred.state
+
+    def after(self, settings: Mapping[str, Any], measure: t.Measure) -> Inquiry:
+        hint = "ask the model itself, or `post.predict(...)` with an input set to that value"
+        raise Unsupported("a posterior is of the model as it was, and cannot be intervened on", measure.span, hint)
+
+    def distribution(self, measure: t.Measure, domains: Sequence[Domain]) -> ValueResult:
+        """Each entry is asked for by itself, since nothing is run again for that."""
+        entries = []
+        for labels in itertools.product(*[domain.labels for domain in domains]):
+            events = map(has_label, measure.subjects, labels)
+            entries.append(self.value(measure_of("P", events, measure.conditions, measure)))
+        probs = np.stack([entry.value for entry in entries], axis=-1)
+        return from_several(probs.reshape(*probs.shape[:-1], *[domain.size for domain in domains]), entries)
+
+    def value(self, measure: t.Measure) -> ValueResult:
+        """The value of a plain `P(...)` or `E(...)`: a number or, after `cases`, one for each row."""
+        read, question = reading.read_measure(self._inferred, measure)
         subject = subject_of(read.problem.graph, question)
         reading.refuse_unpredicted(self._inferred, read.problem, reading.names_in(question), question.span)
         refuse_old_steps(read, [subject, *[event.expr for event in question.conditions]], question.span)
         result = self._measure(read.problem, subject, question)
-        warn(dict.fromkeys(result.warnings))
-        return np.array(result.value, dtype=float) if np.ndim(result.value) else float(result.value)
+        value = np.array(result.value, dtype=float) if np.ndim(result.value) else float(result.value)
+        return result._replace(value=value)
 
     def _measure(self, problem: Problem, subject: ir.Expr, question: Question) -> ValueResult:
         names = reading.names_in(question)

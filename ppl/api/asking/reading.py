@@ -11,6 +11,7 @@ from ppl.api.old_or_new import refuse_unclear
 from ppl.api.state import Text
 from ppl.api.values import UnknownName
 from ppl.elaborate.program import Program
+from ppl.elaborate.text.measures import measures_in
 from ppl.elaborate.text.outline import mentions, question_name
 from ppl.errors import DataError, ModelError, Span, Unsupported, did_you_mean, warn
 from ppl.infer.problem import Problem, is_unknown
@@ -53,11 +54,11 @@ def read_quantity(inferred: Inferred, text: object) -> tuple[Reading, Node]:
 
 def _expression(inferred: Inferred, text: str) -> t.Expr:
     try:
-        first, *others = parse_questions(text)
+        first, *others = inferred.state.text.read_questions(text)
     except ModelError as error:
         correction = did_you_mean(text, inferred.problem.graph.visible)
         raise UnknownName(f"this posterior has no `{text}`", hint=correction or error.message) from None
-    if others or isinstance(first, t.Measure):
+    if others or measures_in(first):
         hint = "ask `P(...)` and `E(...)` with `query`, and about several names with `joint`"
         raise UnknownName("this is not one name, cell or expression", first.span, hint)
     if isinstance(first, t.Name) and first.id not in inferred.problem.graph.nodes:
@@ -78,16 +79,6 @@ def _correction(inferred: Inferred, names: Iterable[str]) -> str | None:
     return None
 
 
-def read_measure(inferred: Inferred, text: object) -> tuple[Reading, Question]:
-    """One `P(...)` or `E(...)`."""
-    if not isinstance(text, str):
-        raise ModelError(f"a query is a string, and {text!r} is not", hint='write it as `"P(a = 1 | b = 0)"`')
-    first, *others = parse_questions(text)
-    if others or not isinstance(first, t.Measure):
-        raise ModelError("a query is one `P(...)` or `E(...)`", first.span, 'for a distribution, write `post["..."]`')
-    return _question(inferred, first)
-
-
 def joint_subjects(graph: Graph, names: Sequence[str]) -> tuple[t.Expr, ...]:
     """What a joint is of. A variable's name may be one that the parser takes only in backticks."""
     if not names:
@@ -98,10 +89,10 @@ def joint_subjects(graph: Graph, names: Sequence[str]) -> tuple[t.Expr, ...]:
 
 def read_joint(inferred: Inferred, subjects: tuple[t.Expr, ...]) -> tuple[Reading, Question]:
     span = subjects[0].span.to(subjects[-1].span)
-    return _question(inferred, t.Measure(span, "joint", subjects, ()))
+    return read_measure(inferred, t.Measure(span, "joint", subjects, ()))
 
 
-def _question(inferred: Inferred, measure: t.Measure) -> tuple[Reading, Question]:
+def read_measure(inferred: Inferred, measure: t.Measure) -> tuple[Reading, Question]:
     reading = _elaborated(inferred, measure)
     _refuse_unclear(inferred, measure)
     (question,) = reading.program.questions.values()

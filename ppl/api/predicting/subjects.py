@@ -11,10 +11,10 @@ from ppl.api.predicting.old import Old
 from ppl.api.predicting.readings import Fate, Readings
 from ppl.api.predicting.roles import Roles, lacking_inputs
 from ppl.data.arrays import Data
+from ppl.elaborate.text.measures import measures_in
 from ppl.elaborate.text.outline import mentions
 from ppl.errors import ModelError, did_you_mean, quoted
 from ppl.syntax import tree as t
-from ppl.syntax.parser import parse_questions
 
 
 class Subjects(NamedTuple):
@@ -60,8 +60,8 @@ def _observed_alone(old: Old, names: set[str]) -> set[str]:
 
 
 def _expression(old: Old, text: str) -> t.Expr:
-    first, *others = parse_questions(text)
-    if others or isinstance(first, t.Measure):
+    first, *others = old.state.text.read_questions(text)
+    if others or measures_in(first):
         raise ModelError("this is not one name, cell or expression", first.span, "ask `P(...)` of the prediction")
     if isinstance(first, t.Name) and first.id not in old.graph.nodes:
         raise ModelError(f"the model has no variable `{text}`", hint=did_you_mean(text, old.graph.visible))

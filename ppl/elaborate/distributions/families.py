@@ -24,10 +24,11 @@ from ppl.elaborate.distributions.outcomes import Outcome, check_constant_argumen
 from ppl.elaborate.distributions.variants import variant_for
 from ppl.elaborate.domains.reader import read_domain
 from ppl.elaborate.domains.success import success_position
+from ppl.elaborate.expressions.unknown_calls import misspelt
 from ppl.elaborate.plates.axes import Axis, declared
 from ppl.elaborate.plates.matching import match_label
 from ppl.elaborate.terms import Builder, Term, translation
-from ppl.errors import ModelError, Span, did_you_mean
+from ppl.errors import ModelError, Span
 from ppl.ir import expr as ir
 from ppl.ir.branching import map_branches
 from ppl.ir.domain import BOOL, Domain
@@ -63,6 +64,8 @@ def read_family(context: Context, call: t.Call, family: Family, outcome: Outcome
         score, cutpoints = arguments
         categorical = read_ordinal(context, family, score.term, cutpoints.term, outcome, call.span)
         return lambda *positions: of_type(context, categorical(*positions), outcome)
+    if family.name in ("Normal", "StudentT"):
+        _refuse_covariance(family, arguments, outcome)
     for argument in arguments:
         _unify_axes(argument, family, outcome)
     if family is BERNOULLI:
@@ -107,7 +110,8 @@ def _named_parameter(family: Family, keyword: t.Keyword) -> tuple[int, Parameter
     for number, parameter in enumerate(family.parameters):
         ways |= {spelling.name: (number, spelling) for spelling in parameter.spellings}
     if keyword.name not in ways:
-        hint = did_you_mean(keyword.name, ways) or _usage(family)
+        meant = misspelt(keyword.name, ways) or next((way for way in ways if way.startswith(keyword.name)), None)
+        hint = f"did you mean `{meant}`?" if meant else _usage(family)
         raise ModelError(f"{family.name} has no argument `{keyword.name}`", keyword.span, hint)
     return ways[keyword.name]
 
@@ -118,6 +122,16 @@ def _usage(family: Family) -> str:
         keywords = [f"{spelling.name}=" for spelling in parameter.spellings]
         parameters.append(" | ".join([parameter.name, *keywords]))
     return f"write `{family.name}({', '.join(parameters)})`"
+
+
+def _refuse_covariance(family: Family, arguments: list[_Argument], outcome: Outcome) -> None:
+    """A matrix as the spread is meant as a covariance, unless a matrix of independent numbers is being drawn."""
+    *_, centre, spread = arguments
+    may_draw_matrix = len(outcome.axes) == 2 or (outcome.is_shape_open and len(centre.term.axes) != 1)
+    if len(spread.term.axes) == 2 and not may_draw_matrix:
+        message = f"{family.name}'s `{spread.way.name}` must be a single value, but this is a matrix"
+        hint = f"for a vector whose components vary together, write `Mv{family.name}`"
+        raise ModelError(message, spread.term.span, hint)
 
 
 def _unify_axes(argument: _Argument, family: Family, outcome: Outcome) -> None:

@@ -11,6 +11,7 @@ from ppl.distributions.densities import arguments
 from ppl.distributions.discrete import BERNOULLI, CATEGORICAL, DISCRETE_UNIFORM
 from ppl.distributions.family import Family
 from ppl.elaborate.context import Context
+from ppl.elaborate.distributions.spreads import with_spread_named
 from ppl.elaborate.domains.cell_types import CellType
 from ppl.elaborate.plates.axes import Axis
 from ppl.elaborate.terms import Term
@@ -45,6 +46,7 @@ class Outcome:
         self.span = span
         self.type = type or CellType()
         all_leaves = [leaf for right_side in right_sides for leaf in _drawn_leaves(right_side)]
+        all_leaves = [with_spread_named(context, leaf) for leaf in all_leaves]
         draws = [_Draw(leaf, family) for leaf in all_leaves if (family := family_of(leaf))]
         self.has_one_branch = len(all_leaves) == 1
         #: How many axes are drawn together, as the one of an `MvNormal` is.

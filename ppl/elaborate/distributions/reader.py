@@ -16,6 +16,7 @@ from ppl.elaborate.distributions.families import read_discrete_uniform, read_fam
 from ppl.elaborate.distributions.learned import read_learned
 from ppl.elaborate.distributions.outcomes import Outcome
 from ppl.elaborate.distributions.own import read_density
+from ppl.elaborate.distributions.spreads import with_spread_named
 from ppl.elaborate.distributions.tables import read_dense_table, read_table
 from ppl.elaborate.domains.cell_types import type_checked
 from ppl.elaborate.expressions.choices import read_choice
@@ -47,6 +48,7 @@ def read_distribution(context: Context, node: t.Expr, outcome: Outcome) -> Build
             return read_learned(context, node, outcome)
         case t.Call() if node.function == VAR:
             return _var(node, outcome)
+    node = with_spread_named(context, node)
     family = family_of(node)
     if family is None or not isinstance(node, t.Call):
         return _sure_value(context, node, outcome)

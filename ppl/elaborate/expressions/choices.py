@@ -10,6 +10,7 @@ from ppl.elaborate.decimals import exact_term
 from ppl.elaborate.domains.reader import label_of
 from ppl.elaborate.expressions.comparisons import value_of_label
 from ppl.elaborate.terms import Origin, Term, first_that_holds
+from ppl.elaborate.text.bars import BarCase
 from ppl.errors import ModelError, Span, plural
 from ppl.ir import expr as ir
 from ppl.ir.domain import Domain
@@ -102,6 +103,8 @@ class Rows:
             if label != "_":
                 equations.append(f"{subject.span.text} = {label}")
         case = ", ".join(equations) or "the values that are not listed"
+        if self._arms and isinstance(self._arms[0], BarCase):
+            return ModelError(f"no line covers {case}", self._span, "add a line with that after its bar")
         hint = f"add the row `{', '.join(labels)}: ...`, or a last one with `_` for any value"
         return ModelError(f"no row covers {case}", self._span, hint)
 

@@ -18,6 +18,7 @@ from ppl.elaborate.expressions.reductions import REDUCTIONS, reduce_array
 from ppl.elaborate.expressions.unknown_calls import hint_for
 from ppl.elaborate.terms import Origin, Term, as_value, common_axes, elementwise, joined_labels
 from ppl.elaborate.text.right_sides import LOG_PROBABILITIES
+from ppl.elaborate.text.short_names import BLACKBOARD_NORMAL
 from ppl.errors import ModelError, Span, plural
 from ppl.ir.expr import Expr, apply, check
 from ppl.ir.ops import OPS
@@ -89,8 +90,10 @@ def check_argument_count(call: t.Call) -> None:
 
 def unknown_function(context: Context, name: str, span: Span) -> ModelError:
     distributions = [*FAMILIES, "Table", "Learned"]
-    if name in distributions:
+    if name in distributions or (name == BLACKBOARD_NORMAL and not context.outline.knows(name)):
         hint = "draw from it on a line of its own, `e ~ ...`, and then use `e`"
+        if span.text.startswith("Exp("):
+            hint = f"the function is `exp`; for the distribution, {hint}"
         return ModelError(f"`{name}` is a distribution, where a value is needed", span, hint)
     if context.outline.knows(name) and name not in context.outline.named_numbers:
         hint = f"a subscript takes square brackets, `{name}[i]`, and a product takes `*`"

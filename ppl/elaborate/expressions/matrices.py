@@ -87,9 +87,15 @@ def _outer(context: Context, call: t.Call) -> Term:
 
 
 def _transpose(context: Context, call: t.Call) -> Term:
-    matrix = _argument(context, call, 2)
-    rows, columns = matrix.axes
-    return Term(call.span, lambda i, j: matrix.at(j, i), (columns, rows), matrix.labels, matrix.origin)
+    return transposed(context.term(call.args[0]), call.span)
+
+
+def transposed(matrix: Term, span: Span) -> Term:
+    if len(matrix.axes) == 1:
+        hint = "write `w^T x` or `w . x` for a dot product, and `outer(u, v)` for the matrix of all products"
+        raise ModelError("a vector is transposed only on the left of a dot product", span, hint)
+    rows, columns = matrix.expect(2, "what is transposed").axes
+    return Term(span, lambda i, j: matrix.at(j, i), (columns, rows), matrix.labels, matrix.origin)
 
 
 def _diag(context: Context, call: t.Call) -> Term:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from contextlib import suppress
 from itertools import islice
 from typing import NamedTuple
 
@@ -12,7 +13,7 @@ from ppl.elaborate.plates.axes import Axis, Kind
 from ppl.elaborate.sequences.calendar import Offset
 from ppl.elaborate.terms import Origin, Term, as_position
 from ppl.elaborate.text.lines import EDGES
-from ppl.errors import ModelError, plural
+from ppl.errors import Incomplete, ModelError, plural
 from ppl.ir import expr as ir
 from ppl.ir.expr import Expr
 from ppl.ir.graph import CASE
@@ -78,9 +79,43 @@ def read_position(context: Context, item: t.Expr, axis: Axis, name: str, beside:
     if shift is not None:
         return _shifted(context, shift, axis, name, beside)
     term = exact_term(context, context.term(item))
-    if term.labels is not None and term.origin is not Origin.LITERAL:
+    if term.labels is not None and context.is_index(item):
+        _tie_to_plate(context, axis, term.labels)
+    elif term.labels is not None and term.origin is not Origin.LITERAL:
         axis.unify(term.labels)
     return Term(term.span, lambda *positions: as_position(term, axis, name, *positions), term.axes)
+
+
+def _tie_to_plate(context: Context, axis: Axis, plate: Axis) -> None:
+    """An index runs over the axis that it subscripts. Between two declared ranges it is a number, as an offset is.
+
+    An array that is never read at an offset is not cut short in that way, since the wrong index is more likely.
+    """
+    if axis.root is plate.root or not (axis.declarations and plate.declarations):
+        axis.unify(plate)
+        return
+    cells = _declared_range(axis)
+    indexes = _declared_range(plate)
+    if cells is None or indexes is None or cells == indexes:
+        axis.unify(plate)
+        return
+
+    def tie_if_cut_short() -> None:
+        is_cut_short = indexes[0] in cells and indexes[-1] in cells
+        if is_cut_short and not any(read.axis.root is axis.root for read in context.stepped):
+            axis.unify(plate)
+
+    context.deferred.append(tie_if_cut_short)
+
+
+def _declared_range(axis: Axis) -> range | None:
+    """The labels of an axis, if a declaration has made them a range by now."""
+    for clue in axis.declarations:
+        with suppress(Incomplete):
+            domain = clue.find()
+            if domain is not None and isinstance(domain.labels, range) and domain.size:
+                return domain.labels
+    return None
 
 
 def _edge(context: Context, word: t.Name, axis: Axis, name: str, beside: Sequence[Picked]) -> Term:

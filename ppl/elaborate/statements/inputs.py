@@ -273,6 +273,9 @@ def _correction(context: Context, name: str, span: Span) -> str | None:
     left, _, right = name.partition(".")
     if right and (left in known or right in known):
         return f"a dot product needs a space on each side: `{left} . {right}`"
+    is_raised = span.source.text[: span.start].endswith("^")
+    if is_raised and name.startswith("T") and name[1:] in known:
+        return f"a transpose needs a space after it: `^T {name[1:]}`"
     if _is_a_label(context, name):
         return f'a label takes double quotes: "{name}"'
     if name in ("True", "False", "TRUE", "FALSE", "Inf"):

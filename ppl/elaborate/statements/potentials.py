@@ -1,4 +1,4 @@
-"""`factor` and `require` lines.
+"""`factor`, `potential` and `require` lines.
 
 A potential skips the cells in which an offset leaves its plate, so `factor s[i] * s[i+1]` needs no `where`.
 """
@@ -6,14 +6,17 @@ A potential skips the cells in which an offset leaves its plate, so `factor s[i]
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 
 import numpy as np
 
+from ppl.distributions import formulas
 from ppl.elaborate.context import Context
 from ppl.elaborate.expressions.reductions import read_where
 from ppl.elaborate.statements.cells import build_guard
 from ppl.elaborate.statements.questions import build_event, indexes_in
-from ppl.errors import ModelError
+from ppl.elaborate.terms import elementwise
+from ppl.errors import ModelError, Span
 from ppl.ir import expr as ir
 from ppl.ir.branching import conjuncts, select_known
 from ppl.ir.evaluate import Scope
@@ -23,20 +26,45 @@ from ppl.ir.ranges import offset_from
 from ppl.ir.traversal import walk
 from ppl.syntax import tree as t
 
+#: What each kind of line is made of.
+_PARTS = {"factor": "added terms", "potential": "parts", "require": "conditions"}
+
 
 def read_potential(context: Context, line: t.Potential) -> Callable[[], Event]:
     context.scope = indexes_in(context, line)
     term = context.term(line.value)
+    if line.word == "potential":
+        term = elementwise(term.span, [term], partial(_log_weight, term.span))
     where = read_where(context, line.where)
 
     def build() -> Event:
-        event = build_event(context, term, build_guard(context, where), soft=line.word == "factor")
-        return _skipping_edges(context, event._replace(span=line.span))
+        event = build_event(context, term, build_guard(context, where), soft=line.word != "require")
+        return _skipping_edges(context, event._replace(span=line.span), line.word)
 
     return build
 
 
-def _skipping_edges(context: Context, event: Event) -> Event:
+def _log_weight(span: Span, weight: Expr) -> Expr:
+    """The logarithm of a `potential`. A factor that is an exponential gives its exponent, which cannot overflow."""
+
+    def error(value: float) -> ModelError:
+        hint = "a `potential` is a weight; for the logarithm of one, write `factor`"
+        return ModelError(f"a weight cannot be below 0, but this can be {value:g}", span, hint)
+
+    factors = weight.args if _is_apply(weight, "mul") else (weight,)
+    terms = [factor.args[0] for factor in factors if _is_apply(factor, "exp")]
+    others = [factor for factor in factors if not _is_apply(factor, "exp")]
+    if others:
+        rest = ir.apply("mul", *others)
+        terms.append(ir.check(formulas.log(rest), rest >= 0, error, rest))
+    return ir.apply("add", *terms)
+
+
+def _is_apply(expr: Expr, op: str) -> bool:
+    return isinstance(expr, ir.Apply) and expr.op == op
+
+
+def _skipping_edges(context: Context, event: Event, word: str) -> Event:
     """The event without the cells in which an offset leaves its plate. That must not lose a term which stays inside."""
     if not any(isinstance(part, ir.Within) for part in walk(event.expr)):
         return event
@@ -47,8 +75,7 @@ def _skipping_edges(context: Context, event: Event) -> Event:
     terms = edges.of_summands(event.expr) if event.soft else edges.of_conjuncts(event.expr)
     for term_inside in terms:
         if term_inside is not all_inside and _holds_somewhere(context, event.guard & term_inside & ~all_inside):
-            parts = "added terms" if event.soft else "conditions"
-            word = "factor" if event.soft else "require"
+            parts = _PARTS[word]
             message = f"the {parts} of this `{word}` leave the plate in different cells, and all would be skipped there"
             raise ModelError(message, event.span, f"split the line, with a `{word}` for each, or add a `where`")
     return event._replace(guard=event.guard & all_inside)
@@ -141,6 +168,8 @@ class _Edges:
                         yield from self._of_scaled(factor, others)
             case ir.Apply(op="div", args=(numerator, denominator)) if not self._context.is_constant(numerator):
                 yield from self._of_scaled(numerator, [denominator])
+            case ir.Check(args=(ir.Apply(op="log", args=(ir.Apply(op="mul") as product,)), *_)):  # from a `potential`
+                yield from map(self.inside, self._varying(product.args))
             case _:
                 yield self.inside(expr)
 

@@ -15,8 +15,10 @@ from ppl.elaborate.expressions.reductions import read_where
 from ppl.elaborate.statements.cells import build_guard, require_bound
 from ppl.elaborate.statements.inputs import unknown_name
 from ppl.elaborate.statements.step_checks import as_conditions
+from ppl.elaborate.statements.table_axes import ReadPart, table_axes
 from ppl.elaborate.terms import Term
 from ppl.elaborate.text.lines import Factor, cell_of
+from ppl.elaborate.text.measures import parts_of
 from ppl.elaborate.text.outline import mentions
 from ppl.errors import ModelError, TooLarge
 from ppl.ir import expr as ir
@@ -126,25 +128,37 @@ def check_asked(context: Context, asked: t.Expr) -> None:
 
 def read_question(context: Context, node: t.Measure) -> Callable[[], Question]:
     context.scope = indexes_in(context, node)
-    subjects = [context.term(subject) for subject in node.subjects]
-    conditions = [context.term(condition) for condition in node.conditions]
+    parts = [ReadPart(part, context.term(part.variable)) for part in parts_of(node)]
+    subjects = [term for part, term in parts if part.role == "subject"]
     if node.kind == "joint":
-        return lambda: _build_joint(context, subjects, node)
-    if node.kind == "E" and len(subjects) != 1:
-        raise ModelError("`E(...)` takes one expression", node.span, "ask for each in turn")
+        conditions = [term for part, term in parts if part.role == "condition"]
+        return lambda: _build_joint(context, subjects, node)._replace(conditions=_events(context, conditions))
+    if node.kind != "P" and len(subjects) != 1:
+        raise ModelError(f"`{node.kind}(...)` takes one expression", node.span, "ask for each in turn")
     for subject in subjects:
         subject.expect(0, f"what `{node.kind}(...)` asks about")
+    return lambda: _build_measure(context, node, parts)
 
-    def build() -> Question:
-        given = tuple(build_event(context, condition, ir.TRUE) for condition in conditions)
-        read = Term.number if node.kind == "E" else Term.truth
-        exprs = tuple(read(subject) for subject in subjects)
-        plates = (context.index(CASE),) if CASE in context.outline.indexes else ()
-        for expr in exprs:
-            require_bound(expr, plates, node)
-        return Question(node.kind, exprs, given, node.span, plates=plates)
 
-    return build
+def _build_measure(context: Context, node: t.Measure, parts: Sequence[ReadPart]) -> Question:
+    """Of a table, it builds only the parts that have values, to check them. Each entry is then asked for by itself."""
+    domains = table_axes(context, node.kind, parts)
+    plates = (context.index(CASE),) if CASE in context.outline.indexes else ()
+    subjects = []
+    conditions = []
+    for number, (part, term) in enumerate(parts):
+        if domains and domains[number] is not None:
+            require_bound(term.at(), plates, node)
+        elif part.role == "subject":
+            subjects.append(term.truth() if node.kind == "P" else term.number())
+            require_bound(subjects[-1], plates, node)
+        elif part.role == "condition" and not (domains and part.is_bare_name):
+            conditions.append(term)
+    return Question(node.kind, tuple(subjects), _events(context, conditions), node.span, domains, plates)
+
+
+def _events(context: Context, conditions: Sequence[Term]) -> tuple[Event, ...]:
+    return tuple(build_event(context, condition, ir.TRUE) for condition in conditions)
 
 
 def _build_joint(context: Context, subjects: Sequence[Term], node: t.Measure) -> Question:

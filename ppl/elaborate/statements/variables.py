@@ -250,7 +250,8 @@ def _check_sign(context: Context, line: Line, draws: Sequence[t.Expr]) -> None:
         raise ModelError("a distribution follows `~`, not `=`", draws[0].span, f"write `{show(line.target)} ~ ...`")
     if any(isinstance(part, t.Call) for part in parts):
         context.term(line.value)  # an unknown function is the better error
-    hint = "for a deterministic quantity, write `=`"
+    written = show(line.value)
+    hint = f"for this value with noise, write a distribution such as `Normal({written}, sd)`; with none, write `=`"
     if isinstance(line.value, t.Name) and family_of(t.Call(line.span, line.value.id, ())):
         hint = f"give it its arguments: `{line.value.id}(...)`"
     raise ModelError("`~` needs a distribution", line.value.span, hint)

@@ -1,5 +1,9 @@
 """What a model's text says without any data.
 
+notation.py       turns the blackboard's shorthands into plain statements, with the next three
+short_names.py    spells out `Cat` and the like
+bars.py           reads `y | x ~ ...`
+measures.py       tells `p(...)` and `E[...]` from the user's own names, and takes them apart
 imports.py        gathers the defs that a file can call
 macros.py         expands them
 naming.py         tells which names are indexes, and makes up new names

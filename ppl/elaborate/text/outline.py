@@ -13,12 +13,14 @@ from functools import cached_property
 from typing import Any
 
 from ppl.data.arrays import Data
-from ppl.elaborate.text.constants import NAMED_NUMBERS, users_own
+from ppl.elaborate.text.constants import USUAL_MEANINGS, users_own
 from ppl.elaborate.text.imports import namespace
 from ppl.elaborate.text.lines import EDGES, Line, bare_subscripts
 from ppl.elaborate.text.literals import domain_literal, extract_data
 from ppl.elaborate.text.macros import expand
+from ppl.elaborate.text.measures import measures_in
 from ppl.elaborate.text.naming import group_names, index_names
+from ppl.elaborate.text.notation import in_plain_notation
 from ppl.elaborate.text.sequence_keys import for_one_sequence
 from ppl.errors import ModelError, Span, did_you_mean
 from ppl.ir.domain import Domain
@@ -33,6 +35,7 @@ CONSTANTS = (*EDGES, "inf", "missing", "_")
 
 
 def outline(statements: Sequence[t.Statement]) -> Outline:
+    statements = in_plain_notation(statements)
     macros = namespace(statements)
     statements, written = extract_data(for_one_sequence(statements))
     statements = list(_with_named_questions(statements))
@@ -54,7 +57,7 @@ def _with_named_questions(statements: Sequence[t.Statement]) -> Iterator[t.State
         if not isinstance(statement, t.Query):
             continue
         for question in statement.questions:
-            if isinstance(question, t.Name | t.Measure):
+            if isinstance(question, t.Name) or measures_in(question):
                 continue
             name = question_name(question)
             if name not in named:
@@ -88,7 +91,7 @@ class Outline:
         self.indexes = self._find_indexes()
         #: The names that nothing defines, each with its first use. Data may give them.
         self.inputs = self._find_inputs()
-        #: The inputs that are numbers such as `pi` while no data gives them.
+        #: The inputs that have their usual meanings, as `pi` may, while no data gives them.
         self.named_numbers = self._find_named_numbers()
 
     def with_statements(self, statements: Sequence[t.Statement]) -> Outline:
@@ -227,7 +230,7 @@ class Outline:
         return inputs
 
     def _find_named_numbers(self) -> set[str]:
-        names = {name for name in NAMED_NUMBERS if name in self.inputs and name not in self.data}
+        names = {name for name in USUAL_MEANINGS if name in self.inputs and name not in self.data}
         if not names:
             return names
         return names - users_own(self._nodes)
@@ -272,7 +275,7 @@ def subscripted(statements: Sequence[t.Statement], names: Collection[str], index
     def change(node: Any) -> Any:
         match node:
             case t.Query():  # a name that is asked for is asked for whole
-                questions = [visit(asked) if isinstance(asked, t.Measure) else asked for asked in node.questions]
+                questions = [visit(asked) if measures_in(asked) else asked for asked in node.questions]
                 return replace(node, questions=tuple(questions))
             case t.Name() if node.id in names:
                 return t.Subscript(node.span, node, (index,))

@@ -12,6 +12,7 @@ from ppl.distributions.densities import FAMILIES
 from ppl.distributions.discrete import CATEGORICAL
 from ppl.distributions.family import Family
 from ppl.elaborate.text.lines import VAR
+from ppl.elaborate.text.short_names import BLACKBOARD_NORMAL
 from ppl.syntax import tree as t
 
 #: The functions whose first argument is a distribution.
@@ -92,6 +93,8 @@ def family_of(node: t.Expr) -> Family | None:
         return CATEGORICAL
     if node.function == VAR:
         return FLAT
+    if node.function == BLACKBOARD_NORMAL:  # which may yet turn out to be over vectors
+        return FAMILIES["Normal"]
     return FAMILIES.get(node.function)
 
 

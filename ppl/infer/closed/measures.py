@@ -1,7 +1,7 @@
 """`P(...)` and `E(...)` where continuous unknowns have closed forms.
 
-The mean of an affine expression is that expression of the means. A probability is that of its finite conditions,
-times that of one interval given those.
+The mean of an affine expression is that expression of the means, and that of its square has the variance added. A
+probability is that of its finite conditions, times that of one interval given those.
 """
 
 from __future__ import annotations
@@ -45,13 +45,42 @@ def _expectation(problem: Problem, subject: Expr, question: Question, exactly: E
     subject = Inliner(graph, [name for name in graph.variables if not graph.nodes[name].domain])(subject)
     if all(graph.nodes[name].domain or not is_unknown(problem, name) for name in subject.names):
         problem, subject = _with_line(problem, subject, question)  # any function of finite unknowns has a marginal
+    match subject:
+        case ir.Apply(op="square", args=[base]):
+            return _mean_square(problem, base, question, exactly)
     return of_means(problem, subject, question, exactly)
+
+
+def _mean_square(problem: Problem, base: Expr, question: Question, exactly: Exactly) -> ValueResult:
+    """E((x + c)^2) = Var(x) + (E(x) + c)^2."""
+    shift = 0.0
+    match base:
+        case ir.Apply(op="add", args=[value, ir.Const(value=shift)] | [ir.Const(value=shift), value]):
+            base = value
+    problem, read = _as_read(problem, base, question)
+    posterior = exactly(problem, MarginalsQuery((read.name,)))
+    marginal = posterior.marginal(read.name)
+    squares = np.asarray(marginal.sd**2 + (marginal.mean + shift) ** 2)
+    return ValueResult(posterior.method, squares[_cell(problem.graph, read, question)], posterior.warnings)
+
+
+def _cell(graph: Graph, read: ir.Read, question: Question) -> tuple[np.ndarray, ...]:
+    """The position that is read, in each cell of a question's plates."""
+    scope = Scope(graph.constants).over(question.plates)
+    return tuple(np.asarray(checked(arg, scope, graph.nodes, question.span), dtype=np.intp) for arg in read.args)
 
 
 def _with_line(problem: Problem, value: Expr, question: Question) -> tuple[Problem, ir.Read]:
     """The model with one more line, which defines a value; and a read of that line."""
     node = Node(_ASKED, "deterministic", question.plates, question.span, value)
     return with_lines(problem, [node]), node.cell
+
+
+def _as_read(problem: Problem, value: Expr, question: Question) -> tuple[Problem, ir.Read]:
+    """A read of a known cell that has some value, in a model that has been given a line for it if need be."""
+    if isinstance(value, ir.Read) and all(map(problem.graph.is_constant, value.args)):
+        return problem, value
+    return _with_line(problem, value, question)
 
 
 def of_means(problem: Problem, subject: Expr, question: Question, exactly: Exactly) -> ValueResult:
@@ -155,9 +184,7 @@ def _within_interval(
     """The probability of some inequalities, all of which are about one value."""
     graph = problem.graph
     interval = _intersection([_interval(graph, inequality, question) for inequality in inequalities], question)
-    read = interval.value
-    if not isinstance(read, ir.Read) or not all(map(graph.is_constant, read.args)):
-        problem, read = _with_line(problem, read, question)
+    problem, read = _as_read(problem, interval.value, question)
 
     posterior = exactly(problem, MarginalsQuery((read.name,)))
     marginal = posterior.marginal(read.name)
@@ -165,7 +192,7 @@ def _within_interval(
         raise Unsupported("this inequality has no exact probability", question.span)
 
     scope = Scope(graph.constants).over(question.plates)
-    cell = tuple(np.asarray(checked(arg, scope, graph.nodes, question.span), dtype=np.intp) for arg in read.args)
+    cell = _cell(graph, read, question)
 
     def at_cell(array: np.ndarray) -> np.ndarray:
         return np.broadcast_to(array[cell], (*scope.shape, array.shape[-1]))

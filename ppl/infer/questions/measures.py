@@ -2,18 +2,23 @@
 
 from __future__ import annotations
 
+import math
+from collections.abc import Sequence
+
 import numpy as np
 
+from ppl.elaborate.terms import translation
 from ppl.errors import ModelError
 from ppl.infer import planner
 from ppl.infer.options import Options
-from ppl.infer.problem import Problem
-from ppl.infer.query import ExpectationQuery
+from ppl.infer.problem import Problem, with_lines
+from ppl.infer.query import ExpectationQuery, MarginalsQuery
 from ppl.infer.result import ValueResult
 from ppl.ir import expr as ir
 from ppl.ir.branching import conjuncts
+from ppl.ir.domain import Domain
 from ppl.ir.evidence import absorb
-from ppl.ir.graph import Graph, Question
+from ppl.ir.graph import Graph, Node, Question
 
 
 def measure(problem: Problem, question: Question, options: Options) -> ValueResult:
@@ -23,6 +28,24 @@ def measure(problem: Problem, question: Question, options: Options) -> ValueResu
     if np.ndim(result.value) == 0:
         return result._replace(value=float(result.value))
     return result
+
+
+def distribution(problem: Problem, question: Question, domains: Sequence[Domain], options: Options) -> ValueResult:
+    """The joint of some finite subjects, as the marginal of one more variable that numbers their assignments."""
+    shape = [domain.size for domain in domains]
+    number: ir.Expr = ir.ZERO
+    for subject, own_domain, domain in zip(question.subjects, question.domains, domains, strict=True):
+        place = ir.lookup(translation(own_domain, domain), ir.position_of(own_domain, subject))
+        number = number * domain.size + place
+    assignments = Domain(range(math.prod(shape)))
+    line = Node(
+        "`assignment", "deterministic", question.plates, question.span, number, domain=assignments, discrete=True
+    )
+
+    given = problem._replace(evidence=absorb(problem.graph, problem.evidence, question.conditions))
+    result = planner.answer(with_lines(given, [line]), MarginalsQuery((line.name,)), options)
+    probs = result.marginal(line.name).probs
+    return ValueResult(result.method, probs.reshape(*probs.shape[:-1], *shape), result.warnings)
 
 
 def subject_of(graph: Graph, question: Question) -> ir.Expr:

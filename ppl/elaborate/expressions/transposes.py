@@ -1,0 +1,48 @@
+"""`A^T`, which is a transpose in one model and a power in the next; and the transposed vector of `w^T x`."""
+
+from __future__ import annotations
+
+from ppl.elaborate.context import Context
+from ppl.elaborate.expressions.matrices import transposed
+from ppl.elaborate.terms import Term
+from ppl.syntax import tree as t
+
+
+def is_transpose(context: Context, node: t.Expr) -> bool:
+    """Whether this is an array to the power of a `T` that is not the user's own."""
+    match node:
+        case t.Chain(operands=(base, t.Name(id="T")), operators=("^",)):
+            rank = len(context.term(base).axes)
+        case _:
+            return False
+    if "T" in context.outline.named_numbers and context.lacks_data("T"):
+        return rank > 0
+    if rank == 2:
+        warning = f"`{node.span.text}` raises each entry to the power `T`, since this model has a `T` of its own"
+        context.warnings.append(f"{warning}; for the transpose, write `transpose({base.span.text})`")
+    return False
+
+
+def read_transpose(context: Context, node: t.Chain) -> Term:
+    return transposed(context.term(node.operands[0]), node.span)
+
+
+def read_operand(context: Context, chain: t.Chain, place: int) -> Term:
+    """An operand of a chain. Vectors are neither rows nor columns, so that of `w^T x` is just `w`."""
+    operand = chain.operands[place]
+    is_before_dot = chain.operators[place : place + 1] == (".",)
+    is_after_dot = "." in chain.operators[:place]
+    if is_before_dot and not is_after_dot:
+        base = _base_of_transpose(context, operand)
+        if base is not None and len(context.term(base).axes) < 2:
+            return context.term(base)
+    return context.term(operand)
+
+
+def _base_of_transpose(context: Context, node: t.Expr) -> t.Expr | None:
+    match node:
+        case t.Call(function="transpose", args=(base,), keywords=()):
+            return base
+        case t.Chain() if is_transpose(context, node):
+            return node.operands[0]
+    return None
