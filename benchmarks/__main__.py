@@ -6,6 +6,8 @@ import argparse
 import os
 from pathlib import Path
 
+from threadpoolctl import threadpool_limits
+
 from benchmarks import (
     centring,
     chains,
@@ -22,7 +24,6 @@ from benchmarks import (
     structure,
 )
 from benchmarks.report import PAGE, rewritten, table
-from ppl.runtime.threads import thread_count
 
 SUITES = {
     "marginals": networks.marginals,
@@ -50,17 +51,26 @@ ALONE = {
 }
 
 
+def _keep_to_cores(count: int) -> None:
+    """Give this process, and those that it starts, so many cores and threads."""
+    for variable in ("PPL_THREADS", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"):
+        os.environ[variable] = str(count)
+    threadpool_limits(count)
+    if hasattr(os, "sched_setaffinity"):
+        os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:count])
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument("suites", nargs="*", help=f"any of {', '.join([*SUITES, *ALONE])}; by default all")
     parser.add_argument("--data", type=Path, default=os.environ.get("PPL_REFERENCE_DATA", "../shared/data"))
-    parser.add_argument("--threads", type=int, default=thread_count(), help="for both sides")
+    parser.add_argument("--threads", type=int, default=1, help="how many cores both sides may use")
     parser.add_argument("--only", nargs="+", default=[], metavar="NAME", help="some rows; implies --no-write")
     parser.add_argument("--no-write", action="store_true", help="leave the page as it is")
     options = parser.parse_args()
     if unknown := set(options.suites) - {*SUITES, *ALONE}:
         parser.error(f"there is no suite {unknown.pop()}")
-    os.environ["PPL_THREADS"] = str(options.threads)
+    _keep_to_cores(options.threads)
     for name in options.suites or [*SUITES, *ALONE]:
         lines = []
         arguments = options.data, options.threads, options.only

@@ -14,6 +14,7 @@ from ppl.elaborate.plates.axes import Axis
 from ppl.elaborate.program import Program
 from ppl.elaborate.text.outline import Outline, mentions
 from ppl.errors import as_written
+from ppl.ir.reach import reachable
 from ppl.syntax import tree as t
 from ppl.syntax.printer import show
 
@@ -80,14 +81,7 @@ def spelt(part: t.Expr) -> str:
 
 def ancestors(outline: Outline, names: Iterable[str]) -> set[str]:
     """Some names and all that their lines rest on, constants included."""
-    reached: set[str] = set()
-    stack = list(names)
-    while stack:
-        name = stack.pop()
-        if name not in reached:
-            reached.add(name)
-            stack += outline.parents.get(name, ())
-    return reached
+    return reachable(names, lambda name: outline.parents.get(name, ()))
 
 
 class Rows:

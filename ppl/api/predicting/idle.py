@@ -12,6 +12,7 @@ from ppl.data.arrays import Data
 from ppl.errors import Unsupported, quoted
 from ppl.infer.problem import Problem
 from ppl.ir.graph import Graph
+from ppl.ir.reach import reachable
 
 
 def idle_inputs(
@@ -37,15 +38,7 @@ def idle_inputs(
 
 def _read_by(graph: Graph, names: Iterable[str], kept: Collection[str]) -> set[str]:
     """Some names and all that they read, as far as those that are kept."""
-    read: set[str] = set()
-    stack = list(names)
-    while stack:
-        name = stack.pop()
-        if name not in read:
-            read.add(name)
-            if name not in kept:
-                stack += graph.nodes[name].parents
-    return read
+    return reachable(names, lambda name: () if name in kept else graph.nodes[name].parents)
 
 
 def _has_changed(old: Old, name: str, growth: Growth, graph: Graph) -> bool:

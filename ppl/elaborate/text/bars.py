@@ -8,12 +8,13 @@ x | z = 0 ~ A;  x | z = 1 ~ B        x ~ match z { 0: A; 1: B }
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 from ppl.elaborate.text.lines import cell_of
 from ppl.errors import ModelError, did_you_mean
+from ppl.ir.reach import reachable
 from ppl.syntax import tree as t
 from ppl.syntax.printer import show
 
@@ -142,23 +143,15 @@ class _Names:
                 self.parents.setdefault(line.target.name, set()).update(mentioned)
         self.known = self.defined.union(*self.parents.values())
 
-    def behind(self, name: str, stop: set[str]) -> Iterator[str]:
+    def behind(self, name: str, stop: Collection[str] = ()) -> set[str]:
         """A name and all that it rests on, without going past those in `stop`."""
-        seen = {name}
-        stack = [name]
-        while stack:
-            name = stack.pop()
-            yield name
-            if name not in stop:
-                unseen = self.parents.get(name, set()) - seen
-                seen |= unseen
-                stack += sorted(unseen)
+        return reachable([name], lambda reached: () if reached in stop else self.parents.get(reached, ()))
 
 
 def _check_parents(line: t.Definition, bar: _Bar, names: _Names) -> None:
     """A name after the bar that the line does not read is harmless, unless it is a slip or comes later."""
     child = line.target.name
-    before = set(names.behind(child, stop=set()))
+    before = names.behind(child)
     for parent in bar.parents:
         name, _ = cell_of(parent)
         is_used = parent in bar.labels or parent in bar.stand_ins.values()
@@ -167,7 +160,7 @@ def _check_parents(line: t.Definition, bar: _Bar, names: _Names) -> None:
         if name not in names.known:
             hint = did_you_mean(name, names.known) or "use it on the right side, or take it out"
             raise ModelError(f"`{name}` stands after the bar, but nowhere else", parent.span, hint)
-        if child in names.behind(name, stop=set()):
+        if child in names.behind(name):
             message = f"`{child}` cannot be conditioned on `{name}`, which is drawn given `{child}`"
             hint = f"take it out; to ask about `{child}` given `{name}`, write a `query` or an `observe` line"
             raise ModelError(message, parent.span, hint)
@@ -181,14 +174,15 @@ def _check_cover(written: t.Conditioned, line: t.Definition, bar: _Bar, names: _
         if any(_covers(parent, read, line.target) for parent in bar.parents):
             continue
         others = listed - {name}
-        for source in names.behind(name, stop=names.random | others):
-            if source in names.random and source not in others:
-                lacking = show(read) if source == name and name in listed else source
-                through = "" if source == name else f" through `{name}`"
-                given = ", ".join([*map(show, written.given), lacking])
-                message = f"this line reads `{lacking}`{through}, which is not after its bar"
-                hint = f"write `{show(written.target)} | {given} ~ ...`, or leave the bar out"
-                raise ModelError(message, read.span, hint)
+        sources = (names.behind(name, stop=names.random | others) & names.random) - others
+        if sources:
+            source = min(sources)
+            lacking = show(read) if source == name and name in listed else source
+            through = "" if source == name else f" through `{name}`"
+            given = ", ".join([*map(show, written.given), lacking])
+            message = f"this line reads `{lacking}`{through}, which is not after its bar"
+            hint = f"write `{show(written.target)} | {given} ~ ...`, or leave the bar out"
+            raise ModelError(message, read.span, hint)
 
 
 def _reads(value: t.Expr) -> Iterator[t.Expr]:

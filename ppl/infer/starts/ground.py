@@ -21,6 +21,7 @@ from ppl.infer.starts.inverse import plain_coordinates, positions_of
 from ppl.ir import expr as ir
 from ppl.ir.branching import branches
 from ppl.ir.graph import Graph
+from ppl.ir.reach import reachable
 
 _VAGUE_LOGARITHM = 5.0  # the range of the middle half of a prior's draws
 
@@ -81,15 +82,12 @@ def _group_scales(target: Target) -> set[str]:
 
 def unknowns_behind(graph: Graph, names: Iterable[str]) -> set[str]:
     """Give those of some names that are not constant, and all from which the deterministic ones are computed."""
-    read = list(names)
-    scales = set()
-    while read:
-        name = read.pop()
-        if name not in scales and name not in graph.constants:
-            scales.add(name)
-            if graph.nodes[name].role == "deterministic":
-                read += graph.nodes[name].parents
-    return scales
+
+    def sources(name: str) -> Iterable[str]:
+        is_computed = name not in graph.constants and graph.nodes[name].role == "deterministic"
+        return graph.nodes[name].parents if is_computed else ()
+
+    return reachable(names, sources).difference(graph.constants)
 
 
 def _middling(guessed: np.ndarray, drawn: np.ndarray) -> float:
