@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+from ppl.api import loading
 from ppl.infer.elimination import chains, paths, tiling
 from ppl.infer.elimination import strategies as planner
 from ppl.infer.elimination.kernels import ordering, rotation
@@ -32,6 +33,12 @@ def short_collections():
     """Spare the garbage collector the libraries that earlier tests have loaded."""
     gc.collect()
     gc.freeze()
+
+
+@pytest.fixture(autouse=True)
+def no_templates():
+    """A test that patches a step of elaboration or planning must not be handed an earlier test's work."""
+    loading._remembered.cache_clear()
 
 
 def force(monkeypatch, strategy, compiled=False):

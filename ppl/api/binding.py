@@ -89,7 +89,7 @@ def _for_headings(state: State, headings: Iterable[str]) -> State:
     key = state.text.sequence_key
     if key is None or key not in map(normal, headings):
         return state
-    return state.changed(text=state.text.over_sequences())
+    return state.changed(text=state.text.over_sequences)
 
 
 def _with_new_data(state: State, new: Mapping[str, Any], notes: tuple[str, ...] = ()) -> State:

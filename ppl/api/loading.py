@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import inspect
 import linecache
 import os
@@ -21,6 +22,8 @@ from ppl.runtime.guards import guarded
 from ppl.runtime.resources import as_path, extension, read_source, without_collecting
 from ppl.syntax import tree as t
 from ppl.syntax.parser import parse
+
+_LONGEST_REMEMBERED = 20_000  # characters of a text
 
 
 def from_string(text: str) -> State:
@@ -57,18 +60,26 @@ def _from_model_file(path: Path) -> State:
 @without_collecting()
 def from_source(source: Source, path: Path | None = None) -> State:
     """Parse and elaborate a text. Its imports are found from its file's folder, or else from the current one."""
-    statements = parse(source)
-    if not any(isinstance(line, t.Import) for line in statements):
-        text = Text(statements, source, parsed=True)
-    elif path is None:
+    text = _remembered(source) if len(source.text) <= _LONGEST_REMEMBERED else _parsed(source)
+    statements = text.statements
+    has_imports = any(isinstance(line, t.Import) for line in statements)
+    if has_imports and path is None:
         text = Text.with_imports(inline_imports(statements, Path()), source)
-    else:
+    elif has_imports and path is not None:
         text = Text.with_imports(inline_imports(statements, path.parent, (path.resolve(),)), source)
 
     state = State(text).settled()
     if state.program is not None:
         warn(state.program.warnings)
     return state
+
+
+def _parsed(source: Source) -> Text:
+    return Text(parse(source), source, parsed=True)
+
+
+#: A text that comes again, as in a function that calls `ppl.model`, has the templates that it had before.
+_remembered = functools.lru_cache(maxsize=16)(_parsed)
 
 
 @guarded

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -13,9 +13,11 @@ from ppl.data.arrays import Data
 from ppl.data.conversion import as_data
 from ppl.elaborate.binding.excerpts import Excerpt, excerpted
 from ppl.elaborate.binding.given import Given, owner
+from ppl.elaborate.binding.sketches import Inputs, as_inputs, count_rows, from_inputs
 from ppl.elaborate.context import Seen
 from ppl.elaborate.distributions.angles import TURN_KEY
 from ppl.elaborate.program import Program, elaborate
+from ppl.elaborate.reuse import Templates
 from ppl.elaborate.text.notation import read_questions
 from ppl.elaborate.text.outline import Outline, mentions, outline, subscripted
 from ppl.elaborate.text.sequence_keys import has_spare_key, sequence_key
@@ -25,6 +27,9 @@ from ppl.infer.problem import DEFAULT_MEMORY, Problem
 from ppl.ir.graph import Evidence, Graph
 from ppl.syntax import tree as t
 from ppl.syntax.parser import parse_questions
+
+_LONGEST_REBOUND = 200  # statements
+_MOST_ASKED = 16  # sets of questions for which a text keeps its variant
 
 
 class Text:
@@ -39,6 +44,9 @@ class Text:
         self.verbatim = parsed
         #: The place of what ppl adds to the text.
         self.span = Span(source, 0, 0)
+        #: Its elaborations so far, to which new data may only need to be bound.
+        self.templates = Templates()
+        self._asking: dict[Hashable, Text] = {}
 
     @classmethod
     def with_imports(cls, statements: Sequence[t.Statement], source: Source) -> Text:
@@ -60,6 +68,19 @@ class Text:
         """The names, expressions and measures in a text about this model."""
         return read_questions(parse_questions(text), self.statements)
 
+    def asking(self, questions: Sequence[t.Expr]) -> Text:
+        """The text with some questions in the place of its `query` lines. It is kept, for the sake of its templates."""
+        wording = _wording(questions)
+        text = self._asking.get(wording)
+        if text is None or text.statements[-1] != t.Query(self.span, tuple(questions)):
+            lines = [line for line in self.statements if not isinstance(line, t.Query)]
+            text = Text([*lines, t.Query(questions[0].span, tuple(questions))], self.source)
+            if len(lines) <= _LONGEST_REBOUND:
+                latest = list(self._asking.items())[1 - _MOST_ASKED :]
+                self._asking = dict([*latest, (wording, text)])
+        return text
+
+    @cached_property
     def over_sequences(self) -> Text:
         """The text with a subscript for its sequence key, on all that each sequence has of its own."""
         names = self.outline
@@ -136,21 +157,54 @@ class State(NamedTuple):
         return self._replace(program=None, evidence=None, **fields)
 
     def settled(self) -> State:
-        """The state elaborated afresh. A lack of data is an error only once something is asked."""
-        try:
-            program = self.elaborate()
-        except Incomplete:
+        """The state with its program up to date. A lack of data is an error only once something is asked."""
+        program = self._program_if_complete()
+        if program is None:
             return self.changed()
         return self.having_seen(program)._replace(program=program, evidence=program.evidence)
 
     def elaborate(self) -> Program:
+        """The program, or the error that says what data it lacks."""
+        if self._can_rebind:
+            return self._program_if_complete() or elaborate(*self.outline_and_data())
         return elaborate(*self.outline_and_data())
+
+    @property
+    def _can_rebind(self) -> bool:
+        """A long text is seldom given other lengths, and its template would be too large to keep."""
+        return self.horizon is None and self.excerpt is None and len(self.text.statements) <= _LONGEST_REBOUND
+
+    def _program_if_complete(self) -> Program | None:
+        if not self._can_rebind:
+            try:
+                return self.elaborate()
+            except Incomplete:
+                return None
+        names = self.text.outline
+        given = self._given(names)
+        cases = self.cases
+
+        def elaborate_with(inputs: Inputs) -> Program:
+            if cases is None:
+                return elaborate(names, from_inputs(given, inputs))
+            with_rows = cases._replace(rows=count_rows(inputs))
+            return elaborate(*_over_cases(names, from_inputs(given, inputs), with_rows, self.text.span))
+
+        inputs = as_inputs(given, cases.rows if cases else None)
+        circumstances = (given.seen, given.newer, cases and cases._replace(rows=0))
+        return self.text.templates.program(inputs, circumstances, elaborate_with)
 
     def outline_and_data(self) -> tuple[Outline, Given]:
         """What elaboration starts from."""
         names = self.text.outline
         if self.excerpt is not None:
             names = excerpted(names, self.excerpt, self.text.span)
+        given = self._given(names)
+        if self.cases is not None:
+            return _over_cases(names, given, self.cases, self.text.span)
+        return names, given
+
+    def _given(self, names: Outline) -> Given:
         values: dict[str, Data | None] = {}
         for key, value in {**names.written, **self.values}.items():
             values[key] = None if value is None else as_data(key, value)
@@ -158,9 +212,7 @@ class State(NamedTuple):
         if self.withheld is not None:
             newer = {owner(names, key) for key in self.newer_keys}
             given = given._replace(withheld=self.withheld.data, newer=newer)
-        if self.cases is not None:
-            return _over_cases(names, given, self.cases, self.text.span)
-        return names, given
+        return given
 
     @property
     def newer_keys(self) -> list[str]:
@@ -202,13 +254,9 @@ class State(NamedTuple):
             _refuse_names_outside(self.text.outline, self.excerpt, questions)
 
         def elaborated() -> Program:
-            lines = [line for line in self.text.statements if not isinstance(line, t.Query)]
-            lines.append(t.Query(questions[0].span, tuple(questions)))
-            return self._replace(text=Text(lines, self.text.source)).elaborate()
+            return self._replace(text=self.text.asking(questions)).elaborate()
 
-        wording = tuple(question.span.text for question in questions)
-        kind = getattr(questions[0], "kind", "")
-        asked = program.graph.cached(("asking", wording, kind), elaborated)
+        asked = program.graph.cached(("asking", _wording(questions)), elaborated)
         return asked, Evidence(evidence.values, evidence.bounds, asked.evidence.events)
 
     def without_cases(self) -> State:
@@ -222,6 +270,12 @@ class State(NamedTuple):
     def given_keys(self) -> list[str]:
         """The keys that have been given a value, and have not been withdrawn since."""
         return [key for key, value in self.values.items() if value is not None]
+
+
+def _wording(questions: Sequence[t.Expr]) -> Hashable:
+    """What tells some questions from any others, down to the places that their errors show."""
+    places = tuple((question.span.source.text, question.span.start, question.span.end) for question in questions)
+    return places, getattr(questions[0], "kind", "")
 
 
 def _refuse_names_outside(names: Outline, excerpt: Excerpt, questions: Sequence[t.Expr]) -> None:

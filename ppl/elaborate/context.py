@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -22,8 +23,9 @@ from ppl.ir import expr as ir
 from ppl.ir.domain import Domain, Label
 from ppl.ir.evaluate import Scope
 from ppl.ir.faults import checked
-from ppl.ir.graph import Node
+from ppl.ir.graph import Node, Step
 from ppl.ir.order import components, order_cells
+from ppl.ir.placeholders import derive, is_open
 from ppl.ir.support import Supports
 from ppl.native.generate import compute
 from ppl.syntax import tree as t
@@ -234,7 +236,21 @@ class Context:
             step = order_cells([self.nodes[name] for name in group], self.constants)
             # A cell at the edge of a window may never be read, so a fault there is no error yet.
             is_stretched = any(axis.root.stretched for axis in self.symbols[group[0]].axes)
-            compute(step, self.nodes, self.constants, lenient=is_stretched)
+            self._compute(step, group, lenient=is_stretched)
+
+    def _compute(self, step: Step, group: Sequence[str], lenient: bool) -> None:
+        """Put the values of a group of nodes among the constants."""
+        nodes = {name: self.nodes[name] for name in group}
+        read = self._constants_among(parent for node in nodes.values() for parent in node.parents)
+        if not is_open(nodes, read):
+            compute(step, self.nodes, self.constants, lenient)
+            return
+        arrays = derive(_computed, step, nodes, read, lenient)
+        for name, node in nodes.items():
+            self.constants[name] = derive(operator.getitem, arrays, name, shape=node.shape)
+
+    def _constants_among(self, names: Iterable[str]) -> dict[str, Any]:
+        return {name: self.constants[name] for name in names if name in self.constants}
 
     def _uncomputed(self, names: Iterable[str]) -> dict[str, frozenset[str]]:
         """The constants behind some names that have no value yet, each with its parents."""
@@ -254,8 +270,10 @@ class Context:
     def evaluate(self, expr: ir.Expr, indexes: Sequence[ir.Index], span: Span | None) -> np.ndarray:
         """The values of a constant expression over some indexes."""
         self.compute_constants(sorted(expr.names))
-        scope = Scope(self.constants).over(indexes)
-        return np.broadcast_to(checked(expr, scope, self.nodes, span), scope.shape)
+        read = self._constants_among(expr.names)
+        if is_open(expr, indexes, read):
+            return derive(_evaluated, expr, indexes, read, {}, span, shape=[index.size for index in indexes])
+        return _evaluated(expr, indexes, self.constants, self.nodes, span)
 
     def possible_values(self, expr: ir.Expr) -> Domain | None:
         """The values that an expression can take, if they are finitely many."""
@@ -330,3 +348,16 @@ class Context:
             return ir.Const(axis.past.size - 1) + steps
         stretched = axis.root.stretched
         return ir.Const(stretched.first if stretched else 0) + steps
+
+
+def _evaluated(
+    expr: ir.Expr, indexes: Sequence[ir.Index], arrays: Mapping[str, Any], nodes: Mapping[str, Node], span: Span | None
+) -> np.ndarray:
+    scope = Scope(arrays).over(indexes)
+    return np.broadcast_to(checked(expr, scope, nodes, span), scope.shape)
+
+
+def _computed(step: Step, nodes: Mapping[str, Node], read: Mapping[str, Any], lenient: bool) -> dict[str, Any]:
+    arrays = dict(read)
+    compute(step, nodes, arrays, lenient)
+    return arrays

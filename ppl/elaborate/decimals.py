@@ -26,6 +26,7 @@ from ppl.ir.expr import Expr, apply
 from ppl.ir.graph import Node
 from ppl.ir.ops import OPS
 from ppl.ir.order import components
+from ppl.ir.placeholders import decide
 from ppl.ir.support import Supports
 from ppl.ir.traversal import rewrite
 
@@ -222,7 +223,7 @@ class _Denominators:
                 continue
             body = context.node(name).body
             if body is None:
-                self._of_names[name] = _of_array(context.constants.get(name))
+                self._of_names[name] = decide(_of_array, context.constants.get(name))
                 continue
             values = [branch for branch in branches(body) if not isinstance(branch, ir.Dist)]
             parents[name] = frozenset().union(*[value.names for value in values])

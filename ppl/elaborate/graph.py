@@ -11,6 +11,7 @@ from ppl.elaborate.context import Context
 from ppl.elaborate.decimals import is_recurrence, with_decimal_labels
 from ppl.ir.graph import CASE, Graph, Node, Step
 from ppl.ir.order import components, order_cells
+from ppl.ir.placeholders import decide
 from ppl.ir.support import Supports
 
 
@@ -30,7 +31,7 @@ def assemble_graph(context: Context, observed: Mapping[str, np.ndarray], endless
     for group in components(parents):
         steps.append(order_cells([nodes[name] for name in group], constants))
         for name in _mark_discrete(nodes, group, supports, endless):
-            if name in observed and not np.isnan(observed[name]).any():
+            if name in observed and not decide(_has_gaps, observed[name]):
                 known[name] = observed[name]  # an observed count bounds what is drawn from it
         node = nodes[group[0]]
         is_unlabelled = node.role == "deterministic" and node.domain is None
@@ -39,6 +40,10 @@ def assemble_graph(context: Context, observed: Mapping[str, np.ndarray], endless
             nodes[node.name] = with_decimal_labels(context, node, supports)
     case = context.index(CASE) if CASE in context.outline.indexes else None
     return Graph({name: nodes[name] for name in in_text_order}, constants, tuple(steps), case)
+
+
+def _has_gaps(values: np.ndarray) -> bool:
+    return bool(np.isnan(values).any())
 
 
 def _mark_discrete(nodes: dict[str, Node], group: Sequence[str], supports: Supports, endless: bool) -> list[str]:

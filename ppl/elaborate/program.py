@@ -51,6 +51,7 @@ from ppl.ir.domain import Domain
 from ppl.ir.evidence import NO_EVIDENCE, absorb
 from ppl.ir.graph import Event, Evidence, Graph, Question
 from ppl.ir.order import components
+from ppl.ir.placeholders import decide, derive
 from ppl.ir.validate import check_reads
 from ppl.runtime.resources import without_collecting
 from ppl.syntax import tree as t
@@ -151,17 +152,16 @@ def _elaborate(outline: Outline, given: Given) -> tuple[Program, Context]:
 
     # 5. Join the `observe` lines with the data.
     values = with_input_cells(context, graph, withheld, values)
-    written = absorb(graph, NO_EVIDENCE, events, inputs=True)
+    written = derive(_written_evidence, graph, events) if events else NO_EVIDENCE
     refuse_counted_row_numbers(context)
-    refuse_outside_sequences(graph, written.values)
-    evidence = join_evidence(graph, events, written, values, interventions, observed.withdrawn())
+    evidence = derive(join_evidence, graph, events, written, values, interventions, observed.withdrawn())
     turns = turns_told(context, graph, evidence)
     if turns:  # some angles' ranges are known only now, and their distributions must be built over those
         program, context = _elaborate(outline, given._replace(seen={**given.seen, **turns}))
         return replace(program, seen={**program.seen, **turns}), context
 
-    entangled = {*constrained_names(written), *interventions, *observed.named_by_cell, *needing_all_data(context)}
-    entangled.update(untyped_angles(graph))
+    entangled = {*interventions, *observed.named_by_cell, *needing_all_data(context), *untyped_angles(graph)}
+    entangled.update(decide(constrained_names, written))
     program = Program(
         graph=graph,
         evidence=evidence,
@@ -180,6 +180,13 @@ def _elaborate(outline: Outline, given: Given) -> tuple[Program, Context]:
         coded=coded,
     )
     return program, context
+
+
+def _written_evidence(graph: Graph, events: Sequence[Event]) -> Evidence:
+    """What the `observe` lines say."""
+    written = absorb(graph, NO_EVIDENCE, events, inputs=True)
+    refuse_outside_sequences(graph, written.values)
+    return written
 
 
 def _with_realigned(given: Given, columns: Mapping[str, Data]) -> Given:

@@ -13,6 +13,7 @@ the method's choice: the eliminator, for one, keeps the finite ones as variables
 
 from __future__ import annotations
 
+import math
 from collections.abc import Container, Iterable, Iterator, Mapping, Set
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -31,6 +32,7 @@ from ppl.ir.expr import Expr, Index, select
 from ppl.ir.graph import Evidence, Graph, Node
 from ppl.ir.inlining import Inliner
 from ppl.ir.order import components
+from ppl.ir.placeholders import decide
 
 SEEN = "`seen"
 
@@ -181,7 +183,11 @@ def seen(name: str) -> str:
 
 def is_complete(values: ArrayLike) -> bool:
     """Tell whether no value is missing."""
-    return not np.isnan(np.min(values, initial=0))
+    return decide(_has_no_nan, values)
+
+
+def _has_no_nan(values: ArrayLike) -> bool:
+    return not math.isnan(np.minimum.reduce(values, axis=None, initial=0))
 
 
 def whole_value(node: Node, cell: Expr) -> Expr:

@@ -15,4 +15,8 @@ Passes over it:
 - `reads` tells which cells read which, and `order` finds an order in which to make them.
 - `support` finds the values that an expression can take, and `degree` its degree as a polynomial.
 - `evidence` turns events into values and bounds, and `validate` finds reads outside a plate.
+
+Doing the same again for other data:
+- `placeholders` stand for lengths and arrays. `templates` records what some work asks of those, and `copying` puts the
+  real ones in its result.
 """

@@ -18,6 +18,7 @@ from typing import Any
 import numpy as np
 
 from ppl.errors import nearest
+from ppl.ir.placeholders import length_of
 from ppl.syntax.printer import show_label
 
 Label = Any  # an int, a float or a str
@@ -31,7 +32,7 @@ class Domain:
 
     def __init__(self, labels: Iterable[Label]) -> None:
         self.labels = _compact(labels)
-        self.size = len(self.labels)
+        self.size = length_of(self.labels)
         self.numeric = True
         #: The value at position 0 where values count up by one from there, and otherwise None.
         self.origin: int | None = None
@@ -77,6 +78,14 @@ class Domain:
         rank = np.searchsorted(self.values, values, sorter=order)
         candidate = order[rank.clip(max=self.size - 1)]
         return np.where(self.values[candidate] == values, candidate, -1)
+
+    def has_all(self, values: np.ndarray) -> bool:
+        """A quick test that each of some floats is a value. It may say no though they are."""
+        if self.origin is None or not values.size:
+            return False
+        least = np.minimum.reduce(values, axis=None)
+        greatest = np.maximum.reduce(values, axis=None)
+        return self.origin <= least and greatest < self.origin + self.size and bool((np.floor(values) == values).all())
 
     def has_position(self, positions: Any) -> Any:
         """Whether each number is a position: whole, at least 0, and less than the size."""

@@ -16,6 +16,7 @@ import numpy as np
 from ppl.errors import Error, Span
 from ppl.ir.domain import Domain
 from ppl.ir.ops import OPS
+from ppl.ir.placeholders import Length, whole
 
 #: A pass may recurse through an expression of this depth. Long chains of definitions give far deeper ones.
 SHALLOW = 100
@@ -357,6 +358,8 @@ def _associative(op: str, args: Sequence[Expr]) -> Expr:
 
 
 def _fold(op: str, values: Sequence[float]) -> Const:
+    if op == "add" and Length in map(type, values):  # as in `last - 1`, where the plate's length is left open
+        return Const(sum(values))
     with np.errstate(all="ignore"):
         result = OPS[op].compute(*values)
     return _constant(np.asarray(result).item())
@@ -397,8 +400,8 @@ def lookup(array: np.ndarray, *subscripts: Expr) -> Expr:
 
 def within(position: Expr, domain: Domain, name: str, span: Span | None) -> Expr:
     """A `Within`, or the position itself if it is known to be valid."""
-    if isinstance(position, Const) and position.value in range(domain.size):
-        return Const(int(position.value))
+    if isinstance(position, Const) and 0 <= position.value < domain.size and position.value % 1 == 0:
+        return Const(whole(position.value))
     return Within(position, domain, name, span)
 
 

@@ -25,6 +25,7 @@ from ppl.ir import expr as ir
 from ppl.ir.domain import Domain
 from ppl.ir.expr import Expr, Index
 from ppl.ir.layout import Layout, labels_at
+from ppl.ir.placeholders import AlwaysCopied
 from ppl.ir.traversal import substitute_checked
 from ppl.syntax.printer import show_label
 
@@ -220,7 +221,7 @@ def restricted(step: Step, keeps: Callable[[str], bool]) -> Step | None:
 
 
 @dataclass(frozen=True, eq=False)
-class Graph:
+class Graph(AlwaysCopied):
     """A model's nodes, the values of those that are constant, and an order for the others."""
 
     nodes: Mapping[str, Node]  # in the order in which the text has them
@@ -234,9 +235,14 @@ class Graph:
     cache: dict[Any, Any] = field(default_factory=dict)
     #: Small facts about it, which unlike those of `cache` are never dropped.
     probes: dict[Any, Any] = field(default_factory=dict)
+    #: If it is a copy of a template: its `templates.Origin`. A graph that is made from this one has none.
+    origin: Any = field(default=None, init=False, repr=False)
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"cache": {}, "probes": {}}  # plans hold compiled code
+        return vars(self) | {"cache": {}, "probes": {}, "origin": None}  # plans hold compiled code
+
+    def set_origin(self, origin: Any) -> None:
+        object.__setattr__(self, "origin", origin)
 
     def remember(self, key: Any, value: Any) -> None:
         """Put a value in the cache, and drop the oldest if that is full."""

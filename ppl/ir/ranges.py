@@ -6,10 +6,12 @@ longer depends on `t`, and is computed once for all those steps.
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from ppl.ir import expr as ir
 from ppl.ir.expr import Expr, Index
+from ppl.ir.placeholders import decide
 from ppl.ir.traversal import rewrite
 
 
@@ -26,8 +28,8 @@ class _Interval(NamedTuple):
         return _Interval(self.low - other.high, self.high - other.low)
 
 
-def narrowed(expr: Expr, index: Index, run: range) -> Expr:
-    """An expression that is equal to `expr` wherever `index` lies in `run`."""
+def narrowed(expr: Expr, index: Index, run: Sequence[int]) -> Expr:
+    """An expression that is equal to `expr` wherever `index` lies between the two ends of `run`."""
 
     def simplify(part: Expr) -> Expr:
         match part:
@@ -46,7 +48,7 @@ def narrowed(expr: Expr, index: Index, run: range) -> Expr:
     return rewrite(expr, simplify, lambda part: index in part.free)
 
 
-def _interval(expr: Expr, index: Index, run: range) -> _Interval | None:
+def _interval(expr: Expr, index: Index, run: Sequence[int]) -> _Interval | None:
     """The interval of a sum of indexes and whole numbers, or None for anything else."""
     if expr is index:
         return _Interval(run[0], run[-1])
@@ -99,3 +101,8 @@ def offset_from(subscript: Expr, index: Index) -> Expr | None:
     args = list(subscript.args)
     args[holder] = offset
     return subscript.with_args(args)
+
+
+def from_nearer_end(position: float, index: Index) -> float:
+    """A fixed position, counted back from the end if that is nearer. So `last` is -1, however long the plate is."""
+    return position if 2 * position < index.size else decide(float, position - index.size)

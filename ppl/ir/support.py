@@ -18,6 +18,7 @@ from ppl.ir.evaluate import BLOCK, Scope
 from ppl.ir.expr import Expr
 from ppl.ir.graph import Node
 from ppl.ir.ops import OPS
+from ppl.ir.placeholders import decide
 from ppl.ir.traversal import memoised
 
 MOST_VALUES = 10_000
@@ -57,7 +58,10 @@ class Supports:
         self._forget()
         self._assumed = {node.name: np.zeros(0) for node in group}
         cells = sum(math.prod(node.shape) for node in group)
-        for _ in range(_MOST_ROUNDS if endless else max(1, cells)):
+        most_rounds = _MOST_ROUNDS if endless else max(1, cells)
+        rounds = 0
+        while rounds < most_rounds:
+            rounds += 1
             grew = recurs = False
             for node in group:
                 before = self._assumed[node.name]
@@ -121,7 +125,7 @@ class Supports:
             case ir.Read() if expr.name not in self._known:
                 return expr.name in assumed or bool(self._node(expr.name).discrete)
             case ir.Read():
-                return _all_whole(self._known[expr.name])
+                return decide(_all_whole, self._known[expr.name])
             case ir.Lookup():
                 return _all_whole(expr.array)
             case ir.Apply() | ir.Reduce() if OPS[expr.op].result != "closed":

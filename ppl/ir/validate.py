@@ -7,6 +7,7 @@ Evaluation checks the rest.
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -16,6 +17,8 @@ from ppl.ir.evaluate import Scope, with_rank
 from ppl.ir.faults import blame
 from ppl.ir.graph import Graph, Node
 from ppl.ir.layout import Layout
+from ppl.ir.placeholders import decide
+from ppl.ir.ranges import narrowed
 from ppl.ir.traversal import memoised, walk
 
 _END = 4  # cells at each end of an axis
@@ -31,14 +34,32 @@ def check_reads(graph: Graph) -> None:
         node = graph.nodes[name]
         has_subscripts = any(isinstance(part, ir.Within) for part in walk(node.expr))
         if has_subscripts and len(node.plates) <= _MOST_PLATES and not node.is_inner_value:
-            _check_ends(graph, node)
+            _check_node(graph, node)
 
 
-def _check_ends(graph: Graph, node: Node) -> None:
+def _check_node(graph: Graph, node: Node) -> None:
+    probe = ir.select(node.defined, _subscript_probe(graph, node.body or ir.ZERO), 0)
+    if not _is_surely_inside(probe, node.plates):
+        decide(_check_ends, graph, node, probe)
+
+
+def _is_surely_inside(probe: ir.Expr, plates: Sequence[ir.Index]) -> bool:
+    """Whether interval arithmetic shows that a probe is no fault, as for `z[t-1]` after a line for `z[0]`."""
+    if isinstance(probe, ir.Const):
+        return not math.isnan(probe.value)
+    along = [index for index in plates if index in probe.free]
+    if len(along) != 1 or along[0].size <= _END:
+        return False
+    (index,) = along
+    runs = [(position, position) for position in range(_END)]
+    runs.append((_END, index.size - 1))
+    return all(_is_surely_inside(narrowed(probe, index, run), ()) for run in runs)
+
+
+def _check_ends(graph: Graph, node: Node, probe: ir.Expr) -> None:
     scope = _ends(graph, node)
     if not math.prod(scope.shape):
         return
-    probe = ir.select(node.defined, _subscript_probe(graph, node.body or ir.ZERO), 0)
     is_fault = np.isnan(with_rank(scope.evaluate(probe), len(scope.shape)))
     if is_fault.any():
         raise blame(probe, scope, is_fault, graph.nodes, node.span)

@@ -28,6 +28,7 @@ from ppl.ir.domain import Domain, Label
 from ppl.ir.expr import Index
 from ppl.ir.faults import first_cell
 from ppl.ir.graph import CASE, Node
+from ppl.ir.placeholders import decide, derive
 from ppl.syntax.printer import show_label
 
 # Clues
@@ -58,16 +59,16 @@ def add_clues(context: Context, symbol: Symbol, data: Data, axes: Sequence[Axis]
 
 
 def _axis_clue(name: str, data: Data, number: int, axis: Axis, span: Span) -> Clue:
-    what = f"the data for `{name}` (of shape {data.shape})"
+    what = f"the data for `{name}`"
+    shape = data.shape
     if data.axis(number) is None:
-        length = data.shape[number]
-        return Clue(Kind.LENGTH, lambda: length, what, span, name, is_vector=len(data.shape) == 1)
+        return Clue(Kind.LENGTH, lambda: shape[number], what, span, name, is_vector=len(shape) == 1, shape=shape)
     find = partial(_labels_along, data, number, axis)
     if number >= len(data.ordered_keys):
-        return Clue(Kind.LABELLED, find, what, span, name)
+        return Clue(Kind.LABELLED, find, what, span, name, shape=shape)
     if data.ordered_keys[number]:
         return Clue(Kind.KEYS, find, f"the categories of the keys of `{name}`", span, name, is_categorical=True)
-    return Clue(Kind.KEYS, find, what, span, name)
+    return Clue(Kind.KEYS, find, what, span, name, shape=shape)
 
 
 def _labels_along(data: Data, number: int, axis: Axis) -> Sequence[Label]:
@@ -81,16 +82,23 @@ def _labels_along(data: Data, number: int, axis: Axis) -> Sequence[Label]:
 
 def _labels_in(context: Context, symbol: Symbol, data: Data) -> list[Label]:
     """The labels that some data gives a symbol which declares none. A word such as n/a is one if the text has it."""
-    labels = data.distinct()
     if not data.raw:
+        labels = decide(_sorted_distinct, data)
         _warn_of_twins(context, f"the data for `{symbol.name}`", labels)
         return labels
+    labels = data.distinct()
     mentioned = context.outline.mentioned_labels.get(symbol.name, set())
     refuse_lookalikes(symbol.name, data, symbol.span, mentioned)
     for word in data.labels or ():
         if word in mentioned and data.reading.is_missing(word):
             labels.append(word)
     return labels
+
+
+def _sorted_distinct(data: Data) -> list[Label]:
+    """The order in which words first occur is an accident of the data. Numbers come sorted."""
+    labels = data.distinct()
+    return labels if data.labels is None else sort_labels(labels)
 
 
 def _warn_of_twins(context: Context, what: str, labels: Sequence[Label]) -> None:
@@ -198,6 +206,14 @@ def lay_out(name: str, data: Data, axes: Sequence[Index], values: np.ndarray, sp
     """The data's `values` as an array over some axes, with missing cells wherever it has no entry."""
     if not data.shape:
         return values
+    shape = tuple(index.size for index in axes)
+    goes_by_position = not (data.axes or data.places or (data.numbered and _is_shuffled_range(axes[0].domain)))
+    if goes_by_position and values.shape == shape:
+        return values
+    return derive(_by_labels, name, data, axes, values, span, shape=shape)
+
+
+def _by_labels(name: str, data: Data, axes: Sequence[Index], values: np.ndarray, span: Span | None) -> np.ndarray:
     positions = [positions_along(name, data, number, index.domain, span) for number, index in enumerate(axes)]
     shape = tuple(index.size for index in axes)
     if data.places:

@@ -16,6 +16,7 @@ from ppl.errors import DataError, listing, plural
 from ppl.ir.domain import Domain, Label, tidy
 from ppl.ir.faults import first_cell
 from ppl.ir.graph import CASE, Node
+from ppl.ir.placeholders import derive
 from ppl.syntax.printer import show_label
 
 #: What a label of some data stands for: NaN if it is missing, and None if it stands for nothing.
@@ -27,12 +28,20 @@ def encode(node: Node, data: Data, domain: Domain | None, notes: list[str] | Non
 
     What the user should know of how a file's words were read is added to `notes`.
     """
-    if data.labels is not None:
+    if data.raw:
         return _encode_labels(node, data, domain, notes)
-    if domain is None:
+    if data.labels is None and domain is None:
         return data.values
+    return derive(_encode_values, node, data, domain, shape=data.values.shape)
+
+
+def _encode_values(node: Node, data: Data, domain: Domain | None) -> np.ndarray:
+    if data.labels is not None or domain is None:
+        return _encode_labels(node, data, domain, None)
     if not domain.numeric:
-        return _encode_labels(node, _numbers_as_labels(data), domain, notes)
+        return _encode_labels(node, _numbers_as_labels(data), domain, None)
+    if domain.has_all(data.values):
+        return data.values
     is_wrong = (domain.find(data.values) < 0) & ~np.isnan(data.values)
     if np.any(is_wrong):
         raise _wrong_value(node, data, is_wrong, domain)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable, Mapping
 
 import numpy as np
@@ -53,12 +54,12 @@ def _overlaid(below: np.ndarray | None, above: np.ndarray) -> np.ndarray:
 
 
 def _has_a_value(array: np.ndarray) -> bool:
-    return not np.isnan(np.fmin.reduce(array, axis=None))  # with no temporary array as large as the data
+    return not math.isnan(np.fmin.reduce(array, axis=None))  # with no temporary array as large as the data
 
 
 def sure_cells(graph: Graph, node: Node) -> np.ndarray | None:
     """The cells of a random variable that a line such as `x[0] = 0` fixes. Those count as observed."""
-    if node.role != "random" or node.domain is not None:
+    if node.role != "random" or node.domain is not None or isinstance(node.expr, ir.Dist):
         return None
 
     def sure(expr: ir.Expr) -> ir.Expr:
@@ -96,7 +97,7 @@ def _check_observable(graph: Graph, node: Node, values: np.ndarray) -> None:
             raise DataError(f"`{name}` is fixed by its line, and the data differs from that", node.span, hint)
     elif node.role == "deterministic" and not node.discrete:
         raise not_observable(node, node.span)
-    elif node.domain is not None:
+    elif node.domain is not None and not node.domain.has_all(values):
         is_outside = (node.domain.find(values) < 0) & ~np.isnan(values)
         if np.any(is_outside):
             cell = first_cell(is_outside, node.shape)

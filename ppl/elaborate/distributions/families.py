@@ -34,6 +34,7 @@ from ppl.ir.branching import map_branches
 from ppl.ir.domain import BOOL, Domain
 from ppl.ir.evaluate import Scope
 from ppl.ir.expr import Dist, Expr
+from ppl.ir.placeholders import decide
 from ppl.syntax import tree as t
 from ppl.syntax.printer import show_label
 
@@ -178,7 +179,10 @@ def _is_row_of_valid_table(context: Context, probabilities: Expr) -> bool:
     context.compute_constants([read.name])
     if any(column in subscript.free for subscript in row):
         return False
-    table = context.constants[read.name]
+    return decide(_has_valid_rows, context.constants[read.name])
+
+
+def _has_valid_rows(table: np.ndarray) -> bool:
     errors = np.abs(table.sum(axis=-1) - 1)
     return bool(table.min() >= 0 and errors.max() < 1e-14)
 

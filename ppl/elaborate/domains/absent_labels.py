@@ -20,6 +20,7 @@ from ppl.elaborate.plates.matching import match_label
 from ppl.elaborate.terms import unknown_label
 from ppl.errors import DataError, ModelError, Span, nearest, quoted
 from ppl.ir.domain import Domain, Label
+from ppl.ir.placeholders import decide
 from ppl.syntax.printer import show_label
 
 #: Codes are refused if there are at least this many, and as many even draws would miss 0 with less than this chance.
@@ -124,11 +125,11 @@ def _check_first_code(context: Context, axis: Axis, length: Clue) -> None:
     columns = [context.bindings[name] for name in names]
     size = axis.domain.size
     had_zero = any(0 in context.seen_before.get(name, ()) for name in names)
-    if had_zero or any(map(_has_zero, columns)):
+    if had_zero or any(decide(_has_zero, data) for data in columns):
         context.seen.update(dict.fromkeys(names, range(size)))
         return
 
-    is_refused = seem_to_count_from_one(columns, size)
+    is_refused = decide(seem_to_count_from_one, columns, size)
     has_input_array = any(name in context.outline.inputs and context.bindings[name].shape for name in names)
     if not is_refused and not has_input_array:
         return
@@ -151,7 +152,7 @@ def seem_to_count_from_one(columns: Collection[Data], size: int) -> bool:
 def _has_zero(data: Data) -> bool:
     """A block of a file lists the words of its whole column, and truth values count from false."""
     if data.labels is None:
-        return bool(np.any(data.values == 0))
+        return bool((data.values == 0).any())
     return any(label == 0 or isinstance(label, bool) for label in data.meanings)
 
 

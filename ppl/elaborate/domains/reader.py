@@ -17,6 +17,7 @@ from ppl.elaborate.text.lines import written_name
 from ppl.elaborate.text.outline import mentions
 from ppl.errors import DataError, Incomplete, ModelError, Span, TooLarge, nearest, plural
 from ppl.ir.domain import Domain, Label, tidy
+from ppl.ir.placeholders import counting
 from ppl.syntax import tree as t
 from ppl.syntax.printer import show_label
 
@@ -110,6 +111,9 @@ def distinct_labels(nodes: Sequence[t.Expr]) -> list[Label]:
 
 def whole_number(context: Context, node: t.Expr, what: str) -> Callable[[], int]:
     """Read a constant now, and give a function that computes it once the whole text has been read."""
+    if isinstance(node, t.Number) and isinstance(node.value, int):
+        written = node.value
+        return lambda: written
     term = exact_term(context, context.term(node)).expect(0, what)
 
     def compute() -> int:
@@ -140,7 +144,7 @@ def _range(start: int, stop: int, span: Span) -> Domain:
     is_exact_as_float = max(-start, stop) <= 2**53
     if stop - start > LARGEST_DOMAIN or not is_exact_as_float:
         raise TooLarge(f"this domain has more labels than the limit of {LARGEST_DOMAIN:,}", span, "make it smaller")
-    return Domain(range(start, stop))
+    return Domain(counting(start, stop))
 
 
 # Open sizes

@@ -20,6 +20,7 @@ from ppl.elaborate.plates.dates import as_time, nanoseconds
 from ppl.elaborate.text.lines import is_hidden, written_name
 from ppl.errors import DataError, Error, Incomplete, ModelError, Span, TooLarge, Unsupported, plural
 from ppl.ir.domain import Domain, Label, tidy
+from ppl.ir.placeholders import counting
 from ppl.syntax.printer import show_label
 
 LARGEST_DOMAIN = 1 << 31
@@ -42,7 +43,7 @@ class Clue(NamedTuple):
     kind: Kind
     find: Callable[[], Any]
     #: For messages: who says so, such as "the plate `i`".
-    what: str
+    who: str
     span: Span | None
     #: The name whose data it comes from.
     data: str | None = None
@@ -56,6 +57,14 @@ class Clue(NamedTuple):
     is_vector: bool = False
     #: Whether it is a table's row of one number, which implies two labels: failure and success.
     is_success_row: bool = False
+    #: For the labels or the length of an axis of some data: the shape of that data.
+    shape: tuple[int, ...] | None = None
+
+    @property
+    def what(self) -> str:
+        if self.shape is None:
+            return self.who
+        return f"{self.who} (of shape {self.shape})"
 
     @property
     def located(self) -> str:
@@ -278,7 +287,7 @@ class Axis:
         clues = self.clues_of(Kind.LENGTH)
         if not clues:
             return None
-        return Solution(Domain(range(clues[0].find())), clues[0])
+        return Solution(Domain(counting(0, clues[0].find())), clues[0])
 
     def _from_labels(self, kind: Kind) -> Solution | None:
         listings = [_Listing(clue.find(), clue) for clue in self.clues_of(kind)]

@@ -29,6 +29,7 @@ from ppl.errors import Incomplete, ModelError, Span, nearest
 from ppl.ir import expr as ir
 from ppl.ir.expr import Expr, Index
 from ppl.ir.graph import Node
+from ppl.ir.placeholders import derive
 from ppl.syntax import tree as t
 from ppl.syntax.printer import show, show_name
 
@@ -217,8 +218,11 @@ class _Input:
         zero_if_missing = ir.select(ir.apply("missing", node.cell), 0, checked)
         context.nodes[node.name] = node
         values = context.evaluate(zero_if_missing, node.axes, node.span)
-        is_missing = np.isnan(context.constants[node.name])
-        context.constants[node.name] = np.where(is_missing, np.nan, values)
+        context.constants[node.name] = derive(_with_gaps_of, context.constants[node.name], values, shape=node.shape)
+
+
+def _with_gaps_of(data: np.ndarray, values: np.ndarray) -> np.ndarray:
+    return np.where(np.isnan(data), np.nan, values)
 
 
 # Names that nothing gives

@@ -16,14 +16,13 @@ from ppl.data.arrays import Data
 from ppl.elaborate.text.constants import USUAL_MEANINGS, users_own
 from ppl.elaborate.text.imports import namespace
 from ppl.elaborate.text.lines import EDGES, Line, bare_subscripts
-from ppl.elaborate.text.literals import domain_literal, extract_data
+from ppl.elaborate.text.literals import extract_data
 from ppl.elaborate.text.macros import expand
 from ppl.elaborate.text.measures import measures_in
 from ppl.elaborate.text.naming import group_names, index_names
 from ppl.elaborate.text.notation import in_plain_notation
 from ppl.elaborate.text.sequence_keys import for_one_sequence
 from ppl.errors import ModelError, Span, did_you_mean
-from ppl.ir.domain import Domain
 from ppl.ir.graph import CASE
 from ppl.syntax import tree as t
 from ppl.syntax.printer import show
@@ -257,7 +256,7 @@ class Outline:
     def in_cases(self, names: Collection[str], rows: int, span: Span, first_row: int = 0) -> Outline:
         """The model inside one more plate, along which each of `names` has a first axis."""
         case = t.Name(span, CASE)
-        row_numbers = domain_literal(Domain(range(first_row, first_row + rows)), span)
+        row_numbers = t.Interval(span, t.Number(span, first_row), t.Number(span, first_row + rows - 1))
         plate = t.Plates(span, (t.Binder(span, case, row_numbers),))
         statements = subscripted(self.statements, names, case)
         return Outline([plate, *statements], self.functions, self.written)

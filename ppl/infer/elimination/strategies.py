@@ -10,7 +10,7 @@ from __future__ import annotations
 import math
 from collections.abc import Hashable
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 from ppl.errors import TooLarge, Unsupported, as_written, listing, show_bytes, show_count
@@ -25,6 +25,7 @@ from ppl.infer.elimination.tiling import TILE
 from ppl.infer.log_joint import is_complete, relevant
 from ppl.infer.problem import DEFAULT_MEMORY
 from ppl.ir.graph import Evidence, Graph
+from ppl.ir.templates import kept
 
 _WORK_PER_CELL = 2e6  # planning one unrolled cell takes as long as this many multiply-adds
 _LEAST_SAVING = 0.01  # of the work
@@ -174,7 +175,17 @@ def _general(graph: Graph, evidence: Evidence, goal: Goal) -> Attempt:
         kept_nodes = frozenset(relevant(graph, evidence, goal.names))
     observed = [(name, is_complete(values)) for name, values in evidence.values.items() if name not in scalars]
     key = (goal, kept_nodes, tuple(observed), tuple(evidence.bounds), evidence.events)
-    return graph.cached(key, lambda: _attempt(graph, evidence, goal, _GENERAL))
+    return graph.cached(key, lambda: _kept_attempt(graph, evidence, goal))
+
+
+def _kept_attempt(graph: Graph, evidence: Evidence, goal: Goal) -> Attempt:
+    """The general attempt, which the graphs for other lengths and other values share."""
+    if not goal.probes and goal.filter is None:
+        return kept(graph, evidence, goal, partial(_attempt, goal=goal, strategy=_GENERAL))
+    attempt = kept(graph, evidence, _GENERAL, partial(_attempt, strategy=_GENERAL), goal)
+    if isinstance(attempt, Elimination):
+        attempt.goal = goal  # whose probes are told by identity
+    return attempt
 
 
 def _cheapest(graph: Graph, evidence: Evidence, goal: Goal, memory: float, general: Attempt) -> Elimination:

@@ -13,6 +13,8 @@ from typing import NamedTuple
 from ppl.infer.elimination.lowering.factors import Factor, FactorGraph, Variable, map_factor, variable_reads
 from ppl.ir import expr as ir
 from ppl.ir.expr import Expr, Index
+from ppl.ir.placeholders import whole
+from ppl.ir.ranges import from_nearer_end
 from ppl.ir.traversal import replace_reads
 
 SHORTEST_ANCHORED = 64  # a shorter plate is as well unrolled
@@ -69,7 +71,7 @@ def _axis(model: FactorGraph, read: ir.Read, plate: Index) -> int:
 
 def _place(subscript: Expr) -> _Place | None:
     if isinstance(subscript, ir.Const):
-        return _Place(int(subscript.value))
+        return _Place(whole(subscript.value))
     if isinstance(subscript, ir.Lookup) and all(isinstance(arg, Index) for arg in subscript.args):
         return _Place(0, id(subscript.array), subscript.args)
     return None
@@ -104,7 +106,7 @@ def _through_copies(model: FactorGraph, factor: Factor, plate: Index, names: set
         others_are_plates = all(subscript in factor.plates for subscript in others) and read.free <= set(others)
         if place is None or plate in read.free or not others_are_plates:
             return read
-        key = (read.name, place, *others)
+        key = (read.name, from_nearer_end(place.step, plate), place.array, place.indexes, *others)
         if key not in copies:
             axes = tuple(index for index in factor.plates if index in read.free)
             copies[key] = _new_copy(model, read, axes, plate)

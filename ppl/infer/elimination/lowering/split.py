@@ -19,6 +19,7 @@ from ppl.ir.domain import Domain
 from ppl.ir.expr import Expr, Index, select
 from ppl.ir.graph import Node
 from ppl.ir.ops import OPS
+from ppl.ir.ranges import from_nearer_end
 from ppl.ir.support import Supports
 from ppl.ir.traversal import walk
 
@@ -46,7 +47,7 @@ def width(model: FactorGraph, expr: Expr, outer: Collection[Index]) -> float:
         for axis, subscript in zip(variable.axes, read.args, strict=False):
             if not model.variables.keys().isdisjoint(subscript.names):  # it may pick any cell
                 cells *= axis.size
-            subscripts.append(subscript.value if isinstance(subscript, ir.Const) else subscript)
+            subscripts.append(from_nearer_end(subscript.value, axis) if isinstance(subscript, ir.Const) else subscript)
         bits[read.name, *subscripts] = cells * math.log2(variable.domain.size)
     return 2.0 ** min(sum(bits.values()), _MOST_BITS)
 

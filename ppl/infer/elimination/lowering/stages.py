@@ -19,10 +19,11 @@ from ppl.infer.elimination.lowering.width import require_narrow
 from ppl.infer.log_joint import seen
 from ppl.ir import expr as ir
 from ppl.ir.layout import labels_at
+from ppl.ir.placeholders import AlwaysCopied
 from ppl.ir.traversal import walk
 
 _EVALUATION = 30  # a cell of a table takes about as long to compute as this many products
-_MOST_REPEATS = 10_000  # more would not make a longer search for an order pay
+_MOST_REPEATS = 4**7  # more would not make a longer search for an order pay
 
 
 class PresentCells(NamedTuple):
@@ -35,7 +36,7 @@ class PresentCells(NamedTuple):
 
 
 @dataclass(eq=False)
-class Stage:
+class Stage(AlwaysCopied):
     """One row, or one step of one row, of a region, as a sum of products.
 
     The blocks of its `sum_product` are those of the factors, then one for each child's message, and then the marks.
@@ -74,8 +75,12 @@ class Stage:
 
     @property
     def repeats(self) -> int:
-        """How often the tree is run, as far as that matters to the search for it."""
-        return min(self.rows * self.steps, _MOST_REPEATS)
+        """How often the tree is run, to within a factor of two, so that one tree serves for many lengths."""
+        runs = self.rows * self.steps
+        rounded = _MOST_REPEATS
+        while rounded > 2 * runs:
+            rounded //= 4
+        return rounded
 
     @property
     def work(self) -> float:
