@@ -111,7 +111,9 @@ class Templates:
         leaves = {**given, **dict.fromkeys(template.derived_ids)}
         if not is_worth_keeping(template.result, leaves):
             raise Needed
-        graph = template.result and _open_graph(template.result, pattern, leaves, trace.copies)
+        graph = None
+        if template.result is not None:
+            graph = _open_graph(template.result, pattern, leaves, trace.copies)
         known = _OpenProgram(circumstances, list(inputs), pattern, template, graph)
         self._programs.add(known)
         return known.filled(trace.copies)

@@ -171,7 +171,7 @@ class Recipe:
 
 def signature(value: Any, names: Mapping[int, Hashable]) -> Hashable:
     """A key that is equal for values that are built alike. An object whose id is among `names` goes by that name."""
-    parts: list[Hashable] = []
+    parts: list[Any] = []
     numbers: dict[Expr, int] = {}
     stack = [value]
     while stack:

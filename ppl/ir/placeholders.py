@@ -185,7 +185,7 @@ class OpenRange(Placeholder):
         self.start = start
         self.stop = stop
 
-    def __getitem__(self, position: Any) -> Any:  # type: ignore[override]
+    def __getitem__(self, position: Any) -> Any:
         if not isinstance(position, int) or not 0 <= position < length_of(self):
             refuse()
         return self.start + position
@@ -212,7 +212,7 @@ def counting(start: int, stop: int) -> range:
         return range(start, stop)
     if stop <= start:
         refuse()
-    return OpenRange(start, stop)  # type: ignore[return-value]
+    return OpenRange(start, stop)
 
 
 def length_of(items: Sized) -> int:
@@ -224,7 +224,7 @@ def length_of(items: Sized) -> int:
 
 def whole(number: float) -> int:
     """`int(number)`, where that may be a `Length`."""
-    return number if type(number) is Length and decide(_is_int, number) else int(number)  # type: ignore[return-value]
+    return number if type(number) is Length and decide(_is_int, number) else int(number)
 
 
 def _is_int(number: float) -> bool:

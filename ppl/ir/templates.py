@@ -172,7 +172,7 @@ class Shelf(Generic[Item]):
     def __init__(self, room: int) -> None:
         self.items: tuple[Item, ...] = ()
         self._room = room
-        self._credit = room
+        self._credit = float(room)
         self._lock = threading.Lock()
 
     def may_trace(self) -> bool:
