@@ -3,12 +3,16 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 
 from ppl.errors import as_written, listing, plural, show_bytes
+from ppl.infer.elimination.kernels.tree import Scope, Tree
 from ppl.infer.elimination.lowering.stages import Stage
 from ppl.infer.elimination.strategies import Elimination
 from ppl.infer.plan import Description
+from ppl.ir.graph import Graph
+
+_ALL_FINITE = "every unknown that matters is finite, so they are summed out exactly"
 
 
 def describe(elimination: Elimination, memory: float, mixtures: Collection[str] = ()) -> Description:
@@ -16,7 +20,7 @@ def describe(elimination: Elimination, memory: float, mixtures: Collection[str] 
     cliques = []
     cells = 0
     for stage in elimination.root.all():
-        for clique in _maximal_cliques(stage):
+        for clique in _maximal_cliques(stage.tree):
             cliques.append(tuple(stage.label(variable) for variable in clique))
             cells += stage.tree.cells(clique) * stage.rows * stage.steps
     width = max(map(len, cliques), default=1) - 1
@@ -24,11 +28,20 @@ def describe(elimination: Elimination, memory: float, mixtures: Collection[str] 
     return Description(reason, elimination.bytes, tuple(cliques), width, cells)
 
 
-def _maximal_cliques(stage: Stage) -> list[tuple[int, ...]]:
+def describe_tree(graph: Graph, tree: Tree, names: Sequence[str], size: float) -> Description:
+    """The plan that is one tree, whose variables have these `names`, and which takes `size` bytes."""
+    maximal = _maximal_cliques(tree)
+    cliques = tuple(tuple(names[variable] for variable in clique) for clique in maximal)
+    reasons = [_ALL_FINITE, *_pruning(graph, set().union(*cliques))]
+    width = max(map(len, cliques)) - 1
+    return Description("; ".join(reasons), size, cliques, width, sum(map(tree.cells, maximal)))
+
+
+def _maximal_cliques(tree: Tree) -> list[Scope]:
     """A clique that is not maximal lies inside one that was formed before it."""
-    cliques = list(stage.tree.cliques)
-    if stage.sum_product.chained:  # what a step carries to the next is a clique too
-        cliques.append(stage.tree.scopes[stage.tree.root])
+    cliques = list(tree.cliques)
+    if tree.sum_product.chained:  # what a step carries to the next is a clique too
+        cliques.append(tree.scopes[tree.root])
 
     maximal = []
     holding: dict[int, list[set[int]]] = {}  # for each variable, the maximal cliques that it is in
@@ -46,7 +59,7 @@ def _maximal_cliques(stage: Stage) -> list[tuple[int, ...]]:
 def _reasons(elimination: Elimination, memory: float, mixtures: Collection[str]) -> list[str]:
     model = elimination.model
     if model.variables:
-        reasons = ["every unknown that matters is finite, so they are summed out exactly"]
+        reasons = [_ALL_FINITE]
     elif mixtures:
         reasons = ["there is nothing to sum out"]
     else:
@@ -55,10 +68,7 @@ def _reasons(elimination: Elimination, memory: float, mixtures: Collection[str])
     if read_off:
         reasons.append(f"the distribution of {listing(read_off, 5)} follows from the lines as they are written")
 
-    pruned = [f"`{name}`" for name in model.graph.visible if name not in model.relevant and name not in mixtures]
-    if pruned:
-        verb = "is" if len(pruned) == 1 else "are"
-        reasons.append(f"{listing(pruned, 5)} cannot affect the answer, and {verb} pruned")
+    reasons += _pruning(model.graph, {*model.relevant, *mixtures})
     foldings = dict.fromkeys(_folding(stage) for stage in elimination.root.all())
     reasons += filter(None, foldings)
     if elimination.was_split:
@@ -72,6 +82,15 @@ def _reasons(elimination: Elimination, memory: float, mixtures: Collection[str])
             needs = f"at least {needs}"
         reasons.append(f"but it needs {needs}, past the budget of {show_bytes(memory)}")
     return reasons
+
+
+def _pruning(graph: Graph, kept: Collection[str]) -> list[str]:
+    """A reason that names the variables which are not kept, if there are any."""
+    pruned = [f"`{name}`" for name in graph.visible if name not in kept]
+    if not pruned:
+        return []
+    verb = "is" if len(pruned) == 1 else "are"
+    return [f"{listing(pruned, 5)} cannot affect the answer, and {verb} pruned"]
 
 
 def _folding(stage: Stage) -> str | None:

@@ -16,6 +16,7 @@ from ppl.infer.elimination.budget import require_affordable
 from ppl.infer.elimination.description import describe
 from ppl.infer.elimination.lowering.factors import Goal
 from ppl.infer.elimination.measures import finite_measure
+from ppl.infer.elimination.networks.answers import plan_network
 from ppl.infer.elimination.online import Belief, OneStep
 from ppl.infer.elimination.partition import log_partition
 from ppl.infer.elimination.queries import (
@@ -52,6 +53,13 @@ class VariableElimination(Method):
     title = "junction tree"
 
     def plan(self, problem: Problem, query: Query, context: Context) -> Plan | Declined | None:
+        if isinstance(query, EvidenceQuery) or (isinstance(query, MarginalsQuery) and not (query.order or query.time)):
+            plan = plan_network(problem, query, lambda: _answer(self._plan_stages(problem, query, context)))
+            if plan is not None:
+                return plan
+        return self._plan_stages(problem, query, context)
+
+    def _plan_stages(self, problem: Problem, query: Query, context: Context) -> Plan | Declined | None:
         make_plan: Callable[[], Plan | Declined]
         match query:
             case MarginalsQuery():
@@ -82,6 +90,14 @@ class VariableElimination(Method):
         if continuous:  # it may serve all the same, if their missing cells are ones that nothing reads
             return Declined(f"it sums over finite unknowns only, unlike {shown(continuous)}", last_resort=make_plan)
         return make_plan()
+
+
+def _answer(reply: Plan | Declined | None) -> Any:
+    """Run a plan that is asked for too late for another method to take over."""
+    if isinstance(reply, Plan):
+        return reply.run()
+    assert reply is not None and reply.error is not None
+    raise reply.error
 
 
 def _plan_goal(

@@ -18,16 +18,30 @@ from ppl.infer.elimination.kernels.ordering import elimination_order
 from ppl.infer.elimination.kernels.rotation import rotate
 from ppl.infer.elimination.kernels.tree import UNIT, Merge, Scope, SumProduct, Tree
 
+#: The multiply-adds of all a tree's runs, past which the search for it gets no longer.
+MOST_AT_STAKE = 3e8
+_PATIENCE = 10  # times longer for the rotations of a tree that will not be searched for again
 _VAST = 1 << 30  # cells
 _LARGEST_SEARCHED_BUCKET = 20  # tables
 _SMALLEST_TRIED = 6  # tables of a bucket, among which the cheapest pair is sought
 
 
 def contract(sum_product: SumProduct, repeats: int = 1, limit: float = math.inf, first: Sequence[int] = ()) -> Tree:
+    """The tree that `search_tree` finds, with its merges and its axes in the order that a schedule wants."""
+    tree = search_tree(sum_product, repeats, limit, first, _PATIENCE)
+    if not math.isinf(tree.work):
+        _renumber(tree)
+        order_axes(tree)
+    return tree
+
+
+def search_tree(
+    sum_product: SumProduct, repeats: float, limit: float, first: Sequence[int] = (), patience: int = 1
+) -> Tree:
     """Search for an elimination order that starts with the variables in `first`, and build its tree.
 
-    A tree that will be run many `repeats` is worth a longer search. If a clique has more than `limit` cells, the tree
-    ends with that clique and has infinite work.
+    The search takes about as long as the tree's `repeats` would, and its rotations `patience` times that. If a clique
+    has more than `limit` cells, the tree ends with that clique and has infinite work.
     """
     tree = _given_tables(sum_product)
     scopes = [*tree.scopes, sum_product.result]
@@ -51,12 +65,11 @@ def contract(sum_product: SumProduct, repeats: int = 1, limit: float = math.inf,
             return tree
         pool.eliminate(variable, bucket)
 
-    if not first:
-        rotate(tree, repeats)
+    is_rotated = not first and rotate(tree, patience * repeats)
     pool.multiply_rest()
     _end_with_result(tree)
-    _renumber(tree)
-    order_axes(tree)
+    if is_rotated:  # a product may now come before its operand
+        _renumber(tree)
     return tree
 
 

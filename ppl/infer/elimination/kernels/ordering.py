@@ -7,8 +7,9 @@ thousands of times, so that search is a kernel.
 
 from __future__ import annotations
 
+import itertools
 import math
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 
 import numpy as np
 
@@ -29,7 +30,7 @@ def elimination_order(
     sizes: Sequence[int],
     scopes: Iterable[Sequence[int]],
     phases: Sequence[Collection[int]],
-    repeats: int = 1,
+    repeats: float = 1,
     limit: float = math.inf,
 ) -> list[int]:
     """An order of the variables in `phases`, one phase after another, for a plan that will be run `repeats` times.
@@ -70,20 +71,18 @@ def least_cells(sizes: np.ndarray, edges: np.ndarray, limit: float) -> float:
 
 
 def _search(
-    graph: Neighbours, sizes: Sequence[int], variables: list[int], repeats: int, limit: float
+    graph: Neighbours, sizes: Sequence[int], variables: list[int], repeats: float, limit: float
 ) -> tuple[list[int], float]:
     """The best of many greedy orders of some of a graph's variables, and the cells of its cliques."""
     nodes = variables + sorted(graph.keys() - set(variables))
     edges = _edge_list(graph, nodes)
     cells = np.array([sizes[variable] for variable in nodes], dtype=float)
-    rng = np.random.default_rng(0)
     steps_per_attempt = len(variables) + 20
 
     best = np.arange(len(variables))
     best_cost = math.inf
     attempts = ties = 0
-    while True:
-        weights, bias = _variant(attempts, cells, rng)
+    for weights, bias in _variants(cells):
         order = np.full(len(variables), -1)
         cost = _greedy.call(edges, cells, weights, bias, min(best_cost, limit), order)
         attempts += 1
@@ -108,14 +107,18 @@ def _edge_list(graph: Neighbours, nodes: list[int]) -> np.ndarray:
     return np.array(pairs, dtype=np.int64).reshape(-1, 2)
 
 
-def _variant(attempt: int, cells: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
-    """The weights and the bias of one attempt. The first with each power has no noise."""
-    weights = cells ** _POWERS[attempt % len(_POWERS)]
-    noise = rng.normal(size=len(cells)) * rng.choice(_NOISE_LEVELS)
-    bias = np.exp(noise) if attempt >= len(_POWERS) else np.ones(len(cells))
-    if attempt % 2:  # favour the variables with many values
-        bias /= cells
-    return weights, bias
+def _variants(cells: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """The weights and the bias of each attempt. The first has no noise, nor has the first with each other power."""
+    yield cells, np.ones(len(cells))
+    rng = np.random.default_rng(0)
+    for attempt in itertools.count(1):
+        bias = np.ones(len(cells))
+        if attempt >= len(_POWERS):
+            level = _NOISE_LEVELS[rng.integers(len(_NOISE_LEVELS))]
+            bias = np.exp(level * rng.normal(size=len(cells)))
+        if attempt % 2:  # favour the variables with many values
+            bias /= cells
+        yield cells ** _POWERS[attempt % len(_POWERS)], bias
 
 
 @kernel("f8(i8[:, ::1], f8[::1], f8[::1], f8[::1], f8, i8[::1])")

@@ -13,8 +13,8 @@ from functools import cache
 
 from ppl.infer.elimination.kernels.tree import Merge, Tree
 
-_STORING = 4  # a cell that is stored takes as long as this many products
-_CELLS_PER_MOVE = 150
+STORING = 4  # a cell that is stored takes as long as this many products
+_CELLS_PER_MOVE = 1500  # the search takes about as long as the arithmetic that it hopes to save
 _FEWEST_MOVES = 2000
 _MOST_MOVES = 150_000
 _MOST_ROUNDS = 1500  # in each of which every merge gets one move
@@ -24,11 +24,11 @@ _HEAVIEST = 300  # merges: the others cost too little to matter
 _FIRST_TEMPERATURE = 0.15
 
 
-def rotate(tree: Tree, repeats: int) -> None:
-    """Change the tree in place, if it is large enough to repay the search. Its roots stay as they are."""
+def rotate(tree: Tree, repeats: float) -> bool:
+    """Change the tree in place, if it is large enough to repay the search, and say whether it has. Its roots stay."""
     moves = int(min(_MOST_MOVES, tree.work * repeats / _CELLS_PER_MOVE))
     if moves <= _FEWEST_MOVES or tree.work > _HOPELESS:
-        return
+        return False
     by_work = sorted(tree.merges, key=lambda merge: -tree.cells(tree.union(merge)))
     heavy = by_work[:_HEAVIEST]
     variables = sorted({variable for merge in heavy for variable in tree.union(merge)})
@@ -41,13 +41,14 @@ def rotate(tree: Tree, repeats: int) -> None:
     sizes = [tree.sum_product.sizes[variable] for variable in variables]
     rounds = min(moves // len(heavy), _MOST_ROUNDS, _ROUNDS_PER_MERGE * len(heavy))
     if not _anneal(merges, masks, sizes, rounds):
-        return
+        return False
 
     for out in merges:
         tree.scopes[out] = tuple(variable for variable in variables if masks[out] & bit[variable])
     tree.merges = [merges.get(merge.out, merge) for merge in tree.merges]
     tree.cliques = [tuple(sorted(tree.union(merge))) for merge in tree.merges]
     tree.work = sum(tree.cells(clique) for clique in tree.cliques)
+    return True
 
 
 def _anneal(merges: dict[int, Merge], masks: dict[int, int], sizes: Sequence[int], rounds: int) -> bool:
@@ -65,7 +66,7 @@ def _anneal(merges: dict[int, Merge], masks: dict[int, int], sizes: Sequence[int
 
     def cost(a: int, b: int, c: int, product: int) -> int:
         """The work of (A B) C, from the masks of those tables and of A B."""
-        return cells(a | b) + cells(product | c) + _STORING * cells(product)
+        return cells(a | b) + cells(product | c) + STORING * cells(product)
 
     rng = random.Random(0)
     gain = best_gain = 0
