@@ -50,7 +50,9 @@ def why_text(labels: Sequence[Any]) -> str | None:
 
 def composed(word: str) -> str:
     """A label in its one Unicode spelling: macOS stores an accent as a character of its own."""
-    half = None if word.isascii() else _SURROGATE.search(word)
+    if word.isascii():
+        return word
+    half = _SURROGATE.search(word)
     if half is not None:
         raise DataError(f"the text {word[:40]!a} has {half[0]!a}, which is half of a character", hint="remove it")
     return unicodedata.normalize("NFC", word)

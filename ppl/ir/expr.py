@@ -120,8 +120,11 @@ class Read(Expr):
         self._adopt(subscripts)
 
     def _adopt(self, args: Sequence[Expr]) -> None:
-        super()._adopt(args)
-        self.names |= {self.name}
+        if args or self.args:
+            super()._adopt(args)
+            self.names |= {self.name}
+        else:
+            self.names = frozenset([self.name])
 
 
 class Variable(Read):

@@ -90,6 +90,8 @@ class Node:
         """The body where the node is defined, and a fault elsewhere."""
         if self.body is None:
             return ir.FAULT
+        if self.defined is ir.TRUE:
+            return self.body
         return ir.select(self.defined, self.body, ir.FAULT)
 
     @cached_property

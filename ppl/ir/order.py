@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from graphlib import CycleError, TopologicalSorter
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -28,20 +27,42 @@ _MOST_SHOWN = 6  # cells of a cycle
 def components(parents: Mapping[str, Iterable[str]]) -> Iterator[list[str]]:
     """The strongly connected components: groups of names that read each other, each after the groups that it reads."""
     rank = {name: n for n, name in enumerate(parents)}
-    others = {}
-    is_in_order = True
-    for name in rank:
-        read = [parent for parent in parents[name] if parent in rank and parent != name]
-        others[name] = sorted(read, key=lambda parent: rank[parent])
-        if read and rank[others[name][-1]] > rank[name]:
-            is_in_order = False
-    if is_in_order:
+    if _is_in_order(parents, rank):
         return ([name] for name in rank)
-    try:
-        order = list(TopologicalSorter(others).static_order())
-    except CycleError:
+    others = {}
+    for name in rank:
+        read = {parent for parent in parents[name] if parent in rank and parent != name}
+        others[name] = sorted(read, key=rank.__getitem__)
+    order = _parents_first(others)
+    if len(order) < len(others):
         return _condensed(others, rank)
     return ([name] for name in order)
+
+
+def _is_in_order(parents: Mapping[str, Iterable[str]], rank: Mapping[str, int]) -> bool:
+    """Whether no name reads a later one."""
+    for name, place in rank.items():
+        for parent in parents[name]:
+            if rank.get(parent, place) > place:
+                return False
+    return True
+
+
+def _parents_first(parents: Mapping[str, list[str]]) -> list[str]:
+    """Kahn's topological sort. It leaves out the names that lie on a cycle, or below one."""
+    children: dict[str, list[str]] = {}
+    for name, read in parents.items():
+        children.setdefault(name, [])
+        for parent in read:
+            children.setdefault(parent, []).append(name)
+    waiting_for = {name: len(read) for name, read in parents.items()}
+    order = [name for name in children if not waiting_for[name]]
+    for name in order:  # which grows
+        for child in children[name]:
+            waiting_for[child] -= 1
+            if not waiting_for[child]:
+                order.append(child)
+    return order
 
 
 def _condensed(parents: Mapping[str, list[str]], rank: Mapping[str, int]) -> Iterator[list[str]]:

@@ -150,21 +150,26 @@ def _probabilities(context: Context, row: _Row, labels: Axis, span: Span) -> np.
 
 
 def read_dense_table(context: Context, node: t.DenseTable, outcome: Outcome) -> Builder:
-    """A table that came as an array, whose axes are put in the order of its parents' domains."""
+    """A table that came as an array."""
     patterns = Rows(context, node.parents, (), node.span)
 
     def build(*_: Expr) -> Expr:
         domains = _parent_domains(context, patterns, _labels_of(outcome, node.span).domain, node.span)
-        table = node.rows.values
-        for axis, (parent, domain, listed) in enumerate(zip(patterns.subjects, domains, node.labels, strict=True)):
-            if tuple(domain.labels) != listed:
-                table = table.take(_rows_for(parent, domain, Domain(listed), node.span), axis=axis)
-        return _draw_from_table(context, outcome, table, patterns.subjects, domains, node.span)
+        return _draw_from_table(context, outcome, with_rows_for(node, domains), patterns.subjects, domains, node.span)
 
     return build
 
 
-def _rows_for(parent: Term, domain: Domain, listed: Domain, span: Span) -> np.ndarray:
+def with_rows_for(node: t.DenseTable, domains: Sequence[Domain]) -> np.ndarray:
+    """A table's array, with its axes in the order of its parents' domains."""
+    table = node.rows.values
+    for axis, domain in enumerate(domains):
+        if tuple(domain.labels) != node.labels[axis]:
+            table = table.take(_rows_for(node.parents[axis], domain, Domain(node.labels[axis]), node.span), axis=axis)
+    return table
+
+
+def _rows_for(parent: t.Expr, domain: Domain, listed: Domain, span: Span) -> np.ndarray:
     positions = [listed.position(label) for label in domain.labels]
     if None in positions:
         label = domain.labels[positions.index(None)]
@@ -203,21 +208,29 @@ def _draw_from_table(
     domains: Sequence[Domain],
     span: Span,
 ) -> Dist:
-    """Store a table as a parameter of the model, and draw from the row that the parents pick."""
-    outcomes = _labels_of(outcome, span).domain
-    candidates = (f"{outcome.name}`table{number}" for number in itertools.count())
-    name = next(candidate for candidate in candidates if candidate not in context.symbols)
-    row_axes = [ir.Index("_", domain) for domain in domains]
-    column = ir.Index("_", outcomes)
-    context.symbols[name] = Symbol(name, span, (), None, Origin.INPUT)
-    context.nodes[name] = Node(name, "param", (*row_axes, column), span, type="simplex")
-    context.constants[name] = table / table.sum(axis=-1, keepdims=True)
-
+    """Draw from the row of a table that the parents pick."""
     row = []
     for parent, domain in zip(parents, domains, strict=True):
         if parent.origin is Origin.INPUT and parent.labels is not None:
             row.append(as_position(parent, parent.labels, outcome.name))
         else:
             row.append(ir.position_of(domain, parent.at()))
+    return stored_table(context, outcome.name, table, row, [*domains, _labels_of(outcome, span).domain], span)
+
+
+def stored_table(
+    context: Context, owner: str, table: np.ndarray, row: Sequence[Expr], domains: Sequence[Domain], span: Span
+) -> Dist:
+    """Store a table with these `domains` as a parameter of the model, and draw from the row at some positions."""
+    for number in itertools.count():
+        name = f"{owner}`table{number}"
+        if name not in context.symbols:
+            break
+    axes = tuple([ir.Index("_", domain) for domain in domains])
+    context.symbols[name] = Symbol(name, span, (), None, Origin.INPUT)
+    context.nodes[name] = Node(name, "param", axes, span, type="simplex")
+    context.constants[name] = table / np.add.reduce(table, axis=-1, keepdims=True)
+
+    column = axes[-1]
     probabilities = ir.Array([column], ir.Read(name, [*row, column], span), normalised=True)
-    return dist(CATEGORICAL, [probabilities], span, outcomes)
+    return dist(CATEGORICAL, [probabilities], span, column.domain)

@@ -45,13 +45,13 @@ def has_order(context: Context, axis: Axis) -> bool:
         return True
     domain = axis.domain
     source = axis.root.source
-    if domain.numeric or domain.size == 1 or source is None or are_dates(domain):
+    if domain.numeric or domain.size == 1 or source is None:
+        return True
+    if (source.kind == Kind.DECLARED and not axis.root.unordered) or are_dates(domain):
         return True
     if axis.root.unordered:
         return False
     match source.kind:
-        case Kind.DECLARED:
-            return True
         case Kind.WRITTEN:
             return _has_order_of_a_part(context, axis.root)
         case Kind.VALUES:

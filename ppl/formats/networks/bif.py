@@ -23,6 +23,7 @@ import numpy as np
 
 from ppl.data.words import composed
 from ppl.errors import ModelError, Source, Span, did_you_mean, plural
+from ppl.formats.networks.bif_rows import usual_table
 from ppl.formats.networks.builder import ROW_TOLERANCE, NetworkBuilder, sums_to_one
 from ppl.formats.networks.tabulate import Conditional, tabulate
 from ppl.ir.graph import Graph
@@ -90,10 +91,15 @@ def read(path: Path) -> tuple[Source, list[t.Statement]]:
     for (name, *parents), block in probability_blocks:
         shape = network.shape(name, parents, block.head)
         parent_labels = tuple([network.labels[parent] for parent in parents])
-        key = (text[block.body.start : block.body.end], parent_labels, shape)
-        if key not in tables:
-            tables[key] = _TableReader(text, block, parent_labels, shape).read()
-        network.define(name, parents, tables[key], block.head)
+        body = text[block.body.start : block.body.end]
+        key = (body, parent_labels, shape)
+        table = tables.get(key)
+        if table is None:
+            table = usual_table(body, parent_labels, shape)
+        if table is None:
+            table = _TableReader(text, block, parent_labels, shape).read()
+        tables[key] = table
+        network.define(name, parents, table, block.head)
     return source, network.statements()
 
 
@@ -141,12 +147,14 @@ def _blocks(source: Source, text: str) -> Iterator[_Block]:
     """The `variable` and `probability` blocks. All that lies between blocks must be prose."""
     position = 0
     for match in _BLOCK.finditer(text):
-        _check_prose(source, text, position, match.start())
-        position = match.end()
-        if match["kind"] != "network":
+        start, end = match.span()
+        if not text[position:start].isspace():
+            _check_prose(source, text, position, start)
+        position = end
+        kind = match["kind"]
+        if kind != "network":
             head = _stripped(source, text, *match.span("head"))
-            body = Span(source, *match.span("body"))
-            yield _Block(match["kind"], head, body)
+            yield _Block(kind, head, Span(source, *match.span("body")))
     _check_prose(source, text, position, len(text))
 
 
@@ -168,6 +176,8 @@ def _stripped(source: Source, text: str, start: int, end: int) -> Span:
 
 
 def _words(text: str) -> list[str]:
+    if '"' not in text:
+        return _WORD.findall(text)
     return [word.strip('"') for word in _WORD.findall(text)]
 
 
@@ -189,7 +199,7 @@ def _split_labels(text: str, count: int) -> list[str]:
     Some programs write `very low, high` with no quotes. So spaces part labels only where commas alone give too few.
     """
     if '"' not in text:
-        phrases = [phrase.strip() for phrase in text.split(",") if phrase.strip()]
+        phrases = list(filter(None, map(str.strip, text.split(","))))
         if len(phrases) >= count:
             return phrases
     return _words(text)
