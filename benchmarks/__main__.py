@@ -27,6 +27,7 @@ from benchmarks.report import PAGE, rewritten, table
 
 SUITES = {
     "marginals": networks.marginals,
+    "first-answer": networks.first_answer,
     "cases": networks.cases,
     "sampling": networks.sampling,
     "loading": networks.loading,

@@ -29,7 +29,6 @@ from ppl.errors import DataError, Error, listing, warn
 from ppl.ir.graph import Evidence
 
 _PLAIN_TYPES = {str, int, float, bool, type(None)}
-_MOST_LABELS_LOOKED_UP = 1000  # of one variable; the others are encoded as arrays are
 
 
 def warn_of_change(old: State, new: State) -> None:
@@ -155,10 +154,9 @@ def _as_data(values: Mapping[str, Any]) -> dict[str, Data]:
 def observed(program: Program, evidence: Evidence, new: Mapping[str, Any]) -> Evidence | None:
     """The evidence with some new observations, or None if those might change the graph."""
     values = dict(evidence.values)
-    codes = _label_codes(program)
     for name, value in new.items():
         if type(value) in _PLAIN_TYPES:
-            code = codes.get((name, value))
+            code = _label_code(program, name, value)
             if code is not None:
                 values[name] = code
                 continue
@@ -172,18 +170,14 @@ def observed(program: Program, evidence: Evidence, new: Mapping[str, Any]) -> Ev
     return Evidence(values, evidence.bounds, evidence.events)
 
 
-def _label_codes(program: Program) -> Mapping[tuple[str, Any], np.float64]:
-    """By name and label, the value that observes a finite variable of one cell."""
-    graph = program.graph
-    if "codes" not in graph.probes:
-        codes = {}
-        for name in graph.finite_scalars & program.replaceable:
-            domain = graph.nodes[name].domain
-            assert domain is not None
-            for label, value in zip(domain.labels[:_MOST_LABELS_LOOKED_UP], domain.values, strict=False):
-                codes[name, label] = np.float64(value)
-        graph.probes["codes"] = codes
-    return graph.probes["codes"]
+def _label_code(program: Program, name: str, label: Any) -> np.float64 | None:
+    """The value that observes a finite variable of one cell to have a label, if it has that label."""
+    if name not in program.graph.finite_scalars or name not in program.replaceable or label is None:
+        return None
+    domain = program.graph.nodes[name].domain
+    assert domain is not None
+    position = domain.position(label)
+    return None if position is None else np.float64(domain.value_at(position))
 
 
 def _encoded(program: Program, name: str, value: Any) -> Any:

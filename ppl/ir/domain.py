@@ -61,6 +61,12 @@ class Domain:
             return int(label) - self.labels.start
         return None
 
+    def position_of_value(self, value: float) -> int | None:
+        """The position of the label that has one value, or None if no label has it."""
+        if self.numeric:
+            return self.position(value)
+        return int(value) if 0 <= value < self.size else None
+
     def value_at(self, positions: Any) -> Any:
         """The value at each of some positions."""
         if self.origin is None:

@@ -335,11 +335,12 @@ class Def(Statement):
 
 
 N = TypeVar("N", bound=Node)
+_CHILDLESS = frozenset([Name, Number, Text, Numbers, Labels])
 
 
 def children(node: Node) -> list[Node]:
     """The nodes that a node holds, in reading order. A domain's labels, which can be very many, are left out."""
-    if type(node) in (Name, Labels):
+    if type(node) in _CHILDLESS:
         return []
     held = []
     for value in vars(node).values():
@@ -359,7 +360,8 @@ def walk(*roots: Node | None) -> Iterator[Node]:
         if id(node) not in seen:
             seen.add(id(node))
             yield node
-            stack += reversed(children(node))
+            if type(node) not in _CHILDLESS:
+                stack += reversed(children(node))
 
 
 def map_children(node: N, change: Callable[[Any], Any]) -> N:

@@ -132,18 +132,19 @@ def _filled_table(
     for pattern, row in reversed(list(zip(patterns.patterns(domains), rows, strict=True))):
         probabilities = _probabilities(context, row, labels, span)
         pairs = zip(pattern, domains, strict=True)
-        cells = [slice(None) if value is None else int(domain.find(value)) for value, domain in pairs]
-        if -1 not in cells:  # which is the position of a label that the data lacks
+        cells = [slice(None) if value is None else domain.position_of_value(value) for value, domain in pairs]
+        if None not in cells:  # a label that the data lacks has no position
             table[tuple(cells)] = probabilities
     return table
 
 
-def _probabilities(context: Context, row: _Row, labels: Axis, span: Span) -> np.ndarray:
-    probabilities = np.asarray(row.value)
-    if not probabilities.ndim:
-        is_success = np.arange(2) == success_position(context, labels, row.span)
-        probabilities = np.where(is_success, probabilities, 1 - probabilities)
-    if not (probabilities.min() >= 0 and abs(probabilities.sum() - 1) <= _ROW_TOLERANCE):
+def _probabilities(context: Context, row: _Row, labels: Axis, span: Span) -> list[float]:
+    probabilities = np.asarray(row.value).tolist()
+    if not isinstance(probabilities, list):
+        success = probabilities
+        probabilities = [1 - success, 1 - success]
+        probabilities[success_position(context, labels, row.span)] = success
+    if not (min(probabilities) >= 0 and abs(sum(probabilities) - 1) <= _ROW_TOLERANCE):
         vector = _checked_vector(context, row, labels)
         context.evaluate(vector.args[0], vector.binds, span)  # which raises the error that says what is wrong
     return probabilities

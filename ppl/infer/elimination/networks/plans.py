@@ -73,9 +73,8 @@ class NetworkPlan:
         domains = self.network.domains
         for name, value in values.items():
             variable = numbers[name]
-            domain = domains[variable]
-            position = domain.position(float(value)) if domain.numeric else int(value)
-            if position is None or not 0 <= position < domain.size:
+            position = domains[variable].position_of_value(float(value))
+            if position is None:
                 return 0.0, marginals
             observed[variable] = position
 
