@@ -153,7 +153,7 @@ def _first_answer_row(name: str, path: Path) -> Row:
     is_small = path.stat().st_size < 10**5
     evidence = draw_evidence(path, 1 + (10 if is_small else 3))
     ours = math.inf
-    runs = []
+    runs: list[Any] = []
     for _ in range(3 if is_small else 1):
         seconds, answers = timed(lambda observed: our_answer(ppl.load(path), observed), evidence)
         ours = min(ours, seconds)

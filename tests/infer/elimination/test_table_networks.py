@@ -146,7 +146,8 @@ def test_a_table_read_at_once_is_the_one_read_by_entries(seed, tmp_path, monkeyp
     path.write_text(f"""
         variable a {{ type discrete [ 2 ] {{ t, f }}; }}  probability ( a ) {{ table 0.8, 0.2; }}
         variable b {{ type discrete [ 3 ] {{ x, y, z }}; }}  probability ( b ) {{ table 1e-1, 0.2, 0.7; }}
-        variable c {{ type discrete [ 2 ] {{ t, f }}; }}  probability ( c | a, b ) {{ {" ".join(rng.permutation(rows))} }}
+        variable c {{ type discrete [ 2 ] {{ t, f }}; }}
+        probability ( c | a, b ) {{ {" ".join(rng.permutation(rows))} }}
     """)
     with monkeypatch.context() as patch:
         patch.setattr(bif, "_TableReader", None)

@@ -81,11 +81,10 @@ def _search(
 
     best = np.arange(len(variables))
     best_cost = math.inf
-    attempts = ties = 0
-    for weights, bias in _variants(cells):
+    ties = 0
+    for attempts, (weights, bias) in enumerate(_variants(cells), 1):
         order = np.full(len(variables), -1)
         cost = _greedy.call(edges, cells, weights, bias, min(best_cost, limit), order)
-        attempts += 1
         ties = ties + 1 if math.isclose(cost, best_cost, rel_tol=1e-9) else 0
         if cost < best_cost:
             best = order

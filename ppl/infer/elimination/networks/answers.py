@@ -22,9 +22,7 @@ from ppl.infer.query import EvidenceQuery, MarginalsQuery
 from ppl.infer.result import MarginalsResult, ValueResult
 
 
-def plan_network(
-    problem: Problem, query: MarginalsQuery | EvidenceQuery, in_general: Callable[[], Any]
-) -> Plan | None:
+def plan_network(problem: Problem, query: MarginalsQuery | EvidenceQuery, in_general: Callable[[], Any]) -> Plan | None:
     """The plan, if the model is a network whose tree is within the budget, and the evidence is all values.
 
     `in_general` answers where the evidence turns out to be so unlikely that it takes logarithms, or is impossible.

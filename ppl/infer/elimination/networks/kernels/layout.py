@@ -53,7 +53,12 @@ VARIABLE_COLUMNS = 4
 
 @step
 def cut_leaf(
-    leaf: int, members: np.ndarray, starts: np.ndarray, sizes: np.ndarray, observed: np.ndarray, tables: np.ndarray,
+    leaf: int,
+    members: np.ndarray,
+    starts: np.ndarray,
+    sizes: np.ndarray,
+    observed: np.ndarray,
+    tables: np.ndarray,
     axes: np.ndarray,
 ) -> None:
     """Give a leaf the axes of its variables that are not observed, and move its origin to the values of the others."""
@@ -73,7 +78,11 @@ def cut_leaf(
 
 @step
 def group_variables(
-    merge: np.ndarray, members: np.ndarray, starts: np.ndarray, tables: np.ndarray, axes: np.ndarray,
+    merge: np.ndarray,
+    members: np.ndarray,
+    starts: np.ndarray,
+    tables: np.ndarray,
+    axes: np.ndarray,
     variables: np.ndarray,
 ) -> int:
     """List a merge's variables, note the group of each and its strides in the operands, and return their number."""
@@ -95,7 +104,12 @@ def group_variables(
 
 @step
 def arrange(
-    merge: np.ndarray, count: int, sizes: np.ndarray, variables: np.ndarray, tables: np.ndarray, axes: np.ndarray,
+    merge: np.ndarray,
+    count: int,
+    sizes: np.ndarray,
+    variables: np.ndarray,
+    tables: np.ndarray,
+    axes: np.ndarray,
     nest: np.ndarray,
 ) -> None:
     """Order the axes of a merge's tables by their groups, and write its nest of loops."""
@@ -122,7 +136,7 @@ def arrange(
 
 @step
 def _innermost_group(count: int, sizes: np.ndarray, variables: np.ndarray) -> int:
-    """The longest group. Rows and columns count double, since a zero in the other operand spares a whole run of them."""
+    """The longest group. Rows and columns count double, since a zero in the other operand spares all of one."""
     best = _SUMMED
     best_merit = 0
     for group in _GROUPS:

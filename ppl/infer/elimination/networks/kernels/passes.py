@@ -136,7 +136,9 @@ def _choose_sources(
         for axis in range(first, first + tables[table, at.RANK]):
             variable = axes[axis, at.VARIABLE]
             best = sources[variable]
-            if columns[variable] != UNWANTED and (best == _NO_TABLE or tables[table, at.CELLS] <= tables[best, at.CELLS]):
+            if columns[variable] != UNWANTED and (
+                best == _NO_TABLE or tables[table, at.CELLS] <= tables[best, at.CELLS]
+            ):
                 sources[variable] = table
     for table in sources:
         if table != _NO_TABLE:
