@@ -12,6 +12,7 @@ The algorithm:
     tiling.py       how many rows or steps run at once; `loading.py` fills the memory for them
     tables.py       a factor's tables by NumPy; `compiled_tables.py` by native code
     kernels/        the arithmetic
+    networks/       a shorter way, with a kernel of its own, for variables that are single cells with tables
 
 What it is used for:
 
