@@ -6,7 +6,6 @@ belief that the forward algorithm carries, so a step's cost does not grow with t
 
 from __future__ import annotations
 
-import contextlib
 import numbers
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
@@ -14,20 +13,20 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ppl.api import stored
-from ppl.api.binding import observed
 from ppl.api.keys import before_bracket, checked_keys
 from ppl.api.plates import index_named
 from ppl.api.records.beliefs import belief_from, belief_record, marginal_from, marginal_record
 from ppl.api.records.states import state_from, state_record, unless_none
 from ppl.api.state import State
+from ppl.api.step_plans import Slice, StepPlans
 from ppl.api.values import UnknownName
-from ppl.api.windows import is_steady, reach_of, time_axes, window_index
+from ppl.api.windows import reach_of, time_axes, window_index
 from ppl.data.conversion import as_data
 from ppl.elaborate.program import Program
 from ppl.elaborate.text.outline import Outline
 from ppl.elaborate.text.right_sides import family_of, leaves
 from ppl.elaborate.time.horizon import Window
-from ppl.errors import DataError, Error, ImpossibleEvidence, ModelError, Unsupported, did_you_mean, listing
+from ppl.errors import DataError, ImpossibleEvidence, ModelError, Unsupported, did_you_mean, listing
 from ppl.infer import planner
 from ppl.infer.elimination.online import Belief
 from ppl.infer.elimination.queries import JUNCTION_TREE
@@ -35,13 +34,13 @@ from ppl.infer.marginals import Marginal
 from ppl.infer.problem import Problem
 from ppl.infer.query import FilterStepQuery
 from ppl.infer.result import StepResult
-from ppl.ir.graph import Evidence
 from ppl.render.text import show_marginals
 from ppl.runtime.guards import guarded_methods
 from ppl.syntax import tree as t
 
-#: The observations and inputs of one step, by name.
-Slice = Mapping[str, np.ndarray]
+#: Types whose values are single cells, with no labelled axes.
+_PLAIN = frozenset([float, int, bool, str, np.float64, np.int64, np.bool_, np.str_])
+_NO_PLANS = StepPlans()
 
 
 class Progress(NamedTuple):
@@ -63,7 +62,7 @@ class Progress(NamedTuple):
         shapes = dict(self.shapes)
         for name, array in new.items():
             shapes[name] = array.shape
-        return self._replace(recent=(*self.recent, new), shapes=shapes)
+        return Progress(self.taken, self.reach, (*self.recent, new), shapes, self.belief)
 
     @property
     def position(self) -> int:
@@ -106,8 +105,7 @@ class Filter(Mapping[str, Marginal]):
         self._start = start
         self._memory = memory
         self._progress = progress
-        #: The window's program, once it is known to be the same at every later step.
-        self._steady: Program | None = None
+        self._plans = _NO_PLANS
         #: For each name that runs along time, which of its axes that is. It is found at the first `update`.
         self._axes: dict[str, int] = {}
 
@@ -159,38 +157,24 @@ class Filter(Mapping[str, Marginal]):
         if not progress.taken:
             progress = progress._replace(reach=reach_of(self._elaborate(progress), self._index))
 
-        program, step = self._take_step(progress)
-        if step.log_evidence == -np.inf:
-            raise _impossible(new, self._start + progress.taken)
+        state = self._state
+        plans = self._plans
+        step = plans.take(progress.recent, progress.shapes, progress.belief)
+        if step is None:
+            program = self._elaborate(progress)
+            time = window_index(program, self._index)
+            problem = Problem(program.graph, program.evidence, self._memory)
+            step = planner.answer(problem, FilterStepQuery(time, progress.position, progress.reach, progress.belief))
+            if step.log_evidence == -np.inf:
+                raise _impossible(new, self._start + progress.taken)
+            state = state.having_seen(program)
+            if progress.position == progress.reach:
+                plans = plans.having_taken(step, program, time, self._memory, progress.recent, progress.shapes)
 
-        state = self._state.having_seen(program)
         following = Filter(state, self._index, self._start, self._memory, progress.after(step))
         following._axes = self._axes
-        if program is self._steady or self._becomes_steady(program, progress):
-            following._steady = program
+        following._plans = plans
         return following
-
-    def _take_step(self, progress: Progress) -> tuple[Program, StepResult]:
-        """Use the steady program if there is one that takes the new data. Otherwise elaborate the window."""
-        steady = self._steady
-        if steady is not None:
-            timeless = {name: array for name, array in steady.evidence.values.items() if name not in self._axes}
-            evidence = observed(steady, steady.evidence._replace(values=timeless), self._window(progress))
-            # An error would have the labels of an earlier window, so the step is taken again to raise it.
-            with contextlib.suppress(Error):
-                if evidence is not None:
-                    return steady, self._answer(steady, evidence, progress)
-        program = self._elaborate(progress)
-        return program, self._answer(program, program.evidence, progress)
-
-    def _answer(self, program: Program, evidence: Evidence, progress: Progress) -> StepResult:
-        time = window_index(program, self._index)
-        query = FilterStepQuery(time, progress.position, progress.reach, progress.belief)
-        return planner.answer(Problem(program.graph, evidence, self._memory), query)
-
-    def _becomes_steady(self, program: Program, progress: Progress) -> bool:
-        is_full = progress.position == progress.reach
-        return is_full and is_steady(program, window_index(program, self._index), progress.position)
 
     def _elaborate(self, progress: Progress) -> Program:
         first = self._start + progress.taken - progress.position
@@ -245,6 +229,9 @@ def _as_slice(
     names: Outline, values: Mapping[str, Any], axes: Mapping[str, int], shapes: Mapping[str, tuple[int, ...]]
 ) -> Slice:
     """Check the values of one step, against the model and against the `shapes` that they had before."""
+    arrays = _like_those_before(values, shapes)
+    if arrays is not None:
+        return arrays
     arrays = {}
     for name, value in checked_keys(names, values).items():
         if value is None:
@@ -261,6 +248,30 @@ def _as_slice(
             raise DataError(f"`{name}` is given more than one step", hint="call `update` once for each step")
         arrays[name] = array
     return arrays
+
+
+def _like_those_before(values: Mapping[str, Any], shapes: Mapping[str, tuple[int, ...]]) -> dict[str, Any] | None:
+    """The slice, if it needs no more checks: it has only plain values, with the names and shapes of earlier steps."""
+    arrays = {}
+    for name, value in values.items():
+        if name not in shapes:
+            return None
+        if value is None:
+            continue
+        if not _is_plain(value):
+            return None
+        arrays[name] = np.array(value, dtype=object)
+        if arrays[name].shape != shapes[name]:
+            return None
+    return arrays
+
+
+def _is_plain(value: Any) -> bool:
+    if type(value) is np.ndarray:
+        return value.dtype.kind in "fibU"
+    if type(value) in (list, tuple):
+        return all(item is None or type(item) in _PLAIN for item in value)
+    return type(value) in _PLAIN
 
 
 def _has_axis_of_time(names: Outline, variable: str, array: np.ndarray) -> bool:

@@ -93,10 +93,10 @@ def _longest_lag(graph: Graph, expr: ir.Expr, step: ir.Index) -> int:
     return longest
 
 
-def is_steady(program: Program, time: ir.Index, position: int) -> bool:
-    """Whether, from this step on, time only says which cells of the variables are read."""
+def is_steady(program: Program, time: ir.Index) -> bool:
+    """Whether, in this window and in all later ones, time only says which cells are read."""
     graph = program.graph
-    built_in = [*graph.constants, *(program.evidence.values.keys() - program.replaceable)]
+    built_in = program.evidence.values.keys() - program.replaceable
     if program.evidence.bounds or any(_runs_along(graph.nodes[name], time) for name in built_in):
         return False
 
@@ -105,8 +105,8 @@ def is_steady(program: Program, time: ir.Index, position: int) -> bool:
         return ir.Read(read.name, [subscript for axis, subscript in pairs if axis.domain is not time.domain])
 
     for expr, step in _along(program, time):
-        from_here_on = narrowed(expr, step, range(position, _END_OF_TIME))
-        if step in replace_reads(from_here_on, graph.variables, without_time).free:
+        from_here_on = narrowed(expr, step, range(_END_OF_TIME))
+        if step in replace_reads(from_here_on, graph.nodes, without_time).free:
             return False
     return True
 

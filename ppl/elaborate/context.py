@@ -27,6 +27,7 @@ from ppl.ir.graph import Node, Step
 from ppl.ir.order import components, order_cells
 from ppl.ir.placeholders import derive, is_open
 from ppl.ir.support import Supports
+from ppl.ir.watched import unwatched
 from ppl.native.generate import compute
 from ppl.syntax import tree as t
 
@@ -236,7 +237,8 @@ class Context:
             step = order_cells([self.nodes[name] for name in group], self.constants)
             # A cell at the edge of a window may never be read, so a fault there is no error yet.
             is_stretched = any(axis.root.stretched for axis in self.symbols[group[0]].axes)
-            self._compute(step, group, lenient=is_stretched)
+            with unwatched(self.constants):
+                self._compute(step, group, lenient=is_stretched)
 
     def _compute(self, step: Step, group: Sequence[str], lenient: bool) -> None:
         """Put the values of a group of nodes among the constants."""

@@ -25,7 +25,7 @@ def assemble_graph(context: Context, observed: Mapping[str, np.ndarray], endless
     defined_first = dict.fromkeys([*context.outline.defined, *nodes])
     in_text_order = [name for name in defined_first if name in nodes]
     parents = {name: nodes[name].parents for name in in_text_order if name not in constants}
-    known = dict(constants)
+    known = constants.copy()
     supports = Supports(nodes.__getitem__, known)
     steps: list[Step] = []
     for group in components(parents):

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from copy import copy
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import NamedTuple, TypeVar
 
@@ -45,6 +45,7 @@ from ppl.elaborate.text.factors import rewritten
 from ppl.elaborate.text.measures import measures_in
 from ppl.elaborate.text.outline import Outline, question_name
 from ppl.elaborate.time.horizon import Forecast, Future, Horizon, Window, check_horizon, futures, set_horizon
+from ppl.elaborate.time.open_inputs import open_inputs
 from ppl.elaborate.time.steps import refuse_counted_row_numbers
 from ppl.errors import DataError, Incomplete, ModelError
 from ppl.ir.domain import Domain
@@ -53,6 +54,7 @@ from ppl.ir.graph import Event, Evidence, Graph, Question
 from ppl.ir.order import components
 from ppl.ir.placeholders import decide, derive
 from ppl.ir.validate import check_reads
+from ppl.ir.watched import Watched
 from ppl.runtime.resources import without_collecting
 from ppl.syntax import tree as t
 
@@ -89,6 +91,8 @@ class Program:
     ordinal: frozenset[str]
     #: The names whose labels count from 0 only because they are the positions of an array.
     coded: frozenset[str]
+    #: In a window: the inputs along time that may take other values with no change to the graph, each with its labels.
+    open_inputs: Mapping[str, Domain | None] = field(default_factory=dict)
 
 
 def elaborate(outline: Outline, given: Given) -> Program:
@@ -118,6 +122,8 @@ def elaborate_with_context(outline: Outline, given: Given) -> tuple[Program, Con
 def _elaborate(outline: Outline, given: Given) -> tuple[Program, Context]:
     bindings = {key: data for key, data in given.values.items() if data is not None}
     context = Context(outline, {**given.withheld, **bindings}, given.seen)
+    if isinstance(given.horizon, Window):
+        context.constants = Watched({})
 
     # 1. Read the text and the data. This gathers clues about the plates, and builds nothing.
     reading = _read_text(context)
@@ -178,6 +184,7 @@ def _elaborate(outline: Outline, given: Given) -> tuple[Program, Context]:
         unordered=unordered_labels(context),
         ordinal=ordinal_names(context),
         coded=coded,
+        open_inputs=open_inputs(context, graph),
     )
     return program, context
 

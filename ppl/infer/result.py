@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence, Set
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -127,3 +127,10 @@ class StepResult(NamedTuple):
     #: Of all the steps so far.
     log_evidence: float
     marginals: Mapping[str, Marginal]
+    #: Plans the same step for a problem in which some arrays will be overwritten with the data of each later step.
+    #: Any of those that it reads while planning must keep their values after all.
+    repeat: Callable[[Problem, Set[str]], RepeatedStep] | None = None
+
+
+#: Takes a step from a belief, with the data that the arrays hold now.
+RepeatedStep = Callable[[Any], StepResult]

@@ -7,7 +7,8 @@ What it is made of:
 - `graph`: the nodes, the evidence, and the graph itself.
 
 What it means:
-- `evaluate` computes an expression with NumPy. `faults` traces a NaN back to its cause.
+- `evaluate` computes an expression with NumPy. `faults` traces a NaN back to its cause. `repeated` computes one again
+  when a few arrays have changed, and `watched` tells which arrays some work has read.
 
 Passes over it:
 - `traversal` walks and rewrites expressions, and `branching` takes their choices apart.

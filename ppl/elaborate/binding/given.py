@@ -11,6 +11,7 @@ import numpy as np
 from ppl.data.arrays import Data
 from ppl.elaborate.binding.alignment import add_clues, cells_of, lay_out, scatter, wrong_rank
 from ppl.elaborate.binding.encoding import encode
+from ppl.elaborate.binding.evidence import sure_cells
 from ppl.elaborate.binding.excerpts import Excerpt
 from ppl.elaborate.context import Context, Picked, Seen, Symbol
 from ppl.elaborate.expressions.subscripts import read_position
@@ -253,10 +254,10 @@ def _with_imposed_values(node: Node, values: np.ndarray) -> Node:
 
 def replaceable_names(context: Context, graph: Graph) -> frozenset[str]:
     """The variables on whose data the graph rests in nothing but its shape."""
-    return frozenset(name for name in graph.variables if _is_replaceable(context, graph.nodes[name]))
+    return frozenset(name for name in graph.variables if _is_replaceable(context, graph, graph.nodes[name]))
 
 
-def _is_replaceable(context: Context, node: Node) -> bool:
+def _is_replaceable(context: Context, graph: Graph, node: Node) -> bool:
     for axis in context.symbols[node.name].all_axes:
         source = axis.root.source
         if source is not None and source.data == node.name and source.kind != Kind.LENGTH:
@@ -266,5 +267,8 @@ def _is_replaceable(context: Context, node: Node) -> bool:
         return False
     if node.domain is not None:
         return True
+    if any(axis.is_window for axis in context.symbols[node.name].axes):  # whose last step has no data to bound it
+        sure = sure_cells(graph, node)
+        return node.role == "random" and (sure is None or bool(np.isnan(sure).all()))
     is_drawn_throughout = all(isinstance(branch, ir.Dist) for branch in branches(node.expr))
     return is_drawn_throughout and not node.discrete

@@ -25,7 +25,6 @@ from ppl.infer.query import (
     Query,
     filtered_plate,
 )
-from ppl.infer.result import StepResult
 
 
 class ClosedForms(Method):
@@ -58,8 +57,7 @@ class ClosedForms(Method):
             case CovarianceQuery():
                 return tried(answers.covariance(problem, query, context.exactly))
             case FilterStepQuery() if _may_be_gaussian(problem, query):
-                belief, marginals = kalman_step(problem, query.time, query.position, query.reach, query.belief)
-                return tried(StepResult(belief, belief.log_evidence, marginals))
+                return tried(kalman_step(problem, query))
         return Declined("there is no continuous unknown to integrate out")
 
 

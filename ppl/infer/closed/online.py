@@ -7,7 +7,7 @@ Each new step takes the next position in the window. Once the window is full, it
 from __future__ import annotations
 
 import math
-from dataclasses import replace
+from collections.abc import Callable, Mapping, Sequence, Set
 from functools import partial
 from typing import NamedTuple
 
@@ -17,13 +17,25 @@ from ppl.errors import Unsupported
 from ppl.infer.closed.collapsed import Collapsed
 from ppl.infer.elimination.lowering.factors import Goal
 from ppl.infer.elimination.queries import solve
-from ppl.infer.gaussian.kernels.kalman import Moments, Watch
+from ppl.infer.gaussian.filtering import Filtering
+from ppl.infer.gaussian.kernels.kalman import NOTHING, Moments, Watch
+from ppl.infer.gaussian.lowering.linear_part import LinearPart
 from ppl.infer.gaussian.posterior import Gaussian
+from ppl.infer.integration.splitting import find_parts
+from ppl.infer.log_joint import relevant
 from ppl.infer.marginals import Marginal
 from ppl.infer.mixtures import Normals
 from ppl.infer.problem import Problem, is_unknown
+from ppl.infer.query import FilterStepQuery
+from ppl.infer.result import RepeatedStep, StepResult
+from ppl.infer.steps import LazyMarginals, without_time
 from ppl.ir import expr as ir
+from ppl.ir.evaluate import Scope
 from ppl.ir.graph import Node
+from ppl.ir.repeated import Repeated
+
+#: Gives a node's marginal from the moments of each part's watched cells.
+_Reader = Callable[[Sequence[Moments]], Marginal]
 
 
 class KalmanBelief(NamedTuple):
@@ -32,30 +44,32 @@ class KalmanBelief(NamedTuple):
     log_evidence: float
 
 
-def kalman_step(
-    problem: Problem, time: ir.Index, position: int, reach: int, before: KalmanBelief | None
-) -> tuple[KalmanBelief, dict[str, Marginal]]:
-    """Take the step at `position` of a window. Give the new belief, and the marginal of each name at that step."""
-    graph = problem.graph
-    hidden = [name for name in graph.variables if graph.nodes[name].role == "random" and is_unknown(problem, name)]
-    model = Collapsed(problem, [*graph.visible, *hidden], hidden, time)
-    parts = [solved for solved in model.parts if isinstance(solved, Gaussian) and not solved.part.switches]
+def kalman_step(problem: Problem, query: FilterStepQuery) -> StepResult:
+    """Take the step at a position of a window. Give the new belief, and the marginal of each name at that step."""
+    hidden = _hidden(problem)
+    model = Collapsed(problem, [*problem.graph.visible, *hidden], hidden, query.time)
+    parts = [solved.lowered for solved in model.parts if isinstance(solved, Gaussian) and not solved.part.switches]
     if len(parts) < len(model.parts):
         raise Unsupported("online, the unknowns must be all finite or all linear-Gaussian", hint="use `filter=`")
+    before = query.belief or KalmanBelief((NOTHING,) * len(parts), _log_evidence_outside(model))
+    step = _KalmanStep(problem, parts, query, frozenset()).take(before)
+    return step._replace(repeat=partial(_repeat, query._replace(belief=step.belief)))
 
-    log_evidence = before.log_evidence if before else _log_evidence_outside(model)
-    carried = []
-    marginals = {}
-    for n, solved in enumerate(parts):
-        step = _Step(solved, time, position, reach, before.carried[n] if before else None)
-        log_evidence += step.log_evidence
-        carried.append(step.carried())
-        for name in graph.visible:
-            marginal = step.marginal(graph.nodes[name])
-            if marginal is not None:
-                marginals[name] = marginal
-    in_order = {name: marginals[name] for name in graph.visible if name in marginals}
-    return KalmanBelief(tuple(carried), log_evidence), in_order
+
+def _repeat(query: FilterStepQuery, problem: Problem, changing: Set[str]) -> RepeatedStep:
+    """The step is planned with its observations all missing, so that the plan has room for whichever of them are."""
+    graph = problem.graph
+    hidden = _hidden(problem)
+    names = [*graph.visible, *hidden]
+    parts = find_parts(graph, problem.evidence, relevant(graph, problem.evidence, names), hidden, problem.memory)
+    inputs = changing - problem.evidence.values.keys()
+    lowered = [LinearPart(part, names, problem.memory, query.time, inputs) for part in parts]
+    return _KalmanStep(problem, lowered, query, changing).take
+
+
+def _hidden(problem: Problem) -> list[str]:
+    graph = problem.graph
+    return [name for name in graph.variables if graph.nodes[name].role == "random" and is_unknown(problem, name)]
 
 
 def _log_evidence_outside(model: Collapsed) -> float:
@@ -66,53 +80,79 @@ def _log_evidence_outside(model: Collapsed) -> float:
     return float(solve(rest, Goal()).log_total)
 
 
-class _Step:
-    """One part after the step: the joint moments of its cells that are recent, or lie outside time."""
+class _KalmanStep:
+    """The plan of a step, for data that is written over the `changing` arrays. It serves one thread at a time."""
 
-    def __init__(self, solved: Gaussian, time: ir.Index, position: int, reach: int, start: Moments | None) -> None:
-        self._layout = solved.layout
-        self._time = time
-        self._position = position
-        self._reach = reach
-        timeline = solved.filtering.timeline
-        schedule = solved.filtering.schedule
+    def __init__(
+        self, problem: Problem, parts: Sequence[LinearPart], query: FilterStepQuery, changing: Set[str]
+    ) -> None:
+        self._parts = [_PartStep(part, query, problem.evidence.values, changing) for part in parts]
+        self._readers: dict[str, _Reader] = {}
+        for name in problem.graph.visible:
+            node = problem.graph.nodes[name]
+            for n, part in enumerate(self._parts):
+                places = part.places_of(name)
+                if places.size:
+                    self._readers[name] = partial(_marginal, without_time(node, query.time), n, places)
+
+    def take(self, before: KalmanBelief) -> StepResult:
+        log_evidence = before.log_evidence
+        watched = []
+        carried = []
+        for part, start in zip(self._parts, before.carried, strict=True):
+            moments, log_likelihood = part.take(start)
+            log_evidence += log_likelihood
+            watched.append(moments)
+            carried.append(part.carried(moments))
+        belief = KalmanBelief(tuple(carried), log_evidence)
+        return StepResult(belief, log_evidence, LazyMarginals(self._readers, watched))
+
+
+class _PartStep:
+    """One part's step. It watches the cells that are recent, or lie outside time."""
+
+    def __init__(
+        self, lowered: LinearPart, query: FilterStepQuery, observed: Mapping[str, np.ndarray], changing: Set[str]
+    ) -> None:
+        position = query.position
+        reach = query.reach
+        self._time = query.time
+        self._layout = layout = lowered.layout
+        self._filtering = Filtering(lowered)
+        timeline = lowered.timeline
+        schedule = self._filtering.schedule
         factor_steps = timeline.step_of(schedule.keys)
-        # The first step also takes the priors of what lies outside time, at the step -1.
-        due = factor_steps <= position if start is None else factor_steps == position
+        steps = timeline.step_of(layout.by_cell(timeline.key, -1))
+        if query.belief is None:  # the first step also takes the priors of what lies outside time, at the step -1
+            due = factor_steps <= position
+            carried_in = NOTHING.cells
+        else:
+            due = factor_steps == position
+            carried_in = np.flatnonzero(layout.unknown & (steps < position))
 
-        steps = timeline.step_of(self._layout.by_cell(timeline.key, -1))
         recent = (position - max(reach, 1) < steps) & (steps <= position)
         self._cells = np.flatnonzero(recent | (steps < 0))
-        self._steps = steps[self._cells]
         at_end = Watch(self._cells[None], np.array([due.sum()]))
-        seen, self.log_evidence = solved.filtering.run(schedule.factors[due], at_end, start)
-        self._mean = seen.mean[0]
-        self._cov = seen.cov[0]
+        self._kalman = self._filtering.planned(schedule.factors[due], at_end, carried_in)
 
-    def marginal(self, node: Node) -> Marginal | None:
-        """Give a node's marginal at this step, without its axis of time, if the part has any such cell."""
-        span = self._layout.spans.get(node.name)
-        if span is None:
-            return None
-        of_node = (span.start <= self._cells) & (self._cells < span.stop)
-        current = of_node & ((self._steps < 0) | (self._steps == self._position))
-        if not current.any():
-            return None
-        axes = tuple(index for index in node.axes if index.domain is not self._time.domain)
-        node = replace(node, axes=axes, body=None, defined=ir.TRUE)
-        mean = self._mean[current]
-        cov = _among(self._cov, current)
-        variances = np.diag(cov) + 0 * mean  # a cell that has no value keeps its NaN
-        return Normals(node, mean.reshape(node.shape), variances.reshape(node.shape), partial(_among, cov))
+        steps = steps[self._cells]
+        self._is_current = (steps < 0) | (steps == position)
+        self._is_within_reach = (steps < 0) | (position - reach < steps)
+        self._in_next_window = self._cells
+        if position == reach:  # the window slides, so each cell moves one step back in it
+            self._in_next_window = self._cells - layout.by_cell(self._time_stride, 0)[self._cells]
 
-    def carried(self) -> Moments:
-        """Give the unknown cells that a later step may read."""
-        within_reach = (self._steps < 0) | (self._position - self._reach < self._steps)
-        kept = self._layout.unknown[self._cells] & within_reach
-        cells = self._cells[kept]
-        if self._position == self._reach:  # the window slides, so each cell moves one step back in it
-            cells = cells - self._layout.by_cell(self._time_stride, 0)[cells]
-        return Moments(cells, self._mean[kept], _among(self._cov, kept))
+        self._may_be_unknown = layout.unknown.copy()
+        #: Each array of observations that changes, and its place among the values of the cells.
+        self._observations = []
+        for name in changing & observed.keys() & layout.spans.keys():
+            self._observations.append((observed[name], layout.values[layout.spans[name]].reshape(observed[name].shape)))
+        #: Each of the system's numbers that reads an input which changes: its scope, its expression and its entries.
+        self._numbers = []
+        for piece in layout.pieces:
+            if not lowered.is_known(piece.value):
+                scope = Repeated(Scope(lowered.arrays).over(list(piece.strides)), changing)
+                self._numbers.append((scope, piece.value, piece.entries(lowered.system.numbers)))
 
     def _time_stride(self, node: Node) -> ir.Expr:
         """How far apart the numbers of a node's cells are from one step to the next."""
@@ -122,6 +162,34 @@ class _Step:
                 stride += math.prod(node.shape[axis + 1 :])
         return ir.Const(stride)
 
+    def places_of(self, name: str) -> np.ndarray:
+        """Find a node's cells at this step among those that are watched."""
+        span = self._layout.spans.get(name, slice(0, 0))
+        return np.flatnonzero((span.start <= self._cells) & (self._cells < span.stop) & self._is_current)
+
+    def take(self, start: Moments) -> tuple[Moments, float]:
+        """Predict and update. Give the moments of the watched cells, and the log likelihood of the step's data."""
+        layout = self._layout
+        for observations, values in self._observations:
+            values[...] = observations
+        np.logical_and(np.isnan(layout.values), self._may_be_unknown, out=layout.unknown)
+        for scope, expr, entries in self._numbers:
+            entries[...] = scope.again(expr)
+        seen, log_likelihood = self._filtering.run(self._kalman, start)
+        return Moments(self._cells, seen.mean[0], seen.cov[0]), log_likelihood
+
+    def carried(self, watched: Moments) -> Moments:
+        """Give the unknown cells that a later step may read."""
+        (kept,) = (self._layout.unknown[self._cells] & self._is_within_reach).nonzero()
+        return Moments(self._in_next_window[kept], watched.mean[kept], _among(watched.cov, kept))
+
+
+def _marginal(node: Node, part: int, places: np.ndarray, watched: Sequence[Moments]) -> Marginal:
+    mean = watched[part].mean[places]
+    cov = _among(watched[part].cov, places)
+    variances = cov.diagonal() + 0 * mean  # a cell that has no value keeps its NaN
+    return Normals(node, mean.reshape(node.shape), variances.reshape(node.shape), partial(_among, cov))
+
 
 def _among(cov: np.ndarray, cells: np.ndarray) -> np.ndarray:
-    return cov[np.ix_(cells, cells)]
+    return cov.take(cells, 0).take(cells, 1)

@@ -21,6 +21,6 @@ What it is used for:
     partition.py    the partition functions of fields
     completion.py   exact draws of the finite unknowns, given draws of the others
     expectation.py  the E step of EM, for the sufficient statistics of `statistics.py`
-    online.py       one more step of a filter
+    online.py       one more step of a filter; `repeated_step.py` once all its steps are alike
     conflict.py     why some evidence is impossible
 """

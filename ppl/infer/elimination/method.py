@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection
-from dataclasses import replace
-from functools import partial
+from collections.abc import Callable, Collection, Set
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -17,7 +16,7 @@ from ppl.infer.elimination.description import describe
 from ppl.infer.elimination.lowering.factors import Goal
 from ppl.infer.elimination.measures import finite_measure
 from ppl.infer.elimination.networks.answers import plan_network
-from ppl.infer.elimination.online import Belief, OneStep
+from ppl.infer.elimination.online import Belief, OneStep, plan_step
 from ppl.infer.elimination.partition import log_partition
 from ppl.infer.elimination.queries import (
     ANCESTRAL,
@@ -30,6 +29,7 @@ from ppl.infer.elimination.queries import (
     prepare,
     to_decode,
 )
+from ppl.infer.log_joint import seen
 from ppl.infer.marginals import Marginal
 from ppl.infer.plan import Context, Declined, Description, Method, Plan, declined_by, shown, tried
 from ppl.infer.problem import BYTES_PER_DRAWN_CELL, Problem, count_cells, is_unknown, require_room
@@ -44,8 +44,8 @@ from ppl.infer.query import (
     ProbesQuery,
     Query,
 )
-from ppl.infer.result import DrawsResult, MarginalsResult, StepResult, ValueResult
-from ppl.ir import expr as ir
+from ppl.infer.result import DrawsResult, MarginalsResult, RepeatedStep, StepResult, ValueResult
+from ppl.infer.steps import at_position, without_time
 from ppl.ir.graph import Node
 
 
@@ -214,16 +214,23 @@ def _forward_step(problem: Problem, query: FilterStepQuery, context: Context) ->
     in_window = marginals_from(problem, solution, context.exactly)
     nodes = [problem.graph.nodes[name] for name in problem.graph.visible]
     marginals = {node.name: _at_step(in_window.marginal(node.name), node, query) for node in nodes if node.domain}
-    return StepResult(solution.belief, solution.log_total, marginals)
+    return StepResult(solution.belief, solution.log_total, marginals, partial(_repeat_step, query, context))
+
+
+def _repeat_step(query: FilterStepQuery, context: Context, problem: Problem, changing: Set[str]) -> RepeatedStep:
+    """A step that keeps its tables. Where that will not do, they are loaded afresh, which tells what a fault means."""
+    from ppl.infer.elimination.repeated_step import ForwardStep  # which no other query needs
+
+    def afresh(belief: Belief) -> StepResult:
+        return _forward_step(problem, query._replace(belief=belief), context)
+
+    plan, _ = plan_step(problem, query.time)
+    changing = {*changing, *map(seen, changing)}
+    if not ForwardStep.serves(plan, problem, changing):
+        return afresh
+    kept = cache(partial(ForwardStep, plan, problem, query.position, changing))
+    return lambda belief: kept().take(belief) or afresh(belief)
 
 
 def _at_step(marginal: Marginal, node: Node, query: FilterStepQuery) -> Marginal:
-    """A marginal at one position of time, if it runs along time."""
-    probs = marginal.probs
-    axes = list(node.axes)
-    for axis, index in enumerate(node.axes):
-        if index.domain is query.time.domain:
-            probs = probs.take(query.position, axis)
-            del axes[axis]
-            break
-    return Marginal(replace(node, axes=tuple(axes), body=None, defined=ir.TRUE), probs)
+    return Marginal(without_time(node, query.time), at_position(marginal.probs, node, query.time, query.position))

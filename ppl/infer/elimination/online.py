@@ -11,11 +11,12 @@ from ppl.infer.elimination.chains import Carried, ChainSweeper
 from ppl.infer.elimination.exact import Solution
 from ppl.infer.elimination.lowering.factors import Goal
 from ppl.infer.elimination.lowering.stages import Stage
-from ppl.infer.elimination.strategies import folded_plan
+from ppl.infer.elimination.strategies import Elimination, folded_plan
 from ppl.infer.elimination.sweeps import Outcome, Request, Sweeper
 from ppl.infer.problem import Problem
 from ppl.ir.domain import Domain
 from ppl.ir.expr import Index
+from ppl.ir.graph import Evidence
 
 
 class Belief(NamedTuple):
@@ -35,24 +36,13 @@ class OneStep(Solution):
     def __init__(self, problem: Problem, time: Index, position: int, before: Belief | None) -> None:
         self._position = position
         self._before = before
-        graph = problem.graph
-        nodes = [graph.nodes[name] for name in graph.variables]
-        # Whatever is observed at this step, every variable counts, so that the same cells are carried on.
-        values = {}
-        for node in nodes:
-            runs_along_time = any(index.domain is time.domain for index in node.axes)
-            if runs_along_time and (node.role == "random" or node.domain):
-                values[node.name] = np.broadcast_to(np.nan, node.shape)
-        values.update(problem.evidence.values)
-        evidence = problem.evidence._replace(values=values)
-        goal = Goal(tuple(node.name for node in nodes if node.domain), filter=time)
-        super().__init__(folded_plan(graph, evidence, goal, problem.memory), evidence)
+        super().__init__(*plan_step(problem, time))
 
     def _run(self, sweeper: Sweeper, request: Request) -> Outcome:
         """Take one step of the chain along time. Any other stage runs as usual."""
         if not isinstance(sweeper, ChainSweeper) or sweeper.stage.region.time is not self.plan.goal.filter:
             return super()._run(sweeper, request)
-        cells = self._carried_cells(sweeper.stage)
+        cells = carried_cells(sweeper.stage)
         carried = None
         if self._before is not None:
             if self._before.cells != cells:
@@ -64,9 +54,25 @@ class OneStep(Solution):
             self.belief = Belief(cells, carried)
         return outcome
 
-    def _carried_cells(self, stage: Stage) -> tuple[tuple[str, Domain], ...]:
-        key = "carried cells"
-        if key not in self.plan.reusable:
-            variables = stage.sum_product.result
-            self.plan.reusable[key] = tuple((stage.label(v), stage.owner(v).domain) for v in variables)
-        return self.plan.reusable[key]
+
+def plan_step(problem: Problem, time: Index) -> tuple[Elimination, Evidence]:
+    """Give the plan for a step, and the evidence to run it on.
+
+    Whatever is observed at this step, every variable counts, so that the same cells are carried on.
+    """
+    graph = problem.graph
+    nodes = [graph.nodes[name] for name in graph.variables]
+    values = {}
+    for node in nodes:
+        runs_along_time = any(index.domain is time.domain for index in node.axes)
+        if runs_along_time and (node.role == "random" or node.domain):
+            values[node.name] = np.broadcast_to(np.nan, node.shape)
+    values.update(problem.evidence.values)
+    evidence = problem.evidence._replace(values=values)
+    goal = Goal(tuple(node.name for node in nodes if node.domain), filter=time)
+    return folded_plan(graph, evidence, goal, problem.memory), evidence
+
+
+def carried_cells(chain: Stage) -> tuple[tuple[str, Domain], ...]:
+    """Name the cells that a chain's belief is a table over."""
+    return tuple((chain.label(variable), chain.owner(variable).domain) for variable in chain.sum_product.result)

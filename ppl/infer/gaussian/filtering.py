@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from functools import cached_property
 from typing import NamedTuple
 
@@ -9,7 +10,7 @@ import numpy as np
 
 from ppl.errors import TooLarge, Unsupported
 from ppl.infer.continuous_parts import observations
-from ppl.infer.gaussian.kernels.kalman import Filter, Moments, Watch
+from ppl.infer.gaussian.kernels.kalman import NOTHING, Filter, Moments, Watch
 from ppl.infer.gaussian.kernels.ordering import parents_first
 from ppl.infer.gaussian.lowering.linear_part import LinearPart
 from ppl.infer.problem import MOST_WORK
@@ -81,18 +82,23 @@ class Filtering:
         schedule = self.schedule
         order = np.argsort(keys, kind="stable")
         when = np.searchsorted(schedule.keys, keys[order], side="right")
-        seen, _ = self.run(schedule.factors, Watch(cells[order], when))
+        seen, _ = self.run(self.planned(schedule.factors, Watch(cells[order], when)))
         back = np.argsort(order, kind="stable")
         return Moments(cells, seen.mean[back], seen.cov[back])
 
-    def run(self, factors: np.ndarray, watch: Watch, start: Moments | None = None) -> tuple[Moments, float]:
-        """Take some factors in turn. Give the moments of the watched cells, and the log evidence of those factors."""
+    def planned(self, factors: np.ndarray, watch: Watch, carried: np.ndarray = NOTHING.cells) -> Filter:
+        """Give the filter that takes some factors in turn, if it is within the budget."""
         lowered = self._lowered
-        kalman = Filter(lowered.system, factors, watch, start)
+        kalman = Filter(lowered.system, factors, watch, carried)
         if 10 * len(factors) * kalman.widest**2 > MOST_WORK or 16 * kalman.widest**2 > lowered.memory:
             message = f"the filter would hold {kalman.widest:,} cells at once, which is too many"
             raise TooLarge(message, lowered.part.span)
-        seen, log_evidence = kalman.run()
-        if np.isnan(log_evidence).any():
-            raise lowered.fault()
-        return seen, float(log_evidence.sum())
+        return kalman
+
+    def run(self, kalman: Filter, start: Moments = NOTHING) -> tuple[Moments, float]:
+        """Give the moments of the watched cells, and the log evidence of the filter's factors."""
+        seen, by_group = kalman.run(start)
+        log_evidence = float(np.add.reduce(by_group))
+        if math.isnan(log_evidence):
+            raise self._lowered.fault()
+        return seen, log_evidence

@@ -65,14 +65,14 @@ class Gaussian:
         """The missing cells of a child count only if it is `wanted`. With `time`, each step is given its past."""
         self.part = part
         self._memory = memory
-        self._lowered = LinearPart(part, wanted, memory, time)
-        self.hidden = self._lowered.hidden
-        self.layout = self._lowered.layout
-        self.filtering = Filtering(self._lowered)
+        self.lowered = LinearPart(part, wanted, memory, time)
+        self.hidden = self.lowered.hidden
+        self.layout = self.lowered.layout
+        self.filtering = Filtering(self.lowered)
         self._is_filtered = time is not None
-        self._chain = None if self._is_filtered else self._lowered.chain()
+        self._chain = None if self._is_filtered else self.lowered.chain()
         if self._chain is None:
-            _ = self._lowered.system  # so that one that is too large is refused now
+            _ = self.lowered.system  # so that one that is too large is refused now
         self._quadratics = []
         if part.events:
             from ppl.infer.gaussian.lowering.quadratic import Quadratic
@@ -85,7 +85,7 @@ class Gaussian:
     def method(self) -> str:
         if self.part.switches:
             return HYBRID
-        timeline = self._lowered.timeline
+        timeline = self.lowered.timeline
         if self.part.events or not any(timeline.axis(node) for node in self.layout.hidden.values()):
             return GAUSSIAN
         return FILTER if self._is_filtered else SMOOTHER
@@ -95,14 +95,14 @@ class Gaussian:
         cells = plural(int(self.layout.unknown.sum()) // self.part.assignment.size, "unknown cell")
         form = "in quadratic factors" if self.part.events else "with affine means and known spreads"
         reason = f"normal, {form}, so {cells} can be integrated out exactly"
-        time = self._lowered.timeline.time
+        time = self.lowered.timeline.time
         if time is not None and self.method != GAUSSIAN:
             reason += f" along `{as_written(time.name)}`"
         return reason
 
     def describe(self, cell: int) -> tuple[Node, str]:
         """Give a cell's node, and the cell as the user would write it."""
-        return self._lowered.describe(cell)
+        return self.lowered.describe(cell)
 
     def cliques(self, most: int) -> Iterator[tuple[str, ...]]:
         """Name the cells of the widest few cliques."""
@@ -128,7 +128,7 @@ class Gaussian:
         if self._steady:
             return self._steady.moments(name)
         node = self.layout.hidden[name]
-        if self._is_filtered and self._lowered.timeline.axis(node):
+        if self._is_filtered and self.lowered.timeline.axis(node):
             return self.filtering.moments(node)
         span = self.layout.spans[name]
         return self.smoother.means[span].reshape(node.shape), self.smoother.variances[span].reshape(node.shape)
@@ -189,7 +189,7 @@ class Gaussian:
 
     @property
     def system(self) -> System:
-        return self._directed_field.system if self.part.events else self._lowered.system
+        return self._directed_field.system if self.part.events else self.lowered.system
 
     @cached_property
     def tree(self) -> Tree:
@@ -202,7 +202,7 @@ class Gaussian:
     def smoother(self) -> Smoother:
         smoother = Smoother(self.system, self.tree)
         if np.isnan(smoother.log_evidence).any():
-            raise self._lowered.fault()
+            raise self.lowered.fault()
         require_proper(smoother, self.layout, self.part.graph.nodes)
         return smoother
 
@@ -213,16 +213,16 @@ class Gaussian:
         from ppl.infer.gaussian.lowering.quadratic import information
 
         self._require_room(self._field_bytes / 2)
-        from_factors = information(self._quadratics, self.part, self.layout, self._lowered.arrays)
+        from_factors = information(self._quadratics, self.part, self.layout, self.lowered.arrays)
         groups = self.layout.by_cell(lambda _: self.part.group(), 0)
         try:
             with np.errstate(all="ignore"):
-                field = Field(self._lowered.system, from_factors, groups, self._memory)
+                field = Field(self.lowered.system, from_factors, groups, self._memory)
         except MemoryError:
             raise self._too_closely_tied() from None
         precision, shift, constant = field.information
         if not np.isfinite(precision.data).all() or not np.isfinite(shift).all() or np.isnan(constant).any():
-            raise self._lowered.fault()
+            raise self.lowered.fault()
         if (constant == -np.inf).any():
             raise Unsupported("a factor on these continuous unknowns is zero throughout", self.part.span)
         return field

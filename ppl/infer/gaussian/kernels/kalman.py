@@ -24,6 +24,9 @@ class Moments(NamedTuple):
     cov: np.ndarray
 
 
+NOTHING = Moments(np.zeros(0, int), np.zeros(0), np.zeros((0, 0)))
+
+
 class Watch(NamedTuple):
     """Look at each row of `cells` once `when` factors have been taken. Those numbers do not decrease."""
 
@@ -34,45 +37,47 @@ class Watch(NamedTuple):
 class Filter:
     """A run that is planned but not yet made, so that its size can be checked first."""
 
-    def __init__(self, system: System, sequence: np.ndarray, watch: Watch, start: Moments | None = None) -> None:
-        """It takes the factors in `sequence`, each after those that it reads, unless those are in `start`."""
+    def __init__(self, system: System, sequence: np.ndarray, watch: Watch, carried: np.ndarray = NOTHING.cells) -> None:
+        """It takes the factors in `sequence`, each after those that it reads, unless those are `carried` in."""
         self._system = system
         self._sequence = sequence
         self._watched = np.ascontiguousarray(watch.cells, np.int32)
         self._when = np.ascontiguousarray(watch.when, np.int32)
-        self._start = start or Moments(np.zeros(0, int), np.zeros(0), np.zeros((0, 0)))
         self._last_read = np.full(len(system.values), -1, np.int32)
         _find_last_reads.call(system.factors, system.cells, sequence, self._watched, self._when, self._last_read)
+        self._no_slots = np.full(len(system.values), -1, np.int32)
         #: The most cells that it holds at once.
-        self.widest = max(1, len(self._start.cells), self._most_live())
+        self.widest = max(1, len(carried), self._most_live(carried))
 
-    def _most_live(self) -> int:
+    def _most_live(self, carried: np.ndarray) -> int:
         turns = len(self._sequence)
         turn_of_factor = np.full(len(self._system.factors) + 1, -1)  # the last entry is for the factor -1
         turn_of_factor[self._sequence] = np.arange(turns)
         born = turn_of_factor[self._system.defining_factors()]
-        born[self._start.cells] = 0
+        born[carried] = 0
         ever_live = born >= 0
         births = np.bincount(born[ever_live], minlength=turns + 2)
         deaths = np.bincount(self._last_read[ever_live] + 1, minlength=turns + 2)
         return int(np.cumsum(births - deaths).max())
 
-    def run(self) -> tuple[Moments, np.ndarray]:
-        """Give the moments of the watched cells, and each group's log evidence."""
+    def run(self, start: Moments = NOTHING) -> tuple[Moments, np.ndarray]:
+        """Give the moments of the watched cells, and each group's log evidence. `start` has some carried cells.
+
+        Between runs the system's numbers may be overwritten, and any of its unknown cells may be given a value.
+        """
         system = self._system
         shape = self._watched.shape
         seen = Moments(self._watched, np.empty(shape), np.zeros((*shape, shape[1])))
         log_evidence = np.zeros(system.groups)
         equations = (system.factors, system.cells, system.numbers, system.unknown, system.values)
         schedule = (self._sequence, self._watched, self._when, self._last_read)
-        count = len(self._start.cells)
-        _filter.call(*equations, *schedule, *self._initial_belief(), count, seen.mean, seen.cov, log_evidence)
+        count = len(start.cells)
+        _filter.call(*equations, *schedule, *self._initial_belief(start), count, seen.mean, seen.cov, log_evidence)
         return seen, log_evidence
 
-    def _initial_belief(self) -> _Belief:
-        start = self._start
+    def _initial_belief(self, start: Moments) -> _Belief:
         count = len(start.cells)
-        slots = np.full(len(self._system.values), -1, np.int32)
+        slots = self._no_slots.copy()
         slots[start.cells] = np.arange(count)
         live = np.zeros(self.widest, np.int32)
         live[:count] = start.cells
@@ -84,7 +89,9 @@ class Filter:
 
 def _square_root(cov: np.ndarray) -> np.ndarray:
     """The matrix may be singular. Going by its correlations keeps the digits of cells on a small scale."""
-    scale = np.sqrt(np.maximum(np.diag(cov), 1e-300))
+    if len(cov) < 2:
+        return np.sqrt(cov)
+    scale = np.sqrt(np.maximum(cov.diagonal(), 1e-300))
     eigenvalues, eigenvectors = np.linalg.eigh(cov / scale / scale[:, None])
     return scale[:, None] * eigenvectors * np.sqrt(np.maximum(eigenvalues, 0))
 

@@ -43,11 +43,14 @@ class Piece(NamedTuple):
     strides: Mapping[Index, int]
     value: Expr
 
-    def write(self, into: np.ndarray, scope: Scope) -> None:
+    def entries(self, of: np.ndarray) -> np.ndarray:
+        """Give a view of its entries, with an axis for each index."""
         shape = [index.size for index in self.strides]
-        byte_strides = [stride * into.itemsize for stride in self.strides.values()]
-        entries = as_strided(into[self.start :], shape, byte_strides)
-        entries[...] = scope.over(list(self.strides)).evaluate(self.value)
+        byte_strides = [stride * of.itemsize for stride in self.strides.values()]
+        return as_strided(of[self.start :], shape, byte_strides)
+
+    def write(self, into: np.ndarray, scope: Scope) -> None:
+        self.entries(into)[...] = scope.over(list(self.strides)).evaluate(self.value)
 
 
 class _Place(NamedTuple):
@@ -225,10 +228,11 @@ class Layout:
         return term._replace(guard=term.guard & ir.Lookup(used, [index for index in axes if index is not row]))
 
     def numbers(self) -> np.ndarray:
-        """Compute the system's numbers, if the data fixes them all."""
+        """Compute the system's numbers, as far as the data fixes them."""
         numbers = np.empty(self.size)
         for piece in self.pieces:
-            piece.write(numbers, self._scope)
+            if self._is_known(piece.value):
+                piece.write(numbers, self._scope)
         return numbers
 
     def system(self, numbers: np.ndarray, groups: int, keys: Sequence[np.ndarray] | None = None) -> System:

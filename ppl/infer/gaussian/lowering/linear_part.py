@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import ChainMap
-from collections.abc import Collection
+from collections.abc import Collection, Set
 from functools import cached_property
 
 import numpy as np
@@ -27,24 +27,40 @@ from ppl.ir.ops import faults
 class LinearPart:
     """A part's lines as equations. Its soft evidence is not among them: that is for `quadratic.py`."""
 
-    def __init__(self, part: Part, wanted: Collection[str], memory: float, time: ir.Index | None) -> None:
-        """The missing cells of a child count only if it is `wanted`. By default, time is the longest recurrence."""
+    def __init__(
+        self,
+        part: Part,
+        wanted: Collection[str],
+        memory: float,
+        time: ir.Index | None,
+        changing: Set[str] = frozenset(),
+    ) -> None:
+        """The missing cells of a child count only if it is `wanted`. By default, time is the longest recurrence.
+
+        The numbers that read the `changing` arrays are left for the caller to write.
+        """
         self.part = part
         self.memory = memory
+        self._changing = changing
         self.hidden = part.hidden | _wanted_children(part, wanted)
         seen = {name: part.arrays[observations(name)] for name in self.hidden}
         self.arrays = ChainMap(seen, part.arrays)  # type: ignore[arg-type]
         self.timeline = Timeline(part, self.hidden, time or time_of(part.graph, part.hidden))
         nodes = sorted(part.nodes.values(), key=lambda node: math.prod(node.shape))
         hidden_nodes = [node for node in nodes if node.name in self.hidden]
-        self.layout = Layout(hidden_nodes, self.arrays, lambda _: True, memory)
+        self.layout = Layout(hidden_nodes, self.arrays, self.is_known, memory)
         self._blocks: list[tuple[Equations, np.ndarray]] = []
         for node in nodes:
             observed = ir.Read(observations(node.name), node.axes)
             for block in equations(node, self.hidden, observed, self._tabulated):
                 self._blocks.append((block, self._taken(block)))
 
+    def is_known(self, expr: ir.Expr) -> bool:
+        return expr.names.isdisjoint(self._changing)
+
     def _tabulated(self, expr: ir.Expr) -> ir.Expr:
+        if not self.is_known(expr):
+            return expr
         axes = sorted(expr.free, key=lambda index: index.size)
         return ir.Lookup(Scope(self.arrays).over(axes).full(expr), axes)
 
