@@ -7,6 +7,7 @@ all but a subtraction, a product and a square.
 from __future__ import annotations
 
 import math
+import operator
 from collections.abc import Callable, Set
 from typing import Any
 
@@ -15,9 +16,16 @@ import numpy as np
 from ppl.ir import expr as ir
 from ppl.ir.evaluate import Scope, as_positions, with_rank
 from ppl.ir.expr import Expr
-from ppl.ir.ops import OPS, faults, reduce_first_axis
+from ppl.ir.ops import OPS, faults, is_float, reduce_first_axis
 
 _MOST_TERMS = 1 << 14  # of a reduction that is kept whole. A longer one is better worked through in blocks
+#: Where one operand is a float, these need none of the conversions that `OPS` makes.
+_BESIDE_A_FLOAT: dict[str, Callable[..., Any]] = {
+    "add": operator.add,
+    "sub": operator.sub,
+    "mul": operator.mul,
+    "div": operator.truediv,
+}
 
 #: Computes a part of an expression from the present contents of the arrays.
 _Rule = Callable[[], Any]
@@ -61,9 +69,8 @@ class Repeated(Scope):
 
     def _rule_for(self, expr: Expr) -> _Rule:
         match expr:
-            case ir.Apply(op=op, args=args):
-                compute = OPS[op].compute
-                return lambda: compute(*map(self._value, args))
+            case ir.Apply():
+                return self._operation(expr)
             case ir.Select():
                 return self._selection(expr)
             case ir.Read() if self._has_fixed_cells(expr):
@@ -75,6 +82,21 @@ class Repeated(Scope):
             case ir.Read() | ir.Lookup() | ir.Within() | ir.Check() | ir.Find():
                 return lambda: Scope._value(self, expr)
         return lambda: self._afresh(expr)
+
+    def _operation(self, expr: ir.Apply) -> _Rule:
+        value = self._value
+        compute = OPS[expr.op].compute
+        match expr.args:
+            case (operand,):
+                return lambda: compute(value(operand))
+            case (left, right):
+                if any(map(self._is_fixed_float, expr.args)):
+                    compute = _BESIDE_A_FLOAT.get(expr.op, compute)
+                return lambda: compute(value(left), value(right))
+        return lambda: compute(*map(value, expr.args))
+
+    def _is_fixed_float(self, expr: Expr) -> bool:
+        return expr.names.isdisjoint(self._changing) and is_float(self._value(expr))
 
     def _has_fixed_cells(self, read: ir.Read) -> bool:
         """Whether it reads the same cells every time, all of which are there."""

@@ -42,7 +42,7 @@ class _Table:
         scope = block.scope(outer)
         self._scope = Repeated(scope, changing)
         self._expr = block.factor.expr
-        self._view = view
+        self._cells = view.reshape(-1)
         distinct, self._which = block.tables
         *states, cells, _ = scope.shape
         lanes = view.shape[-1]
@@ -57,7 +57,7 @@ class _Table:
         if self._which is not None:
             self._tables[...] = 0
             np.add.at(self._tables, self._which, self._of_cells)
-        return np.maximum.reduce(self._view, None) < math.inf
+        return self._cells[self._cells.argmax()] < math.inf  # `argmax` finds a NaN too
 
 
 class _Tile:
@@ -192,7 +192,7 @@ class ForwardStep:
         if carried is None:
             return None
         if self._is_alone:
-            log_evidence = float(np.add.reduce(carried.message, None))
+            log_evidence = sum(carried.message.ravel().tolist())
         else:
             log_evidence = self._up(self._plan.root, carried.message).item()
         if not log_evidence > -math.inf:
