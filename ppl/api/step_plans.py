@@ -97,7 +97,7 @@ class StepPlans(NamedTuple):
 
 def _key(pinned: Sequence[str], recent: Sequence[Slice]) -> Hashable:
     """The values of some inputs in a window. Their types count too, since `1` and `True` are different labels."""
-    key: list[Hashable] = []
+    key = []
     for name in pinned:
         for values in recent:
             items = values[name].flat if name in values else ()

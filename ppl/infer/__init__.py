@@ -23,6 +23,7 @@ What they start from:
     sites.py               the evidence below a cell as one normal observation, by which NUTS reparameterises
     rewriting/             other forms of a model or an expression
     forward/               drawing each node after its parents
+    steps.py               one step of an online filter, out of its window
     estimates.py           answers from any sampler's `draws.py`, whose worth `diagnostics.py` measures
 
 What they give for one variable is in `marginals.py`, `mixtures.py` and `ragged.py`, and `empirical.py` summarises

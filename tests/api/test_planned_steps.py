@@ -147,6 +147,11 @@ MODELS = {
         Y | {"o": gappy(real())},
         True,
     ),
+    "input first": (
+        WALK + "p[0] = 0; p[t] = u[t] + p[t-1] + x[t]; y[t] ~ Normal(p[t], 1)",
+        Y | {"u": real()},
+        True,
+    ),
     "earlier input": (WALK + "y[t] ~ Normal(x[t] + u[t-1], 1) where t > first", Y | {"u": real()}, True),
     "groups": (
         WALK + "plate k in 2; b[k] ~ Normal(0, 1); y[t] ~ Normal(x[t] + b[g[t]], 1)",

@@ -1,5 +1,6 @@
 """Time: the plates that a model steps along.
 
-steps.py      decides what one step is
-horizon.py    stretches a plate, for a forecast or for online filtering
+steps.py          decides what one step is
+horizon.py        stretches a plate, for a forecast or for online filtering
+open_inputs.py    tells which inputs an online filter can change without elaborating again
 """
