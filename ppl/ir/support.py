@@ -83,8 +83,12 @@ class Supports:
         """Whether every value of the expression is a whole number, given that those of `assumed` are."""
         stack = [expr]
         seen = {expr}
+        of_data = []  # which is looked at last, since a plan that has not looked holds for other data too
         while stack:
             part = stack.pop()
+            if isinstance(part, ir.Read) and part.name in self._known:
+                of_data.append(part)
+                continue
             is_whole = self._is_whole(part, assumed)
             if is_whole is None:
                 sources = [source for source in _sources_of_value(part) if source not in seen]
@@ -92,7 +96,7 @@ class Supports:
                 stack += reversed(sources)
             elif not is_whole:
                 return False
-        return True
+        return all(self._is_whole(read, assumed) for read in of_data)
 
     def running(self, expr: ir.Reduce) -> Values:
         """The values of a reduction and of each of its prefixes."""

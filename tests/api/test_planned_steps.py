@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+from differential import Trial
 from pytest import approx
 
 import ppl
@@ -236,6 +237,32 @@ def test_planned_steps_agree_with_the_whole_series(name, elaborations):
 def test_planned_steps_agree_on_many_series(name, elaborations):
     for seed in range(1, 6):
         check(name, seed, 30 + seed, elaborations)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", range(100))
+def test_planned_steps_of_random_models(seed):
+    trial = Trial(seed)
+    case = trial.case
+    timed = [variable for variable in case.variables if "t" in variable.plates and variable.data is not None]
+    if "t" not in case.sizes or not timed:
+        return
+    series = {"u": np.array(case.inputs["u"])} | {variable.name: variable.data for variable in timed}
+    model = ppl.model(case.text).given({name: data for name, data in case.data.items() if name not in series})
+    try:
+        stream = model.online()
+    except ppl.Error:
+        return
+    for step in range(14):
+        values = {name: data[..., step % case.sizes["t"]] for name, data in series.items()}
+        try:
+            expected = afresh(stream).update(values)
+        except ppl.Error as error:
+            with pytest.raises(type(error)):
+                stream.update(values)
+            return
+        stream = stream.update(values)
+        assert_same(stream, expected)
 
 
 def warm(text, **values):
