@@ -8,13 +8,13 @@ import numpy as np
 
 from ppl.infer.elimination.kernels.steps import FLUSHED
 from ppl.native.kernels import kernel, step, unsigned
-from ppl.native.simd import across, get, get4, masked, plus, put, splat, times
+from ppl.native.simd import accumulate, across, get, get4, masked, plus, put, splat, times
 
 _LOG_FLUSHED = math.log(FLUSHED)
 _LOWEST = -1e300  # below any finite logarithm
 _ITERATIONS_AT_ONCE = 32
 
-_TAYLOR = tuple(1 / math.factorial(n) for n in range(13, -1, -1))
+_TAYLOR = tuple(1 / math.factorial(n) for n in range(14))
 _LOG2_E = 1.4426950408889634
 _LOG_2_HIGH = 0.6931471803691238  # log(2) in two parts, so that a whole multiple of the first is exact
 _LOG_2_LOW = 1.9082149292705877e-10
@@ -80,16 +80,18 @@ def normalise(tables: np.ndarray, shifts: np.ndarray, linear: bool, scale: bool)
     if not linear:
         return 0.0
 
-    if scale:
-        totals = shifts.reshape(-1)
-        in_vectors = lanes & -4
+    totals = shifts.reshape(-1)
+    if scale and lanes > 1:
         for iteration in range(iterations):
-            for table in range(count):
-                first = (iteration * count + table) * cells * lanes
-                for lane in range(0, in_vectors, 4):
-                    _shift_four_lanes(flat, first + lane, cells, lanes, totals, iteration * lanes + lane)
-                for lane in range(in_vectors, lanes):
-                    shifts[iteration, lane] += _shift_one_lane(flat, first + lane, cells, lanes)
+            for table in range(iteration * count, (iteration + 1) * count):
+                for lane in range(0, lanes, 4):
+                    _shift_four_lanes(flat, table * cells * lanes + lane, cells, lanes, totals, iteration * lanes + lane)
+    elif scale:
+        for table in range(count):
+            for iteration in range(iterations):
+                first = (iteration * count + table) * cells
+                peak = _shift_by_quads(flat, first, cells) if cells >= 4 else _shift_few(flat, first, cells)
+                put(totals, iteration, get(totals, iteration) + peak)
     return _exponentiate(flat)
 
 
@@ -112,24 +114,40 @@ def _shift_four_lanes(flat: np.ndarray, first: int, cells: int, lanes: int, tota
 
 
 @step
-def _shift_one_lane(flat: np.ndarray, first: int, cells: int, lanes: int) -> float:
-    """Subtract from one lane of a table its largest log, and return that."""
-    in_vectors = cells & -4 if lanes == 1 else 0
-    peaks = splat(_LOWEST)
-    for k in range(0, in_vectors, 4):
-        peaks = plus(peaks, get4(flat, first + k), True)
-    peak = across(peaks, True)
-    for k in range(in_vectors, cells):
-        peak = plus(peak, get(flat, first + k * lanes), True)
-    if not peak > _LOWEST:
-        peak = 0.0
-
-    for k in range(0, in_vectors, 4):
-        put(flat, first + k, times(get4(flat, first + k), splat(-peak), True))
-    for k in range(in_vectors, cells):
-        cell = first + k * lanes
-        put(flat, cell, get(flat, cell) - peak)
+def _shift_by_quads(flat: np.ndarray, first: int, cells: int) -> float:
+    """Subtract from a table its largest log, and return that. The last quad overlaps the one before it."""
+    last = first + cells - 4
+    last_quad = get4(flat, last)
+    peaks = plus(get4(flat, first), last_quad, True)
+    for k in range(first + 4, last, 4):
+        peaks = plus(peaks, get4(flat, k), True)
+    peak = _finite_or_zero(across(peaks, True))
+    negated = splat(-peak)
+    put(flat, first, times(get4(flat, first), negated, True))
+    for k in range(first + 4, last, 4):
+        put(flat, k, times(get4(flat, k), negated, True))
+    put(flat, last, times(last_quad, negated, True))
     return peak
+
+
+@step
+def _shift_few(flat: np.ndarray, first: int, cells: int) -> float:
+    """The same for up to three cells, of which the first, the middle and the last need not be distinct."""
+    middle = first + cells // 2
+    last = first + cells - 1
+    a = get(flat, first)
+    b = get(flat, middle)
+    c = get(flat, last)
+    peak = _finite_or_zero(plus(plus(a, b, True), c, True))
+    put(flat, first, a - peak)
+    put(flat, middle, b - peak)
+    put(flat, last, c - peak)
+    return peak
+
+
+@step
+def _finite_or_zero(peak: float) -> float:
+    return peak if peak > _LOWEST else 0.0
 
 
 @step
@@ -149,13 +167,29 @@ def _exponentiate(flat: np.ndarray) -> float:
 def _exp(x: float) -> float:
     """exp(x) to the last bit or so for x from -700 to 700, in arithmetic that vectorises.
 
-    With x = n log(2) + r for a whole n, it is 2^n times the Taylor series of exp(r).
+    With x = n log(2) + r for a whole n, it is 2^n times the Taylor series of exp(r). That is summed by Estrin's scheme,
+    in which few operations wait for each other.
     """
-    shifted = x * _LOG2_E + _ROUNDER
+    shifted = multiply_add(x, _LOG2_E, _ROUNDER)
     n = shifted - _ROUNDER
-    r = x - n * _LOG_2_HIGH - n * _LOG_2_LOW
-    series = 0.0
-    for coefficient in _TAYLOR:
-        series = series * r + coefficient
+    r = multiply_add(n, -_LOG_2_LOW, multiply_add(n, -_LOG_2_HIGH, x))
+    r2 = r * r
+    r4 = r2 * r2
+    series = multiply_add(_four_terms(10, r, r2), r4, _four_terms(6, r, r2))
+    series = multiply_add(series, r4, _four_terms(2, r, r2))
+    series = 1 + multiply_add(series, r2, r)
     exponent_bits = (np.float64(shifted).view(np.int64) + 1023) << 52
     return series * np.int64(exponent_bits).view(np.float64)
+
+
+@step
+def _four_terms(n: int, r: float, r2: float) -> float:
+    """Terms n to n + 3 of the Taylor series, divided by r^n."""
+    low = multiply_add(_TAYLOR[n + 1], r, _TAYLOR[n])
+    high = multiply_add(_TAYLOR[n + 3], r, _TAYLOR[n + 2])
+    return multiply_add(high, r2, low)
+
+
+@step
+def multiply_add(a: float, b: float, c: float) -> float:
+    return accumulate(c, a, b, False)
