@@ -145,7 +145,8 @@ class _Passes:
         self._goes_back = mode.traced or (mode.backward and not mode.filtering)
         #: Whether every tile stays in memory for the pass back, or else only what is carried into it.
         self._keeps_tiles = self._goes_back and self._tiles_fit()
-        self._workspaces: list[Workspace] = []
+        #: The tiles that wait for the pass back, by their numbers.
+        self._workspaces: dict[int, Workspace] = {}
         self._carries_in: list[np.ndarray | float] = []
         may_guess = self._goes_back and not self._keeps_tiles and sweeper.kept_cells == 1
         #: Whether the best path is traced on the way forwards, as `paths.py` describes.
@@ -183,7 +184,8 @@ class _Passes:
         carry: np.ndarray | float = sweeper.initial(mode.semiring)
         least_scale = 1.0
         tiles = self._in_turn(load, range(len(self._runs)))
-        for (_, steps, _), tile in zip(self._runs, tiles, strict=True):
+        for n, tile in enumerate(tiles):
+            steps = self._runs[n].steps
             workspace = tile.workspace
             workspace.carry_in[:] = carry
             workspace.least_scale = least_scale
@@ -196,16 +198,23 @@ class _Passes:
             if mode.filtering and self._weights is not None and self._marginals is not None:
                 _filter(workspace, message, self._weights, self._marginals[:, steps.start : steps.stop])
             message = message + _log_growth(tile)
-
-            if self._keeps_tiles:
-                self._workspaces.append(workspace)
-            elif self._guesses and self._paths is not None:
-                self._paths.guess(steps, workspace)
-            elif self._smoother is not None:
-                self._smoother.guess(steps, workspace)
-            else:
-                workspace.release()
+            self._set_aside(n, workspace)
         return message
+
+    def _set_aside(self, n: int, workspace: Workspace) -> None:
+        """After its forward pass, keep a tile for the pass back, finish it from a guess, or let it go."""
+        steps = self._runs[n].steps
+        is_kept = n == len(self._runs) - 1  # no guess is made for the last
+        if self._guesses and self._paths is not None:
+            self._paths.guess(steps, workspace)
+        elif self._smoother is not None and self._smoother.is_guessing:
+            self._smoother.guess(steps, workspace)
+        else:
+            is_kept = self._keeps_tiles
+            if not is_kept:
+                workspace.release()
+        if is_kept:
+            self._workspaces[n] = workspace
 
     def back(self) -> None:
         """Run the pass back, if the request needs one."""
@@ -213,7 +222,7 @@ class _Passes:
         if self._paths is not None:
             self._trace(self._paths, last_first)
         elif self._keeps_tiles:
-            self._smooth(reversed(self._workspaces))
+            self._smooth(reversed(self._workspaces.values()))
         elif self._smoother is not None and self._smoother.is_guessing:
             self._confirm(self._smoother, last_first)
         elif self._goes_back:
@@ -221,7 +230,7 @@ class _Passes:
 
     def _after_forward(self, n: int) -> Workspace:
         """The workspace of tile `n`, as its forward pass leaves it."""
-        if self._keeps_tiles:
+        if n in self._workspaces:
             return self._workspaces[n]
         workspace = self._sweeper.load(self._request, self._rows, self._runs[n], self._mode).workspace
         workspace.carry_in[:] = self._carries_in[n]

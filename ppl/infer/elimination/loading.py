@@ -162,13 +162,14 @@ class Loader:
         workspace = self._workspace(mode, iterations, sources, constant, compiled.steps)
         steady.copy_to(workspace)
         workspace.count = iterations
-        shifts = np.full((iterations, self.lanes), constant.shift + steady.shift)
+        shifts = np.zeros((iterations if linear or not chained else 1, self.lanes))  # logarithms are never shifted
         depth = constant.depth + steady.depth
         for n, source in sources.items():
             least = self._fill(workspace, n, source, inputs, scope, shifts)
             depth += least * len(self.stage.sum_product.blocks[n])
         self._mark(workspace, inputs.arrays)
-        by_row = shifts.sum(axis=0) if chained else shifts.ravel()
+        fixed_shift = constant.shift + steady.shift
+        by_row = shifts.sum(axis=0) + iterations * fixed_shift if chained else shifts.ravel() + fixed_shift
         return Tile(workspace, by_row[: len(rows)], depth)
 
     def reload(self, arrays: Arrays, mode: Mode) -> Tile | None:
@@ -302,7 +303,7 @@ class Loader:
         tables = view.reshape(iterations, len(self.stage.sum_product.blocks[n]), -1, lanes)
         is_message = n >= len(self.blocks)
         scale = is_message or _needs_scaling(self.blocks[n])
-        if shifts.shape == (iterations, lanes):
+        if shifts.shape == (iterations, lanes) or not workspace.linear:
             return normalise.call(tables, shifts, workspace.linear, scale)
         fewer_shifts = np.zeros((iterations, lanes))
         least = normalise.call(tables, fewer_shifts, workspace.linear, scale)

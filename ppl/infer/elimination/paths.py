@@ -62,8 +62,7 @@ class Paths:
     def confirms(self, steps: range) -> bool:
         """Pass back over a tile if it was traced from the right states already, and say whether it was."""
         guess = self._guesses.get(steps)
-        carried = list(self._sum_product.carried_in)
-        if guess is None or (guess.at_end[:, carried] != self._states[:, carried]).any():
+        if guess is None or (guess.at_end != self._states).take(self._sum_product.carried_in, axis=1).any():
             return False
         self._states = guess.at_start
         return True

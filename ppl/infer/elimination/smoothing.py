@@ -27,11 +27,11 @@ class _Guess(NamedTuple):
     beta_at_end: np.ndarray
     beta_at_start: np.ndarray
 
+    @np.errstate(all="ignore")
     def agrees_with(self, beta: np.ndarray) -> bool:
         """Whether another beta at the tile's end is the same, in the states that are possible."""
         beta = _normalised(beta, self.alpha_at_end)
-        with np.errstate(invalid="ignore"):
-            return bool((np.abs(beta - self.beta_at_end) <= _ROUNDING * beta).all())
+        return bool((abs(beta - self.beta_at_end) <= _ROUNDING * beta).all())
 
 
 class EarlySmoother:
@@ -51,15 +51,13 @@ class EarlySmoother:
 
     def guess(self, steps: range, workspace: Workspace) -> None:
         """Take a tile after its forward pass, and smooth the one before it."""
-        if not self.is_guessing:
-            workspace.release()
-            return
         if self._waiting is not None:
             workspace.weights[:] = 1
             workspace.run(workspace.layout.backward, backwards=True, count=min(self._lookahead, len(steps)))
             self._smooth_waiting(*self._waiting, workspace.weights[0])
         self._waiting = (steps, workspace)
 
+    @np.errstate(all="ignore")
     def _smooth_waiting(self, steps: range, workspace: Workspace, beta: np.ndarray) -> None:
         """Smooth a tile from a guess. That gives a far better beta for the tile before, which tests the look ahead."""
         alpha = workspace.carry_out.copy()
@@ -94,10 +92,10 @@ class EarlySmoother:
 
 def _normalised(beta: np.ndarray, alpha: np.ndarray) -> np.ndarray:
     """Beta, scaled so that its product with alpha is a distribution, and zero in the states that are impossible."""
-    with np.errstate(all="ignore"):
-        possible = np.where(alpha > 0, beta, 0.0)
-        totals = (alpha * possible).sum(axis=0)
-        return possible / np.where(totals > 0, totals, 1.0)
+    possible = np.where(alpha > 0, beta, 0.0)
+    totals = (alpha * possible).sum(axis=0)
+    totals[totals == 0] = 1  # impossible evidence
+    return possible / totals
 
 
 def run_backward(workspace: Workspace, marginals: np.ndarray) -> None:

@@ -77,20 +77,18 @@ def _contract(
         put(memory, c + k, zero)
 
     while True:
-        done = 0  # of the inner loop
         if not log_sums and kind == s.DOT:
             for i in range(middle.length):
                 ci, ai, bi = _moved(c, a, b, middle, i)
                 _by_dot_products(memory, ci, ai, bi, inner, reduce, adds, zero, logs)
-            done = inner.length
         elif not log_sums and kind == s.VECTOR:
             for i in range(middle.length):
                 ci, ai, bi = _moved(c, a, b, middle, i)
-                done = _by_vectors(memory, ci, ai, bi, inner, reduce, adds, zero, logs)
-        if done < inner.length:
+                _by_vectors(memory, ci, ai, bi, inner, reduce, adds, zero, logs)
+        else:
             for i in range(middle.length):
                 ci, ai, bi = _moved(c, a, b, middle, i)
-                _by_cells(memory, ci, ai, bi, done, inner, reduce, adds, zero, logs, corrects)
+                _by_cells(memory, ci, ai, bi, inner, reduce, adds, zero, logs, corrects)
 
         # Advance the outer loops as an odometer does. Each counter ends at zero again.
         loop = steps[n, s.LAST_LOOP] - 1
@@ -121,7 +119,6 @@ def _by_cells(
     c: int,
     a: int,
     b: int,
-    j: int,
     inner: Loop,
     reduce: Loop,
     adds: bool,
@@ -129,8 +126,8 @@ def _by_cells(
     logs: bool,
     corrects: bool,
 ) -> None:
-    """C[j] = the sum over k of A[j, k] * B[j, k], from the given `j` to the end of the inner loop."""
-    while j < inner.length:
+    """C[j] = the sum over k of A[j, k] * B[j, k]."""
+    for j in range(inner.length):
         cj, aj, bj = _moved(c, a, b, inner, j)
         before = get(memory, cj) if adds else zero
         total = before
@@ -148,55 +145,81 @@ def _by_cells(
                 shares += math.exp(term) if term > _NEGLIGIBLE else 0.0
             total += math.log(shares)
         put(memory, cj, total)
-        j += 1
 
 
 @step
 def _by_vectors(
     memory: np.ndarray, c: int, a: int, b: int, inner: Loop, reduce: Loop, adds: bool, zero: float, logs: bool
-) -> int:
-    """Compute C[j] sixteen and then four at a time, and return the first j that is left over."""
+) -> None:
+    """Compute C[j] in blocks of up to sixteen cells, none of which is shorter than a quad."""
     j = 0
-    while j + 16 <= inner.length:  # four vectors of sums stay in registers
-        t0 = t1 = t2 = t3 = splat(zero)
-        if adds:
-            t0 = get4(memory, c + j)
-            t1 = get4(memory, c + j + 4)
-            t2 = get4(memory, c + j + 8)
-            t3 = get4(memory, c + j + 12)
-        ak = a + j
-        bk = b + j * inner.b
-        for _ in range(reduce.length):
-            if inner.b:
-                b0 = get4(memory, bk)
-                b1 = get4(memory, bk + 4)
-                b2 = get4(memory, bk + 8)
-                b3 = get4(memory, bk + 12)
-            else:
-                b0 = b1 = b2 = b3 = splat(get(memory, bk))
-            t0 = accumulate(t0, get4(memory, ak), b0, logs)
-            t1 = accumulate(t1, get4(memory, ak + 4), b1, logs)
-            t2 = accumulate(t2, get4(memory, ak + 8), b2, logs)
-            t3 = accumulate(t3, get4(memory, ak + 12), b3, logs)
-            ak += reduce.a
-            bk += reduce.b
-        put(memory, c + j, t0)
-        put(memory, c + j + 4, t1)
-        put(memory, c + j + 8, t2)
-        put(memory, c + j + 12, t3)
-        j += 16
-    while j + 4 <= inner.length:
-        t0 = get4(memory, c + j) if adds else splat(zero)
-        ak = a + j
-        bk = b + j * inner.b
-        for _ in range(reduce.length):
-            b0 = get4(memory, bk) if inner.b else splat(get(memory, bk))
-            t0 = accumulate(t0, get4(memory, ak), b0, logs)
-            ak += reduce.a
-            bk += reduce.b
-        put(memory, c + j, t0)
-        j += 4
-    return j
+    while j < inner.length:
+        left = inner.length - j
+        cells = 12 if 16 < left < 20 else min(left, 16)
+        cj, aj, bj = _moved(c, a, b, inner, j)
+        if cells == 16:  # as a constant, so that no quad's place needs a register
+            _by_four_quads(memory, cj, aj, bj, 16, inner, reduce, adds, zero, logs)
+        elif cells > 4:
+            _by_four_quads(memory, cj, aj, bj, cells, inner, reduce, adds, zero, logs)
+        else:
+            _by_one_quad(memory, cj, aj, bj, inner, reduce, adds, zero, logs)
+        j += cells
+
+
+@step
+def _by_four_quads(
+    memory: np.ndarray,
+    c: int,
+    a: int,
+    b: int,
+    cells: int,
+    inner: Loop,
+    reduce: Loop,
+    adds: bool,
+    zero: float,
+    logs: bool,
+) -> None:
+    """Compute some cells with four sums in registers. Where the quads overlap, they compute the same numbers."""
+    last = cells - 4
+    second = min(4, last)
+    third = min(8, last)
+    t0 = t1 = t2 = t3 = splat(zero)
+    if adds:
+        t0 = get4(memory, c)
+        t1 = get4(memory, c + second)
+        t2 = get4(memory, c + third)
+        t3 = get4(memory, c + last)
+    for _ in range(reduce.length):
+        if inner.b:
+            b0 = get4(memory, b)
+            b1 = get4(memory, b + second)
+            b2 = get4(memory, b + third)
+            b3 = get4(memory, b + last)
+        else:
+            b0 = b1 = b2 = b3 = splat(get(memory, b))
+        t0 = accumulate(t0, get4(memory, a), b0, logs)
+        t1 = accumulate(t1, get4(memory, a + second), b1, logs)
+        t2 = accumulate(t2, get4(memory, a + third), b2, logs)
+        t3 = accumulate(t3, get4(memory, a + last), b3, logs)
+        a += reduce.a
+        b += reduce.b
+    put(memory, c, t0)
+    put(memory, c + second, t1)
+    put(memory, c + third, t2)
+    put(memory, c + last, t3)
+
+
+@step
+def _by_one_quad(
+    memory: np.ndarray, c: int, a: int, b: int, inner: Loop, reduce: Loop, adds: bool, zero: float, logs: bool
+) -> None:
+    total = get4(memory, c) if adds else splat(zero)
+    for _ in range(reduce.length):
+        factor = get4(memory, b) if inner.b else splat(get(memory, b))
+        total = accumulate(total, get4(memory, a), factor, logs)
+        a += reduce.a
+        b += reduce.b
+    put(memory, c, total)
 
 
 @step

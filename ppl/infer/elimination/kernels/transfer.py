@@ -85,7 +85,9 @@ def normalise(tables: np.ndarray, shifts: np.ndarray, linear: bool, scale: bool)
         for iteration in range(iterations):
             for table in range(iteration * count, (iteration + 1) * count):
                 for lane in range(0, lanes, 4):
-                    _shift_four_lanes(flat, table * cells * lanes + lane, cells, lanes, totals, iteration * lanes + lane)
+                    _shift_four_lanes(
+                        flat, table * cells * lanes + lane, cells, lanes, totals, iteration * lanes + lane
+                    )
     elif scale:
         for table in range(count):
             for iteration in range(iterations):
