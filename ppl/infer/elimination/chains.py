@@ -67,7 +67,7 @@ class ChainSweeper(Sweeper):
             between = steps[ends:-ends]
             middle = Loader(stage, constants, between)
             self.loaders.append(middle)
-            repeated = _Run(middle, between, len(between) * len(self.starts))
+            repeated = _Run(middle, between, len(steps) * len(self.starts))
             self._parts = [_Run(self.loader, steps[:ends]), repeated, _Run(self.loader, steps[-ends:])]
 
     def runs(self) -> Iterator[_Run]:
@@ -154,7 +154,7 @@ class _Passes:
         self._smoother = None
         if may_guess and not mode.traced and semiring == Semiring.LINEAR and request.accumulator is None:
             assert self._marginals is not None
-            self._smoother = EarlySmoother(self._marginals)
+            self._smoother = EarlySmoother(self._marginals, max(len(run.steps) for run in self._runs))
 
     def _tiles_fit(self) -> bool:
         if len(self._runs) <= TILES_KEPT:

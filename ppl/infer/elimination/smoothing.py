@@ -9,6 +9,7 @@ Each marginal is a sum of positive terms, one for each cell of beta. Its relativ
 
 from __future__ import annotations
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -17,7 +18,8 @@ from ppl.infer.elimination import paths
 from ppl.infer.elimination.kernels.workspace import Workspace
 
 _ROUNDING = 1e-13  # the relative difference between two betas that count as the same
-_GROWTH = 4  # of the look ahead, after one that was too short
+_FIRST_SHARE = 1 / 8  # of a tile: the longest look ahead, until one proves too short
+_GROWTH = 3  # of the look ahead, after one that was too short
 
 
 class _Guess(NamedTuple):
@@ -37,12 +39,12 @@ class _Guess(NamedTuple):
 class EarlySmoother:
     """Smooths the tiles of a group of lanes, in a chain of probabilities that keeps no variable."""
 
-    def __init__(self, marginals: np.ndarray) -> None:
+    def __init__(self, marginals: np.ndarray, tile_length: int) -> None:
         """`marginals` is to be filled, as (row, step, column)."""
         self._marginals = marginals
         #: It gives up on a chain that remembers for longer than a tile.
         self.is_guessing = True
-        self._lookahead = paths.LOOKAHEAD
+        self._lookahead = min(paths.LOOKAHEAD, math.ceil(tile_length * _FIRST_SHARE))
         #: The tile that waits for a look into the next.
         self._waiting: tuple[range, Workspace] | None = None
         self._guesses: dict[range, _Guess] = {}

@@ -15,7 +15,7 @@ from ppl.infer.elimination.lowering.stages import Stage
 from ppl.infer.elimination.lowering.unrolling import Block
 
 TILE = 1 << 18  # numbers that go into and come out of one tile
-FEWEST_COMPILED = 40_000  # iterations of a small slice: with fewer, compiling it costs more than it saves
+FEWEST_COMPILED = 50_000  # iterations of a small slice: with fewer, compiling it costs more than it saves
 _MOST_WORK = 1e8  # multiply-adds in one tile
 _SMALL_TREE = 6  # merges
 _LARGEST_COMPILED = 39  # merges

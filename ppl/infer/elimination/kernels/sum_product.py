@@ -159,10 +159,10 @@ def _by_vectors(
         cj, aj, bj = _moved(c, a, b, inner, j)
         if cells == 16:  # as a constant, so that no quad's place needs a register
             _by_four_quads(memory, cj, aj, bj, 16, inner, reduce, adds, zero, logs)
-        elif cells > 4:
+        elif cells > 8:
             _by_four_quads(memory, cj, aj, bj, cells, inner, reduce, adds, zero, logs)
         else:
-            _by_one_quad(memory, cj, aj, bj, inner, reduce, adds, zero, logs)
+            _by_two_quads(memory, cj, aj, bj, cells, inner, reduce, adds, zero, logs)
         j += cells
 
 
@@ -210,16 +210,36 @@ def _by_four_quads(
 
 
 @step
-def _by_one_quad(
-    memory: np.ndarray, c: int, a: int, b: int, inner: Loop, reduce: Loop, adds: bool, zero: float, logs: bool
+def _by_two_quads(
+    memory: np.ndarray,
+    c: int,
+    a: int,
+    b: int,
+    cells: int,
+    inner: Loop,
+    reduce: Loop,
+    adds: bool,
+    zero: float,
+    logs: bool,
 ) -> None:
-    total = get4(memory, c) if adds else splat(zero)
+    """The same for four to eight cells."""
+    last = cells - 4
+    t0 = t1 = splat(zero)
+    if adds:
+        t0 = get4(memory, c)
+        t1 = get4(memory, c + last)
     for _ in range(reduce.length):
-        factor = get4(memory, b) if inner.b else splat(get(memory, b))
-        total = accumulate(total, get4(memory, a), factor, logs)
+        if inner.b:
+            b0 = get4(memory, b)
+            b1 = get4(memory, b + last)
+        else:
+            b0 = b1 = splat(get(memory, b))
+        t0 = accumulate(t0, get4(memory, a), b0, logs)
+        t1 = accumulate(t1, get4(memory, a + last), b1, logs)
         a += reduce.a
         b += reduce.b
-    put(memory, c, total)
+    put(memory, c, t0)
+    put(memory, c + last, t1)
 
 
 @step
