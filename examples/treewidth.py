@@ -19,6 +19,14 @@ grid = ppl.model("""
 small = ppl.load(course.own_file()) if course.own_file() else grid.given(rows=2, columns=3)
 
 # %%
+corner = list(small.graph())[-1]
+print(small.explain(corner, steps=True))  # in a notebook, leave out `print` to have it typeset
+# > Step 1: sum out s[0, 0]
+# > tau_1(s[1, 0], s[0, 1]) = sum_s[0, 0] phi_1(s[0, 0], s[1, 0]) phi_4(s[0, 0], s[0, 1])
+# > -1 2.3709 2
+# > Z = sum_s[1, 2] Z(s[1, 2]) = 88.6035
+
+# %%
 chordal = graphs.triangulate(small)
 print("edges added by triangulating:", sum(bool(added) for *_, added in chordal.edges(data="added")))
 print("treewidth: at least {}, at most {}".format(*graphs.treewidth(small)))

@@ -123,6 +123,17 @@ def tracker():
     return [steps[2] @ ridge(steps[[0, 1, 3]], [1, 2, 5])[0], (steps[2] @ noise @ steps[2]) ** 0.5]
 
 
+def student():
+    """P(J = 1), by summing over all the assignments of the variables above it."""
+    grade = {(0, 0): [0.3, 0.4, 0.3], (0, 1): [0.05, 0.25, 0.7], (1, 0): [0.9, 0.08, 0.02], (1, 1): [0.5, 0.3, 0.2]}
+    job = [[0.1, 0.5], [0.6, 0.9]]
+    total = 0
+    for c, d, i, s, letter, g in product(*[(0, 1)] * 5, range(3)):
+        above = 0.5 * coin([0.6, 0.2][c], d) * coin(0.3, i) * grade[i, d][g]
+        total += above * coin([0.05, 0.8][i], s) * coin([0.9, 0.6, 0.01][g], letter) * job[letter][s]
+    return total
+
+
 MODELS = {
     "association": association,
     "casino": lambda: forward([3, 1, 5, 2, 4, 1, 6, 6, 2, 6, 6, 6])[-1],
@@ -153,6 +164,7 @@ MODELS = {
     "regression": lambda: np.concatenate(ridge(np.column_stack([np.ones(4), range(-1, 3)]), [-1, 1, 2, 5])),
     "spelling": spelling,
     "sprinkler": lambda: [0.99 * 0.8 + 0.01 * 0.99, 0.16038 / (0.16038 + 0.288), 0.00198 / (0.00198 + 0.288)],
+    "student": student,
     "tracker": tracker,
     "trees": lambda: 0.8 * (0.95 + 0.675) / (0.8 * (0.95 + 0.675) + 0.2 * (0.95 + 0.3)),
 }

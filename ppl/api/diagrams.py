@@ -13,6 +13,7 @@ from typing import Any
 import networkx as nx
 
 from ppl.api import structure
+from ppl.api.arguments import as_order
 from ppl.api.keys import normal
 from ppl.api.learned_marks import with_learned_marks
 from ppl.api.ordinal import ordinal_variables
@@ -72,13 +73,17 @@ class Diagram:
         return f'<Diagram of {self._size:,} nodes: `.save("name.svg")` writes it>'
 
 
-def checked_request(state: State, path: Any, view: str, observed: Sequence[str]) -> list[str]:
+def checked_request(
+    state: State, path: Any, view: str, observed: Sequence[str], order: Sequence[str] = ()
+) -> list[str]:
     """Check the arguments of `draw` before any work is done, and give the names to shade."""
     if view not in VIEWS:
         views = listing((f'"{name}"' for name in VIEWS), joiner="or")
         raise ModelError(f'there is no view "{view}"', hint=did_you_mean(str(view), VIEWS) or f"use {views}")
     if path is not None:
         _file_format(path)
+    if order and view != "cliques":
+        raise ModelError(f'the view "{view}" has no order of elimination', hint='use the view "cliques"')
 
     names = state.text.outline
     shaded = [normal(name) for name in observed]
@@ -93,10 +98,12 @@ def checked_request(state: State, path: Any, view: str, observed: Sequence[str])
     return shaded
 
 
-def draw(state: State, view: str, shaded: Sequence[str], path: Any) -> Diagram:
+def draw(state: State, view: str, shaded: Sequence[str], order: Sequence[str], path: Any) -> Diagram:
     """Any view but "marginals"."""
     if view == "plates":
         return _written(_sketch_of_plates(state, shaded), path)
+    if view == "cliques":
+        return _written(_sketch_of_cliques(state, order), path)
     return _written(_sketch_of_cells(state, view, shaded), path)
 
 
@@ -199,11 +206,19 @@ def _check_cells(state: State) -> None:
     painting.check_size(count)
 
 
+def _sketch_of_cliques(state: State, order: Sequence[str]) -> Sketch:
+    from ppl.working.trees import tree_as_worked  # the other views start without the working
+
+    graph = structure.graph(state)
+    painting.check_size(len(graph), graph.number_of_edges())
+    problem = state.problem()
+    tree = tree_as_worked(problem, graph, as_order(problem, [normal(name) for name in order]))
+    return cells.clique_sketch(graph, tree)
+
+
 def _sketch_of_cells(state: State, view: str, shaded: Sequence[str]) -> Sketch:
     graph = structure.graph(state)
     painting.check_size(len(graph), graph.number_of_edges())
-    if view == "cliques":
-        return cells.clique_sketch(graph)
     spots = _spots(state, graph)
     if view == "factors":
         graph = structure.factor_graph(state)

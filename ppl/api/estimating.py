@@ -22,6 +22,7 @@ from ppl.api.starting import read_init
 from ppl.api.state import State, Text
 from ppl.api.training import as_fitted
 from ppl.api.values import Estimates
+from ppl.api.working import as_working
 from ppl.data.estimators import estimators_in
 from ppl.data.scalars import as_count, as_number, as_seed
 from ppl.data.tables import sort_labels
@@ -76,6 +77,7 @@ def estimate(
     options: Options,
     memory: float,
     init: Any = None,
+    steps: bool = False,
 ) -> Outcome:
     statements = specialised(state.text.statements)
     if statements is not state.text.statements:
@@ -98,7 +100,12 @@ def estimate(
     warnings = [warning for warning in program.warnings if warning not in known]
     warnings += caveats_on_fit(problem)
     writer = _Writer(training.applied(state), problem, estimation, program.unordered)
-    return _outcome(estimation, training.trained, writer, warnings, [*state.notes, *program.notes])
+    outcome = _outcome(estimation, training.trained, writer, warnings, [*state.notes, *program.notes])
+    if not steps:
+        return outcome
+    from ppl.working.fitting import fit_sections  # a plain fit starts without it
+
+    return outcome._replace(steps=as_working(fit_sections(estimation)))
 
 
 def _with_init(parameters: Mapping[str, Parameter], init: Any, graph: Graph) -> dict[str, Parameter]:

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import math
 import os
+import textwrap
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import asdict
 from functools import cache, cached_property, partial
 from typing import Any, Generic, NamedTuple, TypeVar
 
@@ -18,6 +20,7 @@ from ppl.api.results import Posterior
 from ppl.api.state import State
 from ppl.api.training import as_fitted
 from ppl.api.values import Coords, Estimates
+from ppl.api.working import Working
 from ppl.errors import TooLarge, warn
 from ppl.formats.extensions import format_of
 from ppl.infer.problem import DEFAULT_MEMORY
@@ -57,6 +60,7 @@ class Outcome(NamedTuple):
     with_data: Callable[[], State]
     #: The same without its rows of data. Pinned parameters and the other inputs are written in it.
     without_data: Callable[[], State]
+    steps: Working | None = None
 
 
 @guarded_methods
@@ -80,6 +84,8 @@ class Fit(Generic[M]):
         self.warnings = outcome.warnings
         #: Columns that were left out, counts of missing cells, and other fits that are as good.
         self.notes = outcome.notes
+        #: The working, if it was asked for.
+        self.steps = outcome.steps
 
     @property
     def method(self) -> str:
@@ -159,11 +165,24 @@ class Fit(Generic[M]):
         notes = [f"note: {note}" for note in self._outcome.ties]
         return "\n".join([show_fit(self, self._shown_errors()), *notes])
 
-    __repr__ = summary
+    def __repr__(self) -> str:
+        if self.steps is None:
+            return self.summary()
+        return f"{self.steps.text}\n\n{self.summary()}"
 
-    def _repr_html_(self) -> str:
+    def _repr_markdown_(self) -> str | None:
+        """A notebook prefers HTML, but typesets a working only in Markdown. So a fit offers just one of the two."""
+        if self.steps is None:
+            return None
+        lines = [*self.summary().splitlines(), *[f"warning: {warning}" for warning in self.warnings]]
+        as_code = textwrap.indent("\n".join(lines), "    ")
+        return f"{self.steps.markdown}\n\n{as_code}"
+
+    def _repr_html_(self) -> str | None:
         from ppl.render.html import values_html
 
+        if self.steps is not None:
+            return None
         _, _, below_table = self.summary().rpartition("\n\n")
         notes = below_table.splitlines()
         notes += [f"warning: {warning}" for warning in self.warnings]
@@ -199,6 +218,7 @@ class Fit(Generic[M]):
             observations=self.observations,
             with_data=_unless_too_large(lambda: state_record(outcome.with_data())),
             without_data=_unless_too_large(lambda: state_record(outcome.without_data())),
+            steps=self.steps and asdict(self.steps),
         )
 
     @classmethod
@@ -246,4 +266,5 @@ def outcome_from(record: stored.Record) -> Outcome:
         observations=partial(kept, "observations"),
         with_data=partial(state, "with_data"),
         without_data=partial(state, "without_data"),
+        steps=Working(**record["steps"]) if record.get("steps") else None,
     )

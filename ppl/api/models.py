@@ -20,6 +20,7 @@ from ppl.api.records.states import reopened, state_from, state_record
 from ppl.api.results import Posterior
 from ppl.api.state import State
 from ppl.api.values import Mode, Values
+from ppl.api.working import as_kind
 from ppl.data.scalars import as_count
 from ppl.data.tables import as_table
 from ppl.errors import DataError, listing, plural, warn
@@ -136,11 +137,19 @@ class Model:
         method: str = "auto",
         filter: str | None = None,
         order: Sequence[str] = (),
+        steps: bool | str = False,
         memory: Memory = None,
         **sampler: Any,
     ) -> Plan:
-        """The plan that `infer` would run, and the methods that declined."""
-        return questions.explain(self._state, names, as_options(method, None, sampler), filter, order, memory)
+        """The plan that `infer` would run, and the methods that declined.
+
+        With `steps`, it shows the working as a textbook does. That may name a kind: "elimination", "junction-tree", or
+        "map" for the most probable values. `order` lists the names or cells to eliminate first.
+        """
+        options = as_options(method, None, sampler)
+        if steps:
+            return questions.explain_steps(self._state, names, options, filter, order, memory, as_kind(steps))
+        return questions.explain(self._state, names, options, filter, order, memory)
 
     @vouched
     def query(
@@ -254,6 +263,7 @@ class Model:
         tolerance: float = 1e-11,
         floor: float | None = None,
         likelihood: str = "auto",
+        steps: bool = False,
         memory: Memory = None,
         executor: Executor | None = None,
     ) -> Fit[Model]:
@@ -265,6 +275,7 @@ class Model:
         data's. `init` has values by name to start from, or is an earlier fit or a mode.
         A field's `likelihood` is "exact" where that is affordable, and otherwise "pseudo"; either can be insisted on.
         `executor` runs the restarts, and blocks of EM's statistics, on its workers.
+        With `steps`, the fit shows its working: the counts, or EM's expected counts and new values.
         """
         from ppl.api import estimating
         from ppl.api.fits import Fit
@@ -272,7 +283,8 @@ class Model:
         penalties = estimating.as_penalties(pseudocount=pseudocount, l1=l1, l2=l2)
         options = estimating.as_search(seed, restarts, max_iterations, tolerance, floor, likelihood)
         with using(executor):
-            outcome = estimating.estimate(self._state, as_names(names), penalties, options, as_bytes(memory), init)
+            budget = as_bytes(memory)
+            outcome = estimating.estimate(self._state, as_names(names), penalties, options, budget, init, steps)
         warn(outcome.warnings)
         return Fit(outcome, Model)
 
@@ -353,19 +365,25 @@ class Model:
     # Showing and keeping it
 
     def draw(
-        self, path: str | os.PathLike[str] | None = None, view: str = "plates", *, observed: Names = ()
+        self,
+        path: str | os.PathLike[str] | None = None,
+        view: str = "plates",
+        *,
+        observed: Names = (),
+        order: Names = (),
     ) -> Diagram:
         """A diagram, which is also written to `path` if that is given: an .svg, .png, .pdf or .dot file.
 
         The view "plates" needs no data. "unrolled", "factors", "moral", "cliques" and "marginals" show every cell.
         Variables with data are shaded, and so are those named in `observed`.
+        For "cliques", `order` lists the names or cells to eliminate first, as it does for `explain`.
         """
         from ppl.api import diagrams
 
-        shaded = diagrams.checked_request(self._state, path, view, as_names(observed))
+        shaded = diagrams.checked_request(self._state, path, view, as_names(observed), as_names(order))
         if view == "marginals":
             return self.infer().draw(path)
-        return diagrams.draw(self._state, view, shaded, path)
+        return diagrams.draw(self._state, view, shaded, as_names(order), path)
 
     def save(self, path: str | os.PathLike[str], *, data: bool = True) -> None:
         """Write a file in the format that its extension names. With `data=False`, leave out what was given.

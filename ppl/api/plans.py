@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from ppl.api import stored
+from ppl.api.working import Working
 from ppl.errors import listing, show_bytes, show_count
 from ppl.infer import plan as planned
 
@@ -29,8 +30,12 @@ class Plan:
     bytes: int
     #: The methods that were asked first, each with its reason for declining.
     declined: dict[str, str]
+    #: The working, if it was asked for. The plan then shows that in its own place.
+    steps: Working | None = field(default=None, repr=False)
 
     def __str__(self) -> str:
+        if self.steps is not None:
+            return self.steps.text
         lines = [
             f"method: {self.method}",
             f"reason: {self.reason}",
@@ -47,6 +52,9 @@ class Plan:
             lines += [f"  {method}: {reason}" for method, reason in self.declined.items()]
         return "\n".join(lines)
 
+    def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
+        printer.text(str(self))
+
     def __hash__(self) -> int:
         return hash((self.method, self.reason))
 
@@ -55,11 +63,18 @@ class Plan:
 
     @classmethod
     def _from_record(cls, record: stored.Record) -> Plan:
-        return cls(**record["plan"])
+        fields = record["plan"]
+        steps = fields.get("steps")
+        return cls(**fields | {"steps": steps and Working(**steps)})
 
-    def _repr_html_(self) -> str:
+    def _repr_markdown_(self) -> str | None:
+        return None if self.steps is None else self.steps.markdown
+
+    def _repr_html_(self) -> str | None:
         from ppl.render.html import plan_html
 
+        if self.steps is not None:
+            return None
         facts = {
             "method": self.method,
             "reason": self.reason,
@@ -70,7 +85,7 @@ class Plan:
         return plan_html(facts, self.cliques, self.declined)
 
 
-def explained(plan: planned.Plan) -> Plan:
+def explained(plan: planned.Plan, steps: Working | None = None) -> Plan:
     description = plan.describe()
     return Plan(
         str(plan.method),
@@ -81,4 +96,5 @@ def explained(plan: planned.Plan) -> Plan:
         description.cells,
         int(description.bytes),
         dict(plan.declined),
+        steps,
     )

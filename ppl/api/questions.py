@@ -20,6 +20,7 @@ from ppl.api.plates import filtered_index
 from ppl.api.results import Posterior
 from ppl.api.state import State
 from ppl.api.values import Mode, Values
+from ppl.api.working import as_working
 from ppl.elaborate.text.measures import measures_in
 from ppl.elaborate.text.outline import question_name
 from ppl.errors import ModelError, warn
@@ -105,6 +106,30 @@ def explain(
     problem, asked = problem_about(state, names, memory)
     query = _marginals_query(problem, asked, filter, order)
     return explained(planner.plan(problem, query, _with_init_read(problem, options)))
+
+
+def explain_steps(
+    state: State,
+    names: Sequence[Any],
+    options: Options,
+    filter: str | None,
+    order: Sequence[str],
+    memory: Memory,
+    kind: str | None,
+) -> Plan:
+    """The plan with its working. The `kind` "map" makes the question that of `map`, and not of `infer`."""
+    from ppl.api import structure  # a plain query starts without these
+    from ppl.working.choice import Request, sections_of
+
+    problem, asked = problem_about(state, names, memory)
+    nodes = tuple(dict.fromkeys(asked.values()))
+    marginals = _marginals_query(problem, asked, filter, [normal(name) for name in as_names(order)])
+    if kind == "map" and (filter or _would_draw(options)):
+        raise ModelError("`map` neither filters nor draws", hint="leave that option out")
+    query = ModeQuery(nodes, marginals.order) if kind == "map" else marginals
+    plan = planner.plan(problem, query, _with_init_read(problem, options))
+    request = Request(problem, nodes, kind, marginals.order, marginals.time, lambda: structure.graph(state))
+    return explained(plan, as_working(sections_of(request, plan)))
 
 
 def exact_joint(state: State, names: Sequence[str]) -> Any:

@@ -28,6 +28,7 @@ _CLASSES = {
     "fit": "ppl.api.fits:Fit",
     "filter": "ppl.api.filters:Filter",
     "plan": "ppl.api.plans:Plan",
+    "working": "ppl.api.working:Working",
 }
 #: The function that reads each of the other kinds.
 _READERS = {

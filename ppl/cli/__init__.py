@@ -46,7 +46,7 @@ _COMMANDS = {
     ),
     "map": _Command("questions", "find the most probable values", True),
     "sample": _Command("questions", "draw from the model, given any evidence, and write CSV"),
-    "explain": _Command("questions", "show the plan and its cost, without running it", True),
+    "explain": _Command("questions", "show the plan and its cost, or with --steps the working", True),
     "check": _Command("questions", "look for mistakes in the model and its data"),
     "fit": _Command("fitting", "estimate the parameters and tables from data; -o writes the fitted model"),
     "predict": _Command("predicting", "predict for new data, from a saved posterior or a fitted model"),

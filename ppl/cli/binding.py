@@ -22,6 +22,7 @@ from ppl.errors import DataError, ModelError, quoted
 
 #: `x=FILE`, or `x=FILE:first..last`.
 _NAMED_FILE = re.compile(r"(?P<name>[^=]+)=(?P<file>.+?)(?::(?P<first>[^:/\\]+?)\.\.(?P<last>[^:/\\]+))?")
+_LISTED_NAME = re.compile(r'(?:\[(?:"[^"]*"|[^]"])*\]|[^,])+')
 
 
 class BeforeCases(NamedTuple):
@@ -75,6 +76,16 @@ def add_result_options(parser: argparse.ArgumentParser) -> None:
 def add_attempt_option(parser: argparse.ArgumentParser) -> None:
     help = "if no estimate passes its checks, show the attempt all the same; the status is still 2"
     parser.add_argument("--attempt", action="store_true", help=help)
+
+
+def add_order_option(parser: argparse.ArgumentParser) -> None:
+    help = "the variables or cells to eliminate first"
+    parser.add_argument("--order", metavar="A,B", type=_names_between_commas, action="extend", default=[], help=help)
+
+
+def _names_between_commas(text: str) -> list[str]:
+    """A comma in brackets or in quotes, as in `s[0, 1]`, is part of a name."""
+    return [name.strip() for name in _LISTED_NAME.findall(text) if name.strip()]
 
 
 def bound_model(args: argparse.Namespace) -> Model:

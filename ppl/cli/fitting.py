@@ -19,7 +19,7 @@ _PENALTIES = {
     "l2": "subtract half this times the square of each unbounded parameter",
 }
 #: The flags that are keywords of `Model.fit`, which has their defaults.
-_KEYWORDS = ("seed", "memory", "restarts", "max_iterations", "tolerance", "floor", "likelihood")
+_KEYWORDS = ("seed", "memory", "restarts", "max_iterations", "tolerance", "floor", "likelihood", "steps")
 
 
 def add_options(parser: argparse.ArgumentParser, command: str) -> None:
@@ -34,6 +34,7 @@ def add_options(parser: argparse.ArgumentParser, command: str) -> None:
     add("--tolerance", type=float, metavar="X", help="stop once less than this share is left to gain (default 1e-11)")
     add("--floor", type=float, metavar="X", help="the least variance, as a share of the data's (default: none)")
     add("--likelihood", choices=["auto", "exact", "pseudo"], help="of a field (default: exact, if that is affordable)")
+    add("--steps", action="store_true", help="show the working: the counts, or EM's expected counts and new values")
 
 
 def execute(command: str, args: argparse.Namespace) -> Report:
@@ -57,7 +58,7 @@ def execute(command: str, args: argparse.Namespace) -> Report:
     if args.json:
         return Report(_record(fit), "", fit.notes, report_path)
     not_in_summary = [note for note in fit.notes if note not in fit._outcome.ties]
-    return Report({}, fit.summary(), not_in_summary)
+    return Report({}, repr(fit), not_in_summary)
 
 
 def _record(fit: Fit[Any]) -> dict[str, Any]:
@@ -67,7 +68,7 @@ def _record(fit: Fit[Any]) -> dict[str, Any]:
     with contextlib.suppress(TooLarge):
         for name, errors in fit.standard_errors.items():
             params[name]["standard_error"] = errors
-    return {
+    record = {
         "method": fit.method,
         "converged": fit.converged,
         "log_likelihood": fit.log_likelihood,
@@ -78,6 +79,9 @@ def _record(fit: Fit[Any]) -> dict[str, Any]:
         "warnings": fit.warnings,
         "params": params,
     }
+    if fit.steps is not None:
+        record["steps"] = fit.steps.sections
+    return record
 
 
 def _penalty(option: str, items: list[str]) -> Penalty:

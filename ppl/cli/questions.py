@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import argparse
-import dataclasses
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -11,8 +10,17 @@ from typing import Any, NamedTuple
 
 from ppl.api.arguments import METHOD_KEYS, declared_options
 from ppl.api.models import Model
+from ppl.api.working import KINDS
 from ppl.cli.answers import answer, posterior_of
-from ppl.cli.binding import add_attempt_option, add_init_option, add_model_options, assignments, bound_model, notes_on
+from ppl.cli.binding import (
+    add_attempt_option,
+    add_init_option,
+    add_model_options,
+    add_order_option,
+    assignments,
+    bound_model,
+    notes_on,
+)
 from ppl.cli.report import Report
 from ppl.cli.saving import add_save_option, check_save, check_save_beside_imports
 from ppl.data.files.loading import is_long_sheet
@@ -47,6 +55,10 @@ def add_options(parser: argparse.ArgumentParser, command: str) -> None:
         add("--method", default="auto", help=f"{', '.join(METHOD_KEYS)}; exact fails rather than approximates")
     if command in ("run", "explain"):
         add("--filter", metavar="INDEX", help="condition each step of this plate on the past only")
+    if command == "explain":
+        add("--steps", action="store_true", help="show the working, as a textbook does")
+        add("--steps-of", choices=KINDS, help="show this kind of working, and not the usual one")
+        add_order_option(parser)
     if command == "sample":
         add("-n", "--draws", type=int, default=10, metavar="N", help="how many draws (default 10)")
 
@@ -141,8 +153,16 @@ def _sample(model: Model, args: argparse.Namespace) -> _Output:
 
 
 def _explain(model: Model, args: argparse.Namespace) -> _Output:
-    plan = model.explain(*args.names, method=args.method, filter=args.filter, memory=args.memory, **args.options)
-    return _Output(dataclasses.asdict(plan), str(plan))
+    steps = args.steps_of or args.steps
+    names = args.names
+    if steps and not names:  # the working is that of what `ppl run` would answer
+        names = [name.removeprefix("`") for name in model._state.require_program().asked]
+    keywords = {"method": args.method, "filter": args.filter, "order": args.order, "memory": args.memory}
+    plan = model.explain(*names, steps=steps, **keywords, **args.options)
+    record = {name: value for name, value in vars(plan).items() if name != "steps"}
+    if plan.steps is not None:
+        record["steps"] = plan.steps.sections
+    return _Output(record, str(plan))
 
 
 def _check(model: Model, args: argparse.Namespace) -> _Output:

@@ -104,7 +104,7 @@ class MinFill(Heuristic):
         joined = sum(len(neighbours & self.graph[other]) for other in neighbours)
         return (pairs - joined) // 2
 
-    def cost(self, node: int) -> tuple[int, int]:
+    def cost(self, node: int) -> tuple[int, ...]:
         return self._fill[node], len(self.graph[node])
 
     def eliminate(self, node: int) -> set[int]:
@@ -124,6 +124,19 @@ class MinFill(Heuristic):
         for other in affected:
             self._fill[other] = self._count_fill(other)
         return affected
+
+
+class InStages(MinFill):
+    """Min-fill within each of some sets of nodes, which are eliminated one after another. Any others come last."""
+
+    def __init__(self, graph: Neighbours, stages: Sequence[Iterable[int]]) -> None:
+        super().__init__(graph)
+        self._stage = dict.fromkeys(graph, len(stages))
+        for stage, nodes in enumerate(stages):
+            self._stage |= dict.fromkeys(nodes, stage)
+
+    def cost(self, node: int) -> tuple[int, ...]:
+        return self._stage[node], *super().cost(node)
 
 
 def greedy_order(heuristic: Heuristic) -> Iterator[tuple[int, set[int]]]:

@@ -76,6 +76,11 @@ def text(words: object) -> str:
     return "".join(pieces)
 
 
+def subscripted(name: str, subscripts: Sequence[str]) -> str:
+    """A user's name, over some subscripts that are LaTeX already."""
+    return _name(name, subscripts)
+
+
 def _block(environment: str, rows: Iterable[str]) -> str:
     body = " \\\\\n".join(rows)
     return rf"\begin{{{environment}}} {body} \end{{{environment}}}"

@@ -39,6 +39,9 @@ from ppl.ir.graph import Graph, Node
 from ppl.ir.inlining import Inliner
 from ppl.ir.traversal import replace_reads
 
+#: The posterior of each location, by its name.
+Located = Mapping[str, LocationPosterior]
+
 #: A point well inside each posterior, from its arguments. A beta's is the smaller of it and its complement.
 _TYPICAL: dict[Family, Callable[..., np.ndarray]] = {
     BETA: lambda a, b: np.maximum(np.minimum(a, b) / (a + b), TINY),
@@ -68,12 +71,12 @@ class Conjugates:
                 raise Unsupported(f"the distribution of `{name}` has no closed form that ppl knows", node.span)
             if part.events or not np.isnan(part.arrays[name]).all():
                 raise Unsupported(f"the evidence on `{name}` leaves it no conjugate posterior", node.span)
-        self._pairs, self._locations = match_all(self.nodes, self.hidden)
+        self.pairs, self.locations = match_all(self.nodes, self.hidden)
 
     @property
     def reason(self) -> str:
         pairings = []
-        for pair in self._pairs.values():
+        for pair in self.pairs.values():
             pairings += [f"{pair.prior.family.name} with {link.leaf.family.name}" for link in pair.links]
         shown = listing(dict.fromkeys(pairings)) or "with no child"
         return f"conjugate ({shown}), so the posterior has the prior's form"
@@ -81,18 +84,18 @@ class Conjugates:
     def marginal(self, name: str) -> Expr:
         """Give the distribution of each cell of a node by itself, with the hidden nodes integrated out."""
         node = self.nodes[name]
-        if name in self._pairs:
+        if name in self.pairs:
             return self._posterior(node)
-        if name in self._locations:
-            prior = self._locations[name].prior
-            scale = min(prior.leaf.names & self._pairs.keys())
+        if name in self.locations:
+            prior = self.locations[name].prior
+            scale = min(prior.leaf.names & self.pairs.keys())
             return self.posteriors.location(prior, self.nodes[scale])
-        priors = [pair.node for pair in self._pairs.values()]
+        priors = [pair.node for pair in self.pairs.values()]
         return self.posteriors.predictive(node, priors, self.part.arrays)
 
     def draw(self, seed: np.random.SeedSequence, count: int) -> Mapping[str, np.ndarray]:
         """Draw from the joint posterior of a part with no switches: the scales first, and then their locations."""
-        names = (*self._pairs, *self._locations)
+        names = (*self.pairs, *self.locations)
         nodes = {name: replace(self.nodes[name], body=self._posterior(self.nodes[name])) for name in names}
         constants: dict[str, np.ndarray] = {}
         for node in nodes.values():
@@ -123,10 +126,8 @@ class Conjugates:
     @cached_property
     def posteriors(self) -> Posteriors:
         """The locations are updated first, since the residuals that update a scale are taken from their means."""
-        located = {name: self._update_location(location) for name, location in self._locations.items()}
-        means = {name: posterior.mean for name, posterior in located.items()}
-        arrays = ChainMap[str, Any](means, self.part.arrays)  # type: ignore[arg-type]
-        updated = {name: self._update_prior(pair, arrays) for name, pair in self._pairs.items()}
+        located = {name: self._update_location(location) for name, location in self.locations.items()}
+        updated = {name: self._update_prior(pair, located) for name, pair in self.pairs.items()}
         return Posteriors(updated, located)
 
     def _update_location(self, location: Location) -> LocationPosterior:
@@ -146,21 +147,28 @@ class Conjugates:
             weighted_sum += self._sum(child, observation, weighted_sum.shape, self.part.arrays)
         return LocationPosterior(weighted_sum / weight.reshape(against_means), weight)
 
-    def _update_prior(self, pair: Conjugate, arrays: Mapping[str, Any]) -> tuple[Family, list[np.ndarray]]:
+    def _update_prior(self, pair: Conjugate, located: Located) -> tuple[Family, list[np.ndarray]]:
         """Give the family and the arguments of a posterior."""
         self.arguments(pair.node, arguments(pair.prior))  # a prior that is invalid is an error, whatever the data
+        sums = [ir.Lookup(total, pair.sum_axes(n)) for n, total in enumerate(self.sums(pair, located))]
+        posterior = pair.posterior(sums)
+        return posterior.family, self.arguments(pair.node, posterior.args[:-2])
+
+    def sums(self, pair: Conjugate, located: Located) -> list[np.ndarray]:
+        """Sum the sufficient statistics that are added to each argument of a prior, given the locations' means."""
+        means = {name: posterior.mean for name, posterior in located.items()}
+        arrays = ChainMap[str, Any](means, self.part.arrays)  # type: ignore[arg-type]
         axes = [pair.sum_axes(n) for n in range(len(pair.prior.family.parameters))]
         sums = [np.zeros([index.size for index in indexes]) for indexes in axes]
         for link in pair.links:
             for statistic in pair.statistics(link):
-                if link.child.name in self._locations and statistic.argument == 0:
+                if link.child.name in self.locations and statistic.argument == 0:
                     continue  # a location adds its square, but integrating it out takes back its degree of freedom
                 total = sums[statistic.argument]
                 total += self._sum(link.child, statistic, total.shape, arrays)
         if pair.node.event_rank < 2:  # data outside the support is reported with the evidence, and not here
             sums = [np.maximum(total, 0) for total in sums]
-        posterior = pair.posterior([ir.Lookup(total, indexes) for total, indexes in zip(sums, axes, strict=True)])
-        return posterior.family, self.arguments(pair.node, posterior.args[:-2])
+        return sums
 
     def _sum(self, child: Node, statistic: Statistic, shape: tuple[int, ...], arrays: Mapping[str, Any]) -> np.ndarray:
         """Sum a statistic over a child's cells. A fault adds nothing here, and is found with the evidence."""
@@ -200,9 +208,9 @@ class Conjugates:
 
     def _posterior(self, node: Node) -> Dist:
         """Give the posterior of a hidden node. That of a location is conditional on its scale."""
-        if node.name in self._pairs:
+        if node.name in self.pairs:
             return self.posteriors.posterior(node, node.plates)
-        prior = self._locations[node.name].prior
+        prior = self.locations[node.name].prior
         located = self.posteriors.locations[node.name]
         mean = ir.Lookup(located.mean, node.axes)
         shrinkage = 1 / (prior.factor * ir.Lookup(located.weight, node.plates))  # of the prior's variance

@@ -54,6 +54,14 @@ class Smoothed(NamedTuple):
     posterior: Normal  # p(x[t] | all of y)
 
 
+class Informed(NamedTuple):
+    """An update in information form: what the observations tell of x, and the posterior."""
+
+    precision: np.ndarray  # C' R^-1 C
+    potential: np.ndarray  # C' R^-1 y
+    updated: Normal
+
+
 def predict(before: Normal, step: Step) -> Normal:
     """Carry the belief about x[t-1] through the transition."""
     m, P = before
@@ -69,6 +77,16 @@ def update(predicted: Normal, step: Step) -> Filtered:
     innovation = step.y - forecast.mean
     updated = Normal(m + K @ innovation, P - K @ S @ K.T)
     return Filtered(predicted, forecast, K, updated, log_density(forecast, step.y))
+
+
+def information_update(prior: Normal, step: Step) -> Informed:
+    """Condition on y as a conjugate update does: the precisions add, and so do the precisions times the means."""
+    weighted = np.linalg.solve(step.R, step.C).T
+    J = weighted @ step.C
+    h = weighted @ step.y
+    prior_precision = np.linalg.inv(prior.cov)
+    cov = np.linalg.inv(prior_precision + J)
+    return Informed(J, h, Normal(cov @ (prior_precision @ prior.mean + h), cov))
 
 
 def log_density(normal: Normal, x: np.ndarray) -> float:

@@ -10,7 +10,7 @@ from typing import Any
 
 import networkx as nx
 
-from ppl.graphs.chordal import junction_tree, moralise
+from ppl.graphs.chordal import moralise
 from ppl.render.diagrams import markup
 from ppl.render.diagrams.lattice import Spots, factor_spot
 from ppl.render.diagrams.sketch import Kind, Link, Shape, Sketch
@@ -82,9 +82,8 @@ def _spot_of_factor(scope: Sequence[str], child: str | None, spots: Spots, taken
     return factor_spot(spots.get(anchor, 0), others, taken)
 
 
-def clique_sketch(graph: nx.Graph) -> Sketch:
-    """The junction tree, which hangs from its centre. Each edge carries its separator."""
-    tree = junction_tree(graph)
+def clique_sketch(graph: nx.Graph, tree: nx.Graph) -> Sketch:
+    """A junction tree of the graph, which hangs from its centre. Each edge carries its separator."""
     names = {clique: "{" + ", ".join(clique) + "}" for clique in tree}
     sketch = Sketch()
     for clique in tree:

@@ -93,6 +93,18 @@ def variable_elimination(
     return Eliminated(steps, reduce(multiply, factors, ones))
 
 
+def trace_back(steps: Sequence[Step]) -> dict[int, int]:
+    """The most probable assignment, from the steps that maximised.
+
+    The other variables of a step's psi were eliminated after it. So going backwards, they have their values already.
+    """
+    best: dict[int, int] = {}
+    for step in reversed(steps):
+        row = tuple(best.get(variable, slice(None)) for variable in step.psi.scope)
+        best[step.variable] = int(step.psi.values[row].argmax())
+    return best
+
+
 def min_fill_order(sum_product: SumProduct) -> list[int]:
     """A greedy order of the variables to be eliminated, with the maximised ones moved to its end."""
     graph = interaction_graph((), [*sum_product.leaves, sum_product.result])
