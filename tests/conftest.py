@@ -4,6 +4,7 @@ import signal
 from pathlib import Path
 
 import pytest
+from both_tiers import compare_tiers
 
 from ppl.api import loading
 from ppl.infer.elimination import chains, paths, tiling
@@ -12,6 +13,16 @@ from ppl.infer.elimination.kernels import ordering, rotation
 from ppl.infer.elimination.lowering import anchors, split
 
 ROOT = Path(__file__).parent.parent
+
+
+def pytest_addoption(parser):
+    parser.addoption("--both-tiers", action="store_true", help="make each small call of a kernel in both its tiers")
+
+
+@pytest.fixture(autouse=True)
+def both_tiers(request):
+    if request.config.getoption("--both-tiers"):
+        compare_tiers(request.getfixturevalue("monkeypatch"), seconds=0.02)
 
 
 @pytest.fixture(scope="session")

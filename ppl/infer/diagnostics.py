@@ -20,6 +20,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ppl.native.kernels import kernel, subroutine, unsigned
+from ppl.native.simd import across, dot, get4, plus, splat
 
 #: With fewer draws in each chain, every figure is NaN.
 SHORTEST_CHAIN = 8
@@ -161,7 +162,7 @@ def _diagnose(
         figures[cell, _MCSE] = _standard_error(values, length, max(abs(least), abs(greatest)))
 
 
-@subroutine(reorder=True)
+@subroutine()
 def _rank_normalise(in_order: np.ndarray, order: np.ndarray, scores: np.ndarray, normalised: np.ndarray) -> None:
     """Give each value the normal score of its rank. Ties share their mean rank."""
     count = len(order)
@@ -189,15 +190,15 @@ def _fold(in_order: np.ndarray, order: np.ndarray, distances: np.ndarray, by_dis
     for n in range(count - 1, -1, -1):
         below = abs(median - in_order[unsigned(low)])
         above = abs(in_order[unsigned(high)] - median)
-        is_below = below > above
+        is_below = int(below > above)
         distances[unsigned(n)] = max(below, above)
         # Arithmetic on a truth value spares a branch that the processor could not predict.
         by_distance[unsigned(n)] = order[unsigned(high + is_below * (low - high))]
         low += is_below
-        high -= not is_below
+        high -= 1 - is_below
 
 
-@subroutine(reorder=True)
+@subroutine()
 def _centre_chains(values: np.ndarray, length: int) -> tuple[float, float]:
     """Subtract each chain's mean in place, and give two estimates of the variance.
 
@@ -226,7 +227,7 @@ def _rhat(within: float, pooled: float) -> float:
     return math.sqrt(pooled / within)
 
 
-@subroutine(reorder=True)
+@subroutine()
 def _effective_sample_size(centred: np.ndarray, length: int, within: float, pooled: float) -> float:
     """The number of draws over the autocorrelation time, which is 1 + 2 (ρ₁ + ρ₂ + ...).
 
@@ -259,36 +260,36 @@ def _quantile_ess(values: np.ndarray, in_order: np.ndarray, share: float, length
     return _effective_sample_size(work, length, within, pooled)
 
 
-@subroutine(reorder=True)
+@subroutine()
 def _standard_error(values: np.ndarray, length: int, unit: float) -> float:
     """The error of the mean, √(variance / ESS). It is worked out in a unit in which no square overflows."""
     count = len(values)
     for n in range(count):
         values[n] /= unit
     mean = _mean(values)
-    squares = 0.0
     for n in range(count):
-        squares += (values[n] - mean) ** 2
+        values[n] -= mean
+    squares = dot(values, 0, values, 0, count)
     within, pooled = _centre_chains(values, length)
     return unit * math.sqrt(squares / (count - 1) / _effective_sample_size(values, length, within, pooled))
 
 
-@subroutine(reorder=True)
+@subroutine()
 def _autocovariance(centred: np.ndarray, length: int, lag: int) -> float:
     """The mean over the chains of their autocovariances at one lag."""
     total = 0.0
     for start in range(0, len(centred), length):
-        early = centred[start : start + length - lag]
-        late = centred[start + lag : start + length]
-        for n in range(len(early)):
-            total += early[n] * late[n]
+        total += dot(centred, start, centred, start + lag, length - lag)
     return total / len(centred)
 
 
-@subroutine(reorder=True)
+@subroutine()
 def _mean(values: np.ndarray) -> float:
-    """NumPy's own would make Numba import SciPy's linear algebra to load this kernel, which takes 0.3 s."""
-    total = 0.0
-    for n in range(len(values)):
+    in_vectors = len(values) & -4
+    totals = splat(0.0)
+    for n in range(0, in_vectors, 4):
+        totals = plus(totals, get4(values, n), False)
+    total = across(totals, False)
+    for n in range(in_vectors, len(values)):
         total += values[n]
     return total / len(values)

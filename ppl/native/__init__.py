@@ -2,14 +2,20 @@
 
 Kernels are written once, in Python, and serve every model:
 
-kernels.py       The decorators, and compilation on first use.
-cache.py         Their machine code on disk.
+kernels.py       Chooses between their two tiers, Python and machine code. Start here.
+parts.py         The steps that they call, which each tier translates.
+signatures.py    Their types.
 simd.py          Vector instructions.
 calls.py         Calls of other native code, by address.
+interpreter.py   The Python tier.
+arithmetic.py    The functions of `math` with which it rounds as machine code does.
+compiler/        Makes their machine code, with Numba.
+cache.py         Keeps that on disk.
+linker.py        Loads it with llvmlite alone. It compiles emitted code too.
 
 Emitted code is written for one model, as the text of an LLVM function:
 
-llvm.py          Builds that text, and compiles it.
+llvm.py          Builds that text.
 emit.py          The instructions for one cell of an expression.
 instructions.py  The instructions for one operation.
 maths.py         An `exp` and a `log` that vectorise.

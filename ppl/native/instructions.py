@@ -256,6 +256,6 @@ class Instructions:
 
 @functools.cache
 def _log_fraction_symbol() -> str:
-    from ppl.native.kernels import c_symbol  # this loads Numba, which other emitted code does not need
+    from ppl.native.kernels import c_symbol  # few models need it
 
     return c_symbol(log_fraction, "f8(f8, f8, f8, f8)")

@@ -1,192 +1,193 @@
-"""Kernels are Python functions that Numba compiles on first use. Their machine code is kept on disk.
+"""A kernel is a Python function that runs in two tiers: as it is, or as machine code that Numba compiles from it.
 
-With `NUMBA_DISABLE_JIT=1` in the environment nothing is compiled, and a debugger can step through every kernel.
+Machine code has a price: some hundredths of a second to load it from disk, or seconds to compile it. So Python runs a
+kernel until the time that this has taken, in one call or in many, reaches that price. A skier who rents until the
+rent equals the price of skis likewise pays at most twice what hindsight would.
+
+Which tier runs thus depends on the clock and the disk, and no result may. The two agree to the bit, since arithmetic
+is compiled just as it is written. A kernel that leaves more to the compiler is always native.
+
+With `PPL_KERNELS=native` in the environment, all are. With `NUMBA_DISABLE_JIT=1` none is, and a debugger can step
+through every kernel.
 """
 
 from __future__ import annotations
 
 import ctypes
-import functools
-import math
+import os
 import sys
 import threading
 from collections.abc import Callable
-from types import FunctionType, SimpleNamespace
+from functools import cache
+from time import perf_counter
 from typing import Any
 
-import llvmlite.binding as llvm
-import numba
-import numpy as np
-from numba.core import event
-from numba.extending import intrinsic
-
-from ppl.native.cache import keep_on_disk, source_digest
+from ppl.native.cache import CodeFile, ObjectCode
+from ppl.native.interpreter import BeyondPython, Call, OutOfTime, interpreted, mismatch
+from ppl.native.parts import PythonFunction, inlined, step, subroutine, unsigned
+from ppl.native.signatures import REAL, VOID, parse
 from ppl.runtime.threads import shielded
 
-PythonFunction = Callable[..., Any]
-INTERPRETED = bool(numba.config.DISABLE_JIT)
+__all__ = ["Kernel", "c_symbol", "inlined", "kernel", "step", "subroutine", "unsigned"]
 
-#: An index that is known not to be negative, so that compiled code spends nothing on counting from the end.
-unsigned: Callable[[Any], Any] = int if INTERPRETED else numba.uint64
+_ALWAYS_PYTHON = os.environ.get("NUMBA_DISABLE_JIT", "0") not in ("", "0")
+_ALWAYS_NATIVE = os.environ.get("PPL_KERNELS") == "native"
 
-_compiler_lock = threading.Lock()
+# These are in seconds.
+_PRICE_OF_LINKER = 0.04  # importing llvmlite, after which any kernel that is on disk loads in about a millisecond
+_PRICE_OF_FIRST_COMPILATION = 1.5  # most of which is importing Numba
+_PRICE_OF_COMPILATION = 0.3
+_TIME_PER_CELL = 1e-6  # about the least that Python takes for each number in a kernel's arrays
+
+# The ways in which the compiler may change arithmetic, as LLVM's flags.
+_FUSING = ("contract",)
+_FUSING_AND_REORDERING = ("contract", "reassoc")
+
 _c_functions: list[object] = []  # machine code lives only as long as its object does
 
 
 class Kernel:
-    """A function that is compiled for one signature when `call` is first called. Other threads run while it does."""
+    """A function of one signature, which Python calls as `call(...)`. While it runs natively, other threads run too."""
 
-    def __init__(self, function: PythonFunction, signature: str, reorder: bool = False) -> None:
-        """With `reorder`, sums may be taken in any order, which lets them vectorise."""
-        self._function = function
-        self._signature = signature
-        self._reorder = reorder
-        self._digest = source_digest(function)  # taken on import, since an upgrade may come before the first call
-        self.call: PythonFunction = _interpreted(function) if INTERPRETED else self._first_call
+    #: The time that Python has spent in all kernels together.
+    _time_interpreted = 0.0
+
+    def __init__(self, function: PythonFunction, signature: str, reorder: bool = False, native: bool = False) -> None:
+        """A `native` kernel never runs in Python, and may fuse a multiplication with an addition.
+
+        One that draws random numbers has to be native, since a draw cannot be taken back. With `reorder` it is native
+        too, and its sums may be taken in any order, which lets them vectorise.
+        """
+        self.function = function
+        self.signature = signature
+        #: Only a kernel with none has a Python tier.
+        self.liberties: tuple[str, ...] = ()
+        if native or reorder:
+            self.liberties = _FUSING_AND_REORDERING if reorder else _FUSING
+        self._file = CodeFile(function, signature, self.liberties)
+        self._lock = threading.Lock()
+        self._native: PythonFunction | None = None
+        self.call: PythonFunction = self._in_either_tier
 
     def as_callee(self) -> Any:
         """Give the function in the form that other kernels can call."""
-        return subroutine(self._reorder)(self._function)
+        return subroutine()(self.function)
 
-    def _first_call(self, *args: Any) -> Any:
-        shielded(self._load_or_compile)
-        return self.call(*args)
+    def native(self) -> PythonFunction:
+        """Give the function as machine code, which is loaded or compiled if need be."""
+        return self._native or shielded(self._link)
 
-    def _load_or_compile(self) -> None:
-        with _compiler_lock, event.install_listener("numba:compile", _WaitNotice()):
-            if self.call != self._first_call:  # another thread came first
-                return
-            dispatcher = self.as_callee()
-            keep_on_disk(dispatcher, self._digest)
-            if not _load_cached(dispatcher, self._signature):
-                dispatcher.compile(self._signature)
-            dispatcher.disable_compile()
-            self.call = dispatcher
+    def _in_either_tier(self, *args: Any) -> Any:
+        call = Call(self.function, parse(self.signature), args)
+        if _ALWAYS_PYTHON:
+            return call.run()
+        if self._native or self.liberties or _ALWAYS_NATIVE:
+            return self.native()(*args)
+
+        least_time = call.cells * _TIME_PER_CELL
+        while (allowance := self._allowance(least_time)) > least_time:
+            start = perf_counter()
+            try:
+                return call.attempt(allowance)
+            except OutOfTime:
+                continue  # if there is nothing on disk to load, the price is higher
+            except BeyondPython:
+                break
+            finally:
+                self._charge(perf_counter() - start)
+        return self.native()(*args)
+
+    def _allowance(self, least_time: float) -> float:
+        """How much longer Python may run the kernel before machine code would have been cheaper."""
+        before_linker = Kernel._time_before_linker()
+        if before_linker > least_time:
+            return before_linker
+        if self._file.exists():
+            return 0.0
+        has_compiler = "ppl.native.compiler.build" in sys.modules
+        price = _PRICE_OF_COMPILATION if has_compiler else _PRICE_OF_FIRST_COMPILATION
+        return price - self._file.time_lost()
+
+    @staticmethod
+    def _time_before_linker() -> float:
+        if "llvmlite.binding" in sys.modules:
+            return 0.0
+        return _PRICE_OF_LINKER - Kernel._time_interpreted
+
+    def _charge(self, seconds: float) -> None:
+        """Count time in Python. Any that a file of machine code would have saved counts towards compiling one."""
+        lost = seconds - max(0.0, Kernel._time_before_linker())
+        Kernel._time_interpreted += seconds
+        if lost > 0:
+            self._file.add_time_lost(lost)
+
+    def _link(self) -> PythonFunction:
+        from ppl.native import linker
+
+        with self._lock:
+            if self._native is None:  # unless another thread came first
+                code = _object_code(self._file, self.function, self.signature, self.liberties, for_python=True)
+                self._native = linker.python_function(code, self.function.__name__, lambda: mismatch(self.function))
+                self.call = self._native
+            return self._native
 
 
-def kernel(signature: str, reorder: bool = False) -> Callable[[PythonFunction], Kernel]:
+def kernel(signature: str, reorder: bool = False, native: bool = False) -> Callable[[PythonFunction], Kernel]:
     """Decorate a function that Python calls, as `name.call(...)`. The signature is in Numba's notation.
 
-    A kernel that makes no array loads sooner, since Numba then needs none of its own forms of NumPy's functions.
+    It takes arrays, tuples, and the scalars `b1`, `i8` and `f8`. It gives one such scalar, a new array, or nothing.
+    For the tiers to agree it takes its functions from `math`, and writes a square as a product.
     """
-    return lambda function: Kernel(function, signature, reorder)
+    return lambda function: Kernel(function, signature, reorder, native)
 
 
-def subroutine(reorder: bool = False) -> Callable[[PythonFunction], Any]:
-    """Decorate a function that only kernels call. It is compiled with them, for the types that they pass."""
-    if INTERPRETED:
-        return _interpreted
-    liberties = {"contract"}  # a multiplication and an addition may be fused
-    if reorder:
-        liberties.add("reassoc")
-    return numba.njit(nogil=True, error_model="numpy", no_cfunc_wrapper=True, fastmath=liberties)
+def c_symbol(function: PythonFunction, signature: str, reorder: bool = False) -> str:
+    """Compile a function for C's calling convention, and give the symbol by which emitted code can call it.
 
-
-def inlined(function: PythonFunction) -> Any:
-    """Decorate a function whose body is copied into each kernel that calls it, so that the call costs nothing."""
-    if INTERPRETED:
-        return _interpreted(function)
-    return numba.njit(inline="always")(function)
-
-
-def step(function: PythonFunction) -> Any:
-    """Decorate a step of a kernel. It must neither make an array nor return one, even inside a tuple.
-
-    Like an `inlined` function it costs no call, and takes its caller's liberties with sums. It also counts no
-    references to the arrays that it is given, which in an inner loop would take longer than the arithmetic.
+    It takes floats or a table of addresses, and gives a float or nothing.
     """
-    if INTERPRETED:
-        return _interpreted(function)
-    options = {"error_model": "numpy", "no_cfunc_wrapper": True, "no_cpython_wrapper": True}
-    return numba.njit(forceinline=True, _nrt=False, **options)(function)
-
-
-def compiled_as(lowering: PythonFunction) -> Callable[[PythonFunction], Any]:
-    """Decorate the Python form of a function that kernels compile from LLVM instructions instead.
-
-    The `lowering` is a Numba intrinsic. It takes a typing context and the arguments' types, and gives a signature and
-    a function that writes the instructions.
-    """
-    return lambda function: function if INTERPRETED else intrinsic(lowering)
-
-
-def c_symbol(function: PythonFunction, signature: str) -> str:
-    """Compile a function for C's calling convention, and give the symbol by which emitted code can call it."""
     symbol = f"{function.__module__}.{function.__name__}"
-    shielded(_export, function, signature, symbol)
+    shielded(_export, function, signature, _FUSING_AND_REORDERING if reorder else (), symbol)
     return symbol
 
 
-def _export(function: PythonFunction, signature: str, symbol: str) -> None:
-    # These load Numba's compiler, which a query that finds its kernels on disk does not need.
-    from numba.core.ccallback import CFunc
-    from numba.core.sigutils import normalize_signature
-    from numba.core.typing.ctypes_utils import to_ctypes
+def _export(function: PythonFunction, signature: str, liberties: tuple[str, ...], symbol: str) -> None:
+    from ppl.native import linker
 
-    parameters, result = normalize_signature(signature)
-    with _compiler_lock, event.install_listener("numba:compile", _WaitNotice()):
-        if INTERPRETED:
-            prototype = ctypes.CFUNCTYPE(to_ctypes(result), *map(to_ctypes, parameters))
-            c_function: Any = prototype(_interpreted(function))
-            address = ctypes.cast(c_function, ctypes.c_void_p).value
-        else:
-            c_function = CFunc(function, (parameters, result), {}, {"error_model": "numpy"})
-            keep_on_disk(c_function, source_digest(function))
-            c_function.compile()
-            address = c_function.address
-        _c_functions.append(c_function)
-        llvm.add_symbol(symbol, address)
+    if _ALWAYS_PYTHON:
+        callback = _prototype(signature)(interpreted(function))
+        _c_functions.append(callback)
+        linker.add_symbol(symbol, ctypes.cast(callback, ctypes.c_void_p).value or 0)
+        return
+    code = _object_code(CodeFile(function, signature, liberties), function, signature, liberties, for_python=False)
+    linked = linker.link_kernel(code)
+    _c_functions.append(linked)
+    linker.add_symbol(symbol, linked.address)
 
 
-def _load_cached(dispatcher: Any, signature: str) -> bool:
-    """Load a kernel's machine code from disk, and say whether it was there.
-
-    Numba's public way to its cache first imports its whole compiler, which takes half a second. This way is private to
-    Numba, so it is imported here: if it changes, the only loss is that time.
-    """
-    try:
-        from numba.core.compiler_lock import global_compiler_lock
-        from numba.core.runtime import rtsys
-
-        with global_compiler_lock:
-            rtsys.initialize(dispatcher.targetctx)
-            dispatcher.add_overload(dispatcher._cache._load_overload(signature, dispatcher.targetctx))
-    except Exception:  # most often, nothing is cached yet
-        return False
-    return True
+def _prototype(signature: str) -> Any:
+    types = parse(signature)
+    addresses = ctypes.POINTER(ctypes.c_void_p)
+    parameters = [ctypes.c_double if parameter == REAL else addresses for parameter in types.parameters]
+    return ctypes.CFUNCTYPE(None if types.result == VOID else ctypes.c_double, *parameters)
 
 
-class _WaitNotice(event.Listener):
-    """Says once why there is a wait. Numba calls it only when its cache has no code."""
+def _object_code(
+    file: CodeFile, function: PythonFunction, signature: str, liberties: tuple[str, ...], for_python: bool
+) -> ObjectCode:
+    """Read a function's machine code from disk, or else compile it and keep it there."""
+    from ppl.native import linker
 
-    given = False
+    code = file.read(linker.processor())
+    if code is None:
+        _announce_wait()
+        from ppl.native.compiler.build import compiled
 
-    def on_start(self, _: object) -> None:
-        if not _WaitNotice.given:
-            _WaitNotice.given = True
-            print("ppl: compiling native kernels, which takes a few seconds the first time only", file=sys.stderr)
-
-    def on_end(self, _: object) -> None:
-        pass
-
-
-def _interpreted(function: PythonFunction) -> PythonFunction:
-    """Let Python run a kernel with the arithmetic of machine code, in which log(0) is -inf and not an exception."""
-
-    @functools.cache
-    def with_quiet_math() -> PythonFunction:
-        """This waits for the first call, since the kernel may use names that its file defines further down."""
-        names = function.__globals__ | {"math": _QUIET_MATH}
-        return FunctionType(function.__code__, names, function.__name__, function.__defaults__, function.__closure__)
-
-    @functools.wraps(function)
-    def call(*args: Any, **keywords: Any) -> Any:
-        quiet_args = [np.float64(arg) if isinstance(arg, float) else arg for arg in args]  # these can divide by zero
-        with np.errstate(all="ignore"):
-            return with_quiet_math()(*quiet_args, **keywords)
-
-    return call
+        code = compiled(function, signature, liberties, for_python)
+        file.write(linker.processor(), code)
+    return code
 
 
-_QUIET_FUNCTIONS = {name: getattr(np, name) for name in ("exp", "expm1", "log", "log1p", "log2", "log10", "sqrt")}
-_QUIET_MATH = SimpleNamespace(**(vars(math) | _QUIET_FUNCTIONS))
+@cache
+def _announce_wait() -> None:
+    print("ppl: compiling native kernels, which takes a few seconds the first time only", file=sys.stderr)

@@ -8,30 +8,29 @@ from __future__ import annotations
 
 import ctypes
 import struct
-import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from functools import cache, lru_cache
+from typing import TYPE_CHECKING
 
-import llvmlite.binding as llvm
 import numpy as np
 
 from ppl.runtime.threads import shielded
 
+if TYPE_CHECKING:
+    from ppl.native.linker import Linked
+
 _SIGNATURE = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p, ctypes.c_int64, ctypes.c_int64)
-_compiler_lock = threading.Lock()
 # The optimiser's time grows faster than the code does, and loops repay it best. These count instructions.
 _LONGEST_OPTIMISED = 50_000
 _LONGEST_OPTIMISED_WITH_LOOPS = 200_000
-_MOST_KEPT = 256  # compiled functions that no model holds any more
 
 
 class Native:
     """A compiled function. Other threads can run while it does."""
 
-    def __init__(self, engine: llvm.ExecutionEngine) -> None:
-        self._engine = engine  # the machine code lives as long as it does
-        self.address = engine.get_function_address("run")
+    def __init__(self, linked: Linked) -> None:
+        self._linked = linked  # the machine code lives as long as it does
+        self.address = linked.address
         self.call = _SIGNATURE(self.address)
 
     def __call__(self, arrays: Sequence[np.ndarray], start: int, stop: int) -> int:
@@ -170,19 +169,19 @@ class Function:
 
     def compiled(self, result: str = "0") -> Native:
         """Compile the function, which returns the integer `result`."""
-        return shielded(_compile_in_turn, self._text(result))
+        return shielded(_compile, self._text(result))
+
+    def definition(self, header: str, ending: str) -> str:
+        """Give the instructions as a function, after the declarations of those that it calls."""
+        body = [*self._allocations, *self._instructions, ending]
+        return "\n".join([*self._declarations.values(), f"define {header} {{", *body, "}"])
 
     def _text(self, result: str) -> str:
         """`@run` unpacks a table of addresses for `@body`, whose parameters promise that no two arrays overlap."""
         arrays = range(self._array_count)
         parameters = "".join(f"ptr noalias %array{n}, " for n in arrays) + "i64 %start, i64 %stop"
         lines = [
-            *self._declarations.values(),
-            f"define internal i64 @body({parameters}) {{",
-            *self._allocations,
-            *self._instructions,
-            f"ret i64 {result}",
-            "}",
+            self.definition(f"internal i64 @body({parameters})", f"ret i64 {result}"),
             "define i64 @run(ptr %arrays, i64 %start, i64 %stop) {",
             *[f"%place{n} = getelementptr ptr, ptr %arrays, i64 {n}" for n in arrays],
             *[f"%array{n} = load ptr, ptr %place{n}" for n in arrays],
@@ -200,58 +199,13 @@ def _alignment(type: str) -> str:
     return ", align 8" if type.startswith("<") else ""
 
 
-def _compile_in_turn(text: str) -> Native:
-    """This never runs on the thread that Ctrl-C stops: LLVM's objects crash if they are dropped half made."""
-    with _compiler_lock:
-        return _compile(text)
-
-
-@lru_cache(maxsize=_MOST_KEPT)
 def _compile(text: str) -> Native:
-    """Only the machine code is kept. What LLVM builds on the way to it takes a megabyte for the smallest function."""
-    level = _optimisation_level(text)
-    machine = _shared_machine(level)
-    with llvm.create_context() as context, llvm.parse_assembly(text, context) as module:
-        module.triple = machine.triple
-        module.data_layout = str(machine.target_data)
-        module.verify()
-        _optimise(module, machine, level)
-        object_code = machine.emit_object(module)
-    return _link(object_code)
+    from ppl.native.linker import compile_and_link  # this loads llvmlite, which a small problem does not need
+
+    return Native(compile_and_link(text, _optimisation_level(text)))
 
 
 def _optimisation_level(text: str) -> int:
     has_loops = "br i1" in text
     longest = _LONGEST_OPTIMISED_WITH_LOOPS if has_loops else _LONGEST_OPTIMISED
     return 2 if text.count("\n") <= longest else 0
-
-
-def _new_machine(level: int) -> llvm.TargetMachine:
-    """LLVM's description of this processor, for one level of optimisation."""
-    llvm.initialize_native_target()
-    llvm.initialize_native_asmprinter()
-    features = llvm.get_host_cpu_features().flatten()
-    target = llvm.Target.from_default_triple()
-    return target.create_target_machine(llvm.get_host_cpu_name(), features, level, jit=True)
-
-
-_shared_machine = cache(_new_machine)
-
-
-def _optimise(module: llvm.ModuleRef, machine: llvm.TargetMachine, level: int) -> None:
-    builder = llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(speed_level=level))
-    passes = builder.getModulePassManager()
-    passes.run(module, builder)
-    # llvmlite never frees the passes by itself: their class inherits an empty `_dispose` ahead of this one.
-    llvm.NewPassManager._dispose(passes)
-    passes.detach()
-
-
-def _link(object_code: bytes) -> Native:
-    """Link the code into this process. An engine needs a module, and a machine of its own, which stays small unused."""
-    with llvm.create_context() as context, llvm.parse_assembly("", context) as empty:
-        engine = llvm.create_mcjit_compiler(empty, _new_machine(0))
-        engine.remove_module(empty)
-    engine.add_object_file(llvm.ObjectFileRef.from_data(object_code))
-    engine.finalize_object()
-    return Native(engine)

@@ -1,10 +1,9 @@
-"""Vector instructions for kernels whose loops are too short for LLVM to vectorise them well by itself.
+"""Vector instructions for kernels, whose sums the compiler may not reorder, and so cannot vectorise by itself.
 
 A *quad* is four floats in one register. `plus`, `times`, `accumulate` and `across` are the operations of a semiring:
 sums of products or, with `tropical`, maxima of sums. They take single floats too, and so do `put` and `masked`.
 
-Each function is written twice. Its Python form says what it means, and runs under `NUMBA_DISABLE_JIT=1`, where a quad
-is an array. Its lowering, just above it, gives the LLVM instructions that a kernel is compiled from.
+These are the Python forms, in which a quad is an array. `compiler/intrinsics.py` has the instructions for each.
 """
 
 from __future__ import annotations
@@ -12,224 +11,138 @@ from __future__ import annotations
 from typing import Any
 
 import numpy as np
-from llvmlite import ir
-from numba import types
-from numba.extending import models, register_model
 
-from ppl.native.kernels import compiled_as
+from ppl.native.arithmetic import CAN_FUSE, c_function
+from ppl.native.parts import primitive, step
 
-_FLOAT = ir.DoubleType()
-_FOUR_FLOATS = ir.VectorType(_FLOAT, 4)
-_FOUR_WORDS = ir.VectorType(ir.IntType(64), 4)
-_LANE = ir.IntType(32)
-_FUSABLE = ("contract",)
-
-
-class _QuadType(types.Type):
-    def __init__(self) -> None:
-        super().__init__(name="Quad")
-
-
-_QUAD = _QuadType()
-
-
-@register_model(_QuadType)
-class _QuadModel(models.PrimitiveModel):
-    """Tells Numba that a quad is an LLVM vector."""
-
-    def __init__(self, manager: Any, numba_type: Any) -> None:
-        super().__init__(manager, numba_type, _FOUR_FLOATS)
-
+_LANES = 4
+_SUMS_IN_DOT = 16
 
 # Memory
 
 
-def _pointer(context: Any, builder: Any, array_type: Any, array: Any, place: Any, target: Any) -> Any:
-    """The address of `array[place]`, as a pointer to the type `target`."""
-    start = context.make_array(array_type)(context, builder, array).data
-    return builder.bitcast(builder.gep(start, [place]), target.as_pointer())
-
-
-def _lower_get(_: Any, memory: Any, place: Any) -> Any:
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return builder.load(_pointer(context, builder, memory, args[0], args[1], _FLOAT), align=8)
-
-    return types.float64(memory, types.int64), emit
-
-
-@compiled_as(_lower_get)
+@primitive
 def get(memory: np.ndarray, place: int) -> float:
     """Read one float. Unlike a subscript, this spends nothing on negative positions."""
     return memory[place]
 
 
-def _lower_get4(_: Any, memory: Any, place: Any) -> Any:
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return builder.load(_pointer(context, builder, memory, args[0], args[1], _FOUR_FLOATS), align=8)
-
-    return _QUAD(memory, types.int64), emit
-
-
-@compiled_as(_lower_get4)
+@primitive
 def get4(memory: np.ndarray, place: int) -> np.ndarray:
-    return memory[place : place + 4].copy()
+    return _run(memory, place, _LANES).copy()
 
 
-def _lower_put(_: Any, memory: Any, place: Any, value: Any) -> Any:
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        array, position, stored = args
-        builder.store(stored, _pointer(context, builder, memory, array, position, stored.type), align=8)
-
-    return types.void(memory, types.int64, value), emit
-
-
-@compiled_as(_lower_put)
+@primitive
 def put(memory: np.ndarray, place: int, value: np.ndarray | float) -> None:
-    memory[place : place + np.size(value)] = value
+    if isinstance(value, np.ndarray):
+        _run(memory, place, _LANES)[:] = value
+    else:
+        memory[place] = value
 
 
-def _lower_splat(_: Any, value: Any) -> Any:
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        in_first_lane = builder.insert_element(_FOUR_FLOATS(None), args[0], _LANE(0))
-        all_from_first_lane = ir.VectorType(_LANE, 4)(None)
-        return builder.shuffle_vector(in_first_lane, in_first_lane, all_from_first_lane)
+def _run(memory: np.ndarray, place: int, count: int) -> np.ndarray:
+    """Some cells that lie side by side. A slice alone would stop at the array's end, where machine code goes on."""
+    cells = memory[int(place) : int(place) + count]
+    if len(cells) < count:
+        raise IndexError("a vector reaches past the end of its array")
+    return cells
 
-    return _QUAD(types.float64), emit
 
-
-@compiled_as(_lower_splat)
+@primitive
 def splat(value: float) -> np.ndarray:
-    return np.full(4, value, dtype=float)
+    return np.array((value,) * _LANES, dtype=float)
 
 
-# The semiring. Where `tropical` is a constant, LLVM drops the alternative that it does not select.
+# The semiring
 
 
-def _emit_plus(builder: Any, a: Any, b: Any, tropical: Any) -> Any:
-    larger = builder.select(builder.fcmp_ordered(">", a, b), a, b)
-    return builder.select(tropical, larger, builder.fadd(a, b, flags=_FUSABLE))
-
-
-def _lower_plus(_: Any, a: Any, b: Any, tropical: Any) -> Any:
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return _emit_plus(builder, *args)
-
-    return a(a, a, types.boolean), emit
-
-
-@compiled_as(_lower_plus)
+@primitive
 def plus(a: Any, b: Any, tropical: bool) -> Any:
-    if tropical:
-        return np.where(a > b, a, b)[()]
-    return a + b
+    return _either(a > b, a, b) if tropical else a + b
 
 
-def _emit_times(builder: Any, a: Any, b: Any, tropical: Any) -> Any:
-    return builder.select(tropical, builder.fadd(a, b), builder.fmul(a, b, flags=_FUSABLE))
-
-
-def _lower_times(_: Any, a: Any, b: Any, tropical: Any) -> Any:
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return _emit_times(builder, *args)
-
-    return a(a, a, types.boolean), emit
-
-
-@compiled_as(_lower_times)
+@primitive
 def times(a: Any, b: Any, tropical: bool) -> Any:
-    if tropical:
-        return a + b
-    return a * b
+    return a + b if tropical else a * b
 
 
-def _lower_accumulate(_: Any, total: Any, a: Any, b: Any, tropical: Any) -> Any:
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        total, a, b, tropical = args
-        return _emit_plus(builder, _emit_times(builder, a, b, tropical), total, tropical)
+@primitive
+def multiply_add(a: Any, b: Any, c: Any) -> Any:
+    """Give a * b + c, for floats or quads. It is rounded only once, if the processor has an instruction for that."""
+    if not CAN_FUSE:
+        return a * b + c
+    fused = c_function("fma", 3)
+    if isinstance(a, np.ndarray):
+        return np.array(list(map(fused, a.tolist(), b.tolist(), c.tolist())))
+    return np.float64(fused(a, b, c))
 
-    return total(total, total, total, types.boolean), emit
+
+@step
+def square(x: float) -> float:
+    """Python's `x ** 2` calls C's `pow`, which now and then rounds otherwise than machine code's product."""
+    return x * x
 
 
-@compiled_as(_lower_accumulate)
+@primitive
 def accumulate(total: Any, a: Any, b: Any, tropical: bool) -> Any:
-    return plus(times(a, b, tropical), total, tropical)
+    return plus(a + b, total, tropical) if tropical else multiply_add(a, b, total)
 
 
-def _lower_across(_: Any, quad: Any, tropical: Any) -> Any:
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        quad, tropical = args
-        a, b, c, d = (builder.extract_element(quad, _LANE(lane)) for lane in range(4))
-        even = _emit_plus(builder, a, c, tropical)
-        odd = _emit_plus(builder, b, d, tropical)
-        return _emit_plus(builder, even, odd, tropical)
-
-    return types.float64(_QUAD, types.boolean), emit
-
-
-@compiled_as(_lower_across)
+@primitive
 def across(quad: np.ndarray, tropical: bool) -> float:
     """Add up the four numbers of a quad."""
     a, b, c, d = quad
     return plus(plus(a, c, tropical), plus(b, d, tropical), tropical)
 
 
+@primitive
+def dot(a: np.ndarray, i: int, b: np.ndarray, j: int, count: int) -> float:
+    """The sum of a[i + k] * b[j + k] over k < count. Positions count from an array's start, whatever its shape.
+
+    It keeps four quads of sums, and then adds what is left over.
+    """
+    count = max(int(count), 0)
+    products = _run(a.reshape(-1), i, count) * _run(b.reshape(-1), j, count)
+    in_vectors = count - count % _SUMS_IN_DOT
+    total = np.float64(0)
+    if in_vectors:
+        running = np.cumsum(products[:in_vectors].reshape(-1, _SUMS_IN_DOT), axis=0)  # `sum` has an order of its own
+        t0, t1, t2, t3 = running[-1].reshape(-1, _LANES)
+        total += across((t0 + t1) + (t2 + t3), False)
+    for product in products[in_vectors:]:
+        total += product
+    return total
+
+
 # Comparisons
 
 
-def _lower_masked(_: Any, value: Any, mask: Any, zero: Any) -> Any:
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        value, mask, zero = args
-        return builder.select(builder.fcmp_ordered("==", mask, zero), zero, value)
-
-    return value(value, value, value), emit
-
-
-@compiled_as(_lower_masked)
+@primitive
 def masked(value: Any, mask: Any, zero: Any) -> Any:
-    return np.where(mask == zero, zero, value)[()]
+    return _either(mask == zero, zero, value)
 
 
-def _lower_at_least(_: Any, a: Any, b: Any) -> Any:
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        four_bits = ir.IntType(4)
-        outcomes = builder.bitcast(builder.fcmp_ordered(">=", *args), four_bits)
-        return builder.icmp_unsigned("==", outcomes, four_bits(0b1111))
-
-    return types.boolean(_QUAD, _QUAD), emit
+def _either(condition: Any, if_true: Any, if_false: Any) -> Any:
+    if isinstance(condition, np.ndarray):
+        return np.where(condition, if_true, if_false)
+    return np.float64(if_true if condition else if_false)
 
 
-@compiled_as(_lower_at_least)
+@primitive
 def at_least(a: np.ndarray, b: np.ndarray) -> bool:
-    return bool(np.all(a >= b))
+    return all(a >= b)
 
 
 # Words of 64 bits
 
 
-def _lower_add_words(_: Any, totals: Any, place: Any, words: Any, source: Any) -> Any:
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        target = _pointer(context, builder, totals, args[0], args[1], _FOUR_WORDS)
-        addend = _pointer(context, builder, words, args[2], args[3], _FOUR_WORDS)
-        total = builder.add(builder.load(target, align=8), builder.load(addend, align=8))
-        builder.store(total, target, align=8)
-
-    return types.void(totals, types.int64, words, types.int64), emit
-
-
-@compiled_as(_lower_add_words)
+@primitive
 def add_words(totals: np.ndarray, place: int, words: np.ndarray, source: int) -> None:
     """Add four words at once. Both positions count from the start of their arrays, whatever the arrays' shapes."""
-    addend = words.reshape(-1)[int(source) :][:4]
-    totals.reshape(-1)[int(place) :][:4] += addend
+    sums = _run(totals.reshape(-1), place, _LANES)
+    sums += _run(words.reshape(-1), source, _LANES)
 
 
-def _lower_bit_count(_: Any, word: Any) -> Any:
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return builder.ctpop(args[0])
-
-    return types.uint64(types.uint64), emit
-
-
-@compiled_as(_lower_bit_count)
+@primitive
 def bit_count(word: np.uint64) -> np.uint64:
     return np.uint64(int(word).bit_count())

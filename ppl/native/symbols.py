@@ -7,7 +7,6 @@ import importlib
 from functools import cache
 from typing import Any
 
-import llvmlite.binding as llvm
 import numpy as np
 
 _capsule_name = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(("PyCapsule_GetName", ctypes.pythonapi))
@@ -31,7 +30,7 @@ def link_numpy_sampler(name: str) -> bool:
     library = _numpy_generators()
     if not hasattr(library, name):
         return False
-    llvm.add_symbol(name, _address(getattr(library, name)))
+    _add_symbol(name, _address(getattr(library, name)))
     return True
 
 
@@ -46,9 +45,15 @@ def scipy_symbol(module: str, name: str, *types: str) -> str:
             continue
         signature = _capsule_name(capsule)
         if not types or signature.decode().startswith(f"double ({', '.join(types)},"):
-            llvm.add_symbol(f"scipy.{name}", _capsule_address(capsule, signature))
+            _add_symbol(f"scipy.{name}", _capsule_address(capsule, signature))
             return f"scipy.{name}"
     raise LookupError(f"{module} exports no function {name}")
+
+
+def _add_symbol(name: str, address: int) -> None:
+    from ppl.native.linker import add_symbol  # this loads llvmlite, which a small problem does not need
+
+    add_symbol(name, address)
 
 
 @cache

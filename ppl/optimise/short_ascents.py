@@ -14,6 +14,7 @@ import numpy as np
 
 from ppl.native.calls import run
 from ppl.native.kernels import kernel, subroutine
+from ppl.native.simd import square
 
 #: The rows of `axes`, which says of each coordinate: its bounds, its usual size or 0 for a logarithm, and if it moves.
 LOW, HIGH, SIZE, IS_FREE = range(4)
@@ -131,7 +132,7 @@ def _within(number: float, low: float, high: float) -> tuple[float, float]:
     """Map a number into an interval, as the bijector `Interval` does. Give the derivative too."""
     if low == -math.inf and high == math.inf:
         return number, 1.0
-    gap = np.exp(number)
+    gap = math.exp(number)
     if high == math.inf:
         return low + gap, gap
     if low == -math.inf:
@@ -164,7 +165,7 @@ def _measure_widths(function: _Function, point: np.ndarray, widths: np.ndarray, 
             continue
         for d in range(first, size, _PROBES):
             if axes[IS_FREE, d]:
-                width = np.sqrt(abs((probe[d] - point[d]) / (probed_gradient[d] - gradient[d])))
+                width = math.sqrt(abs((probe[d] - point[d]) / (probed_gradient[d] - gradient[d])))
                 longest = _longest_width(axes, point, d)
                 widths[d] = width if width < longest else longest
                 widest = _WIDEST_LOGARITHM if axes[SIZE, d] == 0 else _WIDEST_PLAIN * longest
@@ -230,10 +231,10 @@ def _quasi_newton_direction(
         newest = (count - 1) % REMEMBERED_STEPS
         squared_fall = 0.0
         for d in range(size):
-            squared_fall += (widths[d] * memory.falls[newest, d]) ** 2
+            squared_fall += square(widths[d] * memory.falls[newest, d])
         stretch = memory.curvatures[newest] / squared_fall
     for d in range(size):
-        direction[d] *= stretch * widths[d] ** 2
+        direction[d] *= stretch * square(widths[d])
 
     for n in range(oldest, count):
         slot = n % REMEMBERED_STEPS

@@ -20,6 +20,7 @@ from ppl.errors import TooLarge, Unsupported
 #: The modules whose objects hold addresses of machine code.
 _COMPILED = (
     "ppl.native.llvm",
+    "ppl.native.linker",
     "ppl.native.kernels",
     "ppl.infer.elimination.kernels.workspace",
     "ppl.native.gradient",

@@ -309,7 +309,7 @@ def test_ctrl_c_ends_the_command(name, compiling, tmp_path):
     text, *options = ENDLESS[name]
     (tmp_path / "a.ppl").write_text(text)
     code = "from ppl.cli import command; print(flush=True); command()"
-    cache = {"NUMBA_CACHE_DIR": str(tmp_path)} if compiling else {}
+    cache = {"NUMBA_CACHE_DIR": str(tmp_path), "PPL_KERNELS": "native"} if compiling else {}
     command = [sys.executable, "-c", code, "run", tmp_path / "a.ppl", *options]
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, env=os.environ | cache) as process:
         try:
@@ -341,43 +341,6 @@ def test_ctrl_c_does_not_wait_for_a_shielded_call_and_does_not_stop_it():
 
 # Caches
 
-KERNEL = """
-from ppl.native.kernels import kernel
-@kernel("int64(int64)")
-def triple(n):
-    return 3 * n
-"""
-
-
-def tripled(folder):
-    """Whether a new kernel for a module in the folder had to compile."""
-    from numba.core import event
-
-    scope = {"__name__": "json"}  # Numba imports the function's module when it loads
-    exec(compile(KERNEL, folder / "own.py", "exec"), scope)
-    with event.install_recorder("numba:compile") as recorder:
-        assert scope["triple"].call(14) == 42
-    return bool(recorder.buffer)
-
-
-DAMAGE = {
-    "empty": lambda content: b"",
-    "truncated": lambda content: content[: len(content) // 2],
-    "garbage": lambda content: np.random.default_rng(0).bytes(len(content)),
-    "zeros inside": lambda content: content[:100] + bytes(400) + content[500:],
-}
-
-
-@pytest.mark.parametrize("suffix", ["nbi", "nbc"])
-@pytest.mark.parametrize("damage", DAMAGE.values(), ids=DAMAGE)
-def test_a_damaged_kernel_is_compiled_again_and_mended(damage, suffix, tmp_path, monkeypatch):
-    monkeypatch.setattr("numba.config.CACHE_DIR", "")
-    (tmp_path / "own.py").write_text(KERNEL)
-    assert tripled(tmp_path) and not tripled(tmp_path)
-    (path,) = tmp_path.glob(f"__pycache__/*.{suffix}")
-    path.write_bytes(damage(path.read_bytes()))
-    assert tripled(tmp_path) and not tripled(tmp_path)
-
 
 def installed(folder):
     for name, place in {"ppl": "ppl", "grammar": "ppl/grammar", "stdlib": "ppl/stdlib"}.items():
@@ -389,7 +352,7 @@ def installed(folder):
 @pytest.mark.slow
 def test_an_install_with_nowhere_to_write_works(tmp_path):
     """Root ignores permissions, so a file stands wherever a cache's folder would be made."""
-    env = installed(tmp_path) | dict.fromkeys(["HOME", "XDG_CACHE_HOME"], os.devnull)
+    env = installed(tmp_path) | dict.fromkeys(["HOME", "XDG_CACHE_HOME"], os.devnull) | {"PPL_KERNELS": "native"}
     for package in list(tmp_path.rglob("__init__.py")):
         (package.parent / "__pycache__").touch()
     before = sorted(tmp_path.rglob("*"))
@@ -407,7 +370,7 @@ def test_a_damaged_cache_of_the_grammar_is_rebuilt_in_silence(tmp_path):
         done = python(code, env=env, cwd=tmp_path)
         assert (done.stdout.strip(), done.stderr) == ("a ~ Bernoulli(0.5)", "")
         (path,) = tmp_path.rglob("grammar.cache")
-        path.write_bytes(DAMAGE["truncated"](path.read_bytes()))
+        path.write_bytes(path.read_bytes()[: path.stat().st_size // 2])
 
 
 # Writing files

@@ -37,4 +37,4 @@ def _search(thresholds: np.ndarray, rows: np.ndarray, uniforms: np.ndarray) -> N
         first = thresholds[row, np.uint64(start)]
         second = thresholds[row, np.uint64(start + (length > 1))]
         third = thresholds[row, np.uint64(start + min(2, length - 1))]
-        rows[n] = start + ((first <= uniform) + (second <= uniform) + (third <= uniform))
+        rows[n] = start + int(first <= uniform) + int(second <= uniform) + int(third <= uniform)

@@ -132,7 +132,7 @@ def _greedy(
     count = len(cells)
     fill = np.zeros(count)
     around = np.zeros(count)  # the total weight of each node's neighbours
-    log_clique = np.log(cells)  # the size of a table over each node and its neighbours
+    log_clique = np.array([math.log(size) for size in cells])  # the size of a table over each node and its neighbours
     degree = np.zeros(count, np.int64)
     gone = np.zeros(count, np.bool_)
 
@@ -163,7 +163,7 @@ def _greedy(
         for end, new in ((a, b), (b, a)):
             fill[end] += weights[new] * (around[end] - common)
             around[end] += weights[new]
-            log_clique[end] += np.log(cells[new])
+            log_clique[end] += math.log(cells[new])
             degree[end] += 1
             joined.add(end * count + new)
             targets.append(new)
@@ -176,7 +176,7 @@ def _greedy(
             outsiders = around[other] - weights[node] - around[node] + weights[other]
             fill[other] -= weights[node] * outsiders
             around[other] -= weights[node]
-            log_clique[other] -= np.log(cells[node])
+            log_clique[other] -= math.log(cells[node])
             changed.append(other)
         gone[node] = True
         changed.append(node)

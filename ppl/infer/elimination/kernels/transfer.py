@@ -8,7 +8,7 @@ import numpy as np
 
 from ppl.infer.elimination.kernels.steps import FLUSHED
 from ppl.native.kernels import kernel, step, unsigned
-from ppl.native.simd import accumulate, across, get, get4, masked, plus, put, splat, times
+from ppl.native.simd import across, get, get4, masked, multiply_add, plus, put, splat, times
 
 _LOG_FLUSHED = math.log(FLUSHED)
 _LOWEST = -1e300  # below any finite logarithm
@@ -190,8 +190,3 @@ def _four_terms(n: int, r: float, r2: float) -> float:
     low = multiply_add(_TAYLOR[n + 1], r, _TAYLOR[n])
     high = multiply_add(_TAYLOR[n + 3], r, _TAYLOR[n + 2])
     return multiply_add(high, r2, low)
-
-
-@step
-def multiply_add(a: float, b: float, c: float) -> float:
-    return accumulate(c, a, b, False)

@@ -14,6 +14,7 @@ import numpy as np
 
 from ppl.infer.gaussian.kernels.system import CELLS, COEFFICIENTS, GROUP, ROWS, TARGETS, VARIANCES, WIDTH, System
 from ppl.native.kernels import kernel, step
+from ppl.native.simd import dot
 
 
 class Moments(NamedTuple):
@@ -127,8 +128,7 @@ def _find_last_reads(
 
 @kernel(
     "void(i4[:, ::1], i4[::1], f8[::1], b1[::1], f8[::1], i4[::1], i4[:, ::1], i4[::1], i4[::1], i4[::1], i4[::1], "
-    "f8[:, ::1], i8, f8[:, ::1], f8[:, :, ::1], f8[::1])",
-    reorder=True,
+    "f8[:, ::1], i8, f8[:, ::1], f8[:, :, ::1], f8[::1])"
 )
 def _filter(
     factors: np.ndarray,
@@ -196,10 +196,8 @@ def _look(belief: _Belief, end: int, values: np.ndarray, seen: Moments, n: int) 
 
 @step
 def _covariance(rows: np.ndarray, i: int, j: int, end: int) -> float:
-    total = 0.0
-    for m in range(1, end):
-        total += rows[i, m] * rows[j, m]
-    return total
+    width = rows.shape[1]
+    return dot(rows, i * width + 1, rows, j * width + 1, end - 1)
 
 
 @step
@@ -288,4 +286,4 @@ def _update(rows: np.ndarray, count: int, end: int, noise: float) -> float:
         rows[i, 0] -= gain * innovation
         for m in range(1, end):
             rows[i, m] -= shrink * gain * rows[count, m]
-    return -(math.log(2 * math.pi * variance) + innovation**2 / variance) / 2
+    return -(math.log(2 * math.pi * variance) + innovation * innovation / variance) / 2

@@ -23,6 +23,7 @@ from ppl.infer.gaussian.kernels.cliques import FIRST, MEMBERS, TABLE
 from ppl.infer.gaussian.kernels.system import CELLS, COEFFICIENTS, COLUMNS, GROUP, ROWS, TARGETS, VARIANCES, WIDTH
 from ppl.native.calls import array_at
 from ppl.native.kernels import c_symbol, kernel, step, unsigned
+from ppl.native.simd import dot
 
 _ONE = unsigned(1)
 _NO_INFORMATION = 1e250  # a variance past this would soon overflow
@@ -120,7 +121,7 @@ def _absorb_factor(arrays: _Arrays, clique: _Clique, f: int, totals: np.ndarray)
         variance, scale = _rotate_in(arrays.front, clique, variance)
         if scale == 0.0:  # every unknown has gone from it, and what is left is a residual
             residual = arrays.front[clique.width * (clique.width + _ONE) + clique.width]
-            totals[group, 0] += residual**2 / variance
+            totals[group, 0] += residual * residual / variance
             scale = 2 * math.pi * variance
         product = totals[group, 1] * scale
         if 1e-100 < product < 1e100:
@@ -227,7 +228,7 @@ class Posterior(NamedTuple):
     moments: np.ndarray
 
 
-@kernel(f"void({_SHARED_TYPES}, i4[::1], f8[::1], f8[:, ::1], f8[::1])", reorder=True)
+@kernel(f"void({_SHARED_TYPES}, i4[::1], f8[::1], f8[:, ::1], f8[::1])")
 def distribute(
     factors: np.ndarray,
     cells: np.ndarray,
@@ -301,10 +302,9 @@ def _solve_member(front: np.ndarray, tables: np.ndarray, clique: _Clique, i: int
     row = clique.table + i * stride
     mean = tables[row + width]
     variance = tables[row + i]
-    for m in range(i + _ONE, width):
-        covariance = 0.0
-        for n in range(i + _ONE, width):
-            covariance -= tables[row + n] * front[m * stride + n]
+    later = i + _ONE
+    for m in range(later, width):
+        covariance = 0.0 - dot(tables, row + later, front, m * stride + later, width - later)
         front[i * stride + m] = front[m * stride + i] = posterior.covariances[row + m] = covariance
         mean -= tables[row + m] * front[means + m]
         variance -= tables[row + m] * covariance
@@ -361,7 +361,7 @@ def _add_gradient(arrays: _Arrays, clique: _Clique, f: int, k: int, gradient: np
 @cache
 def evidence_and_gradient() -> str:
     """Give the symbol of both passes as one C function, for a compiled density to call on a table of addresses."""
-    return c_symbol(_evidence_and_gradient, "void(CPointer(voidptr))")
+    return c_symbol(_evidence_and_gradient, "void(CPointer(voidptr))", reorder=True)
 
 
 _collect = collect.as_callee()

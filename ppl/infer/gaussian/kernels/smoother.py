@@ -10,6 +10,7 @@ from ppl.infer.gaussian.kernels.cliques import FIRST, MEMBERS, TABLE, Tree
 from ppl.infer.gaussian.kernels.passes import Posterior, collect, distribute
 from ppl.infer.gaussian.kernels.system import CELLS, COEFFICIENTS, ROWS, VARIANCES, WIDTH, System, runs
 from ppl.native.kernels import kernel, step
+from ppl.native.simd import square
 
 _LEAST_DETERMINED = 1e-22  # the share of a flat cell's information that the other cells must leave to it
 
@@ -237,4 +238,4 @@ def _add_precisions(factors: np.ndarray, cells: np.ndarray, numbers: np.ndarray,
             for c in range(factors[f, WIDTH]):
                 cell = cells[factors[f, CELLS] + c]
                 if cell >= 0:
-                    precisions[cell] += numbers[coefficients + c] ** 2 / variance
+                    precisions[cell] += square(numbers[coefficients + c]) / variance

@@ -22,6 +22,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ppl.native.kernels import kernel, step
+from ppl.native.simd import square
 
 _SETTLED = 2e-15  # the relative change in a step, at which rounding is all that is left
 _LEAST_PIVOT = 1e-5  # as a share of its column. Below that, too many digits have cancelled
@@ -80,8 +81,7 @@ def smooth(chain: Chain) -> Smoothed | None:
 
 @kernel(
     "f8(f8[:, ::1], f8[:, ::1], i8[::1], b1[:, ::1], f8[:, ::1], f8[:, ::1], f8[:, ::1], f8[:, :, :, ::1], "
-    "f8[:, ::1], i8[::1])",
-    reorder=True,
+    "f8[:, ::1], i8[::1])"
 )
 def _forward(
     rows: np.ndarray,
@@ -172,10 +172,10 @@ def _triangularise(stack: np.ndarray, n: int, height: int, norms: np.ndarray) ->
     for j in range(2 * n):
         above = below = 0.0
         for i in range(j):
-            above += stack[i, j] ** 2
+            above += square(stack[i, j])
         for i in range(j, height):
-            below += stack[i, j] ** 2
-        if not below > _LEAST_PIVOT**2 * above:
+            below += square(stack[i, j])
+        if not below > square(_LEAST_PIVOT) * above:
             return math.nan
         norms[j] = math.sqrt(above + below)
         pivot = -math.copysign(math.sqrt(below), stack[j, j])
@@ -245,7 +245,7 @@ def _evaluate_right_side(stack: np.ndarray, n: int, height: int, given: np.ndarr
     return squares
 
 
-@kernel("i8(f8[:, :, :, ::1], f8[:, ::1], i8[::1], f8[:, :, ::1], f8[:, ::1])", reorder=True)
+@kernel("i8(f8[:, :, :, ::1], f8[:, ::1], i8[::1], f8[:, :, ::1], f8[:, ::1])")
 def _backward(
     tables: np.ndarray, means: np.ndarray, which: np.ndarray, covariances: np.ndarray, product: np.ndarray
 ) -> int:
@@ -287,5 +287,5 @@ def _earlier_covariance(table: np.ndarray, later: np.ndarray, earlier: np.ndarra
                 value += product[i, m] * table[_GAIN, j, m]
             earlier[i, j] = earlier[j, i] = value
             scale = earlier[i, i] * earlier[j, j]
-            settled &= (value - later[i, j]) ** 2 <= _SETTLED**2 * scale
+            settled &= square(value - later[i, j]) <= square(_SETTLED) * scale
     return settled

@@ -12,7 +12,7 @@ import math
 import numpy as np
 
 from ppl.native.kernels import inlined, kernel
-from ppl.native.simd import add_words, bit_count
+from ppl.native.simd import add_words, bit_count, square
 
 
 @kernel("i8[::1](i2[::1], i8)")
@@ -303,7 +303,7 @@ def statistics(counts: np.ndarray, starts: np.ndarray, n_log_n: np.ndarray, pear
                     count = np.uint64(counts[given, label, lane])
                     lane_total += count
                     if pearson:
-                        terms += float(count) ** 2 / max(label_totals[label], np.uint64(1))
+                        terms += square(float(count)) / max(label_totals[label], np.uint64(1))
                     else:
                         terms += n_log_n[count]
                 if not lane_total:

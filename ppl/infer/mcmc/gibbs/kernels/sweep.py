@@ -93,7 +93,8 @@ class Workspace(NamedTuple):
     "i4[::1], i8[::1], i4[::1], i4[::1], i8[::1], "
     "i4[::1], i4[::1], f8[::1], i4[::1], f8[::1], "
     "i8[::1], i8[:, ::1], f8[::1], f8[::1], f8[::1], u1[::1], i8[::1], "
-    "f8, i8, i8)"
+    "f8, i8, i8)",
+    native=True,
 )
 def sweep(
     factor_starts: np.ndarray,

@@ -83,7 +83,7 @@ _ARGUMENTS = (
 )
 
 
-@kernel(f"f8({_ARGUMENTS}, f8[:, ::1], f8[:, ::1], f8[::1], f8[:, ::1], f8[::1], i8, i8)")
+@kernel(f"f8({_ARGUMENTS}, f8[:, ::1], f8[:, ::1], f8[::1], f8[:, ::1], f8[::1], i8, i8)", native=True)
 def jumps(
     coordinates: np.ndarray,
     starts: np.ndarray,

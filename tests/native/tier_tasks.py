@@ -1,0 +1,111 @@
+"""Small tasks that between them reach every kernel. Each gives numbers that must not depend on the tier."""
+
+from unittest import mock
+
+import numpy as np
+
+import ppl
+from ppl.infer.diagnostics import diagnose
+from ppl.infer.gaussian.kernels import ordering
+from ppl.learning.structure.scoring import counting
+
+LOOP = """
+a ~ Bernoulli(0.2)
+b ~ Table(a) { 0: 0.4; 1: 0.01 }
+c ~ Table(a) { 0: 0.3; 1: 0.9 }
+d ~ Table(b, c) { 0, 0: 0;  0, 1: 0.8;  1, 0: 0.9;  1, 1: 0.99 }
+"""
+GRID = """
+plate i in 3, j in 3
+var x[i, j]: bool
+factor 1.5 * (x[i, j] == x[i-1, j])
+factor 1.5 * (x[i, j] == x[i, j-1])
+factor field * x[i, j]
+"""
+HMM = "z[0] ~ Categorical(start); z[t] ~ Categorical(A[z[t-1]]); x[t] ~ Normal(mu[z[t]], 1)"
+WALK = "s[0] ~ Normal(0, 1); s[t] ~ Normal(0.9 * s[t-1], step); x[t] ~ Normal(s[t], 1)"
+SHORT = {"seed": 0, "chains": 1, "draws": 40, "warmup": 12}
+
+
+def hidden_markov_model(rng):
+    tables = {"start": np.full(5, 0.2), "A": rng.dirichlet(np.ones(5), 5), "mu": np.arange(5.0)}
+    hmm = ppl.model(HMM).given(x=rng.normal(size=12), **tables)
+    sharp = ppl.model(HMM).given(x=[0, 900, -900, 1], **(tables | {"A": np.eye(5)}))  # it needs logarithms
+    return [hmm.infer()["z"].probs, hmm.map("z")["z"], hmm.sample(3, seed=0)["z"], sharp.infer()["z"].probs]
+
+
+def tied_modes(rng):
+    grid = ppl.model(GRID).given(field=0)
+    return [grid.map("x")["x"], grid.map("x", method="bp")["x"], grid.infer()["x"].probs]
+
+
+def propagation(rng):
+    loop = ppl.model(LOOP).given(d=1)
+    grid = ppl.model(GRID).given(field=rng.normal(0, 0.1))
+    walk = ppl.model(WALK).given(step=0.5, x=rng.normal(size=6))
+    beliefs = [model.infer(method="bp") for model in (loop, grid, walk)]
+    return [beliefs[0]["a"].probs, beliefs[1]["x"].probs, beliefs[2]["s"].mean]
+
+
+def gaussian(rng):
+    walk = ppl.model(WALK).given(step=0.5, x=rng.normal(size=200))
+    short = ppl.model(WALK).given(step=0.5, x=rng.normal(size=6))
+    answers = [walk.infer()["s"].mean, short.infer(filter="t")["s"].mean, short.sample(2, seed=0)["s"]]
+    flat = ppl.model("m ~ Flat(); y[i] ~ Normal(m, 1)").given(y=rng.normal(size=3))
+    return [*answers, short.infer()["s"].cov, flat.infer()["m"].mean]
+
+
+def gaussian_reordered(rng):
+    text = "a[i] ~ Normal(0, 1); b[j] ~ Normal(0, 1); s[i, j] = a[i] + b[j]; y[i, j] ~ Normal(s[i, j], 1)"
+    with mock.patch.multiple(ordering, _WORTH_REORDERING=0, _REORDERING_PER_CELL=0):
+        return [ppl.model(text).given(y=rng.normal(size=(30, 2))).infer()["a"].mean]
+
+
+def samplers(rng):
+    x = rng.normal(size=12)
+    walk = ppl.model("step ~ Gamma(2, 2); " + WALK).given(x=x).infer(**SHORT)
+    gibbs = ppl.model(LOOP).given(d=1).infer(method="gibbs", **SHORT)
+    return [walk["step"].draws, walk["step"].ess_bulk, walk["s"].draws, gibbs["c"].probs]
+
+
+def diagnostics(rng):
+    draws = rng.normal(size=(2, 75, 3)).cumsum(axis=1)
+    draws[..., 1] = draws[..., 1] > 0
+    draws[0, 0, 2] = np.nan
+    return diagnose(draws)
+
+
+def fit_from_many_starts(rng):
+    x = np.linspace(0, 3, 15)
+    wave = ppl.model("param w; param a; y[i] ~ Normal(a * sin(w * x[i]), 0.3)").given(x=x, y=np.sin(2 * x))
+    return [wave.fit(seed=0).log_likelihood]
+
+
+def structure_search(rng):
+    rows = ppl.model(LOOP).sample(200, seed=0)
+    graphs = [ppl.learn(rows, **options).graph() for options in ({}, {"score": "bdeu"}, {"method": "pc"})]
+    return [[(ord(parent), ord(child)) for parent, child in sorted(graph.edges)] for graph in graphs]
+
+
+def counts_of_many_labels(rng):
+    counter = counting.TableCounter(rng.integers(-1, 12, (4, 300)), [12] * 4)
+    counts = counter.count(0, [1])
+    return [counts, counter.statistics(counts[:2], pearson=True)]
+
+
+TASKS = [
+    hidden_markov_model,
+    tied_modes,
+    propagation,
+    gaussian,
+    gaussian_reordered,
+    samplers,
+    diagnostics,
+    fit_from_many_starts,
+    structure_search,
+    counts_of_many_labels,
+]
+
+
+def answers(task):
+    return [np.asarray(answer, float) for answer in task(np.random.default_rng(0))]
