@@ -7,7 +7,7 @@ is named for the job.
     asking            questions, with arguments and plates; structure (its graph); checking (`ppl check`)
     answers           results (`Posterior`), values, plans, density, asking/, predicting/, summaries, exporting/
     online filters    filters, windows, step_plans
-    learning          estimating and fits (`fit`), training; learning and learned (`ppl.learn`)
+    learning          estimating and fits (`fit`), freeing, training; learning and learned (`ppl.learn`)
     showing           diagrams, with learned_marks and edge_lists; ordinal (which labels keep their order); notebook
     keeping           saving and carrying (files); stored, records/ and release_0_1/ (pickles);
                       archives and reopening (a posterior's file)

@@ -15,10 +15,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ppl.api.fits import Outcome, Penalty
+from ppl.api.freeing import freeing_of
 from ppl.api.keys import normal
 from ppl.api.own_densities import caveats_on_fit
 from ppl.api.saving import edited_text
-from ppl.api.starting import read_init
 from ppl.api.state import State, Text
 from ppl.api.training import as_fitted
 from ppl.api.values import Estimates
@@ -34,11 +34,8 @@ from ppl.formats.saving import with_data, with_labels
 from ppl.formats.unordered import with_unordered
 from ppl.infer.problem import Problem
 from ppl.ir.domain import Domain
-from ppl.ir.graph import Graph
 from ppl.learning.parameters.estimation import Estimation
-from ppl.learning.parameters.records import Options, Parameter
-from ppl.learning.parameters.selection import choose, free_in_graph, free_in_text
-from ppl.learning.parameters.specialising import specialised
+from ppl.learning.parameters.records import Options
 from ppl.learning.supervised import Trained, train
 from ppl.render.progress import progress
 from ppl.syntax import tree as t
@@ -79,23 +76,18 @@ def estimate(
     init: Any = None,
     steps: bool = False,
 ) -> Outcome:
-    statements = specialised(state.text.statements)
-    if statements is not state.text.statements:
-        state = state.changed(text=Text(statements, state.text.source))
-    outline = state.text.outline
-    params, tables = choose(outline, [normal(name) for name in names], state.given_keys)
-    free = _set_free(state, params, tables)
+    freeing = freeing_of(state, [normal(name) for name in names])
+    state = freeing.specialised(state)
+    free = freeing.freed(state)
 
     with progress() as report:
         options = options._replace(report=report)
-        training = _Training(free, tables, options, memory)
+        training = _Training(free, freeing.tables, options, memory)
         program, evidence = training.applied(free).require()
-        graph, parameters = free_in_graph(program.graph, outline, statements, params, tables)
-        problem = Problem(graph, evidence, memory)
-        if init is not None:
-            parameters = _with_init(parameters, init, graph)
-        estimation = Estimation(problem, parameters, penalties, options, training.ruled_out)
+        plan = freeing.plan(Problem(program.graph, evidence, memory), penalties, options.floor, init)
+        estimation = Estimation(plan, options, training.ruled_out)
 
+    problem = plan.problem
     known = state.program.warnings if state.program else ()
     warnings = [warning for warning in program.warnings if warning not in known]
     warnings += caveats_on_fit(problem)
@@ -106,25 +98,6 @@ def estimate(
     from ppl.working.fitting import fit_sections  # a plain fit starts without it
 
     return outcome._replace(steps=as_working(fit_sections(estimation)))
-
-
-def _with_init(parameters: Mapping[str, Parameter], init: Any, graph: Graph) -> dict[str, Parameter]:
-    """The parameters, with the starting values that `init` has for them under their titles."""
-    nodes = {parameter.title: replace(parameter.node, name=parameter.title) for parameter in parameters.values()}
-    arrays = read_init(init, nodes, dict.fromkeys(graph.nodes, "is not being fitted"))
-    return {name: replace(parameter, init=arrays.get(parameter.title)) for name, parameter in parameters.items()}
-
-
-def _set_free(state: State, params: Any, tables: Any) -> State:
-    """The model in which the parameters to be fitted are unknowns, which all its cases share."""
-    if not params and state.program is not None:
-        return state
-    text = Text(state.text.statements, state.text.source)
-    text.outline = free_in_text(state.text.outline, params, tables)
-    cases = state.cases
-    if cases is not None:
-        cases = cases._replace(shared=(*cases.shared, *params))
-    return state.changed(text=text, cases=cases)
 
 
 def _outcome(

@@ -16,7 +16,7 @@ import numpy as np
 
 from ppl.learning.glm import steps
 from ppl.learning.glm.regressions import Regressions, identity
-from ppl.learning.glm.whitening import has_large_offset, is_ill_conditioned, whitening
+from ppl.learning.glm.whitening import has_large_offset, is_ill_conditioned, well_conditioned_inverse, whitening
 from ppl.optimise.hessian import standard_errors
 from ppl.optimise.lasso import proximal_newton
 from ppl.optimise.lbfgs import lbfgs
@@ -26,6 +26,7 @@ _BLOCK = 96  # regressions that are fitted side by side
 _MOST_STEPS = 100
 _LARGE_OFFSET = 20.0  # in a logarithm or a logit
 _ROUNDING = 1e-9  # a share of a coefficient by which whitening alone may change it
+_FAR = 0.3  # for a last step to move a predictor
 _FLAT_SHARE = 1e-8  # of a flat direction, which is as far as a step may go along it
 
 
@@ -59,28 +60,30 @@ def fit_regressions(
     report: Callable[[str, float], None],
 ) -> Solution:
     """Maximise each regression's objective, until it can gain no more than the share `tolerance` of that."""
-    width, count = start.shape
+    count = start.shape[1]
     max_steps = min(max_iterations, _MOST_STEPS)
-    # Regressions that read about as many inputs go together, so that a block can leave out those that none reads.
-    by_width = np.argsort(regressions.reads.sum(axis=0), kind="stable")
     if regressions.l1.any():
         fit_block = _fit_with_l1
-        blocks = np.split(by_width, count)
     elif _needs_whitening(regressions):
         fit_block = _fit_whitened
-        blocks = _blocks_with_same_data(regressions)
     else:
         fit_block = _fit_by_newton
-        blocks = np.split(by_width, range(_BLOCK, count, _BLOCK))
+    if count == 1 and regressions.reads_all:
+        return _without_idle_steps(fit_block(regressions, start, max_steps, tolerance))
 
+    if fit_block is _fit_whitened:
+        blocks = _blocks_with_same_data(regressions)
+    else:
+        # Regressions that read about as many inputs go together, so that a block can leave out those that none reads.
+        by_width = np.argsort(regressions.reads.sum(axis=0), kind="stable")
+        size = 1 if fit_block is _fit_with_l1 else _BLOCK
+        blocks = np.split(by_width, range(size, count, size))
     solution = _unsolved(start * regressions.reads)
     done = 0
     for block in blocks:
         inputs = np.flatnonzero(regressions.reads[:, block].any(axis=1))
-        is_whole = count == 1 and len(inputs) == width
-        subset = regressions if is_whole else regressions.subset(block, inputs)
         cells = np.ix_(inputs, block)
-        part = fit_block(subset, solution.coefficients[cells], max_steps, tolerance)
+        part = fit_block(regressions.subset(block, inputs), solution.coefficients[cells], max_steps, tolerance)
         solution.coefficients[cells] = part.coefficients
         solution.gains[:] += part.gains
         solution.converged[block] = part.converged
@@ -88,7 +91,13 @@ def fit_regressions(
         solution.flat[block] = part.flat
         done += len(block)
         report("regressions", (done / count) ** 2)
-    return solution._replace(gains=np.trim_zeros(solution.gains, "b"))
+    return _without_idle_steps(solution)
+
+
+def _without_idle_steps(solution: Solution) -> Solution:
+    """Drop the gains of 0 from the end."""
+    (gaining,) = solution.gains.nonzero()
+    return solution._replace(gains=solution.gains[: gaining.max(initial=-1) + 1])
 
 
 def neutral_start(regressions: Regressions) -> np.ndarray:
@@ -115,6 +124,8 @@ def better_start(regressions: Regressions, proposed: np.ndarray, usual: np.ndarr
 
 def is_stuck(solution: Solution, start: np.ndarray) -> bool:
     """Tell whether some regression has found neither a peak nor a way up, as when its gradient is not a number."""
+    if solution.converged.all():
+        return False
     has_moved = (np.abs(solution.coefficients - start) > _ROUNDING * np.abs(start)).any(axis=0)
     return not (solution.converged | solution.separable | has_moved).all()
 
@@ -123,10 +134,15 @@ def coefficient_errors(regressions: Regressions, solution: Solution) -> np.ndarr
     """Give each coefficient's standard error from the observed information, or NaN if it has none."""
     errors = np.full(solution.coefficients.shape, np.nan)
     variances = regressions.evaluate(solution.coefficients).variances
-    for n in np.flatnonzero(solution.converged & regressions.reads.any(axis=0)):
-        read = regressions.reads[:, n]
-        white = whitening(regressions.inputs[:, read], variances[:, n], regressions.l2[read])
-        errors[read, n] = standard_errors(white.curved, white.flat)
+    for n in (solution.converged & regressions.reads.any(axis=0)).nonzero()[0]:
+        read = regressions.read_by(n)
+        with np.errstate(all="ignore"):
+            covariance = well_conditioned_inverse(regressions.information(variances[:, n], read))
+        if covariance is None:
+            white = whitening(regressions.inputs[:, read], variances[:, n], regressions.l2[read])
+            errors[read, n] = standard_errors(white.curved, white.flat)
+        else:
+            errors[read, n] = np.sqrt(covariance.diagonal())
     return errors
 
 
@@ -200,8 +216,8 @@ def _fit_by_newton(regressions: Regressions, start: np.ndarray, max_steps: int, 
 def _are_running_away(regressions: Regressions, last_step: _BlockStep, converged: np.ndarray) -> np.ndarray:
     """At a peak the last step changes nothing. Between separable classes every step moves some predictors by 1."""
     running_away = np.zeros_like(converged)
-    if regressions.link is not identity:
-        moves_far = np.abs(last_step.predictor_changes[:, converged]) > 0.3
+    if regressions.link is not identity and np.abs(last_step.predictor_changes).max() > _FAR:
+        moves_far = np.abs(last_step.predictor_changes[:, converged]) > _FAR
         has_row = regressions.weights[:, converged] > 0
         running_away[converged] = (moves_far & has_row).any(axis=0)
     return running_away
@@ -214,6 +230,8 @@ def _needs_whitening(regressions: Regressions) -> bool:
     rows, width = inputs.shape
     if width > steps.WIDEST_FACTORISED:
         return width <= rows and has_large_offset(inputs)
+    if not regressions.is_weighted:
+        return is_ill_conditioned(inputs, regressions.weights[:, 0], regressions.l2[read])
     if not regressions.weights.all():  # each regression has its own rows, and in those its inputs may be more alike
         blocks = _blocks_with_same_data(regressions)
         if len(blocks) > 1 and len(blocks) * rows * width**2 < steps.MOST_FACTORISED:

@@ -11,10 +11,11 @@ from typing import NamedTuple
 import numpy as np
 
 from ppl.learning.glm.regressions import Regressions, identity
-from ppl.learning.glm.whitening import gram_matrix
+from ppl.learning.glm.whitening import gram_matrix, well_conditioned_inverse
 
 MOST_FACTORISED = 1e9  # multiply-adds for the Hessians of a batch
 WIDEST_FACTORISED = 2000  # inputs
+_WIDEST_INVERTED = 32  # inputs
 _SINGULAR = 1e-13  # an eigenvalue of the scaled Hessian that is zero but for rounding
 
 
@@ -48,28 +49,34 @@ class Cholesky:
 
     def __init__(self, regressions: Regressions, share_hessian: bool) -> None:
         """With `share_hessian`, all the Hessians are multiples of one matrix, which is computed once."""
-        weights = regressions.weights[:, 0]
         self._shared = None
-        if share_hessian and weights.any():
+        if share_hessian and regressions.weights[:, 0].any():
+            weights = regressions.weights[:, 0]
             self._shared = gram_matrix(regressions.inputs, weights / weights.sum())
 
     def solve(self, regressions: Regressions, gradients: np.ndarray, variances: np.ndarray) -> Solved:
         steps = np.zeros(gradients.shape)
         flat = np.zeros(gradients.shape[1], int)
-        for n, read in enumerate(regressions.reads.T):
-            if read.any():
+        for n in range(len(flat)):
+            read = regressions.read_by(n)
+            gradient = gradients[read, n]
+            if gradient.size:
                 information = self._information(regressions, variances[:, n], read)
-                steps[read, n], flat[n] = _solve_semidefinite(information, gradients[read, n])
+                steps[read, n], flat[n] = _solve_semidefinite(information, gradient)
         return Solved(steps, flat)
 
-    def _information(self, regressions: Regressions, variances: np.ndarray, read: np.ndarray) -> np.ndarray:
+    def _information(self, regressions: Regressions, variances: np.ndarray, read: np.ndarray | slice) -> np.ndarray:
         if self._shared is None:
             return regressions.information(variances, read)
-        return self._shared[np.ix_(read, read)] * variances.sum() + np.diag(regressions.l2[read])
+        return self._shared[read][:, read] * variances.sum() + np.diag(regressions.l2[read])
 
 
 def _solve_semidefinite(matrix: np.ndarray, vector: np.ndarray) -> tuple[np.ndarray, int]:
     """Solve with a symmetric matrix, with no move along the directions in which it is singular, and count those."""
+    if len(matrix) <= _WIDEST_INVERTED:
+        inverse = well_conditioned_inverse(matrix)
+        if inverse is not None:
+            return inverse @ vector, 0
     from scipy import linalg  # it is slow to load
 
     diagonal = np.abs(np.diag(matrix))
@@ -159,4 +166,4 @@ def _conjugate_gradients(hessians: _Hessians, gradients: np.ndarray, preconditio
 
 def column_dots(left: np.ndarray, right: np.ndarray) -> np.ndarray:
     """Give the dot product of each column of one matrix with the same column of another."""
-    return np.einsum("pj,pj->j", left, right)
+    return np.add.reduce(left * right)

@@ -52,14 +52,33 @@ def is_ill_conditioned(inputs: np.ndarray, weights: np.ndarray, ridge: np.ndarra
     """Tell whether some inputs are so nearly collinear, or so extreme, that the normal equations would lose digits."""
     with np.errstate(all="ignore"):
         matrix = gram_matrix(inputs, weights) + np.diag(ridge)
-    diagonal = np.diag(matrix)
-    if not np.all((diagonal > 1e-200) & (diagonal < 1e200)):
+    diagonal = matrix.diagonal()
+    if not ((diagonal > 1e-200) & (diagonal < 1e200)).all():
         return True
     try:  # it succeeds only if every eigenvalue is above the amount that is taken off
         np.linalg.cholesky(matrix - _ILL_CONDITIONED * np.diag(diagonal))
     except np.linalg.LinAlgError:
         return True
     return False
+
+
+def well_conditioned_inverse(matrix: np.ndarray) -> np.ndarray | None:
+    """Invert the matrix of the normal equations, unless that would lose digits.
+
+    With a unit diagonal, the inverse has on its own the inputs' variance inflation factors, 1 / (1 - R²).
+    """
+    diagonal = matrix.diagonal()
+    if not all(1e-200 < entry < 1e200 for entry in diagonal.tolist()):
+        return None
+    sizes = np.sqrt(diagonal)
+    units = sizes[:, None] * sizes
+    try:
+        inverse = np.linalg.inv(matrix / units)
+    except np.linalg.LinAlgError:
+        return None
+    if not all(0 < factor < 1 / _ILL_CONDITIONED for factor in inverse.diagonal().tolist()):
+        return None
+    return inverse / units
 
 
 def has_large_offset(inputs: np.ndarray) -> bool:

@@ -6,6 +6,8 @@ groups.py         Splits the likelihood into groups of parameters that can be fi
 terms.py          Writes a group's likelihood as a sum of terms.
 uses.py           Gives each parameter the type that its uses need.
 floors.py         Keeps variances from collapsing to zero.
+penalties.py      Gives each parameter its pseudocount, `l1` and `l2`.
+planning.py       Does all that, and finds each group's form. The plan is kept for new data.
 estimation.py     Fits each group by the first method that suits it.
 methods/          Closed forms, regression, EM and gradient ascent.
 fields/           The methods for undirected fields, whose normaliser depends on the parameters.

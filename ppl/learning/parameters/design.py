@@ -20,6 +20,7 @@ from ppl.ir import expr as ir
 from ppl.ir.branching import conjuncts
 from ppl.ir.evaluate import Scope, as_positions
 from ppl.ir.expr import Expr, Index
+from ppl.ir.ops import number
 from ppl.learning.parameters.records import Parameter, Values
 
 LARGEST_DESIGN = 1 << 26  # numbers
@@ -31,6 +32,39 @@ def linear_form(expr: Expr, parameters: Collection[str]) -> Affine | None:
         return affine(expr, parameters)
     except NotAffine:
         return None
+
+
+class _Part(NamedTuple):
+    """A summand, whose guarded coefficient is a factor that all the regressions share times one that differs."""
+
+    summand: Summand
+    shared: Expr
+    by_regression: Expr
+
+
+class LinearPredictor:
+    """A predictor over some plates, cut into regressions. It reads no data."""
+
+    def __init__(self, plates: Sequence[Index], form: Affine) -> None:
+        self.offset = form.offset
+        separating = [plate for plate in plates if _separates(plate, form.terms)]
+        self.is_separated = bool(separating)
+        #: The plate that runs over the regressions.
+        self.plate = max(separating, key=lambda plate: plate.size) if separating else ir.counter(1)
+        self.row_plates = [plate for plate in plates if plate is not self.plate]
+        self.parts = [
+            _Part(summand, self._factor(summand, False), self._factor(summand, True)) for summand in form.terms
+        ]
+
+    @property
+    def axes(self) -> list[Index]:
+        """The plates of the rows, and then that of the regressions if the line has one."""
+        return [*self.row_plates, self.plate] if self.is_separated else self.row_plates
+
+    def _factor(self, summand: Summand, differs: bool) -> Expr:
+        factors = [factor for factor in _factors(summand) if (self.plate in factor.free) == differs]
+        conditions = [test for test in conjuncts(summand.guard) if (self.plate in test.free) == differs]
+        return ir.select(ir.apply("and", *conditions), ir.apply("mul", *factors), 0.0)
 
 
 class _Block(NamedTuple):
@@ -45,107 +79,97 @@ class _Block(NamedTuple):
 class Design:
     """The predictor of row n in regression j is `offset[n, j] + inputs[n] @ (reads[:, j] * coefficients[:, j])`."""
 
-    #: By row and column, once it is filled.
+    #: By row and column, once it is filled. Each column's numbers lie together.
     inputs: np.ndarray
     #: By column and regression: whether the regression has a coefficient for the column.
     reads: np.ndarray
 
     def __init__(
-        self,
-        plates: Sequence[Index],
-        summands: Sequence[Summand],
-        parameters: Mapping[str, Parameter],
-        arrays: Mapping[str, Any],
+        self, predictor: LinearPredictor, parameters: Mapping[str, Parameter], arrays: Mapping[str, Any]
     ) -> None:
-        self._summands = summands
+        self._predictor = predictor
         self._arrays = arrays
-        separating = [plate for plate in plates if _separates(plate, summands)]
-        #: The plate that runs over the regressions.
-        self.plate = max(separating, key=lambda plate: plate.size) if separating else ir.counter(1)
-        self._row_plates = [plate for plate in plates if plate is not self.plate]
-        self._scope = Scope(arrays).over([*self._row_plates, self.plate])
-        self.rows = math.prod(plate.size for plate in self._row_plates)
+        self.plate = predictor.plate
+        self._scope = Scope(arrays).over(predictor.axes)
+        #: That of an array over the predictor's axes.
+        self.shape = self._scope.shape
+        self.rows = math.prod(plate.size for plate in predictor.row_plates)
         self.columns = 0
         self._blocks: dict[str, _Block] = {}
-        for summand in summands:
-            read = summand.read
+        for part in predictor.parts:
+            read = part.summand.read
             if read.name not in self._blocks:
                 shape = parameters[read.name].shape
-                axis = read.args.index(self.plate) if separating else None
+                axis = read.args.index(self.plate) if predictor.is_separated else None
                 first = self.columns
                 self.columns += math.prod(shape) // self.plate.size
                 self._blocks[read.name] = _Block(shape, axis, slice(first, self.columns))
 
-    def evaluate(self, expr: Expr) -> np.ndarray:
-        """Give the values of an expression that reads no parameter, by row and regression."""
-        return self._scope.full(expr).reshape(self.rows, self.plate.size).astype(float)
-
-    def as_expr(self, values: np.ndarray) -> Expr:
-        """Turn an array by row and regression back into an expression over the plates."""
-        regression = self.plate if self.plate.size > 1 else ir.ZERO
-        return ir.Lookup(values.reshape(self._scope.shape), [*self._row_plates, regression])
+    def evaluate(self, expr: Expr, values: Values | None = None) -> np.ndarray:
+        """Give an expression by row and regression. It may read only those parameters that `values` has."""
+        scope = Scope({**self._arrays, **values}).over(self._predictor.axes) if values else self._scope
+        result = np.empty(self.shape)
+        result[...] = scope.evaluate(expr)
+        return result.reshape(self.rows, self.plate.size)
 
     def fill(self, counted: np.ndarray) -> bool:
         """Compute the matrices, with zeros in the rows that are not `counted`. False if too large, or faulty."""
-        widest_sum = max(math.prod(index.size for index in summand.over) for summand in self._summands)
+        parts = self._predictor.parts
+        widest_sum = max(math.prod(index.size for index in part.summand.over) for part in parts)
         if self.rows * max(self.columns, widest_sum) > LARGEST_DESIGN:
             return False
-        self.inputs = np.zeros((self.rows, self.columns))
+        self.inputs = np.zeros((self.rows, self.columns), order="F")
         self.reads = np.zeros((self.columns, self.plate.size), bool)
-        return all(self._add(summand, counted) for summand in self._summands)
+        return all(self._add(part, counted) for part in parts)
 
-    def _add(self, summand: Summand, counted: np.ndarray) -> bool:
+    def _add(self, part: _Part, counted: np.ndarray) -> bool:
         """Add one summand. An *element* is one assignment of the indexes that it is summed over."""
-        shared, by_regression = self._split_coefficient(summand)
-        scope = Scope(self._arrays).over([*self._row_plates, *summand.over])
-        inputs = scope.full(shared).reshape(self.rows, -1)  # by row and element
-        inputs = np.where(counted[:, None], inputs, 0.0)
-        reads_scope = Scope(self._arrays).over([*summand.over, self.plate])
-        reads = reads_scope.full(by_regression).reshape(-1, self.plate.size)  # by element and regression
-        inputs[:, ~reads.any(axis=1)] = 0
-        column = self._column(summand.read)
-        places = scope.evaluate(column)
-        if not np.isfinite(inputs).all() or not np.isin(reads, (0, 1)).all():
+        summand = part.summand
+        row_plates = self._predictor.row_plates
+        elements = math.prod(index.size for index in summand.over)
+        scope = Scope(self._arrays).over([*summand.over, *row_plates])
+        inputs = np.empty(scope.shape)
+        inputs[...] = scope.evaluate(part.shared)
+        inputs = inputs.reshape(elements, self.rows)
+        if not counted.all():
+            inputs[:, ~counted] = 0
+        reads = np.ones((elements, self.plate.size), bool)
+        if not ir.is_const(part.by_regression, 1):
+            factors = Scope(self._arrays).over([*summand.over, self.plate]).full(part.by_regression)
+            factors = factors.reshape(reads.shape)
+            reads = factors == 1
+            if not (reads | (factors == 0)).all():
+                return False
+            inputs[~reads.any(axis=1)] = 0
+        if not np.isfinite(inputs).all():
             return False
 
         # Most often each element has a column of its own, which is the same in every row.
-        if column.free.isdisjoint(self._row_plates) and not np.isnan(places).any():
-            columns = as_positions(places)
-            if summand.over:
-                columns = np.broadcast_to(columns, scope.shape).reshape(self.rows, -1)[0]
-            columns = np.ravel(columns)
-            if len(np.unique(columns)) == len(columns):
-                self.inputs[:, columns] += inputs
-                self.reads[columns] |= reads == 1
+        places = self._column(summand.read, scope)
+        is_by_row = any(not subscript.free.isdisjoint(row_plates) for subscript in summand.read.args)
+        if not is_by_row and np.size(places) == elements and not np.isnan(places).any():
+            columns = np.ravel(places).astype(np.intp)
+            if len(set(columns.tolist())) == elements:
+                self.inputs.T[columns] += inputs
+                self.reads[columns] |= reads
                 return True
 
         # Otherwise the data picks the column, as in `effect[group[i]]`.
-        places = np.broadcast_to(places, scope.shape).reshape(self.rows, -1)
-        if np.any(np.isnan(places) & (inputs != 0)) or not (reads == 1).all():
+        places = np.broadcast_to(places, scope.shape).reshape(inputs.shape)
+        if np.any(np.isnan(places) & (inputs != 0)) or not reads.all():
             return False
-        rows = np.arange(self.rows)[:, None]
-        np.add.at(self.inputs, (rows, as_positions(places)), inputs)
+        np.add.at(self.inputs, (np.arange(self.rows), as_positions(places)), inputs)
         self.reads[self._blocks[summand.read.name].columns] = True
         return True
 
-    def _split_coefficient(self, summand: Summand) -> tuple[Expr, Expr]:
-        """Split a guarded coefficient into a factor that all the regressions share, and one that differs among them."""
-
-        def product(differs: bool) -> Expr:
-            factors = [factor for factor in _factors(summand) if (self.plate in factor.free) == differs]
-            conditions = [test for test in conjuncts(summand.guard) if (self.plate in test.free) == differs]
-            return ir.select(ir.apply("and", *conditions), ir.apply("mul", *factors), 0.0)
-
-        return product(differs=False), product(differs=True)
-
-    def _column(self, read: ir.Read) -> Expr:
+    def _column(self, read: ir.Read, scope: Scope) -> Any:
         """Give the number of the column that a cell of a parameter has."""
         block = self._blocks[read.name]
-        column: Expr = ir.Const(block.columns.start)
+        column = block.columns.start
         stride = 1
         for axis in reversed(range(len(block.shape))):
             if axis != block.axis:
-                column = column + read.args[axis] * stride
+                column = column + number(scope.evaluate(read.args[axis])) * stride
                 stride *= block.shape[axis]
         return column
 

@@ -3,70 +3,39 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Collection, Mapping, Sequence
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from ppl.errors import DataError, ModelError, TooLarge, did_you_mean, listing
-from ppl.infer.problem import Problem
+from ppl.errors import DataError, TooLarge, listing
 from ppl.learning.parameters.column_labels import unused_freedom
 from ppl.learning.parameters.fields.methods import fit_field
 from ppl.learning.parameters.floors import collapsed, with_raised_floor
-from ppl.learning.parameters.groups import Group, split
+from ppl.learning.parameters.groups import Group
 from ppl.learning.parameters.likelihood import CompiledLikelihood
 from ppl.learning.parameters.methods.bounded_regression import fit_bounded_regression
 from ppl.learning.parameters.methods.closed_form import fit_in_closed_form
 from ppl.learning.parameters.methods.em import fit_by_em
 from ppl.learning.parameters.methods.gradient_ascent import fit_by_gradient_ascent
 from ppl.learning.parameters.methods.regression import fit_regression
+from ppl.learning.parameters.planning import FitPlan, GroupPlan, plan_group
 from ppl.learning.parameters.records import Estimate, Options, Parameter, Values
 from ppl.learning.parameters.sample_size import sample_size
-from ppl.learning.parameters.search.starts import started_at_init
-from ppl.learning.parameters.uses import narrow_types
 from ppl.runtime.threads import seed_for
 
-#: Each gives None for a group that does not suit it. The last suits all.
-METHODS: tuple[Callable[[Group, Options], Estimate | None], ...] = (
-    fit_field,
-    fit_in_closed_form,
-    fit_regression,
-    fit_by_em,
-    fit_bounded_regression,
-    fit_by_gradient_ascent,
-)
 LARGEST_HESSIAN = 2000  # parameters of one group, for standard errors
-
-#: One number for all the parameters that a penalty suits, or a number for each of some names.
-Penalty = float | Mapping[str, float]
 
 
 class Estimation:
     """A whole fit. Making it does the work."""
 
-    def __init__(
-        self,
-        problem: Problem,
-        parameters: Mapping[str, Parameter],
-        penalties: Mapping[str, Penalty],
-        options: Options,
-        ruled_out: Collection[str] = (),
-    ) -> None:
-        """Fit the parameters, which are unknowns in the problem.
-
-        `ruled_out` has the variables whose estimators are known to give some of the data no probability.
-        """
-        self.parameters = dict(parameters)
-        groups = split(problem, parameters)
+    def __init__(self, plan: FitPlan, options: Options, ruled_out: Collection[str] = ()) -> None:
+        """`ruled_out` has the variables whose estimators are known to give some of the data no probability."""
+        self.parameters = plan.parameters
+        groups = [each.group for each in plan.groups]
         self._groups = groups
-        for group in groups:
-            narrow_types(group, options.floor)
-            group.parameters |= started_at_init(group)
-            self.parameters |= group.parameters
-        for keyword, penalty in penalties.items():
-            self.parameters |= _penalised(self.parameters, keyword, penalty)
         self.warnings = _warnings_of_no_data(self.parameters, groups)
 
         self.values = {name: _value_without_data(parameter) for name, parameter in self.parameters.items()}
@@ -76,8 +45,7 @@ class Estimation:
             if not group.parameters:
                 constants.append(self._constant_term(group, ruled_out))
                 continue
-            group.parameters = {name: self.parameters[name] for name in group.parameters}
-            estimate = _fit_group(group, _options_of_group(options, n, groups))
+            estimate = _fit_group(plan.groups[n], _options_of_group(options, n, groups))
             self.fitted.append((group, estimate))
             self.values |= estimate.values
             self.warnings += _warnings_of_group(group, estimate)
@@ -125,10 +93,11 @@ class Estimation:
         return errors
 
 
-def _fit_group(group: Group, options: Options) -> Estimate:
+def _fit_group(plan: GroupPlan, options: Options) -> Estimate:
     """Fit a group, and again with higher floors for as long as widths collapse."""
+    group = plan.group
     while True:
-        estimate = _fit_by_first_method(group, options)
+        estimate = _fit_by_first_method(plan, options)
         raised = {}
         for name in collapsed(group.parameters, estimate.values):
             parameter = with_raised_floor(group.parameters[name], estimate.values[name])
@@ -137,14 +106,20 @@ def _fit_group(group: Group, options: Options) -> Estimate:
         if not raised:
             return estimate
         group.parameters = group.parameters | raised
+        plan = plan_group(group)
 
 
-def _fit_by_first_method(group: Group, options: Options) -> Estimate:
-    for method in METHODS:
-        estimate = method(group, options)
-        if estimate is not None:
-            return estimate
-    raise AssertionError("the last method suits every group")
+def _fit_by_first_method(plan: GroupPlan, options: Options) -> Estimate:
+    """A method gives None for a group that does not suit it. The last suits all."""
+    group = plan.group
+    if plan.closed_forms is not None and group.observed:
+        return fit_in_closed_form(plan.closed_forms, options)
+    if plan.closed_forms is not None:
+        return fit_by_em(plan.closed_forms, plan.completed_lines, options)
+    estimate = fit_field(group, options)
+    if estimate is None and plan.regression is not None:
+        estimate = fit_regression(plan.regression, options)
+    return estimate or fit_bounded_regression(group, options) or fit_by_gradient_ascent(group, options)
 
 
 def _options_of_group(options: Options, n: int, groups: Sequence[Group]) -> Options:
@@ -185,50 +160,6 @@ def _standard_errors(group: Group, estimate: Estimate) -> Values:
             on_floor = on_floor.reshape(on_floor.shape + (1,) * group.parameters[name].rank)
             errors[name] = np.where(on_floor, np.nan, errors[name])
     return errors
-
-
-# Penalties
-
-
-class _Target(NamedTuple):
-    """The parameters that a penalty is for, in words and as a test."""
-
-    words: str
-    includes: Callable[[Parameter], bool]
-
-
-_PROBABILITIES = _Target("tables and probabilities", lambda parameter: parameter.holds_probabilities)
-_UNBOUNDED = _Target("parameters with no bounds", lambda parameter: parameter.is_unbounded)
-_TARGETS = {"pseudocount": _PROBABILITIES, "l1": _UNBOUNDED, "l2": _UNBOUNDED}
-
-
-def _penalised(parameters: Mapping[str, Parameter], keyword: str, penalty: Penalty) -> dict[str, Parameter]:
-    """Give the parameters that one penalty applies to, with it."""
-    target = _TARGETS[keyword]
-
-    def apply(size: float, candidates: Collection[Parameter], otherwise: str) -> dict[str, Parameter]:
-        suited = [parameter for parameter in candidates if target.includes(parameter)]
-        if size and not suited:
-            raise ModelError(f"`{keyword}` is for {target.words}, and {otherwise}")
-        change: dict[str, Any] = {keyword: size}
-        return {parameter.name: replace(parameter, **change) for parameter in suited}
-
-    if not isinstance(penalty, Mapping):
-        return apply(penalty, parameters.values(), "nothing that is being fitted is one") if penalty else {}
-    penalised: dict[str, Parameter] = {}
-    for title, size in penalty.items():
-        named = [parameter for parameter in parameters.values() if _answers_to(parameter, title)]
-        if not named:
-            hint = did_you_mean(title, [parameter.title for parameter in parameters.values()])
-            raise ModelError(f"`{keyword}` names `{title}`, which is not being fitted", hint=hint)
-        penalised |= apply(size, named, f"`{title}` is not one")
-    return penalised
-
-
-def _answers_to(parameter: Parameter, title: str) -> bool:
-    """The tables `z[0]` and `z[t]` both answer to `z` as well."""
-    variable, _, _ = parameter.title.partition("[")
-    return title in (parameter.title, variable)
 
 
 # What is said of a fit

@@ -13,6 +13,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from ppl.ir.placeholders import derive
 from ppl.learning.parameters.records import Parameter, Spread, Values
 
 _ROUNDING = 1e-13  # of a number's size: a standard deviation this small is left by rounding alone
@@ -50,10 +51,11 @@ def _narrowest_cluster(rows: np.ndarray) -> np.ndarray:
 def first_spread(power: int, rows: np.ndarray, is_hidden: bool, share: float | None) -> Spread:
     """Describe a width of some data. `share` is the user's own floor, which counts only if something is hidden."""
     if not is_hidden:
-        return Spread(power, rounding_floor(rows))
+        return Spread(power, derive(rounding_floor, rows))
+    variance = derive(variance_of, rows)
     if share is not None:
-        return Spread(power, share * variance_of(rows))
-    return Spread(power, rounding_floor(rows), _STALLED, variance_of(rows))
+        return Spread(power, derive(np.multiply, share, variance))
+    return Spread(power, derive(rounding_floor, rows), _STALLED, variance)
 
 
 def with_raised_floor(parameter: Parameter, value: np.ndarray) -> Parameter | None:

@@ -7,6 +7,7 @@ so a fully observed network falls into a group for each table. That is the *glob
 from __future__ import annotations
 
 import math
+import operator
 from collections import ChainMap
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
@@ -26,9 +27,10 @@ from ppl.infer.rewriting.conditioning import as_observed
 from ppl.ir import expr as ir
 from ppl.ir.evaluate import Scope
 from ppl.ir.faults import blame, first_cell
-from ppl.ir.graph import Event, Evidence, Field, Node, names_in, restricted
+from ppl.ir.graph import Event, Evidence, Field, Graph, Node, Step, names_in, restricted
 from ppl.ir.inlining import Inliner
 from ppl.ir.order import linked
+from ppl.ir.placeholders import decide, derive
 from ppl.learning.parameters.records import Parameter, Values
 from ppl.learning.parameters.terms import Term, branch_terms
 from ppl.native.generate import compute
@@ -99,13 +101,13 @@ class Group:
         return node.name in self.whole.evidence.values and node.name not in self.hidden
 
     def _has_term(self, node: Node) -> ir.Expr:
-        if not self._is_data(node) or self.arrays[node.name].dtype.kind != "f":
+        if not self._is_data(node):
             return node.defined
         values = self.whole.evidence.values[node.name]
         if is_complete(values):
             return node.defined
-        seen = ~_missing_entries(node, values).all(axis=-1)
-        return node.defined & ir.lookup(np.asarray(seen), *node.plates)
+        shape = node.shape[: len(node.plates)]
+        return node.defined & ir.lookup(derive(_is_seen, values, shape, shape=shape), *node.plates)
 
     def _cell(self, node: Node) -> ir.Expr:
         """Observed labels are looked up in the data, so that the eliminator does not take them for variables."""
@@ -280,10 +282,10 @@ def _known_and_unknown(problem: Problem, needed: set[str]) -> tuple[dict[str, An
     for name, values in observations.items():
         node = graph.nodes[name]
         if not is_complete(values):
-            if np.any(np.isnan(values) & defined_cells(graph, node)):
+            if decide(_has_gap, graph, node, values):
                 unknown.add(name)
         elif node.domain is not None and node.domain.origin is not None:
-            arrays[name] = np.asarray(values).astype(np.intp)
+            arrays[name] = derive(_as_integers, values, shape=node.shape)
 
     def follows_from_known(node: Node, step_names: set[str]) -> bool:
         is_pending = node.role == "deterministic" and node.name in unknown and node.name not in arrays
@@ -292,7 +294,10 @@ def _known_and_unknown(problem: Problem, needed: set[str]) -> tuple[dict[str, An
     for step in graph.steps:
         names = set(names_in(step))
         if all(follows_from_known(graph.nodes[name], names) for name in names):
-            compute(step, graph.nodes, arrays, lenient=True)
+            read = {parent: arrays[parent] for name in names for parent in graph.nodes[name].parents & arrays.keys()}
+            computed = derive(_computed, step, graph, read)
+            for name in names:
+                arrays[name] = derive(operator.getitem, computed, name, shape=graph.nodes[name].shape)
             unknown -= names
     return arrays, unknown
 
@@ -306,11 +311,32 @@ def _is_hidden(node: Node, evidence: Evidence, is_read: bool) -> bool:
         return True
     if not node.event_rank or values is None or is_complete(values):
         return False
-    missing = _missing_entries(node, values)
-    is_seen_in_part = missing.any(axis=-1) != missing.all(axis=-1)
-    return bool(is_seen_in_part.any())
+    return decide(_is_seen_in_part, values, node.shape[: len(node.plates)])
 
 
-def _missing_entries(node: Node, values: np.ndarray) -> np.ndarray:
-    """Mark what is missing, by the node's plates and then along one axis for the entries of a vector or matrix."""
-    return np.isnan(values).reshape(*node.shape[: len(node.plates)], -1)
+# Looks at the data
+
+
+def _has_gap(graph: Graph, node: Node, values: np.ndarray) -> bool:
+    return bool(np.any(np.isnan(values) & defined_cells(graph, node)))
+
+
+def _as_integers(values: np.ndarray) -> np.ndarray:
+    return np.asarray(values).astype(np.intp)
+
+
+def _computed(step: Step, graph: Graph, read: Mapping[str, Any]) -> dict[str, Any]:
+    arrays = dict(read)
+    compute(step, graph.nodes, arrays, lenient=True)
+    return arrays
+
+
+def _is_seen(values: np.ndarray, plates: tuple[int, ...]) -> np.ndarray:
+    """Mark the cells of some plates that have a value: of a vector or a matrix, any entry."""
+    return np.asarray(~np.isnan(values).reshape(*plates, -1).all(axis=-1))
+
+
+def _is_seen_in_part(values: np.ndarray, plates: tuple[int, ...]) -> bool:
+    """Tell whether some vector or matrix has only some of its entries."""
+    missing = np.isnan(values).reshape(*plates, -1)
+    return bool((missing.any(axis=-1) != missing.all(axis=-1)).any())

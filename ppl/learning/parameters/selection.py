@@ -20,7 +20,7 @@ from ppl.elaborate.text.outline import ARRAY_TYPES, Outline
 from ppl.errors import ModelError, Unsupported, did_you_mean, quoted
 from ppl.infer.rewriting.conditioning import as_observed
 from ppl.ir.evaluate import Scope
-from ppl.ir.expr import Dist, Index
+from ppl.ir.expr import Dist, Expr, Index
 from ppl.ir.graph import Graph, Node
 from ppl.learning.parameters.records import Parameter
 from ppl.syntax import tree as t
@@ -146,8 +146,7 @@ def _declared_parameter(graph: Graph, node: Node) -> Parameter:
     if not graph.is_constant(node.body):
         hint = "write one as a function of the other, as in `b = a + gap` with `param gap: positive`"
         raise Unsupported(f"the bounds of `{node.name}` depend on something that is being fitted", node.span, hint)
-    scope = Scope(graph.constants).over(node.axes)
-    low, high = (np.asarray(scope.evaluate(bound), float) for bound in node.body.args[-2:])
+    low, high = (_bound(graph, node, bound) for bound in node.body.args[-2:])
     if not np.all(low < high):
         raise ModelError(f"the type of `{node.name}` leaves it no values", node.span, "put the lower bound first")
     value = graph.constants.get(_present_value(node.name))
@@ -158,6 +157,12 @@ def _declared_parameter(graph: Graph, node: Node) -> Parameter:
     is_constrained_array = node.type in ARRAY_TYPES and node.type != "vector"
     kind = node.type if is_constrained_array else "real"
     return Parameter(node, node.name, kind, value, low, high)
+
+
+def _bound(graph: Graph, node: Node, bound: Expr) -> np.ndarray:
+    """Evaluate a bound. One that is the same in every cell needs no lengths, so it holds for any."""
+    scope = Scope(graph.constants)
+    return np.asarray((scope.over(node.axes) if bound.free else scope).evaluate(bound), float)
 
 
 def _table_parameters(

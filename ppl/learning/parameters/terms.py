@@ -6,7 +6,9 @@ A fit looks at how each distribution's arguments use the parameters, to find a c
 from __future__ import annotations
 
 from collections.abc import Collection, Iterator
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
 
 from ppl.distributions.family import Parameter as Argument
 from ppl.infer.log_joint import LogJoint, cell_density, whole_value
@@ -18,7 +20,8 @@ from ppl.ir.graph import Node
 _MOST_BRANCHES = 64  # into which choices inside arguments may split one distribution
 
 
-class Term(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class Term:
     """One branch of a node's distribution, in the cells where `guard` holds."""
 
     node: Node
@@ -33,7 +36,7 @@ class Term(NamedTuple):
         """What the distribution is a distribution of: the cell, or a vector or matrix of cells."""
         return whole_value(self.node, self.cell)
 
-    @property
+    @cached_property
     def density(self) -> Expr:
         """The term itself: the log density where the guard holds, and 0 elsewhere."""
         return self.where(cell_density(self.node, self.law, self.cell))

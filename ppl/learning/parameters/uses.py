@@ -19,6 +19,7 @@ from ppl.distributions.discrete import ABOVE_0_TO_1
 from ppl.infer.relabelling.order import CENTRES
 from ppl.ir import expr as ir
 from ppl.ir.graph import Node
+from ppl.ir.placeholders import derive
 from ppl.learning.parameters.floors import first_spread
 from ppl.learning.parameters.groups import Group
 from ppl.learning.parameters.terms import Term, as_spread, direct
@@ -92,8 +93,8 @@ def narrow_types(group: Group, floor: float | None) -> None:
     """Give each parameter that has no type the one that its uses need, and each width of some data its floor."""
     for use in uses(group):
         parameter = group.parameters[use.read.name]
-        if parameter.is_unbounded:
-            parameter = replace(parameter, **_TYPES.get(use.argument.constraint, {}))
+        if parameter.is_unbounded and use.argument.constraint in _TYPES:
+            parameter = replace(parameter, **_TYPES[use.argument.constraint])
         if use.power and parameter.spread is None and use.term.node.name in group.arrays:
             spread = first_spread(use.power, data_rows(group, use), bool(group.hidden), floor)
             parameter = replace(parameter, spread=spread)
@@ -107,7 +108,7 @@ def data_rows(group: Group, use: Use) -> np.ndarray:
     it lacks the components of a mixture.
     """
     node = _described_node(group, use)
-    values = np.asarray(group.arrays.get(node.name, np.zeros(node.shape)))
+    values = group.arrays[node.name] if node.name in group.arrays else np.zeros(node.shape)
     subscripts = list(use.read.args)
     rank = use.argument.constraint.rank
     if rank:  # a vector or a matrix describes the elements of the data's own vectors
@@ -122,9 +123,13 @@ def data_rows(group: Group, use: Use) -> np.ndarray:
         else:
             shape.append(1)
     row_axes = [axis for axis in range(len(node.axes)) if axis not in shared_axes]
-    rows = _thinned(values.transpose(row_axes + shared_axes).reshape(-1, *shape))
+    return derive(_as_rows, values, row_axes + shared_axes, shape, use.term.law.family.name == "LogNormal")
+
+
+def _as_rows(values: np.ndarray, axes: list[int], shape: list[int], in_logarithms: bool) -> np.ndarray:
+    rows = _thinned(np.transpose(values, axes).reshape(-1, *shape))
     with np.errstate(all="ignore"):
-        if use.term.law.family.name == "LogNormal":
+        if in_logarithms:
             rows = np.log(rows)
         return _with_means_in_gaps(rows.astype(float))
 
@@ -151,6 +156,8 @@ def _thinned(rows: np.ndarray) -> np.ndarray:
 
 def _with_means_in_gaps(rows: np.ndarray) -> np.ndarray:
     known = np.isfinite(rows)
+    if known.all():
+        return rows
     sums = np.where(known, rows, 0).sum(axis=0)
     means = sums / np.maximum(known.sum(axis=0), 1)
     return np.where(known, rows, means)

@@ -93,13 +93,13 @@ class Caught(Exception):
 def forms_of(model, monkeypatch):
     """Stop a fit as it comes to its E step, and give what that would be made from."""
 
-    def catch(forms):
-        raise Caught(forms)
+    def catch(forms, lines):
+        raise Caught(forms, lines)
 
     with monkeypatch.context() as patch, pytest.raises(Caught) as caught:
         patch.setattr(em, "EStep", catch)
         model.fit()
-    return caught.value.args[0]
+    return caught.value.args
 
 
 def given_data(name, rows):
@@ -109,12 +109,11 @@ def given_data(name, rows):
 
 @pytest.mark.parametrize("name", MODELS)
 def test_completions_expect_what_the_eliminator_does(name, monkeypatch):
-    forms = forms_of(given_data(name, 37), monkeypatch)
+    forms, lines = forms_of(given_data(name, 37), monkeypatch)
     rng = np.random.default_rng(0)
     values = stacked([RandomStarts(forms.group).draw(rng) for _ in range(3)])
-    log_likelihoods, totals = e_step.by_completions(forms)(values)
-    monkeypatch.setattr(e_step, "by_completions", lambda forms: None)
-    expected, expected_totals = EStep(forms)(values)
+    log_likelihoods, totals = e_step.by_completions(forms, lines)(values)
+    expected, expected_totals = EStep(forms, None)(values)
     assert log_likelihoods == pytest.approx(expected, rel=1e-11)
     assert totals.keys() == expected_totals.keys()
     for key, sums in totals.items():
@@ -130,7 +129,7 @@ def test_completions_expect_what_the_eliminator_does(name, monkeypatch):
 def test_starts_side_by_side_end_where_they_would_alone(name, monkeypatch):
     model = given_data(name, 60)
     fit = model.fit(restarts=3)
-    monkeypatch.setattr(e_step, "by_completions", lambda forms: None)
+    monkeypatch.setattr(e_step, "by_completions", lambda forms, lines: None)
     expected = model.fit(restarts=3)
     assert fit.log_likelihood == pytest.approx(expected.log_likelihood, abs=1e-7)
     assert fit.history[:10] == pytest.approx(expected.history[:10], rel=1e-10)
@@ -180,7 +179,7 @@ def test_a_chain_that_would_underflow_is_left_to_the_eliminator():
 
 @pytest.mark.parametrize("name", MODELS)
 def test_labels_that_only_subscript_pass_the_numerical_check_of_a_swap(name, monkeypatch):
-    group = forms_of(given_data(name, 20), monkeypatch).group
+    group = forms_of(given_data(name, 20), monkeypatch)[0].group
     values = RandomStarts(group).draw(np.random.default_rng(0))
     plain = [labelling for labelling in labellings(group) if labelling.only_subscripts]
     others = ["a known mean and a precision", "branches", "a network with gaps", "two cells in a row"]

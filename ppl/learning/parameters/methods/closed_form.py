@@ -35,6 +35,10 @@ class ClosedForms:
         self.ratios = ratios
         self.normals = normals
         self.statistics = ratios.statistics + normals.statistics
+        #: The parts whose statistics tell the log likelihood of all their terms, and the terms that are left.
+        self.summarising = [part for part in (ratios, normals) if 0 < len(part.summarised) == len(part.statistics)]
+        summarised = {term for part in self.summarising for term in part.summarised}
+        self.unsummarised = [term for term in group.terms if term not in summarised]
 
     def maximise(self, totals: Totals, values: Values) -> Values:
         return self.ratios.maximise(totals, values) | self.normals.maximise(totals, values)
@@ -87,14 +91,12 @@ def closed_forms(group: Group) -> ClosedForms | None:
     return ClosedForms(group, ratios, normals)
 
 
-def fit_in_closed_form(group: Group, options: Options) -> Estimate | None:
+def fit_in_closed_form(forms: ClosedForms, options: Options) -> Estimate:
     """Fit a group in which nothing is hidden.
 
     Ratios take one pass over the data. Normals take another about the new means, and more if widths weigh those.
     """
-    forms = closed_forms(group) if group.observed else None
-    if forms is None:
-        return None
+    group = forms.group
     values = any_start(group) if forms.normals.parameters else {}
     totals = observed_totals(forms.ratios.statistics, group.arrays)
     converged = False
@@ -131,12 +133,5 @@ def _has_settled(previous: Values, values: Values, errors: Values) -> bool:
 
 def _log_likelihood(forms: ClosedForms, totals: Totals, values: Values) -> float:
     """Take what the statistics tell of the log likelihood, and pass over the data only for the rest."""
-    total = 0.0
-    summarised: set[int] = set()
-    for part in (forms.ratios, forms.normals):
-        from_statistics = part.log_likelihood(totals, values)
-        if from_statistics is not None:
-            total += from_statistics
-            summarised.update(id(term) for term in part.summarised)
-    rest = [term for term in forms.group.terms if id(term) not in summarised]
-    return total + forms.group.log_likelihood(values, rest)
+    from_statistics = sum(part.log_likelihood(totals, values) for part in forms.summarising)
+    return from_statistics + forms.group.log_likelihood(values, forms.unsummarised)

@@ -11,6 +11,7 @@ from ppl.infer.elimination.expectation import Expectation
 from ppl.infer.elimination.statistics import Totals
 from ppl.learning.parameters.methods.closed_form import ClosedForms
 from ppl.learning.parameters.methods.completions.expectation import by_completions
+from ppl.learning.parameters.methods.completions.lines import CompletedLines
 from ppl.learning.parameters.records import Values
 from ppl.learning.parameters.search.starts import any_start
 
@@ -30,9 +31,9 @@ def of_starts(arrays: Mapping[K, np.ndarray], chosen: int | list[int]) -> dict[K
 class EStep:
     """Gives the log likelihood of some values, and the sufficient statistics that they expect."""
 
-    def __init__(self, forms: ClosedForms) -> None:
+    def __init__(self, forms: ClosedForms, lines: CompletedLines | None) -> None:
         self._forms = forms
-        self._by_completions = by_completions(forms)
+        self._by_completions = None if lines is None else by_completions(forms, lines)
         self._by_elimination = None if self._by_completions else self._plan()
 
     def _plan(self) -> Expectation:

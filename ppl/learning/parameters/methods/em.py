@@ -23,8 +23,8 @@ import numpy as np
 
 from ppl.errors import ModelError
 from ppl.infer.elimination.statistics import Totals
-from ppl.learning.parameters.groups import Group
-from ppl.learning.parameters.methods.closed_form import ClosedForms, closed_forms
+from ppl.learning.parameters.methods.closed_form import ClosedForms
+from ppl.learning.parameters.methods.completions.lines import CompletedLines
 from ppl.learning.parameters.methods.e_step import EStep, of_starts, stacked
 from ppl.learning.parameters.methods.squarem import extrapolate, feasible
 from ppl.learning.parameters.records import Estimate, Options, Parameter, Values
@@ -38,12 +38,10 @@ _LEAST_PROBABILITY = 1e-60  # one on its way to zero waits here, since smaller o
 _ROUNDING = 1e-6  # a step that loses less than this share of the objective has met only rounding
 
 
-def fit_by_em(group: Group, options: Options) -> Estimate | None:
-    """Fit a group that has finite hidden variables, if its M step has a closed form."""
-    forms = None if group.observed else closed_forms(group)
-    if forms is None:
-        return None
-    e_step = EStep(forms)
+def fit_by_em(forms: ClosedForms, lines: CompletedLines | None, options: Options) -> Estimate:
+    """Fit a group that has finite hidden variables, and whose M step has a closed form."""
+    group = forms.group
+    e_step = EStep(forms, lines)
     em = _EM(forms, e_step)
     usual_starts = _STARTS if group.latent else 1
     best = best_of(group, options, partial(_Run, em), usual_starts, together=em.run if e_step.is_small else None)

@@ -298,10 +298,8 @@ class Normals:
             masks[name] = (weight <= _NO_WEIGHT).reshape(shape[:plates])
         return masks
 
-    def log_likelihood(self, totals: Totals, values: Values) -> float | None:
-        """Give that of the `summarised` terms, from moments taken at these values. None if there are other terms."""
-        if len(self.summarised) < len(self.statistics):
-            return None
+    def log_likelihood(self, totals: Totals, values: Values) -> float:
+        """Give that of its terms, all of which must be `summarised`, from moments taken at these values."""
         total = 0.0
         for term in self.terms:
             moments = term.moments(totals)

@@ -16,6 +16,7 @@ from ppl.infer.elimination.statistics import SufficientStatistic, Totals
 from ppl.ir import expr as ir
 from ppl.ir.domain import BOOL
 from ppl.ir.expr import Expr
+from ppl.ir.placeholders import decide
 from ppl.learning.parameters.groups import Group
 from ppl.learning.parameters.records import Parameter, Values
 from ppl.learning.parameters.terms import Term, direct
@@ -78,8 +79,7 @@ class Ratios:
         if type(factor) is not ir.Read:
             return ir.is_const(factor, 1)
         if factor.name in group.arrays and factor.name not in group.hidden:
-            values = np.nan_to_num(group.arrays[factor.name])
-            return bool(np.isin(values, (0, 1)).all())
+            return decide(_are_bits, group.arrays[factor.name])
         return group.whole.graph.nodes[factor.name].domain == BOOL
 
     def maximise(self, totals: Totals, values: Values) -> Values:
@@ -139,10 +139,8 @@ class Ratios:
             masks[name] = denominator <= 0
         return masks
 
-    def log_likelihood(self, totals: Totals, values: Values) -> float | None:
-        """Give that of the `summarised` terms, or None if the counts of other terms are mixed with theirs."""
-        if len(self.summarised) < len(self.statistics):
-            return None
+    def log_likelihood(self, totals: Totals, values: Values) -> float:
+        """Give that of its terms, all of which must be `summarised`."""
         total = 0.0
         for name in self.parameters:
             counts = totals[name, "counts"]
@@ -161,6 +159,10 @@ class Ratios:
             with np.errstate(all="ignore"):
                 errors[name] = np.where(is_inside, np.sqrt(variance / denominator), np.nan)
         return errors
+
+
+def _are_bits(values: np.ndarray) -> bool:
+    return bool(np.isin(np.nan_to_num(values), (0, 1)).all())
 
 
 def _sums(name: str, totals: Totals) -> tuple[np.ndarray, np.ndarray]:

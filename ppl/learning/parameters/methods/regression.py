@@ -1,22 +1,18 @@
-"""Fit a generalised linear model in which nothing is hidden: least squares, logistic or Poisson regression.
+"""Fit a generalised linear model in which nothing is hidden, by laying its data out as matrices for `learning/glm/`.
 
-This file recognises one, and lays it out as matrices for `learning/glm/`. A normal's unknown width is fitted in
-closed form from the residuals. If it differs among the rows it also weighs them, so the two fits take turns.
+A normal's unknown width is fitted in closed form from the residuals. If it differs among the rows it also weighs them,
+so the two fits take turns.
 """
 
 from __future__ import annotations
 
+import itertools
 from typing import NamedTuple
 
 import numpy as np
 
-from ppl.distributions.sufficient_statistics import Residual
 from ppl.errors import listing, quoted
 from ppl.infer.elimination.statistics import Totals, observed_totals
-from ppl.infer.rewriting.affine import Affine
-from ppl.ir import expr as ir
-from ppl.ir.expr import Dist, Expr
-from ppl.ir.traversal import replace_reads
 from ppl.learning.glm import regressions as glm
 from ppl.learning.glm.fitting import (
     Solution,
@@ -26,68 +22,18 @@ from ppl.learning.glm.fitting import (
     is_stuck,
     neutral_start,
 )
-from ppl.learning.parameters.design import Design, linear_form
-from ppl.learning.parameters.groups import Group
-from ppl.learning.parameters.methods.closed_form import statistics_of
-from ppl.learning.parameters.methods.normals import Normals
-from ppl.learning.parameters.records import Estimate, Options, Parameter, Values
+from ppl.learning.parameters.design import Design
+from ppl.learning.parameters.methods.regression_form import PREDICTORS, RegressionForm
+from ppl.learning.parameters.records import Estimate, Options, Values
 from ppl.learning.parameters.search.starts import any_start
-from ppl.learning.parameters.terms import Term
 
 
-class _Family(NamedTuple):
-    #: The argument that holds the predictor, and the operation that is applied to the predictor there.
-    argument: int
-    inverse_link: str | None
-    link: glm.Link
-
-
-_FAMILIES = {
-    "Normal": _Family(0, None, glm.identity),
-    "LogNormal": _Family(0, None, glm.identity),
-    "Bernoulli": _Family(0, "sigmoid", glm.logit),
-    "Binomial": _Family(1, "sigmoid", glm.logit),
-    "Poisson": _Family(0, "exp", glm.log),
-}
-
-
-def fit_regression(group: Group, options: Options) -> Estimate | None:
-    """Fit a group whose parameters are the unbounded coefficients of one linear predictor, and perhaps a width."""
-    if not group.observed or not group.explicit or len(group.terms_with_parameters) != 1:
-        return None
-    (term,) = group.terms_with_parameters
-    predictor = _predictor(term.law)
-    if predictor is None:
-        return None
-    form = linear_form(predictor, group.parameters)
-    coefficients = {name: parameter for name, parameter in group.parameters.items() if name in predictor.names}
-    if form is None or not coefficients or not all(parameter.is_unbounded for parameter in coefficients.values()):
-        return None
-
-    family = _FAMILIES[term.law.family.name]
-    other_arguments = [arg for n, arg in enumerate(term.law.args) if n != family.argument]
-    widths = {name for arg in other_arguments for name in arg.names if name in group.parameters}
-    if widths and (family.link is not glm.identity or not widths.isdisjoint(coefficients)):
-        return None
-    regression = _Regression(group, term, form, coefficients)
-    if widths and not regression.has_closed_form_widths():
-        return None
+def fit_regression(form: RegressionForm, options: Options) -> Estimate | None:
+    """Give None if the design matrix is too large or faulty, or if Newton's method cannot leave its start."""
+    regression = _Regression(form)
     if not regression.design.fill(regression.counted.any(axis=1)):
         return None
     return regression.fit(options)
-
-
-def _predictor(distribution: Expr) -> Expr | None:
-    """Find what a family's canonical inverse link is applied to."""
-    if not isinstance(distribution, Dist) or distribution.truncated or distribution.family.name not in _FAMILIES:
-        return None
-    family = _FAMILIES[distribution.family.name]
-    argument = distribution.args[family.argument]
-    if family.inverse_link is None:
-        return argument
-    if isinstance(argument, ir.Apply) and argument.op == family.inverse_link:
-        return argument.args[0]
-    return None
 
 
 class _Round(NamedTuple):
@@ -96,158 +42,121 @@ class _Round(NamedTuple):
     solution: Solution
     values: Values
     log_likelihood: float
-    widths: Normals
     #: The moments of the residuals.
     totals: Totals
 
 
 class _Regression:
-    """The one term of a group that reads parameters, with its predictor as a design matrix."""
+    """A regression with its data."""
 
-    def __init__(self, group: Group, term: Term, predictor: Affine, coefficients: dict[str, Parameter]) -> None:
-        self._group = group
-        self._term = term
-        self._family = _FAMILIES[term.law.family.name]
-        self._coefficients = coefficients
-        self.design = Design(term.node.plates, predictor.terms, coefficients, group.arrays)
+    def __init__(self, form: RegressionForm) -> None:
+        self._form = form
+        self._group = form.group
+        self._coefficients = {name: form.group.parameters[name] for name in form.coefficients}
+        self.design = Design(form.predictor, self._coefficients, form.group.arrays)
         #: By row and regression: whether there is an observation.
-        self.counted = self.design.evaluate(term.guard) == 1
-        self._offsets = np.where(self.counted, self.design.evaluate(predictor.offset), 0)
+        self.counted = self.design.evaluate(form.term.guard) == 1
+        self._offsets = np.where(self.counted, self.design.evaluate(form.predictor.offset), 0)
         #: The observations with an infinite offset, such as the log of an exposure of 0. No coefficient moves their
         #: predictors, so they are left out of the solver's rows.
         self._is_certain = np.isinf(self._offsets)
         present = {}
-        for name, parameter in coefficients.items():
+        for name, parameter in self._coefficients.items():
             present[name] = np.zeros(parameter.shape) if parameter.value is None else parameter.value
         self._present = self.design.coefficients(present)
 
-    def has_closed_form_widths(self) -> bool:
-        term = self._with_predictors(np.zeros(self.counted.shape))
-        return bool(self._widths(term).statistics)
-
     def fit(self, options: Options) -> Estimate | None:
-        """Fit the coefficients and the widths in turn, until the objective settles. With no widths, once is enough.
-
-        Give None if Newton's method cannot leave its start, so that a search with other starts may try.
-        """
+        """Fit the coefficients and the widths in turn, until the objective settles. With no widths, once is enough."""
         group = self._group
-        values = any_start(group) if len(group.parameters) > len(self._coefficients) else {}
+        widths = self._form.widths.parameters
+        values = any_start(group) if widths else {}
+        if np.isnan(self._offsets).any():
+            group.log_likelihood(any_start(group))  # this says which cell is at fault
         regressions = self._regressions(values)
-        coefficients = neutral_start(regressions)
-        predictors = regressions.predictors(coefficients) if coefficients.any() else regressions.offsets
-        self._log_likelihood(self._with_predictors(predictors), values)  # refuses data outside the support
-        if not np.isfinite(regressions.weights).all():  # a width is too small to square
+        if not regressions.is_within_range():  # unless the data is at fault, a width is too small to square
+            self._check_support(regressions, values)
             return None
-        coefficients = better_start(regressions, self._present, coefficients)
+        coefficients = better_start(regressions, self._present, neutral_start(regressions))
         history: list[float] = []
         for _ in range(options.max_iterations):
             solution = fit_regressions(
                 regressions, coefficients, options.max_iterations, options.tolerance, options.report
             )
             if not history and is_stuck(solution, coefficients):
+                self._check_support(regressions, values)
                 return None
             last = self._round(regressions, solution, values)
             coefficients = last.solution.coefficients
             values = last.values
             objective = last.log_likelihood + group.penalty(values)
-            if not last.widths.statistics:
-                gains_to_come = np.cumsum([0, *last.solution.gains[::-1]])[::-1]
-                history = (objective - gains_to_come).tolist()
+            if not widths:
+                gains_to_come = itertools.accumulate(reversed(last.solution.gains.tolist()), initial=0.0)
+                history = [objective - gain for gain in gains_to_come][::-1]
                 settled = True
                 break
-            regressions = self._regressions({name: values[name] for name in last.widths.parameters})
+            regressions = self._regressions(values)
             settled = bool(history) and objective - history[-1] <= options.margin(objective)
             history.append(max([objective, *history[-1:]]))
             if settled:
                 break
         return self._estimate(regressions, last, history, settled)
 
+    def _check_support(self, regressions: glm.Regressions, widths: Values) -> None:
+        """Raise an error for any data that no coefficients could give."""
+        is_valid = regressions.is_within_range()
+        coefficients = neutral_start(regressions) if is_valid else np.zeros(regressions.reads.shape)
+        self._group.log_likelihood(widths | self._named(regressions.predictors(coefficients)), self._form.terms)
+
     def _round(self, regressions: glm.Regressions, solution: Solution, values: Values) -> _Round:
         """Fit the widths to the residuals of a solution."""
-        term = self._with_predictors(regressions.predictors(solution.coefficients))
-        widths = self._widths(term)
-        totals = observed_totals(widths.statistics, self._group.arrays)
+        widths = self._form.widths
+        predictors = self._named(regressions.predictors(solution.coefficients))
+        totals = observed_totals(widths.statistics, self._group.arrays | predictors)
         coefficients = np.where(_is_untouched(regressions), self._present, solution.coefficients)
         values = values | widths.maximise(totals, values) | self.design.values(coefficients)
-        return _Round(solution, values, self._log_likelihood(term, values), widths, totals)
+        return _Round(solution, values, self._group.log_likelihood(values | predictors, self._form.terms), totals)
 
-    def _with_predictors(self, predictors: np.ndarray) -> Term:
-        """Give the term with an array in the predictor's place."""
+    def _named(self, predictors: np.ndarray) -> Values:
+        """Give the solver's predictors as the terms read them."""
         if self._is_certain.any():
             predictors = np.where(self._is_certain, self._offsets, predictors)
-        argument = self.design.as_expr(predictors)
-        if self._family.inverse_link is not None:
-            argument = ir.apply(self._family.inverse_link, argument)
-        args = list(self._term.law.args)
-        args[self._family.argument] = argument
-        return self._term._replace(law=self._term.law.with_args(args))
-
-    def _widths(self, term: Term) -> Normals:
-        """Give the closed form of the width in a term whose mean is known. It has no statistics if there is none."""
-        if not term.law.names.isdisjoint(self._group.parameters):
-            widths = Normals(self._group)
-            observed = statistics_of(term)
-            if isinstance(observed, Residual) and widths.add(term, observed):
-                return widths
-        return Normals(self._group)
-
-    def _log_likelihood(self, term: Term, values: Values) -> float:
-        """Give the group's log likelihood, with `term` in place of the one that has the predictor."""
-        terms = [term if other is self._term else other for other in self._group.terms]
-        return self._group.log_likelihood(values, terms)
-
-    def _outcome_and_weight(self, widths: Values) -> tuple[Expr, Expr]:
-        """A binomial's outcome is its share of successes, weighted by its trials. A normal's weight is a precision."""
-        distribution = self._term.law
-        outcome = self._term.cell
-        if distribution.outcomes is not None:
-            outcome = ir.position_of(distribution.outcomes, outcome)
-        if distribution.family.name == "Binomial":
-            trials = distribution.args[0]
-            return outcome / ir.apply("max", trials, 1), trials
-        if distribution.family.discrete:
-            return outcome, ir.ONE
-        if distribution.family.name == "LogNormal":
-            outcome = ir.apply("log", outcome)
-
-        def look_up(read: ir.Read) -> Expr:
-            return ir.lookup(np.asarray(widths[read.name]), *read.args)
-
-        sd = replace_reads(distribution.args[1], widths, look_up)
-        return outcome, 1 / sd**2
+        return {PREDICTORS: predictors.reshape(self.design.shape)}
 
     def _regressions(self, widths: Values) -> glm.Regressions:
         """Lay out the data for the solver, with the rows weighted by these widths."""
         design = self.design
-        outcome, weight = self._outcome_and_weight(widths)
-        weights = design.evaluate(weight)
+        weights = design.evaluate(self._form.weight, widths)
+        y = design.evaluate(self._form.outcome)
+        offsets = self._offsets
         informative = self.counted & ~self._is_certain & (weights != 0)
         if informative.all():
-            has_data = np.reshape(design.inputs.any(axis=0), (-1, 1))
+            has_data = np.logical_or.reduce(design.inputs)[:, None]
         else:
             has_data = np.abs(design.inputs.T) @ informative > 0
+            y, weights, offsets = (np.where(informative, each, 0) for each in (y, weights, offsets))
         return glm.Regressions(
-            link=self._family.link,
+            link=self._form.link,
             inputs=design.inputs,
             reads=design.reads & has_data,
-            y=np.where(informative, design.evaluate(outcome), 0),
-            weights=np.where(informative, weights, 0),
-            offsets=np.where(informative, self._offsets, 0),
+            y=y,
+            weights=weights,
+            offsets=offsets,
             l1=design.by_column({name: parameter.l1 for name, parameter in self._coefficients.items()}),
             l2=design.by_column({name: parameter.l2 for name, parameter in self._coefficients.items()}),
         )
 
     def _estimate(self, regressions: glm.Regressions, last: _Round, history: list[float], settled: bool) -> Estimate:
         design = self.design
+        widths = self._form.widths
         solution = last.solution
         held_at_zero = (solution.coefficients == 0) & (regressions.l1 != 0)[:, None]
-        estimated = int((regressions.reads & ~held_at_zero).sum() - solution.flat.sum())
-        estimated += sum(parameter.freedom for parameter in last.widths.parameters.values())
+        estimated = int(np.count_nonzero(regressions.reads & ~held_at_zero) - solution.flat.sum())
+        estimated += sum(parameter.freedom for parameter in widths.parameters.values())
         unreached = design.values(_is_untouched(regressions) & design.reads)
 
         def standard_errors() -> Values:
             errors = design.values(coefficient_errors(regressions, solution))
-            return errors | last.widths.standard_errors(last.totals, last.values)
+            return errors | widths.standard_errors(last.totals, last.values)
 
         return Estimate(
             method=self._method(regressions),
@@ -256,7 +165,7 @@ class _Regression:
             history=history,
             converged=settled and bool(solution.converged.all()),
             warnings=self._warnings(regressions, solution),
-            unreached=unreached | last.widths.unreached(last.totals),
+            unreached=unreached | widths.unreached(last.totals),
             freedom=estimated,
             standard_errors=standard_errors,
         )
@@ -279,7 +188,7 @@ class _Regression:
 
     def _show(self, mask: np.ndarray) -> str:
         """Name the outcomes of some of the regressions."""
-        name = f"`{self._term.node.name}`"
+        name = f"`{self._form.term.node.name}`"
         plate = self.design.plate
         if plate.size <= 1:
             return name
@@ -288,6 +197,8 @@ class _Regression:
 
     def _warnings(self, regressions: glm.Regressions, solution: Solution) -> list[str]:
         """Name the regressions that have no peak, and those that have a ridge."""
+        if not solution.separable.any() and not solution.flat.any():
+            return []
         parameters = list(self._coefficients.values())
         suspects = [parameter for parameter in parameters if not parameter.penalised] or parameters
         names = quoted([parameter.title for parameter in suspects])

@@ -11,15 +11,15 @@ import math
 from collections import ChainMap
 from collections.abc import Collection, Sequence
 from dataclasses import replace
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
-from ppl.infer.rewriting.affine import Affine
 from ppl.infer.starts.init import require_type
 from ppl.ir import expr as ir
 from ppl.learning.glm.whitening import whitening
-from ppl.learning.parameters.design import Design, linear_form
+from ppl.learning.parameters.design import Design, LinearPredictor, linear_form
 from ppl.learning.parameters.floors import variance_of
 from ppl.learning.parameters.groups import Group
 from ppl.learning.parameters.records import Parameter, Values
@@ -65,6 +65,27 @@ def started_at_init(group: Group) -> dict[str, Parameter]:
     return started
 
 
+class _Sample:
+    """The data that a parameter describes, and the summaries of it that every start needs."""
+
+    def __init__(self, rows: np.ndarray) -> None:
+        self.rows = rows
+
+    @cached_property
+    def mean(self) -> np.ndarray:
+        return self.rows.mean(axis=0)
+
+    @cached_property
+    def variance(self) -> np.ndarray:
+        return variance_of(self.rows)
+
+    @cached_property
+    def points(self) -> np.ndarray:
+        """The rows in units of the standard deviations, as the columns of a matrix."""
+        standardised = self.rows / np.sqrt(self.variance)
+        return np.ascontiguousarray(standardised.reshape(len(self.rows), -1).T)
+
+
 class RandomStarts:
     """Draws a value for each parameter of a group by itself, from the data that it describes."""
 
@@ -75,7 +96,9 @@ class RandomStarts:
         for use in sorted(uses(group), key=lambda use: use.term.node.name not in group.arrays):
             if use.role is not None:
                 self._uses.setdefault(use.read.name, use)
-        self._rows = {name: data_rows(group, use) for name, use in self._uses.items()}
+        self._samples = {name: _Sample(data_rows(group, use)) for name, use in self._uses.items()}
+        has_centres = any(use.role is Role.CENTRE and use.read.args for use in self._uses.values())
+        self._are_widths_uneven = group.latent and not has_centres
         unset = {name for name, parameter in group.parameters.items() if parameter.value is None}
         #: The parameters that start from random numbers.
         self.guessed = unset - self._uses.keys()
@@ -108,7 +131,7 @@ class RandomStarts:
         return _within_bounds(parameter, np.full(parameter.shape, np.nan), rng)
 
     def _skew(self, parameter: Parameter, mirrored: bool) -> np.ndarray:
-        rows = self._rows[parameter.name]
+        rows = self._samples[parameter.name].rows
         leans_right = np.mean((rows - rows.mean(axis=0)) ** 3, axis=0) > 0
         return np.broadcast_to(np.where(leans_right != mirrored, _CLEAR_SKEW, -_CLEAR_SKEW), parameter.shape)
 
@@ -116,17 +139,17 @@ class RandomStarts:
         *plates, length, _ = parameter.shape
         variances = np.ones(length)
         if parameter.name in self._uses and parameter.kind == "covariance":
-            variances = variance_of(self._rows[parameter.name]) * self._unevenness((*plates, 1), rng)
-        diagonals = np.broadcast_to(variances, (*plates, length))
-        return np.eye(length) * diagonals[..., None]
+            variances = self._samples[parameter.name].variance * self._unevenness((*plates, 1), rng)
+        return np.full(parameter.shape, np.eye(length) * variances[..., None])
 
     def _from_data(self, parameter: Parameter, rng: np.random.Generator) -> np.ndarray:
         """Give values that suit the role of a parameter. They may break its bounds."""
         shape = parameter.shape
         use = self._uses[parameter.name]
-        rows = self._rows[parameter.name]
+        sample = self._samples[parameter.name]
+        rows = sample.rows
         if use.role is Role.WIDTH:
-            variances = variance_of(rows) * self._unevenness(shape, rng)
+            variances = sample.variance * self._unevenness(shape, rng)
             return variances ** (1 / use.power)
         if use.role is Role.SKEW:
             return self._skew(parameter, mirrored=False)
@@ -136,19 +159,16 @@ class RandomStarts:
         if use.role is Role.UPPER_BOUND:
             return np.full(shape, np.nanmax(all_data) + rows.std() + 1e-6)
         if self._group.latent:
-            centres = _centres_far_apart(rows, shape, rng)
+            centres = _centres_far_apart(sample, shape, rng)
         else:
-            centres = np.broadcast_to(rows.mean(axis=0), shape)
+            centres = np.broadcast_to(sample.mean, shape)
         if use.role is Role.INVERSE_CENTRE:
             return 1 / np.maximum(centres, 1e-300)
         return centres
 
     def _unevenness(self, shape: Sequence[int], rng: np.random.Generator) -> np.ndarray:
         """Give factors for some variances. Hidden components with no centres of their own must differ in width."""
-        has_centres = any(use.role is Role.CENTRE and use.read.args for use in self._uses.values())
-        if has_centres or not self._group.latent:
-            return np.ones(shape)
-        return np.exp(rng.uniform(-1, 1, shape))
+        return np.exp(rng.uniform(-1, 1, shape)) if self._are_widths_uneven else np.ones(shape)
 
 
 def _perturbed(parameter: Parameter, random: np.ndarray, share: float) -> np.ndarray:
@@ -160,36 +180,38 @@ def _perturbed(parameter: Parameter, random: np.ndarray, share: float) -> np.nda
     return (1 - share) * parameter.value + share * random
 
 
-def _centres_far_apart(rows: np.ndarray, shape: Sequence[int], rng: np.random.Generator) -> np.ndarray:
+def _centres_far_apart(sample: _Sample, shape: Sequence[int], rng: np.random.Generator) -> np.ndarray:
     """Choose a row for each component, and draw it a little towards the mean.
 
     The components run along those axes of `shape` that the data lacks.
     """
+    rows = sample.rows
     component_axes = [axis for axis, size in enumerate(shape) if rows.shape[axis + 1] != size]
     components = [shape[axis] for axis in component_axes]
     features = [size for axis, size in enumerate(shape) if axis not in component_axes]
-    standardised = rows / np.sqrt(variance_of(rows))
-    points = standardised.reshape(len(rows), -1)
     count = math.prod(components)
-    chosen = rows[_k_means_plus_plus(points, count, rng)]
+    chosen = rows[_k_means_plus_plus(sample.points, count, rng)]
     one_for_each = (count,) + (1,) * len(shape)
     pulls = rng.uniform(0.05, 0.15, one_for_each)
-    centres = chosen + pulls * (rows.mean(axis=0) - chosen)
+    centres = chosen + pulls * (sample.mean - chosen)
     centres = centres.reshape(components + features)
-    return np.moveaxis(centres, range(len(components)), component_axes)
+    feature_axes = [axis for axis in range(len(shape)) if axis not in component_axes]
+    return centres.transpose(np.argsort(component_axes + feature_axes) if shape else ())
 
 
 def _k_means_plus_plus(points: np.ndarray, count: int, rng: np.random.Generator) -> list[int]:
     """Choose points, each in proportion to its squared distance from those before (Arthur and Vassilvitskii 2007)."""
-    squared_distances = np.full(len(points), np.inf)
-    chosen = []
-    for _ in range(count):
-        total = squared_distances.sum()
-        probabilities = squared_distances / total if 0 < total < np.inf else None
-        point = rng.choice(len(points), p=probabilities)
-        chosen.append(point)
-        from_point = np.square(points - points[point]).sum(axis=1)
-        squared_distances = np.minimum(squared_distances, from_point)
+    _, size = points.shape
+    squared_distances = np.full(size, np.inf)
+    chosen = [int(rng.integers(size))]
+    while len(chosen) < count:
+        from_last = np.square(points - points[:, chosen[-1], None]).sum(axis=0)
+        squared_distances = np.minimum(squared_distances, from_last)
+        running_totals = squared_distances.cumsum()
+        if 0 < running_totals[-1] < np.inf:
+            chosen.append(int(running_totals.searchsorted(rng.random() * running_totals[-1], side="right")))
+        else:
+            chosen.append(int(rng.integers(size)))
     return chosen
 
 
@@ -198,13 +220,16 @@ def _within_bounds(parameter: Parameter, values: np.ndarray, rng: np.random.Gene
     low, high = parameter.low, parameter.high
     is_ordered = parameter.kind == "ordered"
     noise = rng.uniform(-0.5, 0.5, parameter.shape)
+    is_within = (values > low) & (values < high)
+    if is_within.all() and not is_ordered:
+        return np.array(values)
     with np.errstate(invalid="ignore"):
         fresh = noise * (4 if is_ordered else 0.5)
         fresh = np.where(np.isfinite(high), high - np.exp(noise), fresh)
         fresh = np.where(np.isfinite(low), low + np.exp(noise), fresh)
         width = high - low
         fresh = np.where(np.isfinite(width), low + width * (0.5 + 0.6 * noise), fresh)
-    values = np.where((values > low) & (values < high), values, fresh)
+    values = np.where(is_within, values, fresh)
     if is_ordered:
         untied = values + 1e-9 * noise * np.abs(values)
         return np.sort(untied, axis=-1)
@@ -220,7 +245,7 @@ class LeastSquaresStarts:
     def __init__(self, group: Group, guessed: Collection[str]) -> None:
         """Find the terms whose centres are linear in the `guessed` parameters, which have no other start."""
         self._group = group
-        self._centres: list[tuple[Term, Affine]] = []
+        self._centres: list[tuple[Term, LinearPredictor]] = []
         if not group.explicit:
             return
         remaining = {name for name in guessed if group.parameters[name].is_unbounded}
@@ -233,7 +258,7 @@ class LeastSquaresStarts:
                 continue
             form = linear_form(centre, remaining)
             if form is not None:
-                self._centres.append((term, form))
+                self._centres.append((term, LinearPredictor(term.node.plates, form)))
                 remaining -= centre.names
 
     def draw(self, values: Values, rng: np.random.Generator, varied: bool) -> Values:
@@ -246,7 +271,7 @@ class LeastSquaresStarts:
         fitted: Values = {}
         arrays = ChainMap(fitted, values, random_labels(self._group, rng), self._group.arrays)
         for term, centre in self._centres:
-            design = Design(term.node.plates, centre.terms, self._group.parameters, arrays)
+            design = Design(centre, self._group.parameters, arrays)
             outcome = term.cell
             if term.law.family.name == "LogNormal":
                 outcome = ir.apply("log", outcome)

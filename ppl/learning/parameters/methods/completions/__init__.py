@@ -4,7 +4,8 @@ A *completion* of a row gives a value to each of its hidden cells. If a row has 
 that takes less time than the eliminator needs to load its tables.
 
 expectation.py   Weighs the completions, and adds up their statistics.
-listing.py       Lists them, and evaluates expressions in each.
+listing.py       Lists them.
+lines.py         Writes the densities and the statistics so that they read them.
 tables.py        Gives their log probabilities as functions of the parameters.
 posteriors.py    Turns those into posteriors, for independent rows and for the steps of a chain.
 """

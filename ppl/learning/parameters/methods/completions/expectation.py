@@ -7,44 +7,40 @@ a first axis over the starts.
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import numpy as np
 
-from ppl.infer.elimination.statistics import SufficientStatistic, Totals
-from ppl.ir import expr as ir
-from ppl.ir.expr import Expr, Index
-from ppl.learning.parameters.groups import Group
+from ppl.infer.elimination.statistics import Totals
+from ppl.ir.expr import Index
 from ppl.learning.parameters.methods.closed_form import ClosedForms
+from ppl.learning.parameters.methods.completions.lines import CompletedLines, Lines
 from ppl.learning.parameters.methods.completions.listing import Completions, Unsuited
 from ppl.learning.parameters.methods.completions.posteriors import weigh_rows, weigh_steps
 from ppl.learning.parameters.methods.completions.tables import Cells, NormalTables, RatioTables, Residuals
-from ppl.learning.parameters.methods.normals import NormalTerm
 from ppl.learning.parameters.records import Values
 
 _LEAST_MEMORY = 1e8  # bytes, which are enough for the largest problem that is taken
 _LARGEST_LOG = 1e5  # any larger part of a row's log probability would take digits with it as it cancels
 
 
-def by_completions(forms: ClosedForms) -> CompletedExpectation | None:
-    """Give the E step of a group, if its rows have few completions and all of those can be computed."""
+def by_completions(forms: ClosedForms, lines: CompletedLines) -> CompletedExpectation | None:
+    """Give the E step of a group, unless its rows are too many or some completion cannot be computed."""
     if forms.group.whole.memory < _LEAST_MEMORY:
         return None
     try:
         with np.errstate(all="ignore"):
-            return CompletedExpectation(forms)
+            return CompletedExpectation(forms, lines)
     except Unsuited:
         return None
 
 
 class CompletedExpectation:
-    def __init__(self, forms: ClosedForms) -> None:
-        completions = Completions(forms.group)
-        lines = _completed_lines(forms, completions)
-        self._present = _Table(forms, completions, [completions.present], lines[False])
+    def __init__(self, forms: ClosedForms, lines: CompletedLines) -> None:
+        completions = lines.completions
+        self._present = _Table(forms, completions, [completions.present], lines.present)
         self._pairs = None
         if completions.is_chain:
-            self._pairs = _Table(forms, completions, [completions.previous, completions.present], lines[True])
+            self._pairs = _Table(forms, completions, [completions.previous, completions.present], lines.pairs)
 
     def __call__(self, values: Values) -> tuple[np.ndarray, Totals]:
         """Give each start's log likelihood, and its expected statistics. The first is NaN if it needs more care."""
@@ -61,61 +57,10 @@ class CompletedExpectation:
             return log_likelihood, totals | self._pairs.totals(posterior.reshape(pair_logs.shape), pair_residuals)
 
 
-class _Lines(NamedTuple):
-    """What goes into one table. It reads the completions, and no hidden variable."""
-
-    #: Log densities, each over its plates. Of a normal line they have only what its parameters do not change.
-    densities: list[tuple[Expr, Sequence[Index]]]
-    ratios: dict[str, list[SufficientStatistic]]
-    normals: list[tuple[NormalTerm, SufficientStatistic]]
-
-
-def _completed_lines(forms: ClosedForms, completions: Completions) -> dict[bool, _Lines]:
-    """Sort the densities and the statistics by whether they read the step before."""
-    lines = {False: _Lines([], {}, []), True: _Lines([], {}, [])}
-
-    def lines_for(*exprs: Expr) -> _Lines:
-        return lines[any(completions.previous in expr.free for expr in exprs)]
-
-    def completed(statistic: SufficientStatistic) -> SufficientStatistic:
-        return statistic.with_exprs([completions.completed(expr) for expr in statistic.exprs])
-
-    for density, plates in _densities(forms):
-        density = completions.completed(density)
-        lines_for(density).densities.append((density, plates))
-    for name in forms.ratios.parameters:  # the two sums of a ratio must stay together
-        statistics = [completed(statistic) for statistic in forms.ratios.statistics_of(name)]
-        lines_for(*[expr for statistic in statistics for expr in statistic.exprs]).ratios[name] = statistics
-    for term, statistic in zip(forms.normals.terms, map(completed, forms.normals.statistics), strict=True):
-        lines_for(*statistic.exprs).normals.append((term, statistic))
-    return lines
-
-
-def _densities(forms: ClosedForms) -> list[tuple[Expr, Sequence[Index]]]:
-    group = forms.group
-    constants = {id(normal.term): normal.log_constant for normal in forms.normals.terms}
-    densities: list[tuple[Expr, Sequence[Index]]] = []
-    for term in group.terms:
-        density = constants.get(id(term)) or term.density
-        densities.append((density, term.node.plates))
-    return densities + _agreements(group)
-
-
-def _agreements(group: Group) -> list[tuple[Expr, Sequence[Index]]]:
-    """Rule out the completions that go against an observed cell of a hidden variable."""
-    indicators: list[tuple[Expr, Sequence[Index]]] = []
-    for name in group.hidden:
-        if name in group.whole.evidence.values:
-            node = group.members[name]
-            observed = ir.Lookup(group.whole.evidence.values[name], node.axes)
-            indicators.append((ir.log_indicator(ir.Apply("matches", [observed, node.cell])), node.plates))
-    return indicators
-
-
 class _Table:
     """The log probabilities that some lines give, as (start, completion, row), and those lines' statistics."""
 
-    def __init__(self, forms: ClosedForms, completions: Completions, choices: Sequence[Index], lines: _Lines) -> None:
+    def __init__(self, forms: ClosedForms, completions: Completions, choices: Sequence[Index], lines: Lines) -> None:
         reference = forms.ratios.middle_values()
         reference |= {name: np.zeros(parameter.shape) for name, parameter in forms.normals.parameters.items()}
         cells = Cells(completions, choices, forms.group.arrays | reference)

@@ -1,4 +1,4 @@
-"""List the completions of a group's rows, and evaluate expressions in each.
+"""List the completions of a group's rows.
 
 The *rows* are the cells of the plates along which each line reads only its own hidden cells. Along one of those plates
 a line may also read the step before, and the rows are then the steps of a chain. The first step of a sequence reads no
