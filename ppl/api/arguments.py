@@ -66,10 +66,10 @@ def as_bytes(memory: Memory) -> float:
 
 def as_options(method: str, seed: Any, keywords: Mapping[str, Any]) -> Options:
     """Check a method's key, and the options that come with it against those that the methods declare."""
-    if method == "auto" and seed is None and not keywords:
+    given = {name: value for name, value in keywords.items() if value is not None}
+    if method == "auto" and seed is None and not given:
         return AUTO
     _check_key(method)
-    given = {name: value for name, value in keywords.items() if value is not None}
     init = given.pop("init", {})  # it can be checked only against a problem
     values = {name: _option(method, name).check(value) for name, value in given.items()}
     return Options(method, as_seed(seed), values, init=init)

@@ -44,7 +44,7 @@ def warn_of_change(old: State, new: State) -> None:
 
 def given(state: State, table: Any, values: Mapping[str, Any]) -> State:
     """The state with the columns of a table, which may be None, and with some values by key."""
-    if not state.text.outline.data:  # with no `data` line, no column is the key of another
+    if not state.text.has_data_lines:  # no column is the key of another
         if table is None:
             return _with_new_data(state, values)
         if type(table) is dict:
@@ -93,9 +93,8 @@ def _for_headings(state: State, headings: Iterable[str]) -> State:
 
 def _with_new_data(state: State, new: Mapping[str, Any], notes: tuple[str, ...] = ()) -> State:
     """The state with what a user gives. If that takes the place of older data, the rest must still go with it."""
-    names = state.text.outline
     has_evidence = state.evidence is not None and any(state.evidence)
-    replaces_inputs = has_evidence and not names.inputs.keys().isdisjoint(new)
+    replaces_inputs = has_evidence and not state.text.outline.inputs.keys().isdisjoint(new)
     if not (state.fitted_to or replaces_inputs or _has_posteriors(state)):
         return with_values(state, new, notes)
     from ppl.api.replacing import replacing  # which a plain query does without
@@ -105,8 +104,7 @@ def _with_new_data(state: State, new: Mapping[str, Any], notes: tuple[str, ...] 
 
 def _has_posteriors(state: State) -> bool:
     """Whether it may be a saved fit with posteriors written in, under names such as `mean of a given y`."""
-    declared = state.text.outline.data
-    return bool(declared) and any(" given " in name for name in declared)
+    return state.text.has_data_lines and any(" given " in name for name in state.text.outline.data)
 
 
 def with_values(state: State, new: Mapping[str, Any], notes: tuple[str, ...] = ()) -> State:

@@ -15,6 +15,7 @@ from ppl.api.state import State, Text
 from ppl.data.files import loading as data_files
 from ppl.data.options import FileOptions
 from ppl.data.tables import Table
+from ppl.elaborate.networks import network_program
 from ppl.elaborate.text.imports import inline_imports
 from ppl.errors import DataError, Error, ModelError, Source, Span, warn
 from ppl.formats.extensions import FORMATS, format_of
@@ -54,7 +55,12 @@ def _from_model_file(path: Path) -> State:
     if network_format is None:
         return from_source(read_source(path), path)
     source, statements = network_format.read(path)
-    return State(Text(statements, source)).settled()
+    text = Text(statements, source)
+    program = network_program(statements)
+    if program is None:
+        return State(text).settled()
+    text.has_data_lines = False  # which would take an outline to find out
+    return State(text, program=program, evidence=program.evidence)
 
 
 @without_collecting()

@@ -63,14 +63,15 @@ class Posterior(Mapping[str, Marginal]):
         """A marginal over the axes that inference keeps it on. Those of ragged sequences are not the user's."""
         if not isinstance(name, str):
             return None
-        nodes = self._inferred.problem.graph.nodes
-        if self._inferred.asked is None:
+        inferred = self._inferred
+        nodes = inferred.problem.graph.nodes
+        if inferred.asked is None:
             if name in nodes:
-                return self._inferred.result.marginal(name)
-        elif name in self._inferred.asked:
-            return self._inferred.result.marginal(self._inferred.asked[name])
-        elif name in nodes and not is_unknown(self._inferred.problem, name):
-            return self._inferred.result.marginal(name)
+                return inferred.result.marginal(name)
+        elif name in inferred.asked:
+            return inferred.result.marginal(inferred.asked[name])
+        elif name in nodes and not is_unknown(inferred.problem, name):
+            return inferred.result.marginal(name)
         return None if normal(name) == name else self._held(normal(name))
 
     def _marginal(self, name: str) -> Marginal:

@@ -60,6 +60,10 @@ class Text:
         return outline(self.statements)
 
     @cached_property
+    def has_data_lines(self) -> bool:
+        return bool(self.outline.data)
+
+    @cached_property
     def sequence_key(self) -> str | None:
         """The column that tells a table's sequences apart, if this is a model of one sequence that names one."""
         return sequence_key(self.statements)

@@ -69,28 +69,28 @@ class Program:
     graph: Graph
     evidence: Evidence
     #: What the file's `query` lines ask: nodes by name, and questions by their text.
-    asked: tuple[str, ...]
-    questions: Mapping[str, Question]
-    warnings: tuple[str, ...]
-    notes: tuple[str, ...]
+    asked: tuple[str, ...] = ()
+    questions: Mapping[str, Question] = field(default_factory=dict)
+    warnings: tuple[str, ...] = ()
+    notes: tuple[str, ...] = ()
     #: The variables whose data can be replaced by other unlabelled data with no change to the graph.
-    replaceable: frozenset[str]
+    replaceable: frozenset[str] = frozenset()
     #: The values that interventions impose, with NaN in the other cells.
-    interventions: Mapping[str, np.ndarray]
+    interventions: Mapping[str, np.ndarray] = field(default_factory=dict)
     #: The indexes whose plates are stepped through in order.
-    lagged: frozenset[str]
+    lagged: frozenset[str] = frozenset()
     #: In a forecast, for each name along time: its cells at the new steps.
-    future: Mapping[str, Future]
+    future: Mapping[str, Future] = field(default_factory=dict)
     #: For each name that is the size of a plate, that plate's domain.
-    sizes: Mapping[str, Domain]
+    sizes: Mapping[str, Domain] = field(default_factory=dict)
     #: The labels that the text relies on its data to have.
-    seen: Seen
+    seen: Seen = field(default_factory=dict)
     #: The variables and the indexes whose labels have no order, each with those labels.
-    unordered: Mapping[str, Domain]
+    unordered: Mapping[str, Domain] = field(default_factory=dict)
     #: The variables whose text labels have an order that means something.
-    ordinal: frozenset[str]
+    ordinal: frozenset[str] = frozenset()
     #: The names whose labels count from 0 only because they are the positions of an array.
-    coded: frozenset[str]
+    coded: frozenset[str] = frozenset()
     #: In a window: the inputs along time that may take other values with no change to the graph, each with its labels.
     open_inputs: Mapping[str, Domain | None] = field(default_factory=dict)
 

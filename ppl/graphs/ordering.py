@@ -54,12 +54,19 @@ def eliminate_simplicial(graph: Neighbours, candidates: Collection[int]) -> list
         neighbours = graph.get(node)
         if neighbours is None or len(neighbours) > _WIDEST:
             continue
-        # In a clique, the only member that `other` is not joined to is itself.
-        if all(len(neighbours - graph[other]) == 1 for other in neighbours):
+        if _is_clique(graph, neighbours):
             eliminate_node(graph, node)
             order.append(node)
-            stack += sorted(other for other in neighbours if other in candidates)
+            stack += sorted([other for other in neighbours if other in candidates])
     return order
+
+
+def _is_clique(graph: Neighbours, nodes: set[int]) -> bool:
+    """Whether the only one of some nodes that each is not joined to is itself."""
+    for node in nodes:  # noqa: SIM110
+        if len(nodes - graph[node]) > 1:
+            return False
+    return True
 
 
 class Heuristic(ABC):

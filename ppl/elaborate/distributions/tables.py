@@ -216,22 +216,37 @@ def _draw_from_table(
             row.append(as_position(parent, parent.labels, outcome.name))
         else:
             row.append(ir.position_of(domain, parent.at()))
-    return stored_table(context, outcome.name, table, row, [*domains, _labels_of(outcome, span).domain], span)
+    candidates = (table_name(outcome.name, number) for number in itertools.count())
+    name = next(candidate for candidate in candidates if candidate not in context.symbols)
+    stored = stored_table(name, table, row, [*domains, _labels_of(outcome, span).domain], span)
+    context.symbols[name] = Symbol(name, span, (), None, Origin.INPUT)
+    context.nodes[name] = stored.node
+    context.constants[name] = stored.values
+    return stored.draw
+
+
+def table_name(variable: str, number: int) -> str:
+    """The name of the parameter that holds one of a variable's tables."""
+    return f"{variable}`table{number}"
+
+
+class StoredTable(NamedTuple):
+    """A table as a parameter of the model."""
+
+    node: Node
+    values: np.ndarray
+    draw: Dist
 
 
 def stored_table(
-    context: Context, owner: str, table: np.ndarray, row: Sequence[Expr], domains: Sequence[Domain], span: Span
-) -> Dist:
-    """Store a table with these `domains` as a parameter of the model, and draw from the row at some positions."""
-    for number in itertools.count():
-        name = f"{owner}`table{number}"
-        if name not in context.symbols:
-            break
+    name: str, table: np.ndarray, row: Sequence[Expr], domains: Sequence[Domain], span: Span
+) -> StoredTable:
+    """A table whose axes have these `domains`, with a draw from the row at some positions."""
     axes = tuple([ir.Index("_", domain) for domain in domains])
-    context.symbols[name] = Symbol(name, span, (), None, Origin.INPUT)
-    context.nodes[name] = Node(name, "param", axes, span, type="simplex")
-    context.constants[name] = table / np.add.reduce(table, axis=-1, keepdims=True)
-
     column = axes[-1]
     probabilities = ir.Array([column], ir.Read(name, [*row, column], span), normalised=True)
-    return dist(CATEGORICAL, [probabilities], span, column.domain)
+    return StoredTable(
+        Node(name, "param", axes, span, type="simplex"),
+        table / np.add.reduce(table, axis=-1, keepdims=True),
+        dist(CATEGORICAL, [probabilities], span, column.domain),
+    )

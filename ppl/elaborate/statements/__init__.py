@@ -2,7 +2,6 @@
 
 names.py         gives each name its symbol, in whatever order they are used
 variables.py     `x = ...`, `x ~ ...` and `var x`
-table_lines.py   a shorter way for the lines of a network's file
 inputs.py        `data` and `param` lines, and the names that only data gives
 cells.py         what those two share: a cell's axes, its guard and its type
 questions.py     `observe` and `query`

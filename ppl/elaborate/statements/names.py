@@ -11,7 +11,6 @@ from typing import NamedTuple
 
 from ppl.elaborate.context import Context, Symbol
 from ppl.elaborate.statements.inputs import declare_input, default_of
-from ppl.elaborate.statements.table_lines import declare_table_line
 from ppl.elaborate.statements.variables import Variable
 from ppl.errors import ModelError
 from ppl.syntax import tree as t
@@ -33,8 +32,6 @@ class Names:
     def read(self, name: str) -> None:
         """Read the declaration of a name, or all of its lines."""
         outline = self._context.outline
-        if name in outline.lines and declare_table_line(self._context, name):
-            return
         span = outline.inputs.get(name) or outline.defined[name]
         self.symbol(t.Name(span, name))
         if name in outline.lines:

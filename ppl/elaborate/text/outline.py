@@ -220,12 +220,12 @@ class Outline:
 
     def _find_inputs(self) -> dict[str, Span]:
         inputs = {name: line.target.span for name, line in self.data.items() if name not in self.lines}
-        builtins = _builtin_uses(self._nodes)
-        for node in self._nodes:
-            if not isinstance(node, t.Name) or id(node) in builtins:
-                continue
-            if node.id not in self.defined and node.id not in self.indexes:
-                inputs.setdefault(node.id, node.span)
+        uses = [node for node in self._nodes if isinstance(node, t.Name)]
+        undefined = [use for use in uses if use.id not in self.defined and use.id not in self.indexes]
+        builtins = _builtin_uses(self._nodes) if undefined else set()
+        for use in undefined:
+            if id(use) not in builtins:
+                inputs.setdefault(use.id, use.span)
         return inputs
 
     def _find_named_numbers(self) -> set[str]:

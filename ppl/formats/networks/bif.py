@@ -184,6 +184,8 @@ def _words(text: str) -> list[str]:
 def _names(text: str, block: _Block) -> list[str]:
     """The names in the head of a block: `a`, or `( a | b, c )`."""
     head = text[block.head.start : block.head.end].strip(", \t\n")
+    if head.isidentifier():
+        return [head]
     if head.startswith("("):
         head = head[1:].removesuffix(")")
     names = _words(head)

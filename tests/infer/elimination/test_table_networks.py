@@ -1,5 +1,6 @@
 """Networks of tables, which have a plan and a kernel of their own, against the product of all their tables."""
 
+import dataclasses
 import itertools
 import math
 
@@ -7,7 +8,9 @@ import numpy as np
 import pytest
 
 import ppl
+from ppl.elaborate.networks import network_program
 from ppl.formats.networks import bif
+from ppl.ir.traversal import walk
 from ppl.infer.elimination import strategies
 from ppl.infer.elimination.networks import plans
 
@@ -154,3 +157,34 @@ def test_a_table_read_at_once_is_the_one_read_by_entries(seed, tmp_path, monkeyp
         _, at_once = bif.read(path)
     monkeypatch.setattr(bif, "usual_table", lambda *_: None)
     assert at_once == bif.read(path)[1]
+
+
+def plain(value):
+    """A part of a program, in a form that is equal for equal parts."""
+    if isinstance(value, ppl.ir.expr.Expr):
+        return [(type(part), part.span, part.names, getattr(part, "domain", None)) for part in walk(value)]
+    if dataclasses.is_dataclass(value):
+        return {field.name: plain(getattr(value, field.name)) for field in dataclasses.fields(value)}
+    if isinstance(value, dict):
+        return {key: plain(item) for key, item in value.items()}
+    if type(value) is tuple:
+        return [plain(item) for item in value]
+    return value.tolist() if isinstance(value, np.ndarray) else value
+
+
+@pytest.mark.parametrize("extension", ["bif", "xmlbif", "net", "xdsl", "uai"])
+@pytest.mark.filterwarnings("ignore")  # that a format has no room for names
+def test_a_file_gives_the_program_that_elaboration_would(extension, tmp_path):
+    path = tmp_path / f"net.{extension}"
+    ppl.model(grid(3, 2).text).save(path)
+    state = ppl.load(path)._state
+    assert plain(network_program(state.text.statements)) == plain(state.elaborate())
+
+
+def test_a_cycle_in_a_file_is_refused(tmp_path):
+    (tmp_path / "net.bif").write_text("""
+        variable a { type discrete [ 1 ] { t }; }  probability ( a | b ) { (t) 1; }
+        variable b { type discrete [ 1 ] { t }; }  probability ( b | a ) { (t) 1; }
+    """)
+    with pytest.raises(ppl.ModelError, match="cycle"):
+        ppl.load(tmp_path / "net.bif")

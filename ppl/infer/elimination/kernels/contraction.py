@@ -11,6 +11,7 @@ from __future__ import annotations
 
 import itertools
 import math
+from collections import defaultdict
 from collections.abc import Sequence
 
 from ppl.infer.elimination.kernels.axes import order_axes
@@ -96,10 +97,10 @@ class _Pool:
         self._first_product = len(tree.scopes)
         self._tables = set(range(1, len(tree.scopes)))
         #: For each variable, the tables of the pool that hold it.
-        self._holders: dict[int, set[int]] = {}
+        self._holders: dict[int, set[int]] = defaultdict(set)
         for table, scope in enumerate(tree.scopes):
             for variable in scope:
-                self._holders.setdefault(variable, set()).add(table)
+                self._holders[variable].add(table)
 
     def phases(self, first: Sequence[int]) -> list[set[int]]:
         """The variables to eliminate, as sets that go one after another. Sums must come before maxima."""
@@ -145,11 +146,12 @@ class _Pool:
         """Put the product of two tables in their place, less the variables that no other table holds."""
         tree = self._tree
         union = {*tree.scopes[a], *tree.scopes[b]}
+        operands = {a, b}
         out = len(tree.scopes)
         scope = []
         for variable in sorted(union):
             holders = self._holders[variable]
-            holders -= {a, b}
+            holders -= operands
             out_of_turn = (variable in self._maximised) != maximise  # a merge takes sums or maxima, never both
             if holders or out_of_turn or variable in self._result:
                 scope.append(variable)
@@ -157,7 +159,7 @@ class _Pool:
         tree.scopes.append(tuple(scope))
         tree.merges.append(Merge(a, b, out, maximise))
         tree.work += tree.cells(union)
-        self._tables -= {a, b}
+        self._tables -= operands
         self._tables.add(out)
         return out
 
