@@ -21,7 +21,6 @@ from ppl.infer.elimination.kernels.tree import UNIT, Merge, Scope, SumProduct, T
 
 #: The multiply-adds of all a tree's runs, past which the search for it gets no longer.
 MOST_AT_STAKE = 3e8
-_PATIENCE = 10  # times longer for the rotations of a tree that will not be searched for again
 _VAST = 1 << 30  # cells
 _LARGEST_SEARCHED_BUCKET = 20  # tables
 _SMALLEST_TRIED = 6  # tables of a bucket, among which the cheapest pair is sought
@@ -29,20 +28,18 @@ _SMALLEST_TRIED = 6  # tables of a bucket, among which the cheapest pair is soug
 
 def contract(sum_product: SumProduct, repeats: int = 1, limit: float = math.inf, first: Sequence[int] = ()) -> Tree:
     """The tree that `search_tree` finds, with its merges and its axes in the order that a schedule wants."""
-    tree = search_tree(sum_product, repeats, limit, first, _PATIENCE)
+    tree = search_tree(sum_product, repeats, limit, first)
     if not math.isinf(tree.work):
         _renumber(tree)
         order_axes(tree)
     return tree
 
 
-def search_tree(
-    sum_product: SumProduct, repeats: float, limit: float, first: Sequence[int] = (), patience: int = 1
-) -> Tree:
+def search_tree(sum_product: SumProduct, repeats: float, limit: float, first: Sequence[int] = ()) -> Tree:
     """Search for an elimination order that starts with the variables in `first`, and build its tree.
 
-    The search takes about as long as the tree's `repeats` would, and its rotations `patience` times that. If a clique
-    has more than `limit` cells, the tree ends with that clique and has infinite work.
+    The search takes about as long as the tree's `repeats` would. If a clique has more than `limit` cells, the tree
+    ends with that clique and has infinite work.
     """
     tree = _given_tables(sum_product)
     scopes = [*tree.scopes, sum_product.result]
@@ -66,7 +63,7 @@ def search_tree(
             return tree
         pool.eliminate(variable, bucket)
 
-    is_rotated = not first and rotate(tree, patience * repeats)
+    is_rotated = not first and rotate(tree, repeats)
     pool.multiply_rest()
     _end_with_result(tree)
     if is_rotated:  # a product may now come before its operand
