@@ -6,6 +6,7 @@ import numpy as np
 
 import ppl
 from ppl.infer.diagnostics import diagnose
+from ppl.infer.elimination.kernels import rotation
 from ppl.infer.gaussian.kernels import ordering
 from ppl.learning.structure.scoring import counting
 
@@ -32,6 +33,14 @@ def hidden_markov_model(rng):
     hmm = ppl.model(HMM).given(x=rng.normal(size=12), **tables)
     sharp = ppl.model(HMM).given(x=[0, 900, -900, 1], **(tables | {"A": np.eye(5)}))  # it needs logarithms
     return [hmm.infer()["z"].probs, hmm.map("z")["z"], hmm.sample(3, seed=0)["z"], sharp.infer()["z"].probs]
+
+
+def network(rng):
+    loop = ppl.model(LOOP)
+    wide = ppl.model("a ~ Categorical(p); b ~ Table(a) { 0: [0, 0, 0, 0.2, 0.8]; _: [0.1, 0.2, 0.3, 0.4, 0] }")
+    wide = wide.given(p=rng.dirichlet(np.ones(6)))
+    with mock.patch.multiple(rotation, _CELLS_PER_MOVE=1, _FEWEST_MOVES=0):
+        return [loop.given(d=1).infer()["a"].probs, loop.infer()["d"].probs, wide.infer()["b"].probs]
 
 
 def tied_modes(rng):
@@ -95,6 +104,7 @@ def counts_of_many_labels(rng):
 
 TASKS = [
     hidden_markov_model,
+    network,
     tied_modes,
     propagation,
     gaussian,

@@ -10,9 +10,10 @@ import pytest
 import ppl
 from ppl.elaborate.networks import network_program
 from ppl.formats.networks import bif
-from ppl.ir.traversal import walk
 from ppl.infer.elimination import strategies
+from ppl.infer.elimination.kernels import contraction, rotation
 from ppl.infer.elimination.networks import plans
+from ppl.ir.traversal import walk
 
 #: Ways to label some values: as text, as ranges that start at 0 and elsewhere, and as numbers in no order.
 LABELLINGS = [
@@ -188,3 +189,33 @@ def test_a_cycle_in_a_file_is_refused(tmp_path):
     """)
     with pytest.raises(ppl.ModelError, match="cycle"):
         ppl.load(tmp_path / "net.bif")
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_rotations_keep_the_answers_and_lower_the_cost(seed, monkeypatch):
+    rng = np.random.default_rng(seed)
+    parents = [rng.permutation(n)[:3].tolist() for n in range(10)]
+    drawn = Drawn(rng, rng.integers(2, 4, 10).tolist(), parents)
+    positions = {9: drawn.weights({}, 9).argmax()}
+    trees = []
+
+    def answers(fewest_moves):
+        monkeypatch.setattr(rotation, "_FEWEST_MOVES", fewest_moves)
+        net = ppl.model(f"{drawn.text}  # {fewest_moves}").given(drawn.evidence(positions))
+        return net.infer()["x0"].probs, net.map("x0", "x4", "x7").log_prob
+
+    def noted(tree, repeats):
+        before = tree.work + rotation.STORING * sum(map(tree.cells, tree.scopes))
+        if rotation.rotate(tree, 1e6):
+            trees.append((before, tree.work + rotation.STORING * sum(map(tree.cells, tree.scopes))))
+            return True
+        return False
+
+    monkeypatch.setattr(contraction, "rotate", noted)
+    _, log_prob = answers(math.inf)
+    assert not trees
+    probs, rotated_log_prob = answers(0)
+    assert trees and all(after < before for before, after in trees)
+    weights = drawn.weights(positions, 0)
+    np.testing.assert_allclose(probs, weights / weights.sum(), atol=1e-13)
+    assert rotated_log_prob == pytest.approx(log_prob)
