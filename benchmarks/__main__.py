@@ -11,6 +11,7 @@ from threadpoolctl import threadpool_limits
 from benchmarks import (
     centring,
     chains,
+    everyday,
     fields,
     fitting,
     kalman,
@@ -33,6 +34,7 @@ SUITES = {
     "sampling": networks.sampling,
     "loading": networks.loading,
     "chains": chains.hidden_markov,
+    "everyday": everyday.everyday,
     "kalman": kalman.smoother,
     "online": online.steps,
     "ldpc": fields.decoding,

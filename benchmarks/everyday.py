@@ -107,7 +107,9 @@ def _compare(steps: int, states: int, emissions: str) -> Iterator[Row]:
     agreement = require_close(size, np.abs(smooth(x) - peer.predict_proba(x[:, None])).max(), 1e-9)
     yield Row(f"smoothing, {size}", ours, theirs, "predict_proba", agreement)
 
-    (ours, theirs), x = _race(_pieces(sequence, steps, rng), lambda x: decode(x)["z"], lambda x: peer.predict(x[:, None]))
+    (ours, theirs), x = _race(
+        _pieces(sequence, steps, rng), lambda x: decode(x)["z"], lambda x: peer.predict(x[:, None])
+    )
     # With categorical emissions several paths may tie, so their probabilities are compared.
     log_joint = decode(x).log_prob
     agreement = require_close(size, abs(log_joint - peer.decode(x[:, None])[0]), 1e-7)

@@ -241,7 +241,7 @@ class Graph(AlwaysCopied):
     origin: Any = field(default=None, init=False, repr=False)
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"cache": {}, "probes": {}, "origin": None}  # plans hold compiled code
+        return super().__getstate__() | {"cache": {}, "probes": {}, "origin": None}  # plans hold compiled code
 
     def set_origin(self, origin: Any) -> None:
         object.__setattr__(self, "origin", origin)

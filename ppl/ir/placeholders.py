@@ -78,6 +78,12 @@ def refuse(*_: Any, **__: Any) -> NoReturn:
 class AlwaysCopied:
     """Marks a class whose objects change as they are used. Each set of data has its own, placeholders or none."""
 
+    #: In a copy, the object of the template that it was made from.
+    original: Any = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"original": None}
+
 
 class Placeholder:
     """A value of which nothing may be asked."""

@@ -10,9 +10,12 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from ppl.ir import expr as ir
+from ppl.ir.domain import Domain
 from ppl.ir.expr import Expr, Index
 from ppl.ir.placeholders import decide
 from ppl.ir.traversal import rewrite
+
+_ENDLESS = Domain(range(1 << 62))
 
 
 class _Interval(NamedTuple):
@@ -48,6 +51,22 @@ def narrowed(expr: Expr, index: Index, run: Sequence[int]) -> Expr:
     return rewrite(expr, simplify, lambda part: index in part.free)
 
 
+def without_upper_bounds(expr: Expr, index: Index) -> Expr:
+    """The expression with no check against the end of a plate that cannot fail, as that of `t - 1` cannot.
+
+    Its values are the same. But the error for a subscript before the start would tell of an endless plate.
+    """
+
+    def simplify(part: Expr) -> Expr:
+        if isinstance(part, ir.Within) and part.domain is index.domain:
+            interval = _interval(part.args[0], index, (0, index.size - 1))
+            if interval and interval.high < index.size:
+                return ir.Within(part.args[0], _ENDLESS, part.name, part.span)
+        return part
+
+    return rewrite(expr, simplify, lambda part: index in part.free)
+
+
 def _interval(expr: Expr, index: Index, run: Sequence[int]) -> _Interval | None:
     """The interval of a sum of indexes and whole numbers, or None for anything else."""
     if expr is index:
@@ -72,6 +91,8 @@ def _decided(op: str, left: _Interval, right: _Interval) -> Expr | None:
     """The result of a comparison, if the intervals settle it."""
     if left.high < right.low:
         return ir.FALSE if op == "eq" else ir.TRUE
+    if left.low == left.high == right.low == right.high:
+        return ir.TRUE if op in ("eq", "le") else ir.FALSE
     if op == "le" and left.high == right.low:
         return ir.TRUE
     if left.low > right.high:

@@ -16,6 +16,7 @@ import numpy as np
 from ppl.ir.copying import Recipe, signature
 from ppl.ir.graph import Evidence, Graph
 from ppl.ir.placeholders import Copies, Formula, Length, Needed, OpenArray, Placeholder, recorder
+from ppl.runtime.latest import Latest
 
 T = TypeVar("T")
 Item = TypeVar("Item")
@@ -23,7 +24,7 @@ Item = TypeVar("Item")
 #: An array with no more cells than this is not a user's large one, and so a template may keep it.
 SMALL = 4096
 _LARGEST_KEPT = 4e6  # bytes of one template
-_MOST_PLANS = 16  # for one template of a graph
+_MOST_PLANS = 32  # for one template of a graph
 
 
 class _Step:
@@ -35,8 +36,8 @@ class _Step:
         #: The fact that it must give, or the placeholder that it fills.
         self.outcome: Any = None
         self.fills = False
-        #: Its latest inputs and result, if those are small. A model's parameters seldom change between two calls.
-        self._latest: tuple[list[Any], Any] | None = None
+        #: Its latest result, if that is small. A model's parameters seldom change between two calls.
+        self._latest: Latest[list[Any]] = Latest()
 
     def call(self, copies: Copies) -> Any:
         recipe = self._recipe
@@ -44,12 +45,13 @@ class _Step:
         if recipe.reads_lengths:
             return self._function(*args)
         inputs = [copies[key] for key in recipe.inputs]
-        latest = self._latest
-        if latest is not None and all(old is new for old, new in zip(latest[0], inputs, strict=True)):
-            return latest[1]
+        latest = self._latest.get(inputs)
+        if latest is not None:
+            return latest[0]
         result = self._function(*args)
-        if all(map(_is_small, inputs)) and (_is_small(result) or not self.fills):
-            self._latest = (inputs, result)
+        reads_only_arrays = all(type(value) is np.ndarray for value in inputs)
+        if reads_only_arrays and (not self.fills or all(map(_is_small, [*inputs, result]))):
+            self._latest.put(inputs, [result])
         return result
 
     def holds(self, copies: Copies) -> bool:

@@ -12,12 +12,13 @@ back will bring them, as `paths.py` and `smoothing.py` describe.
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from contextlib import suppress
-from typing import Any, NamedTuple, TypeVar
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
+from ppl.infer.elimination.ends import Ends, Swaps, between, swappable_ends
 from ppl.infer.elimination.kernels.steps import SAW_TINY, SAW_ZERO, Semiring
 from ppl.infer.elimination.kernels.transfer import padded
 from ppl.infer.elimination.kernels.workspace import Workspace
@@ -26,6 +27,7 @@ from ppl.infer.elimination.lowering.stages import Stage
 from ppl.infer.elimination.paths import Paths
 from ppl.infer.elimination.smoothing import EarlySmoother, run_backward
 from ppl.infer.elimination.sweeps import Outcome, Request, Sweeper
+from ppl.infer.elimination.tables import Inputs
 from ppl.ir.evaluate import Scope
 from ppl.runtime.threads import ahead
 
@@ -44,6 +46,13 @@ class _Run(NamedTuple):
     steps: range
     #: The iterations of that loader in the whole sweep, if they may run as compiled code.
     repeats: int = 0
+    #: The tables of the steps at the ends, if it takes those in.
+    swaps: Swaps | None = None
+
+    def in_tiles(self) -> list[_Run]:
+        loader, steps, repeats, swaps = self
+        starts = range(0, len(steps), loader.length)
+        return [_Run(loader, steps[start : start + loader.length], repeats, swaps) for start in starts]
 
 
 class Carried(NamedTuple):
@@ -55,34 +64,60 @@ class Carried(NamedTuple):
     message: np.ndarray
 
 
+class ChainLoaders(NamedTuple):
+    """What loads the steps of a chain. A short one has only the first."""
+
+    any_step: Loader
+    #: For the steps that are more than `end_steps` from both ends.
+    middle: Loader | None = None
+    end_steps: int = 0
+    #: The ends, if the middle's loader can serve them too.
+    ends: Ends | None = None
+
+
+def chain_loaders(stage: Stage, constants: Container[str], any_step: Loader) -> ChainLoaders:
+    end_steps = max(END_STEPS, stage.region.lag)
+    if stage.steps <= (1 + END_STEPS) * end_steps:
+        return ChainLoaders(any_step)
+    middle = Loader(stage, constants, between(stage, end_steps, end_steps))
+    if stage.statistics:  # whose totals are read off the tables
+        return ChainLoaders(any_step, middle, end_steps)
+    return ChainLoaders(any_step, middle, end_steps, swappable_ends(stage, middle, end_steps))
+
+
 class ChainSweeper(Sweeper):
     """Runs a stage whose rows are sequences."""
 
-    def __init__(self, stage: Stage, constants: Mapping[str, Any]) -> None:
-        super().__init__(stage, constants, keeps_rows=True)
-        steps = range(stage.steps)
-        ends = max(END_STEPS, stage.region.lag)
-        self._parts = [_Run(self.loader, steps)]
-        if len(steps) > (1 + END_STEPS) * ends:
-            between = steps[ends:-ends]
-            middle = Loader(stage, constants, between)
-            self.loaders.append(middle)
-            repeated = _Run(middle, between, len(steps) * len(self.starts))
-            self._parts = [_Run(self.loader, steps[:ends]), repeated, _Run(self.loader, steps[-ends:])]
+    def __init__(self, stage: Stage, constants: Container[str], loaders: ChainLoaders | None = None) -> None:
+        self._loaders = loaders = loaders or chain_loaders(stage, constants, Loader(stage, constants))
+        super().__init__(stage, constants, keeps_rows=True, loader=loaders.any_step)
+        if loaders.middle is not None:
+            self.loaders.append(loaders.middle)
 
-    def runs(self) -> Iterator[_Run]:
+    def runs(self, inputs: Inputs, semiring: Semiring) -> list[_Run]:
         """The steps of each tile, in order."""
-        for loader, steps, repeats in self._parts:
-            for start in range(0, len(steps), loader.length):
-                yield _Run(loader, steps[start : start + loader.length], repeats)
+        any_step, middle, end_steps, ends = self._loaders
+        steps = range(self.stage.steps)
+        if middle is None:
+            return _Run(any_step, steps).in_tiles()
+        repeats = len(steps) * len(self.starts)
+        swaps = ends and ends.swaps(inputs, semiring == Semiring.LINEAR, len(steps))
+        if swaps:
+            return _Run(middle, steps, repeats, swaps).in_tiles()
+        head = _Run(any_step, steps[:end_steps])
+        tail = _Run(any_step, steps[-end_steps:])
+        return head.in_tiles() + _Run(middle, steps[end_steps:-end_steps], repeats).in_tiles() + tail.in_tiles()
 
     def tile_scope(self, request: Request, rows: range, steps: range) -> Scope:
         """A scope with the axes (step, row)."""
-        assert self.stage.region.time is not None
-        return self.scope(request.inputs.arrays, rows).over([self.stage.region.time], [steps])
+        time = self.loader.stage.region.time
+        assert time is not None
+        return self.scope(request.inputs.arrays, rows).over([time], [steps])
 
     def load(self, request: Request, rows: range, run: _Run, mode: Mode) -> Tile:
-        return run.loader.load(request.inputs, self.tile_scope(request, rows, run.steps), rows, mode, run.repeats)
+        loader, steps, repeats, swaps = run
+        tile = loader.load(request.inputs, self.tile_scope(request, rows, steps), rows, mode, repeats)
+        return tile if swaps is None else swaps.applied(tile, steps)
 
     def initial(self, semiring: Semiring) -> float:
         """What is carried into the first step. Nothing reads those cells, so they need only sum, or maximise, to 1."""
@@ -133,7 +168,7 @@ class _Passes:
         self._rows = rows
         self._result = result
         self._mode = mode = request.mode(semiring)
-        self._runs = list(sweeper.runs())
+        self._runs = sweeper.runs(request.inputs, semiring)
         part = slice(rows.start, rows.stop)
         self._weights = None if request.weights is None else request.weights[part]
         self._marginals = None if result.marginals is None else result.marginals[part]
@@ -260,7 +295,7 @@ class _Passes:
         assert self._weights is not None and self._marginals is not None
         request = self._request
         beta = None
-        for (loader, steps, _), workspace in zip(reversed(self._runs), workspaces, strict=True):
+        for (loader, steps, *_), workspace in zip(reversed(self._runs), workspaces, strict=True):
             if beta is None:
                 _start_backward(workspace, self._weights.T[None])
             else:

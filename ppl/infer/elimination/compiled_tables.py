@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
@@ -23,6 +23,7 @@ from ppl.ir.traversal import rewrite, walk
 from ppl.native.emit import Emitter
 from ppl.native.instructions import REAL, WHOLE, Value
 from ppl.native.llvm import Function, Native
+from ppl.runtime.latest import Latest
 
 #: Fills an array with the axes (iteration, cell, lane) with the log tables of a run of steps or rows.
 Writer = Callable[[np.ndarray, range], None]
@@ -31,6 +32,8 @@ Adder = Callable[[np.ndarray, range], np.ndarray]
 
 LONGEST_UNROLLED = 8
 _LARGEST_LOG_TABLE = 1 << 16
+#: The operations on numbers whose every bit IEEE 754 fixes.
+_EXACT_OPS = {"add", "sub", "mul", "div", "neg", "square", "times", "abs", "floor", "after"}
 
 
 class Cells(NamedTuple):
@@ -80,6 +83,10 @@ class _Operands:
         reads = {part: self._stored(part) for part in parts}
         self.exprs = [rewrite(_replaced(expr, reads), self._with_log_stored, lambda part: part.names) for expr in exprs]
         self._cells = cells.on({})
+        #: The names that those are computed from.
+        read = {name for part in parts for name in part.names} - {ir.Variable.NAME}
+        self._sources = sorted(read.union(self._logged.values()))
+        self._latest: Latest[dict[str, np.ndarray]] = Latest()
 
         #: For each name that is read: how many of its first axes have strides that may depend on the plate's length.
         self.open_axes: dict[str, int] = {}
@@ -104,24 +111,38 @@ class _Operands:
         self._logged[name] = read.name
         return ir.Read(name, read.args)
 
-    def arrays(self, given: Mapping[str, Any]) -> dict[str, np.ndarray]:
-        """An array of its own for each name that the expressions read, in the form that native code takes."""
+    def arrays(self, given: Mapping[str, Any], constants: Container[str] = ()) -> dict[str, np.ndarray]:
+        """An array of its own for each name that the expressions read, in the form that native code takes.
+
+        What NumPy works out from `constants` alone is kept, for as long as those are the same arrays.
+        """
+        sources = [given[name] for name in self._sources]
+        worked_out = self._latest.get(sources)
+        if worked_out is None:
+            worked_out = self._worked_out(given)
+            if all(name in constants for name in self._sources):
+                self._latest.put(sources, worked_out)
+        return {name: worked_out[name] if name in worked_out else _native(given[name]) for name in self.open_axes}
+
+    def _worked_out(self, given: Mapping[str, Any]) -> dict[str, np.ndarray]:
         cells = self._cells.on(given)
         arrays = {}
         for name in self.open_axes:
             if name in self._timeless:
-                values = cells.flat(cells.scope.evaluate(self._timeless[name]))
+                arrays[name] = _native(cells.flat(cells.scope.evaluate(self._timeless[name])).copy())
             elif name in self._logged:
                 with np.errstate(all="ignore"):
-                    values = np.log(np.asarray(given[self._logged[name]], dtype=float))
-            else:
-                values = np.asarray(given[name])
-            arrays[name] = np.asarray(values, float if values.dtype.kind == "f" else np.int64, order="C").view()
+                    arrays[name] = _native(np.log(np.asarray(given[self._logged[name]], dtype=float)))
         return arrays
 
     def form(self, arrays: Mapping[str, np.ndarray]) -> tuple[Any, ...]:
         """All that the code takes for granted about some arrays."""
         return tuple((array.dtype, array.shape[self.open_axes[name] + 1 :]) for name, array in arrays.items())
+
+
+def _native(values: Any) -> np.ndarray:
+    values = np.asarray(values)
+    return np.asarray(values, float if values.dtype.kind == "f" else np.int64, order="C").view()
 
 
 class _Emitter(Emitter):
@@ -217,10 +238,12 @@ class TableWriter:
         self._operands = _Operands([expr], cells)
         self._cells = cells.on({})
         self._codes: dict[tuple[Any, ...], _Code] = {}
+        #: Whether it gives the very bits that NumPy does.
+        self.is_exact = all(_is_exact(part) for part in walk(self._operands.exprs[0]))
 
-    def bound(self, given: Mapping[str, Any]) -> Writer:
-        """The writer of the tables for some values of the nodes."""
-        arrays = self._operands.arrays(given)
+    def bound(self, given: Mapping[str, Any], constants: Container[str]) -> Writer:
+        """The writer of the tables for some values of the nodes, of which nobody writes to the `constants`."""
+        arrays = self._operands.arrays(given, constants)
         form = self._operands.form(arrays)
         if form not in self._codes:
             self._codes[form] = self._compile(arrays)
@@ -242,6 +265,13 @@ class TableWriter:
             value = loops.real(loops.exprs[0])
             function.store(REAL, value, function.element(REAL, loops.arrays[0], offset))
         return loops.compiled()
+
+
+def _is_exact(part: Expr) -> bool:
+    """A sum may be added up in another order, and each library rounds `exp` or `log` in its own way."""
+    if isinstance(part, ir.Apply):
+        return part.op in _EXACT_OPS or OPS[part.op].result == "bool"
+    return not isinstance(part, ir.Reduce)
 
 
 def marginal_adder(

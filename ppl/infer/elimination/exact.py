@@ -8,6 +8,7 @@ and finds the same for its own. A network with no plates is one stage.
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -16,13 +17,13 @@ import numpy as np
 
 from ppl.errors import Unsupported
 from ppl.infer.elimination.chains import ChainSweeper
-from ppl.infer.elimination.loading import Inputs
 from ppl.infer.elimination.lowering.stages import Stage
 from ppl.infer.elimination.reading import read_marginal, read_probe, read_values
 from ppl.infer.elimination.remote import sweep_on_workers
+from ppl.infer.elimination.sharing import sweep_on_shared_loaders
 from ppl.infer.elimination.strategies import Elimination
 from ppl.infer.elimination.sweeps import Outcome, Request, Sweeper
-from ppl.infer.elimination.tables import Faults
+from ppl.infer.elimination.tables import Faults, Inputs
 from ppl.ir.graph import Evidence
 from ppl.runtime.threads import seed_for
 from ppl.runtime.workers import available
@@ -39,6 +40,8 @@ class Solution:
     contradicted: bool
     #: Whether the evidence is impossible in each case, if there are cases.
     impossible: np.ndarray | None = None
+    #: Whether it runs its stages as they were planned, and so may use the loaders of a plan for other data.
+    _shares_loaders = True
 
     def __init__(
         self, plan: Elimination, evidence: Evidence, draws: int = 1, seed: np.random.SeedSequence | None = None
@@ -112,7 +115,10 @@ class Solution:
         for child in stage.children:
             self._up(child)
         goal = self.plan.goal
-        if stage.sum_product.kept or (stage.sum_product.chained and goal.filter):
+        if stage.children and not (stage.blocks or stage.sum_product.sizes or stage.region.folded):
+            messages = [self._outcomes[child].message for child in stage.children]
+            outcome = Outcome(functools.reduce(np.add, messages), None, None, {})  # it only multiplies numbers
+        elif stage.sum_product.kept or (stage.sum_product.chained and goal.filter):
             outcome = self._sweep(stage)
         else:
             # A stage that keeps no variable needs nothing from its parent, so it goes both ways at once.
@@ -193,16 +199,20 @@ class Solution:
     ) -> Outcome:
         """Run a stage on its children's messages, or on others. `Request` describes the remaining arguments."""
         plan = self.plan
-        sweeper = plan.reusable.get(stage)
-        if sweeper is None:
-            sweeper = plan.reusable[stage] = self._new_sweeper(stage)
         if messages is None:
             messages = [self._outcomes[child].message for child in stage.children]
         seed = None
         if self._seed is not None:
             seed = seed_for(self._seed, list(plan.root.all()).index(stage))
-        inputs = Inputs(self._arrays, self._faults, messages, {})
-        return self._run(sweeper, Request(inputs, weights, filtering, given, seed))
+        request = Request(Inputs(self._arrays, self._faults, messages, {}), weights, filtering, given, seed)
+        sweeper = plan.reusable.get(stage)
+        if sweeper is None and self._shares_loaders:
+            outcome = sweep_on_shared_loaders(stage, plan.model.graph, self._is_cases(stage), request)
+            if outcome is not None:
+                return outcome
+        if sweeper is None:
+            sweeper = plan.reusable[stage] = self._new_sweeper(stage)
+        return self._run(sweeper, request)
 
     def _new_sweeper(self, stage: Stage) -> Sweeper:
         constants = self.plan.model.graph.constants

@@ -18,13 +18,14 @@ from ppl.infer.elimination.compiled_tables import LONGEST_UNROLLED, Adder, Cells
 from ppl.infer.elimination.exact import Solution
 from ppl.infer.elimination.kernels.contraction import contract
 from ppl.infer.elimination.kernels.workspace import Workspace
-from ppl.infer.elimination.loading import Inputs, Loader
+from ppl.infer.elimination.loading import Loader
 from ppl.infer.elimination.lowering.factors import Goal
 from ppl.infer.elimination.lowering.stages import Stage
 from ppl.infer.elimination.lowering.unrolling import Block
 from ppl.infer.elimination.statistics import SufficientStatistic, Totals, add_up
 from ppl.infer.elimination.strategies import Elimination, plan, require_fit
 from ppl.infer.elimination.sweeps import Outcome, Request, Sweeper
+from ppl.infer.elimination.tables import Inputs
 from ppl.infer.problem import Problem
 from ppl.infer.query import Probe
 from ppl.ir import expr as ir
@@ -66,6 +67,8 @@ class Expectation(Rebuilt):
 
 class _Accumulated(Solution):
     """A solution whose stages add up their marginals as they find them."""
+
+    _shares_loaders = False
 
     def __init__(self, plan: Elimination, evidence: Evidence, accumulators: Mapping[Stage, _Accumulator]) -> None:
         self._accumulators = accumulators

@@ -13,39 +13,35 @@ every number in the kernel lies between 0 and 1.
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from ppl.errors import ModelError
 from ppl.infer.elimination.compiled_tables import Cells, TableWriter, Writer
+from ppl.infer.elimination.fixed_tables import (
+    Fixed,
+    FixedBlocks,
+    infinite_density,
+    names_read,
+    needs_scaling,
+    table_expr,
+)
 from ppl.infer.elimination.kernels.schedule import Schedule
-from ppl.infer.elimination.kernels.steps import FLUSHED, Semiring
+from ppl.infer.elimination.kernels.steps import Semiring
 from ppl.infer.elimination.kernels.transfer import copy_in, normalise
 from ppl.infer.elimination.kernels.workspace import Layout, Workspace
 from ppl.infer.elimination.lowering.factors import Arrays, map_factor
 from ppl.infer.elimination.lowering.stages import Stage
 from ppl.infer.elimination.lowering.unrolling import Block
-from ppl.infer.elimination.tables import Faults, log_tables
+from ppl.infer.elimination.tables import Inputs, log_tables
 from ppl.infer.elimination.tiling import lane_count, pool_marginals, repays_compiling, room_for, tile_length
 from ppl.ir import expr as ir
 from ppl.ir.domain import Domain
 from ppl.ir.evaluate import Scope, with_rank
-from ppl.ir.ranges import narrowed
+from ppl.ir.placeholders import decide
 from ppl.native.instructions import NotNative
-
-
-class Inputs(NamedTuple):
-    """What one sweep's tables are computed from."""
-
-    arrays: Arrays
-    faults: Faults
-    #: Each child's result, as logarithms, with the stage's rows first.
-    messages: Sequence[np.ndarray]
-    #: What the sweep's tiles share: steady tables, scopes that remember the parts that do not vary, and native code.
-    shared: dict[Any, Any]
 
 
 class Mode(NamedTuple):
@@ -67,51 +63,42 @@ class Tile(NamedTuple):
     depth: float
 
 
-class _Fixed(NamedTuple):
-    """The tables of some blocks that are the same in every tile, with their part of a tile's shift and depth."""
-
-    tables: dict[int, np.ndarray]
-    shift: float
-    depth: float
-
-    def copy_to(self, workspace: Workspace) -> None:
-        for n, tables in self.tables.items():
-            workspace.block(n)[:] = tables.reshape(1, -1, 1)
-
-
 class _Compiled(NamedTuple):
     """Whether a tile's steps run as compiled code, and whether such code computes its tables."""
 
     steps: bool
     tables: bool
+    #: Whether that may round otherwise than NumPy does.
+    may_round: bool
 
 
 _WORTH_OF_PAST = 0.2  # of an iteration in an earlier sweep, towards compiling
-_NOTHING_FIXED = _Fixed({}, 0.0, 0.0)
 #: A block's log tables for one tile, or native code that writes them.
 _Source = np.ndarray | Writer
+Simplifier = Callable[[ir.Expr], ir.Expr]
 
 
 class Loader:
     """Loads the tiles of one stage. A block is known by its place in the stage's sum-product."""
 
-    def __init__(self, stage: Stage, constants: Mapping[str, Any], steps: range | None = None) -> None:
-        """With `steps`, it serves only those steps of a chain."""
+    def __init__(self, stage: Stage, constants: Container[str], simplify: Simplifier | None = None) -> None:
+        """The `constants` are the same in all its sweeps. `simplify` may hold for some steps of a chain only."""
         self.stage = stage
-        self._steps = steps
+        self._simplify = simplify
         self.blocks = [self.narrowed(block) for block in stage.blocks]
         region = stage.region
-        # A probe's table is all ones, whatever it reads.
-        exprs = [block.factor.expr if block.factor.probe is None else ir.ZERO for block in self.blocks]
+        exprs = [table_expr(block) for block in self.blocks]
         same_in_all = [expr.free.isdisjoint(region.folded) for expr in exprs]
-        self._constant_blocks: list[int] = []
-        self._steady_blocks: list[int] = []
-        for n, expr in enumerate(exprs):
-            if same_in_all[n] and all(name in constants for name in expr.names - {ir.Variable.NAME}):
-                self._constant_blocks.append(n)
+        constant = {}
+        steady = {}
+        for n, block in enumerate(self.blocks):
+            if same_in_all[n] and all(name in constants for name in names_read(block)):
+                constant[n] = block
             elif same_in_all[n] and region.folded:
-                self._steady_blocks.append(n)
-        self._fixed_blocks = {*self._constant_blocks, *self._steady_blocks}
+                steady[n] = block
+        self._constant_blocks = FixedBlocks(constant)
+        self._steady_blocks = FixedBlocks(steady)
+        self._fixed_blocks = {*constant, *steady}
         #: Whether each block differs between lanes: those of the factors, of the children, and of the marks.
         self._laned = [not expr.free.isdisjoint(region.batch) for expr in exprs] + [True] * len(stage.children)
         if stage.marked:
@@ -122,24 +109,28 @@ class Loader:
             block for block in stage.statistics if not self.narrowed(block).factor.expr.free.isdisjoint(region.folded)
         }
         self.wanted, self.pooled = pool_marginals(stage, same_in_all, varying)
-        self.lanes = lane_count(stage)
+        self.lanes = decide(int, lane_count(stage))
+        self._is_one_sequence = region.time is not None and stage.rows == 1
         #: The iterations in a tile.
         self.length = tile_length(stage, self.lanes, self._fixed_blocks, self.pooled)
         #: The iterations that it has loaded in all its sweeps, of those that could be compiled.
         self._served = 0
-        self._writers: dict[int, TableWriter] = {}
+        #: None for a block that can have none.
+        self._writers: dict[int, TableWriter | None] = {}
         self._schedules: dict[Mode, Schedule] = {}
         self._layouts: dict[tuple[Mode, int, tuple[int, ...], bool], Layout] = {}
         #: The constant tables, by whether they are linear or logarithms.
-        self._constants: dict[bool, _Fixed] = {}
+        self._constants: dict[bool, Fixed] = {}
 
     def narrowed(self, block: Block) -> Block:
         """The block, simplified for the steps that this serves."""
-        time = self.stage.region.time
-        steps = self._steps
-        if time is None or steps is None:
-            return block
-        return replace(block, factor=map_factor(block.factor, lambda expr: narrowed(expr, time, steps)))
+        return block if self._simplify is None else simplified(block, self._simplify)
+
+    def fixed_tables(self, inputs: Inputs, linear: bool) -> tuple[Fixed, Fixed]:
+        """The constant tables, and the steady ones."""
+        if linear not in self._constants:
+            self._constants[linear] = self._constant_blocks.tables(inputs, linear)
+        return self._constants[linear], self._steady_blocks.tables(inputs, linear)
 
     def load(self, inputs: Inputs, scope: Scope, rows: range, mode: Mode, repeats: int = 0) -> Tile:
         """Load the tile that a scope covers. Its axes are (row,) or, in a chain, (step, row).
@@ -149,10 +140,9 @@ class Loader:
         linear = mode.semiring == Semiring.LINEAR
         chained = self.stage.sum_product.chained
         compiled = self._compiled(mode, repeats)
-        constant = self._constant(inputs, linear)
-        steady = self._steady(inputs, linear)
+        constant, steady = self.fixed_tables(inputs, linear)
         changing = [n for n in range(len(self.blocks)) if n not in constant.tables and n not in steady.tables]
-        sources = {n: self._source(inputs, scope, n, compiled.tables) for n in changing}
+        sources = {n: self._source(inputs, scope, n, compiled) for n in changing}
         for n, message in enumerate(inputs.messages, len(self.blocks)):
             sources[n] = message[rows.start : rows.stop].T[None]
 
@@ -162,6 +152,7 @@ class Loader:
         workspace = self._workspace(mode, iterations, sources, constant, compiled.steps)
         steady.copy_to(workspace)
         workspace.count = iterations
+        workspace.segments = ()
         shifts = np.zeros((iterations if linear or not chained else 1, self.lanes))  # logarithms are never shifted
         depth = constant.depth + steady.depth
         for n, source in sources.items():
@@ -177,7 +168,7 @@ class Loader:
         layout = self._layouts.get((mode, 1, (), False))
         if layout is None:
             return None
-        tables, shift, depth = self._constants[mode.semiring == Semiring.LINEAR]
+        tables, _, shift, depth = self._constants[mode.semiring == Semiring.LINEAR]
         if len(tables) < len(self.blocks):
             return None
         workspace = layout.spare()
@@ -195,7 +186,7 @@ class Loader:
     # Memory
 
     def _workspace(
-        self, mode: Mode, iterations: int, sources: Mapping[int, _Source], constant: _Fixed, compiled: bool
+        self, mode: Mode, iterations: int, sources: Mapping[int, _Source], constant: Fixed, compiled: bool
     ) -> Workspace:
         """A workspace with room for a tile's sources, and with the constant tables in place."""
         room = self.length if compiled else room_for(iterations, self.length)  # each layout would need its own code
@@ -226,52 +217,14 @@ class Loader:
             self._schedules[mode] = Schedule(tree, mode.semiring, self.lanes, self._laned, wanted, mode.traced, pooled)
         return self._schedules[mode]
 
-    # The tables that are the same in every tile
-
-    def _constant(self, inputs: Inputs, linear: bool) -> _Fixed:
-        if linear not in self._constants:
-            self._constants[linear] = self._compute_fixed(self._constant_blocks, inputs, linear)
-        return self._constants[linear]
-
-    def _steady(self, inputs: Inputs, linear: bool) -> _Fixed:
-        if not self._steady_blocks:
-            return _NOTHING_FIXED
-        key = (self, linear)
-        if key not in inputs.shared:
-            inputs.shared[key] = self._compute_fixed(self._steady_blocks, inputs, linear)
-        return inputs.shared[key]
-
-    def _compute_fixed(self, blocks: Iterable[int], inputs: Inputs, linear: bool) -> _Fixed:
-        """Compute some blocks once. One with a fault is left out, since its stand-in changes from run to run."""
-        tables = {}
-        shift = depth = 0.0
-        for n in blocks:
-            block = self.blocks[n]
-            noted = Faults(inputs.faults.graph, 0.0)
-            logs = log_tables(block, Scope(inputs.arrays), noted, None)
-            if noted.first is not None:
-                continue
-            if logs.max() == np.inf:
-                raise _infinite(block)
-            if not linear:
-                tables[n] = logs
-                continue
-            if _needs_scaling(block):
-                peaks = _finite_or_zero(logs.max(axis=1, keepdims=True))
-                logs = logs - peaks
-                shift += peaks.sum()
-            depth += _finite_or_zero(logs).min(axis=1).sum()
-            tables[n] = np.where(logs > math.log(FLUSHED), np.exp(logs), 0.0)
-        return _Fixed(tables, float(shift), float(depth))
-
     # The tables of one tile
 
-    def _source(self, inputs: Inputs, scope: Scope, n: int, compiled: bool) -> _Source:
+    def _source(self, inputs: Inputs, scope: Scope, n: int, compiled: _Compiled) -> _Source:
         block = self.blocks[n]
-        if compiled and block.tables.which is None:
-            key = (block, "writer", self.has_spare_lanes(scope))
+        if compiled.tables and block.tables.which is None and not self.has_spare_lanes(scope):
+            key = (block, "writer", compiled.may_round)
             if key not in inputs.shared:
-                inputs.shared[key] = self._writer(n, scope)
+                inputs.shared[key] = self._writer(inputs, scope, n, compiled.may_round)
             if inputs.shared[key] is not None:
                 return inputs.shared[key]
         return log_tables(block, scope, inputs.faults, inputs.shared)
@@ -293,7 +246,7 @@ class Loader:
         copy_in(workspace.block(n), source, self.stage.sum_product.chained)
         least = self._normalise(workspace, n, shifts)
         if math.isnan(least):
-            raise _infinite(self.blocks[n])
+            raise infinite_density(self.blocks[n])
         return least
 
     def _normalise(self, workspace: Workspace, n: int, shifts: np.ndarray) -> float:
@@ -302,7 +255,7 @@ class Loader:
         iterations, _, lanes = view.shape
         tables = view.reshape(iterations, len(self.stage.sum_product.blocks[n]), -1, lanes)
         is_message = n >= len(self.blocks)
-        scale = is_message or _needs_scaling(self.blocks[n])
+        scale = is_message or needs_scaling(self.blocks[n])
         if shifts.shape == (iterations, lanes) or not workspace.linear:
             return normalise.call(tables, shifts, workspace.linear, scale)
         fewer_shifts = np.zeros((iterations, lanes))
@@ -332,11 +285,11 @@ class Loader:
         before them, so for those the earlier sweeps count only where no bit can change.
         """
         if repays_compiling(self.stage, repeats):
-            return _Compiled(steps=True, tables=True)
+            return _Compiled(steps=True, tables=True, may_round=True)
         if not repeats or self.stage.statistics or not repays_compiling(self.stage, self._served * _WORTH_OF_PAST):
-            return _Compiled(steps=False, tables=False)
+            return _Compiled(steps=False, tables=False, may_round=False)
         may_round = mode.semiring == Semiring.LINEAR and not mode.traced
-        return _Compiled(steps=may_round or mode.semiring == Semiring.MAX, tables=may_round)
+        return _Compiled(steps=may_round or mode.semiring == Semiring.MAX, tables=True, may_round=may_round)
 
     def run_of(self, scope: Scope) -> range:
         """A tile's steps or, outside a chain, its rows."""
@@ -350,7 +303,7 @@ class Loader:
     def native_cells(self, block: Block, scope: Scope) -> Cells | None:
         """What native code for a block loops over, if this tile is of one long sequence or of whole lanes of rows."""
         region = self.stage.region
-        if region.time is not None and self.stage.rows == 1:
+        if self._is_one_sequence and region.time is not None:
             cells = block.scope(Scope(scope.arrays, dict.fromkeys(region.batch, 0)))
             return Cells(_tables_first(cells), region.time, 1)
         if region.time is None and len(region.batch) == 1 and not self.has_spare_lanes(scope):
@@ -358,18 +311,23 @@ class Loader:
             return Cells(_tables_first(cells), region.batch[0], self.lanes)
         return None
 
-    def _writer(self, n: int, scope: Scope) -> Writer | None:
+    def _writer(self, inputs: Inputs, scope: Scope, n: int, may_round: bool) -> Writer | None:
         """Native code for a block's tables, if they change from one iteration to the next and can have that."""
-        expr = self.blocks[n].factor.expr
-        cells = self.native_cells(self.blocks[n], scope)
-        if cells is None or cells.along not in expr.free:
-            return None
         if n not in self._writers:
-            self._writers[n] = TableWriter(expr, cells)
+            expr = table_expr(self.blocks[n])
+            cells = self.native_cells(self.blocks[n], scope)
+            self._writers[n] = TableWriter(expr, cells) if cells and cells.along in expr.free else None
+        writer = self._writers[n]
+        if writer is None or not (may_round or writer.is_exact):
+            return None
         try:
-            return self._writers[n].bound(scope.arrays)
+            return writer.bound(inputs.arrays, inputs.faults.graph.constants)
         except NotNative:
             return None
+
+
+def simplified(block: Block, simplify: Simplifier) -> Block:
+    return replace(block, factor=map_factor(block.factor, simplify))
 
 
 def _places_of_marks(stage: Stage) -> dict[str, tuple[slice, Domain]]:
@@ -381,23 +339,6 @@ def _places_of_marks(stage: Stage) -> dict[str, tuple[slice, Domain]]:
         places[variable.name] = (slice(start, stop), variable.domain)
         start = stop
     return places
-
-
-def _needs_scaling(block: Block) -> bool:
-    """Whether to divide a block's tables by their largest cells.
-
-    Conditional probabilities are better left alone, since their sums then stay at most 1.
-    """
-    return block.factor.owner is None or block.tables.which is not None or not block.states
-
-
-def _finite_or_zero(logs: np.ndarray) -> np.ndarray:
-    return np.where(logs == -np.inf, 0.0, logs)
-
-
-def _infinite(block: Block) -> ModelError:
-    hint = "the data lies on an edge of the support where the density has no bound; move it just inside"
-    return ModelError("this has an infinite density", block.factor.span, hint)
 
 
 def _tables_first(cells: Scope) -> Scope:

@@ -33,6 +33,8 @@ class OneStep(Solution):
     #: The belief after that step.
     belief: Belief
 
+    _shares_loaders = False
+
     def __init__(self, problem: Problem, time: Index, position: int, before: Belief | None) -> None:
         self._position = position
         self._before = before

@@ -14,10 +14,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ppl.errors import Error
-from ppl.infer.elimination.loading import Inputs
 from ppl.infer.elimination.lowering.factors import FactorGraph
 from ppl.infer.elimination.sweeps import Accumulator, Contribution, Outcome, Request, Sweeper
-from ppl.infer.elimination.tables import Faults
+from ppl.infer.elimination.tables import Faults, Inputs
 from ppl.ir.graph import Evidence
 from ppl.runtime.workers import Job, Workers
 

@@ -15,14 +15,14 @@ import numpy as np
 from ppl.infer.elimination.answers import known_marginal
 from ppl.infer.elimination.chains import Carried, ChainSweeper
 from ppl.infer.elimination.kernels.steps import Semiring
-from ppl.infer.elimination.loading import Inputs, Mode
+from ppl.infer.elimination.loading import Mode
 from ppl.infer.elimination.lowering.stages import Stage
 from ppl.infer.elimination.lowering.unrolling import Block
 from ppl.infer.elimination.online import Belief, carried_cells
 from ppl.infer.elimination.reading import read_marginal
 from ppl.infer.elimination.strategies import Elimination
 from ppl.infer.elimination.sweeps import Sweeper
-from ppl.infer.elimination.tables import Faults, log_tables
+from ppl.infer.elimination.tables import Faults, Inputs, log_tables
 from ppl.infer.marginals import Marginal
 from ppl.infer.problem import Problem, defined_cells
 from ppl.infer.result import StepResult

@@ -7,7 +7,7 @@ kernel sees that underflow may have cost accuracy, those rows are run again in l
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -16,8 +16,9 @@ from ppl.infer.elimination.kernels.steps import Semiring
 from ppl.infer.elimination.kernels.transfer import by_row, copy_in
 from ppl.infer.elimination.kernels.tree import SumProduct
 from ppl.infer.elimination.kernels.workspace import Workspace
-from ppl.infer.elimination.loading import Inputs, Loader, Mode
+from ppl.infer.elimination.loading import Loader, Mode
 from ppl.infer.elimination.lowering.stages import Stage
+from ppl.infer.elimination.tables import Inputs
 from ppl.ir.evaluate import Scope
 from ppl.runtime.shipping import Rebuilt
 from ppl.runtime.threads import in_parallel, seed_for
@@ -84,11 +85,14 @@ class Contribution(NamedTuple):
 class Sweeper(Rebuilt):
     """Runs a stage of independent rows: each iteration of the kernel is a group of lanes."""
 
-    def __init__(self, stage: Stage, constants: Mapping[str, Any], keeps_rows: bool) -> None:
-        """Without `keeps_rows`, the messages of the rows along the innermost plate are multiplied together."""
+    def __init__(self, stage: Stage, constants: Container[str], keeps_rows: bool, loader: Loader | None = None) -> None:
+        """Without `keeps_rows`, the messages of the rows along the innermost plate are multiplied together.
+
+        A `loader` that is given may be that of the stage's template, whose indexes the scopes must then have.
+        """
         sum_product = stage.sum_product
         self.stage = stage
-        self.loader = Loader(stage, constants)
+        self.loader = loader or Loader(stage, constants)
         self.loaders = [self.loader]
         self.semiring = _semiring(sum_product)
         self.kept_cells = stage.tree.cells(sum_product.kept)
@@ -180,11 +184,13 @@ class Sweeper(Rebuilt):
 
     def scope(self, arrays: Mapping[str, Any], rows: range) -> Scope:
         """A scope with one axis, which runs over some rows."""
-        batch = self.stage.region.batch
+        batch = self.loader.stage.region.batch
+        if not batch:
+            return Scope(arrays, shape=(1,))
         if len(batch) == 1:
             return Scope(arrays).over(batch, [rows])
-        shape = [index.size for index in batch]
-        positions = np.unravel_index(np.arange(rows.start, rows.stop), shape) if batch else ()
+        shape = [index.size for index in self.stage.region.batch]
+        positions = np.unravel_index(np.arange(rows.start, rows.stop), shape)
         return Scope(arrays, dict(zip(batch, positions, strict=True)), (len(rows),))
 
     def run(self, request: Request, rows: range, semiring: Semiring, result: Outcome) -> np.ndarray | None:

@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ppl.errors import Error
+from ppl.infer.elimination.lowering.factors import Arrays
 from ppl.infer.elimination.lowering.unrolling import Block
 from ppl.ir.evaluate import BLOCK, Scope, with_rank
 from ppl.ir.faults import blame
@@ -25,6 +28,17 @@ class Faults:
         self.graph = graph
         self.stand_in = stand_in
         self.first: Error | None = None
+
+
+class Inputs(NamedTuple):
+    """What one sweep's tables are computed from."""
+
+    arrays: Arrays
+    faults: Faults
+    #: Each child's result, as logarithms, with the stage's rows first.
+    messages: Sequence[np.ndarray]
+    #: What the sweep's tiles share: steady tables, scopes that remember the parts that do not vary, and native code.
+    shared: dict[Any, Any]
 
 
 def log_tables(block: Block, outer: Scope, noted: Faults, shared: dict[Block, Scope] | None) -> np.ndarray:

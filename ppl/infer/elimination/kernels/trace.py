@@ -124,7 +124,7 @@ def _best_state(memory: np.ndarray, axes: np.ndarray, axis: int, a: int, b: int)
     return best
 
 
-@kernel("void(f8[::1], i8[:, ::1], i8[:, ::1], i8[:, ::1], i4[:, :, :, ::1], f8[:, :, :, ::1], b1)")
+@kernel("void(f8[::1], i8[:, ::1], i8[:, ::1], i8[:, ::1], i4[:, :, :, ::1], f8[:, :, :, ::1], b1, i8, i8)")
 def trace_back(
     memory: np.ndarray,
     choices: np.ndarray,
@@ -133,17 +133,20 @@ def trace_back(
     states: np.ndarray,
     uniforms: np.ndarray,
     logs: bool,
+    start: int,
+    stop: int,
 ) -> None:
     """Fill in `states`, which has the axes (draw, iteration, variable, lane), and one iteration to spare.
 
     It comes with the kept variables set: in a chain in that last iteration, along with what the last slice carried
-    out. `uniforms` has the axes (draw, iteration, choice, lane), and is not read at maxima.
+    out. `uniforms` has the axes (draw, iteration, choice, lane), and is not read at maxima. It goes back from
+    the iteration `start` to the one after `stop`.
     """
     draws, count, variables, lanes = states.shape
     flat = states.reshape(-1)  # its subscripts are unsigned, which spares Numba's test for negative ones
     for draw in range(draws):
         for lane in range(lanes):
-            for iteration in range(count - 2, -1, -1):
+            for iteration in range(start, stop, -1):
                 here = (draw * count + iteration) * variables * lanes + lane
                 after = here + variables * lanes
                 for n in range(len(links)):

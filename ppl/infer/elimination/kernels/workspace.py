@@ -5,7 +5,7 @@ All tables lie in one array. A `Layout` gives each its address, and is worked ou
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import NamedTuple, TypeVar
 
@@ -43,6 +43,14 @@ class _Group(NamedTuple):
     iterations: int
     size: int
     lanes: int
+
+
+class Segment(NamedTuple):
+    """Some consecutive iterations, and the tables that some blocks have in those."""
+
+    start: int
+    stop: int
+    tables: Mapping[int, np.ndarray]
 
 
 class Layout:
@@ -182,6 +190,8 @@ class Workspace:
         self.layout = layout
         #: The iterations in use, which may be fewer than there is room for.
         self.count = layout.iterations
+        #: In order, if some tables that do not move with the iterations are to be swapped on the way.
+        self.segments: Sequence[Segment] = ()
         #: Whether the tables hold probabilities, and not their logarithms; and how they write 1 and 0.
         self.linear = schedule.semiring == Semiring.LINEAR
         self.one = 1.0 if self.linear else 0.0
@@ -280,24 +290,35 @@ class Workspace:
     def run(self, calls: Sequence[np.ndarray], backwards: bool = False, count: int | None = None) -> int:
         """Run some of the layout's calls, in all iterations or the first `count`. Return the signs of underflow."""
         layout = self.layout
-        count = count or self.count
-        start, stop = (count - 1, -1) if backwards else (0, count)
         seen = 0
-        for steps in calls:
-            if layout.compiled:
-                seen |= layout.code(steps, backwards).call(self._addresses, start, stop)
-            else:
-                seen |= self._kernel.call(self.memory, steps, layout.schedule.loops, self._counters, start, stop)
+        for start, stop in self._in_segments(count or self.count, backwards):
+            for steps in calls:
+                if layout.compiled:
+                    seen |= layout.code(steps, backwards).call(self._addresses, start, stop)
+                else:
+                    seen |= self._kernel.call(self.memory, steps, layout.schedule.loops, self._counters, start, stop)
         return seen
+
+    def _in_segments(self, count: int, backwards: bool) -> Iterator[tuple[int, int]]:
+        """For each segment of the first `count` iterations: put its tables in place, and give its start and stop."""
+        segments = self.segments or [Segment(0, count, {})]
+        for start, stop, tables in reversed(segments) if backwards else segments:
+            if start < count:
+                for n, table in tables.items():
+                    self.block(n)[:] = table
+                yield (min(stop, count) - 1, start - 1) if backwards else (start, min(stop, count))
 
     def trace(self, states: np.ndarray, rng: np.random.Generator | None) -> None:
         """Fill in `states`, as `trace.trace_back` says. With no generator, only the maximised variables count."""
         schedule = self.layout.schedule
         draws, iterations, _, lanes = states.shape
         code = self.layout.trace_code
+        segments = self._in_segments(iterations - 1, backwards=True)
         if code is not None:
-            for draw in states:
-                code([self.memory, draw], iterations - 2, -1)
+            addresses = [address_table([self.memory, draw]) for draw in states]
+            for start, stop in segments:
+                for of_draw in addresses:
+                    code.call(of_draw, start, stop)
             return
         shape = (draws, iterations - 1, len(schedule.choices), lanes)
         if rng is not None:
@@ -306,7 +327,8 @@ class Workspace:
             uniforms = np.empty(shape)
         else:
             uniforms = np.zeros(shape)
-        trace_back.call(self.memory, *self.layout.trace_tables, states, uniforms, not self.linear)
+        for start, stop in segments:
+            trace_back.call(self.memory, *self.layout.trace_tables, states, uniforms, not self.linear, start, stop)
 
     def release(self) -> None:
         """Offer the memory, and the tables that it holds, to the layout's next run."""

@@ -1,0 +1,56 @@
+"""Let the copies of a kept plan share their loaders, and so their schedules, their memory and their compiled code.
+
+The shared loaders are made for the template's stage, whose plates have open lengths. They are told each tile's rows and
+steps, and most tables need no more. Where one does, or has a fault to explain, the stage runs on loaders of its own.
+"""
+
+from __future__ import annotations
+
+from functools import partial
+
+from ppl.infer.elimination.chains import ChainSweeper, chain_loaders
+from ppl.infer.elimination.loading import Loader
+from ppl.infer.elimination.lowering.stages import Stage
+from ppl.infer.elimination.sweeps import Outcome, Request, Sweeper
+from ppl.infer.elimination.tables import Faults, Inputs
+from ppl.ir.copying import Shared
+from ppl.ir.evidence import NO_EVIDENCE
+from ppl.ir.graph import Evidence, Graph
+from ppl.ir.placeholders import is_open
+from ppl.ir.ranges import without_upper_bounds
+from ppl.ir.templates import kept
+from ppl.runtime.workers import available
+
+_MOST_WORK = 1e6  # multiply-adds of one row or step. A wider stage gains little, and its memory would outlive its model
+
+
+def sweep_on_shared_loaders(stage: Stage, graph: Graph, keeps_rows: bool, request: Request) -> Outcome | None:
+    """The outcome of a request, if the stage is a copy and its template's loaders can serve it."""
+    if stage.original is None or stage.tree.work > _MOST_WORK or available():
+        return None
+    shared = kept(graph, NO_EVIDENCE, stage.original, partial(_loaders, stage.original)).value
+    if shared is None:
+        return None
+    if stage.sum_product.chained:
+        sweeper: Sweeper = ChainSweeper(stage, (), shared)
+    else:
+        sweeper = Sweeper(stage, (), keeps_rows, shared)
+    faults = Faults(graph, 0.0)
+    inputs = Inputs(request.inputs.arrays, faults, request.inputs.messages, {})
+    try:
+        outcome = sweeper.sweep(Request(inputs, *request[1:]))
+    except Exception:  # a length was needed after all, or there is an error, which the stage's own loaders will word
+        return None
+    return outcome if faults.first is None else None
+
+
+def _loaders(stage: Stage, graph: Graph, _: Evidence) -> Shared:
+    """The loaders for a template's stage. To them, a constant that each copy has other values for is like evidence."""
+    if graph.origin is not None:  # the loaders could not be kept, and so this is not the template's graph
+        return Shared(None)
+    constants = {name for name, values in graph.constants.items() if not is_open(values)}
+    time = stage.region.time
+    if time is None:
+        return Shared(Loader(stage, constants))
+    any_step = Loader(stage, constants, partial(without_upper_bounds, index=time))
+    return Shared(chain_loaders(stage, constants, any_step))
