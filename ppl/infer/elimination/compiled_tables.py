@@ -84,8 +84,8 @@ class _Operands:
         self.exprs = [rewrite(_replaced(expr, reads), self._with_log_stored, lambda part: part.names) for expr in exprs]
         self._cells = cells.on({})
         #: The names that those are computed from.
-        read = {name for part in parts for name in part.names} - {ir.Variable.NAME}
-        self._sources = sorted(read.union(self._logged.values()))
+        names = {name for part in parts for name in part.names} - {ir.Variable.NAME}
+        self._sources = sorted(names.union(self._logged.values()))
         self._latest: Latest[dict[str, np.ndarray]] = Latest()
 
         #: For each name that is read: how many of its first axes have strides that may depend on the plate's length.

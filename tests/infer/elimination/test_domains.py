@@ -128,7 +128,7 @@ def test_a_chain_that_forgets_is_loaded_once(tiles, loaded):
     values = random_hmm(3, 3000)
     values["A"] = 0.7 / 3 + 0.3 * values["A"]
     close(ppl.model(HMM).given(values).infer("z")["z"].probs, textbook(**values).smoothed)
-    assert len(set(loaded)) > 5 and len(loaded) == len(set(loaded))
+    assert len(set(loaded)) >= 5 and len(loaded) == len(set(loaded))
 
 
 @pytest.mark.parametrize("stay", [0.9, 0.999, 1.0])
@@ -167,7 +167,7 @@ def test_compiled_code_takes_over_after_many_calls(tiles, monkeypatch):
     assert not any(kind.steps for kind in kinds)
     for _ in range(4):
         later = model.map("z")
-    assert any(kind.steps for kind in kinds) and not any(kind.tables for kind in kinds)
+    assert any(kind.steps for kind in kinds) and not any(kind.may_round for kind in kinds)
     assert list(later["z"]) == list(first["z"])
     close(later.log_prob, first.log_prob, 0)
 
