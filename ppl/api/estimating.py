@@ -76,6 +76,9 @@ def estimate(
     init: Any = None,
     steps: bool = False,
 ) -> Outcome:
+    if not isinstance(steps, bool | np.bool_):
+        hint = "to limit the search, use `max_iterations`"
+        raise ModelError(f"`steps` says whether to show the working, and so is True or False, not {steps!r}", hint=hint)
     freeing = freeing_of(state, [normal(name) for name in names])
     state = freeing.specialised(state)
     free = freeing.freed(state)

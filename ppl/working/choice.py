@@ -28,7 +28,7 @@ from ppl.ir.expr import Index
 from ppl.working import cliques, elimination
 from ppl.working.chains import ChainWorking, as_chain
 from ppl.working.conjugate import conjugate_updates
-from ppl.working.kalman import KalmanWorking
+from ppl.working.kalman import LOST_DIGITS, KalmanWorking
 from ppl.working.network import Network, finite_unknowns
 from ppl.working.sheet import NoWorking, Section, abridged
 
@@ -127,7 +127,10 @@ def _closed_forms(request: Request) -> list[Section]:
         solved = model.parts[position]
         if isinstance(solved, Conjugates):
             return conjugate_updates(solved)
-        return KalmanWorking(solved).sections(is_filtered=request.time is not None)
+        try:
+            return KalmanWorking(solved).sections(is_filtered=request.time is not None)
+        except np.linalg.LinAlgError:
+            raise NoWorking(LOST_DIGITS) from None
 
     parts = abridged(len(model.parts), write, "part", lambda gap: [Section("", [gap])])
     sections = [section for part in parts for section in part]

@@ -145,7 +145,7 @@ def _moments(parameter: Parameter, totals: Totals) -> tuple[str, dict[str, Any]]
     count = totals[parameter.name, "plain count"]
     count = count.reshape(count.shape + (1,) * (len(parameter.shape) - count.ndim))
     if parameter.spread is None:
-        formula = "sum / count, but that unequal precisions weigh the observations"
+        formula = "sum / count, weighted if the precisions differ"
         return formula, {"count": count, "sum": totals[parameter.name, "plain sum"]}
     if parameter.kind == "covariance":
         return "the mean outer product of the residuals", {"count": count}

@@ -28,10 +28,14 @@ _MOST_WORK = 2e10  # multiply-adds
 _FIRST_STEPS = 10  # of a chain that is too long to work through
 _WORST_CONDITION = 1e10  # of a covariance that is inverted
 
-_MODEL = [
-    Math("state = A (the state before) + b + Normal(0, Q)", r"x_t = A x_{t-1} + b + \mathcal{N}(0, Q)"),
-    Math("y = C state + Normal(0, R)", r"y_t = C x_t + \mathcal{N}(0, R)"),
-]
+LOST_DIGITS = "the book's form loses its digits here, as it does under a very wide prior"
+
+_LEGEND = (
+    "The state has the mean m and the covariance P, and a minus marks their predictions. "
+    "A, b, Q, C and R are given again only when they change."
+)
+_TRANSITION = Math("state = A (the state before) + b + Normal(0, Q)", r"x_t = A x_{t-1} + b + \mathcal{N}(0, Q)")
+_OBSERVATION = Math("y = C state + Normal(0, R)", r"y_t = C x_t + \mathcal{N}(0, R)")
 _M_PREDICTED = Math("m-", "m^-")
 _P_PREDICTED = Math("P-", "P^-")
 _SMOOTHER_GAIN = Math("P A_next' (P-_next)^-1", r"P A_{t+1}^\top (P^-_{t+1})^{-1}")
@@ -69,13 +73,8 @@ class KalmanWorking:
             posteriors = [self._static_posterior(step) for step in range(len(self._steps))]
             return [*updates, *self._cut_short("update"), self._answer("The posterior", posteriors)]
 
-        legend = (
-            "The state has the mean m and the covariance P. A minus marks their predictions, and a prime a transpose."
-        )
-        sections = [
-            Section("The Kalman filter", [*_MODEL, legend, "A, b, Q, C and R are given again only when they change."]),
-            *sections_for(len(self._steps), self._step, "step"),
-        ]
+        steps = sections_for(len(self._steps), self._step, "step")
+        sections = [Section("The Kalman filter", [_TRANSITION, _OBSERVATION, _LEGEND]), *steps]
         if is_filtered or self._omitted:
             posteriors = [step.updated for step in self._filtered]
             return [*sections, *self._cut_short("step"), self._answer("Given the past", posteriors, in_time_only=True)]
@@ -167,7 +166,7 @@ class KalmanWorking:
         blocks.append(quantity(_labelled("prior covariance", _P_PREDICTED), NOTHING, model.Q))
         if not model.y.size:
             return Section("A Gaussian update", [*blocks, "Nothing is observed, so that is the posterior."])
-        blocks += [_MODEL[1], *[quantity(n.symbol(letter), NOTHING, getattr(model, letter)) for letter in "yC"]]
+        blocks += [_OBSERVATION, *[quantity(n.symbol(letter), NOTHING, getattr(model, letter)) for letter in "yC"]]
         is_independent = np.count_nonzero(model.R) == np.count_nonzero(np.diag(model.R))
         if is_independent:
             blocks.append(quantity(n.phrase(n.words("the diagonal of"), n.symbol("R")), NOTHING, np.diag(model.R)))
@@ -221,8 +220,21 @@ class KalmanWorking:
         cells = sorted(moments)
         rows = Axis(NOTHING, len(cells), lambda position: self._cell(cells[position]))
         values = np.array([moments[cell] for cell in cells])
+        self._confirm(cells, values.reshape(-1, 2), in_time_only)
         columns = headings(n.words("mean"), n.words("sd"))
         return Section("The answer", [table(n.words(title), NOTHING, [rows], columns, values)])
+
+    def _confirm(self, cells: Sequence[int], moments: np.ndarray, is_filtered: bool) -> None:
+        """The book subtracts one covariance from another, so make sure that the digits which are shown are left."""
+        solved = self._solved
+        expected = np.zeros((len(solved.system.values), 2))
+        for name in {solved.layout.node_of(cell) for cell in cells}:
+            node = solved.layout.hidden[name]
+            means, variances = solved.filtering.moments(node) if is_filtered else solved.moments(name)
+            expected[solved.layout.spans[name]] = np.column_stack([means.ravel(), np.sqrt(variances).ravel()])
+        expected = expected[list(cells)]
+        if not np.allclose(moments, expected, rtol=1e-5, atol=1e-6 * expected[:, 1].max(initial=0) + 1e-12):
+            raise NoWorking(LOST_DIGITS, hint="`infer` works with square roots, and is not affected")
 
 
 def _schedule(solved: Gaussian) -> tuple[Schedule, bool]:

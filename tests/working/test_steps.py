@@ -229,6 +229,16 @@ def test_what_has_no_working_says_so():
     assert "too small or too large" in str(tiny.explain(steps=True))
 
 
+def test_lost_digits_are_never_shown_as_an_answer():
+    vague = ppl.model("x[0] ~ Normal(0, 1e9); x[t] ~ Normal(x[t-1], 1); y[t] ~ Normal(x[t], 1)").given(y=[1, 2])
+    assert "loses its digits" in str(vague.explain(steps=True))
+
+
+def test_steps_is_no_number_of_iterations():
+    with pytest.raises(ppl.ModelError, match="True or False"):
+        ppl.load(ROOT / "examples" / "missing.ppl").fit(steps=5)
+
+
 def test_what_is_large_is_cut_short():
     seen = np.random.default_rng(0).integers(0, 2, 1200)
     model = UMBRELLA.given(umbrella=seen)
@@ -354,7 +364,7 @@ def test_a_chains_working_ends_in_the_answer_of_infer(seed):
 def test_a_gaussian_working_ends_in_the_answer_of_infer(seed):
     _, model = random_model(seed, sorts=["gaussian"], **[{}, {"steps": 5, "causal": True}][seed % 2])
     plan = model.explain(steps=True)
-    assert blocks(plan, "The answer") or re.search("a flat one or a factor|nothing that is asked", str(plan))
+    assert blocks(plan, "The answer") or re.search("starts from a normal prior|nothing that is asked", str(plan))
     for answer in blocks(plan, "The answer"):
         cells = [cell for (cell,) in answer["rows"]]
         posterior = model.infer(*cells) if cells else {}
