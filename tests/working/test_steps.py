@@ -353,10 +353,9 @@ def test_a_chains_working_ends_in_the_answer_of_infer(seed):
     assert_allclose(numbers(b), model.infer()["b"].probs, atol=1e-12)
     filtered = numbers(blocks(plan, "Forward")[1]).reshape(6, 2, 3).sum(axis=2)
     assert_allclose(filtered, model.infer("a", filter="t")["a"].probs, atol=1e-12)
-    mode = model.map("a", "b")
-    assert numbers(blocks(plan, "Viterbi")[2]).ravel().tolist() == [
-        f"{i}, {j}" for i, j in zip(mode["a"], mode["b"], strict=True)
-    ]
+    path = np.array([state.split(", ") for state in numbers(blocks(plan, "Viterbi")[2]).ravel()], dtype=int)
+    of_path = model.given(a=path[:, 0], b=path[:, 1]).log_evidence()  # steps with no evidence can make paths tie
+    assert_allclose(of_path, model.map("a", "b").log_prob)
 
 
 @pytest.mark.filterwarnings("ignore::ppl.ModelWarning")
