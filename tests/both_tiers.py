@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 import ppl
-from ppl.native.interpreter import Call, OutOfTime
+from ppl.native.interpreter import BeyondPython, Call, OutOfTime
 from ppl.native.kernels import Kernel
 from ppl.native.signatures import parse
 
@@ -51,6 +51,10 @@ def _in_both_tiers(kernel, name, compared, seconds, *args):
     try:
         from_python = [call.attempt(seconds), *(array.copy() for array in arrays)]
     except OutOfTime:
+        return native(*args)
+    except BeyondPython as error:
+        if not isinstance(error.__cause__, FloatingPointError):  # anything but an overflow is a fault in the kernel
+            raise
         return native(*args)
     _restore(arrays, before)
     result = native(*args)

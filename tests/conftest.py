@@ -11,12 +11,20 @@ from ppl.infer.elimination import chains, paths, tiling
 from ppl.infer.elimination import strategies as planner
 from ppl.infer.elimination.kernels import ordering, rotation
 from ppl.infer.elimination.lowering import anchors, split
+from ppl.native import kernels
 
 ROOT = Path(__file__).parent.parent
 
 
 def pytest_addoption(parser):
     parser.addoption("--both-tiers", action="store_true", help="make each small call of a kernel in both its tiers")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def machine_code():
+    """The suite needs every kernel compiled sooner or later, so no time is lost on Python first, nor on a notice."""
+    kernels._ALWAYS_NATIVE = True
+    kernels._announce_wait = lambda: None
 
 
 @pytest.fixture(autouse=True)

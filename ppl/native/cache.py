@@ -109,8 +109,10 @@ class CodeFile:
 def _folders(home: Path) -> list[Path]:
     """The folders for the code of the sources in `home`, as far as the first that can be written."""
     name = f"{home.name}-{_short_digest(str(home))}"
+    folders = [home / "__pycache__"]
     of_user = os.environ.get("XDG_CACHE_HOME") or os.environ.get("LOCALAPPDATA") or os.path.expanduser("~/.cache")
-    folders = [home / "__pycache__", Path(of_user, "ppl", name)]
+    if os.path.isabs(of_user):  # a user may have no home
+        folders.append(Path(of_user, "ppl", name))
     if chosen := os.environ.get("NUMBA_CACHE_DIR"):
         folders.insert(0, Path(chosen, "ppl", name).absolute())
     for n, folder in enumerate(folders):

@@ -69,9 +69,9 @@ class Call:
         except BaseException as error:
             for array, original in originals:
                 array[...] = original
-            if isinstance(error, ArithmeticError | IndexError | ValueError):
-                raise BeyondPython from error
-            raise
+            if isinstance(error, OutOfTime) or not isinstance(error, Exception):  # the latter is Ctrl-C
+                raise
+            raise BeyondPython from error
 
     def _returned(self, value: Any) -> Any:
         return _AS_RESULT[self._result](value) if self._result in _AS_RESULT else value

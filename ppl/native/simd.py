@@ -99,17 +99,21 @@ def across(quad: np.ndarray, tropical: bool) -> float:
 def dot(a: np.ndarray, i: int, b: np.ndarray, j: int, count: int) -> float:
     """The sum of a[i + k] * b[j + k] over k < count. Positions count from an array's start, whatever its shape.
 
-    It keeps four quads of sums, and then adds what is left over.
+    It keeps four quads of sums, and then adds the quads and the floats that are left over. The count is not negative.
     """
-    count = max(int(count), 0)
+    count = int(count)
     products = _run(a.reshape(-1), i, count) * _run(b.reshape(-1), j, count)
-    in_vectors = count - count % _SUMS_IN_DOT
-    total = np.float64(0)
-    if in_vectors:
-        running = np.cumsum(products[:in_vectors].reshape(-1, _SUMS_IN_DOT), axis=0)  # `sum` has an order of its own
+    in_blocks = count - count % _SUMS_IN_DOT
+    in_quads = count - count % _LANES
+    totals = np.zeros(_LANES)
+    if in_blocks:
+        running = np.cumsum(products[:in_blocks].reshape(-1, _SUMS_IN_DOT), axis=0)  # `sum` has an order of its own
         t0, t1, t2, t3 = running[-1].reshape(-1, _LANES)
-        total += across((t0 + t1) + (t2 + t3), False)
-    for product in products[in_vectors:]:
+        totals += (t0 + t1) + (t2 + t3)
+    for k in range(in_blocks, in_quads, _LANES):
+        totals += products[k : k + _LANES]
+    total = across(totals, False)
+    for product in products[in_quads:]:
         total += product
     return total
 

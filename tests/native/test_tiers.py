@@ -17,9 +17,11 @@ import pytest
 import tier_tasks
 from both_tiers import compare_tiers, same_bits, two_tier_kernels
 
-from ppl.native import interpreter, kernels
+from ppl.native import interpreter
+from ppl.native.kernels import Kernel
 from ppl.native.parts import Role, role_of
 from ppl.native.signatures import parse
+from ppl.native.simd import dot
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 
@@ -35,7 +37,6 @@ def test_every_kernel_gives_the_same_bits_in_both_tiers(monkeypatch):
 
 @pytest.mark.parametrize("task", tier_tasks.TASKS)
 def test_a_seed_gives_one_result_wherever_machine_code_takes_over(task, monkeypatch):
-    monkeypatch.setattr(kernels, "_ALWAYS_NATIVE", True)
     expected = tier_tasks.answers(task)
     turns = random.Random(0)
 
@@ -54,6 +55,17 @@ def test_a_seed_gives_one_result_wherever_machine_code_takes_over(task, monkeypa
         monkeypatch.setattr(kernel, "call", interrupted(kernel))
     for ours, theirs in zip(tier_tasks.answers(task), expected, strict=True):
         assert same_bits(ours, theirs)
+
+
+def sum_of_products(a, b, count):
+    return dot(a, 1, b, 2, count)
+
+
+def test_a_dot_product_of_any_length_is_right_and_the_same_in_both_tiers():
+    a, b = np.random.default_rng(0).normal(size=(2, 60))
+    native = Kernel(sum_of_products, "f8(f8[::1], f8[::1], i8)").native()
+    for count in range(58):
+        assert native(a, b, count) == sum_of_products(a, b, count) == pytest.approx(a[1:][:count] @ b[2:][:count])
 
 
 def operations(function):
@@ -78,18 +90,23 @@ def test_no_kernel_uses_what_python_rounds_otherwise():
             assert instruction.argval != "draw" or instruction.opname != "LOAD_GLOBAL", name
 
 
+LESSONS = ("sprinkler", "casino", "tracker", "gaussian_field", "hybrid", "codes", "denoising")
 SMALL_LESSONS = """
 import contextlib, io, sys
+import ppl
 from ppl.cli import main
 for lesson in sys.argv[1:]:
     with contextlib.redirect_stdout(io.StringIO()):
         assert not main(["run", lesson])
+lawn = ppl.load(sys.argv[1])
+lawn.given(grass=1).infer(method="bp")
+ppl.learn(lawn.sample(200, seed=0))
 print([name for name in ("numba", "llvmlite") if name in sys.modules])
 """
 
 
 def test_small_lessons_import_no_compiler_even_with_an_empty_cache(tmp_path):
-    lessons = [EXAMPLES / f"{name}.ppl" for name in ("sprinkler", "diagnosis")]
+    lessons = [EXAMPLES / f"{name}.ppl" for name in LESSONS]
     environment = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path), "PPL_KERNELS": ""}
     command = [sys.executable, "-c", SMALL_LESSONS, *lessons]
     child = subprocess.run(command, env=environment, capture_output=True, text=True)

@@ -154,18 +154,24 @@ def dot(a: Any, i: int, b: Any, j: int, count: int) -> float:
     i = numba.int64(i)
     j = numba.int64(j)
     count = numba.int64(count)
-    in_vectors = count & -16
     total = 0.0
-    if in_vectors > 0:
+    if count >= 4:
         t0 = t1 = t2 = t3 = splat(0.0)
-        for k in range(0, in_vectors, 16):
+        for k in range(0, count & -16, 16):
             t0 = plus(t0, times(get4(a, i + k), get4(b, j + k), False), False)
             t1 = plus(t1, times(get4(a, i + k + 4), get4(b, j + k + 4), False), False)
             t2 = plus(t2, times(get4(a, i + k + 8), get4(b, j + k + 8), False), False)
             t3 = plus(t3, times(get4(a, i + k + 12), get4(b, j + k + 12), False), False)
-        total += across(plus(plus(t0, t1, False), plus(t2, t3, False), False), False)
-    for k in range(max(in_vectors, 0), count):
-        total += get(a, i + k) * get(b, j + k)
+        totals = plus(plus(t0, t1, False), plus(t2, t3, False), False)
+        for quad in range(3):  # a constant, so that what is left over takes no loop
+            k = (count & -16) + 4 * quad
+            if k + 4 <= count:
+                totals = plus(totals, times(get4(a, i + k), get4(b, j + k), False), False)
+        total = across(totals, False)
+    for cell in range(3):
+        k = (count & -4) + cell
+        if k < count:
+            total += get(a, i + k) * get(b, j + k)
     return total
 
 

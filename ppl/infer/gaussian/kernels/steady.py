@@ -22,7 +22,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ppl.native.kernels import kernel, step
-from ppl.native.simd import square
+from ppl.native.simd import dot, square
 
 _SETTLED = 2e-15  # the relative change in a step, at which rounding is all that is left
 _LEAST_PIVOT = 1e-5  # as a share of its column. Below that, too many digits have cancelled
@@ -256,11 +256,9 @@ def _backward(
     settled = False
     for t in range(len(which) - 1, 0, -1):
         k = which[t]
+        gain = tables[k, _GAIN]
         for i in range(n):
-            mean = means[t, i]
-            for j in range(n):
-                mean -= tables[k, _GAIN, i, j] * means[t + 1, j]
-            means[t, i] = mean
+            means[t, i] -= dot(gain, i * n, means, (t + 1) * n, n)
         if k != previous_table or not settled:
             settled = _earlier_covariance(tables[k], covariances[count - 1], covariances[count], product)
             count += 1
@@ -273,18 +271,14 @@ def _backward(
 def _earlier_covariance(table: np.ndarray, later: np.ndarray, earlier: np.ndarray, product: np.ndarray) -> bool:
     """Set `earlier` to N + G later G', and say whether that is the same as `later`."""
     n = len(product)
+    gain = table[_GAIN]
     for i in range(n):
         for j in range(n):
-            value = 0.0
-            for m in range(n):
-                value += table[_GAIN, i, m] * later[j, m]
-            product[i, j] = value
+            product[i, j] = dot(gain, i * n, later, j * n, n)
     settled = True
     for i in range(n):
         for j in range(i, -1, -1):
-            value = table[_NOISE, i, j]
-            for m in range(n):
-                value += product[i, m] * table[_GAIN, j, m]
+            value = table[_NOISE, i, j] + dot(product, i * n, gain, j * n, n)
             earlier[i, j] = earlier[j, i] = value
             scale = earlier[i, i] * earlier[j, j]
             settled &= square(value - later[i, j]) <= square(_SETTLED) * scale
