@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import operator
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -23,12 +22,12 @@ from ppl.ir import expr as ir
 from ppl.ir.domain import Domain, Label
 from ppl.ir.evaluate import Scope
 from ppl.ir.faults import checked
-from ppl.ir.graph import Node, Step
+from ppl.ir.graph import Node
 from ppl.ir.order import components, order_cells
 from ppl.ir.placeholders import derive, is_open
 from ppl.ir.support import Supports
 from ppl.ir.watched import unwatched
-from ppl.native.generate import compute
+from ppl.native.generate import compute_or_derive
 from ppl.syntax import tree as t
 
 #: For each of some names, the labels that its data has had.
@@ -238,18 +237,7 @@ class Context:
             # A cell at the edge of a window may never be read, so a fault there is no error yet.
             is_stretched = any(axis.root.stretched for axis in self.symbols[group[0]].axes)
             with unwatched(self.constants):
-                self._compute(step, group, lenient=is_stretched)
-
-    def _compute(self, step: Step, group: Sequence[str], lenient: bool) -> None:
-        """Put the values of a group of nodes among the constants."""
-        nodes = {name: self.nodes[name] for name in group}
-        read = self._constants_among(parent for node in nodes.values() for parent in node.parents)
-        if not is_open(nodes, read):
-            compute(step, self.nodes, self.constants, lenient)
-            return
-        arrays = derive(_computed, step, nodes, read, lenient)
-        for name, node in nodes.items():
-            self.constants[name] = derive(operator.getitem, arrays, name, shape=node.shape)
+                compute_or_derive(step, self.nodes, self.constants, lenient=is_stretched)
 
     def _constants_among(self, names: Iterable[str]) -> dict[str, Any]:
         return {name: self.constants[name] for name in names if name in self.constants}
@@ -357,9 +345,3 @@ def _evaluated(
 ) -> np.ndarray:
     scope = Scope(arrays).over(indexes)
     return np.broadcast_to(checked(expr, scope, nodes, span), scope.shape)
-
-
-def _computed(step: Step, nodes: Mapping[str, Node], read: Mapping[str, Any], lenient: bool) -> dict[str, Any]:
-    arrays = dict(read)
-    compute(step, nodes, arrays, lenient)
-    return arrays

@@ -7,6 +7,7 @@ the switches that it reads itself: n rows that each read one class of K cost n K
 
 from __future__ import annotations
 
+from collections import ChainMap
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -31,14 +32,19 @@ class Part:
     nodes: Mapping[str, Node]
     #: The soft evidence on the hidden nodes, likewise.
     events: Sequence[Event]
-    #: What they read. A node of the part has its observations, and NaN elsewhere.
-    arrays: Mapping[str, Any]
+    #: Where `arrays` looks for a name, in order.
+    sources: tuple[Mapping[str, Any], ...]
     assignment: Index
     #: The plates whose cells are independent.
     batch: tuple[Index, ...]
     #: For each cell of the batch, the position of the assignment that holds, as an expression of the switches.
     chosen: Expr
     switches: tuple[str, ...]
+
+    @property
+    def arrays(self) -> Mapping[str, Any]:
+        """What its lines read. A node of the part has its observations, and NaN elsewhere."""
+        return ChainMap(*self.sources)  # type: ignore[arg-type]
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -62,6 +68,11 @@ class Part:
 def observations(name: str) -> str:
     """Give the name of the array that holds what is known of a part's node, in each assignment."""
     return name + "`observed"
+
+
+def is_blank(observed: np.ndarray) -> bool:
+    """Tell whether no cell has a value."""
+    return bool(np.isnan(observed).all())
 
 
 def with_descendants(graph: Graph, names: Iterable[str], relevant: Collection[str]) -> set[str]:

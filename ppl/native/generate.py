@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import operator
 from collections.abc import Callable, Iterator, Mapping, MutableMapping, Sequence
 from typing import Any
 
@@ -13,6 +14,7 @@ from ppl.ir import expr as ir
 from ppl.ir.evaluate import Scope
 from ppl.ir.faults import checked
 from ppl.ir.graph import Loop, Node, Step, Waves, names_in
+from ppl.ir.placeholders import derive, is_open
 from ppl.native.instructions import NotNative
 from ppl.native.recurrences import run_natively
 
@@ -42,6 +44,26 @@ def compute(step: Step, nodes: Mapping[str, Node], arrays: MutableMapping[str, A
         if math.prod(index.size for index in stored_axes) > MOST_COMPUTED:
             raise TooLarge(f"`{node.name}` has more values than the limit of {MOST_COMPUTED:,}", node.span)
     generate(step, nodes, arrays, produce, lambda node: node.expr, Scope(arrays))
+
+
+def compute_or_derive(
+    step: Step, nodes: Mapping[str, Node], arrays: MutableMapping[str, Any], lenient: bool = False
+) -> None:
+    """As `compute`, for work that may be on placeholders. The values are then computed again for each set of data."""
+    own = {name: nodes[name] for name in names_in(step)}
+    read = {name: arrays[name] for node in own.values() for name in node.parents if name in arrays}
+    if not is_open(own, read):
+        compute(step, nodes, arrays, lenient)
+        return
+    computed = derive(_computed, step, own, read, lenient)
+    for name, node in own.items():
+        arrays[name] = derive(operator.getitem, computed, name, shape=node.shape)
+
+
+def _computed(step: Step, nodes: Mapping[str, Node], read: Mapping[str, Any], lenient: bool) -> dict[str, Any]:
+    arrays = dict(read)
+    compute(step, nodes, arrays, lenient)
+    return arrays
 
 
 def generate(

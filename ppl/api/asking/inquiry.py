@@ -191,7 +191,7 @@ class Inquiry:
         refuse_old_steps(read, question.subjects, question.span)
 
         answer = self._joint(read.problem, question, ", ".join(names), must_be_exact)
-        titles = cell_titles(inferred.state, read.problem.graph, subjects, len(question.domains))
+        titles = cell_titles(inferred.state, read.problem.graph, subjects, question)
         if isinstance(answer, joints.Table):
             return JointTable(titles, question.domains, answer.plates, answer.probs)
         return JointSummary(titles, answer.plates, answer.mean, answer.cov)

@@ -3,23 +3,25 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 from dataclasses import replace
 
 import numpy as np
 
 from ppl.api.state import State
-from ppl.elaborate.text.outline import question_name
+from ppl.elaborate.text.outline import mentions, question_name
 from ppl.errors import Error
-from ppl.ir.graph import Graph, Node
+from ppl.ir.graph import Graph, Node, Question
 from ppl.syntax import tree as t
 
 
-def cell_titles(state: State, graph: Graph, subjects: Sequence[t.Expr], count: int) -> list[str]:
-    """A title for each of a joint's `count` cells. A whole array stands for all of its own."""
+def cell_titles(state: State, graph: Graph, subjects: Sequence[t.Expr], question: Question) -> list[str]:
+    """A title for each of a joint's cells. A whole array stands for all of its own."""
+    count = len(question.domains)
+    indexes = {index.name for index in question.plates}
     titles = [title for subject in subjects for title in _of_subject(graph, subject)]
     if len(titles) != count:  # some subject is an array with no name, such as `x[0, :]` or `exp(x)`
-        titles = [title for subject in subjects for title in _of_array(state, subject)]
+        titles = [title for subject in subjects for title in _of_array(state, subject, indexes)]
     if len(titles) != count:
         return [f"cell {n}" for n in range(count)]
     return titles
@@ -31,8 +33,10 @@ def _of_subject(graph: Graph, subject: t.Expr) -> list[str]:
     return [subject.span.text]
 
 
-def _of_array(state: State, subject: t.Expr) -> list[str]:
+def _of_array(state: State, subject: t.Expr, indexes: Set[str]) -> list[str]:
     """The axes of an expression show only once it has a line of its own. One that has an index can have no line."""
+    if not indexes.isdisjoint(mentions(subject)):
+        return [subject.span.text]
     with contextlib.suppress(Error):
         program, _ = state.asking([subject])
         node = program.graph.nodes[question_name(subject)]

@@ -19,7 +19,7 @@ from ppl.infer.elimination.lowering.factors import Goal
 from ppl.infer.elimination.queries import solve
 from ppl.infer.gaussian.filtering import Filtering
 from ppl.infer.gaussian.kernels.kalman import NOTHING, Moments, Watch
-from ppl.infer.gaussian.lowering.linear_part import LinearPart
+from ppl.infer.gaussian.lowering.linear_part import LinearLines, LinearPart
 from ppl.infer.gaussian.posterior import Gaussian
 from ppl.infer.integration.splitting import find_parts
 from ppl.infer.log_joint import relevant
@@ -63,7 +63,7 @@ def _repeat(query: FilterStepQuery, problem: Problem, changing: Set[str]) -> Rep
     names = [*graph.visible, *hidden]
     parts = find_parts(graph, problem.evidence, relevant(graph, problem.evidence, names), hidden, problem.memory)
     inputs = changing - problem.evidence.values.keys()
-    lowered = [LinearPart(part, names, problem.memory, query.time, inputs) for part in parts]
+    lowered = [LinearPart(LinearLines(part, names, problem.memory, query.time, inputs)) for part in parts]
     return _KalmanStep(problem, lowered, query, changing).take
 
 
@@ -150,7 +150,7 @@ class _PartStep:
         #: Each of the system's numbers that reads an input which changes: its scope, its expression and its entries.
         self._numbers = []
         for piece in layout.pieces:
-            if not lowered.is_known(piece.value):
+            if not lowered.lines.is_known(piece.value):
                 scope = Repeated(Scope(lowered.arrays).over(list(piece.strides)), changing)
                 self._numbers.append((scope, piece.value, piece.entries(lowered.system.numbers)))
 

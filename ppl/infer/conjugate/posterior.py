@@ -27,8 +27,8 @@ from ppl.distributions.multivariate import DIRICHLET, INVERSE_WISHART, MV_NORMAL
 from ppl.errors import ImpossibleEvidence, Unsupported, listing
 from ppl.infer.conjugate.locations import Location, match_all
 from ppl.infer.conjugate.pairs import Conjugate, Statistic, event_axes
-from ppl.infer.conjugate.predictive import LocationPosterior, Posteriors
-from ppl.infer.continuous_parts import Part, observations
+from ppl.infer.conjugate.predictive import LocationPosterior, Posteriors, of_family
+from ppl.infer.continuous_parts import Part, is_blank, observations
 from ppl.infer.forward.ancestral import draw
 from ppl.infer.log_joint import whole_value
 from ppl.ir import expr as ir
@@ -37,6 +37,7 @@ from ppl.ir.expr import Array, Dist, Expr
 from ppl.ir.faults import checked, first_cell
 from ppl.ir.graph import Graph, Node
 from ppl.ir.inlining import Inliner
+from ppl.ir.placeholders import decide, is_open
 from ppl.ir.traversal import replace_reads
 
 #: The posterior of each location, by its name.
@@ -69,9 +70,11 @@ class Conjugates:
             node = part.nodes[name]
             if node.role != "random" and (name in self.nodes or name in wanted):
                 raise Unsupported(f"the distribution of `{name}` has no closed form that ppl knows", node.span)
-            if part.events or not np.isnan(part.arrays[name]).all():
+            if part.events or not decide(is_blank, part.arrays[name]):
                 raise Unsupported(f"the evidence on `{name}` leaves it no conjugate posterior", node.span)
         self.pairs, self.locations = match_all(self.nodes, self.hidden)
+        if is_open(part):  # it will serve for other data, so this algebra is worth doing beforehand
+            _ = self._terms_of_bayes_rule
 
     @property
     def reason(self) -> str:
@@ -85,7 +88,7 @@ class Conjugates:
         """Give the distribution of each cell of a node by itself, with the hidden nodes integrated out."""
         node = self.nodes[name]
         if name in self.pairs:
-            return self._posterior(node)
+            return self.posteriors.posterior(node, node.plates)
         if name in self.locations:
             prior = self.locations[name].prior
             scale = min(prior.leaf.names & self.pairs.keys())
@@ -98,8 +101,9 @@ class Conjugates:
         names = (*self.pairs, *self.locations)
         nodes = {name: replace(self.nodes[name], body=self._posterior(self.nodes[name])) for name in names}
         constants: dict[str, np.ndarray] = {}
+        arrays = ChainMap[str, Any](self._posterior_arrays(), self.part.arrays)  # type: ignore[arg-type]
         for node in nodes.values():
-            constants |= {name: self.part.arrays[name] for name in node.parents if name not in nodes}
+            constants |= {name: arrays[name] for name in node.parents if name not in nodes}
         draws = draw(Graph(nodes, constants, names), count, seed, names, {}, {})
         return {name: values[:, 0] for name, values in draws.items()}
 
@@ -207,18 +211,27 @@ class Conjugates:
         return defined & ~any_missing
 
     def _posterior(self, node: Node) -> Dist:
-        """Give the posterior of a hidden node. That of a location is conditional on its scale."""
+        """Give the posterior of a hidden node, which reads `_posterior_arrays`. A location's is given its scale."""
         if node.name in self.pairs:
-            return self.posteriors.posterior(node, node.plates)
+            family = self.pairs[node.name].prior.family
+            return of_family(family, node, lambda n, inner: ir.Read(_about(node.name, n), [*node.plates, *inner]))
         prior = self.locations[node.name].prior
-        located = self.posteriors.locations[node.name]
-        mean = ir.Lookup(located.mean, node.axes)
-        shrinkage = 1 / (prior.factor * ir.Lookup(located.weight, node.plates))  # of the prior's variance
+        mean = ir.Read(_about(node.name, "mean"), node.axes)
+        shrinkage = 1 / (prior.factor * ir.Read(_about(node.name, "weight"), node.plates))  # of the prior's variance
         spread = prior.leaf.args[1]
         if not isinstance(spread, Array):
             return dist(NORMAL, [mean, spread * shrinkage**0.5], node.span)
         covariance = spread.with_args([spread.args[0] * shrinkage])
         return dist(MV_NORMAL, [Array(node.axes[-1:], mean), covariance], node.span)
+
+    def _posterior_arrays(self) -> dict[str, np.ndarray]:
+        arrays = {}
+        for name, (_, args) in self.posteriors.conjugate.items():
+            arrays |= {_about(name, n): values for n, values in enumerate(args)}
+        for name, located in self.posteriors.locations.items():
+            arrays[_about(name, "mean")] = located.mean
+            arrays[_about(name, "weight")] = located.weight
+        return arrays
 
     # The evidence
 
@@ -226,12 +239,13 @@ class Conjugates:
     def log_evidence(self) -> np.ndarray:
         """The log probability of the observations, for each assignment of the switches and each cell of the batch."""
         part = self.part
-        arrays = ChainMap[str, Any](self._typical_point(), part.arrays)  # type: ignore[arg-type]
+        arrays = ChainMap[str, Any](self._typical_point(), self._posterior_arrays(), part.arrays)  # type: ignore[arg-type]
         is_unconditional = not part.switches and part.graph.case not in part.batch
         total = np.zeros(part.shape)
         for node in self.nodes.values():
             scope = Scope(arrays).over(node.plates)
-            terms = self._checked(self._term_of_bayes_rule(node), scope, node)
+            term = ir.select(ir.Lookup(self._has_value(node), node.plates), self._terms_of_bayes_rule[node.name], 0.0)
+            terms = self._checked(term, scope, node)
             if is_unconditional and (terms == -np.inf).any():
                 _, *cell = first_cell(terms == -np.inf, scope.shape)
                 raise self._impossible(node.name, tuple(cell))
@@ -248,21 +262,25 @@ class Conjugates:
                 point[name] = _TYPICAL[family](*args)
         return point
 
+    @cached_property
+    def _terms_of_bayes_rule(self) -> dict[str, Expr]:
+        return {name: self._term_of_bayes_rule(node) for name, node in self.nodes.items()}
+
     def _term_of_bayes_rule(self, node: Node) -> Expr:
         """Give the log likelihood of an observed cell, or the log of a hidden cell's prior over its posterior."""
         value = self._with_complements(whole_value(node, self._value(node)))
         term = log_density(self._with_complements(node.body or ir.FAULT), value)
         if node.name in self.hidden:
             term = term - log_density(self._posterior(node), value)
-        return ir.select(ir.Lookup(self._has_value(node), node.plates), term, 0.0)
+        return term
 
     def _with_complements(self, expr: Expr) -> Expr:
         """Write a beta that lies near 1 as 1 - p, whose complement the densities then read without rounding."""
-        betas = {name: args for name, (family, args) in self.posteriors.conjugate.items() if family is BETA}
+        betas = {name for name, pair in self.pairs.items() if pair.prior.family is BETA}
 
         def larger_side(read: ir.Read) -> Expr:
-            a, b = betas[read.name]
-            return ir.select(ir.Lookup(a > b, read.args), 1 - read, read)
+            a, b = (ir.Read(_about(read.name, n), read.args) for n in range(2))
+            return ir.select(a > b, 1 - read, read)
 
         return replace_reads(expr, betas, larger_side)
 
@@ -273,3 +291,8 @@ class Conjugates:
         shown = np.array2string(value, separator=", ") if node.event_rank else node.show_value(value)
         hint = "mend the data, or choose a distribution whose support has it"
         return ImpossibleEvidence(f"`{where}` is {shown}, which its distribution cannot give", node.span, hint)
+
+
+def _about(name: str, part: int | str) -> str:
+    """Name the array that holds one argument, or another part, of a node's posterior."""
+    return f"{name}`posterior {part}"

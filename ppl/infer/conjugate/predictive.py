@@ -5,7 +5,7 @@ That is right for one cell by itself. Two cells that read the same unknown are n
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -40,14 +40,7 @@ class Posteriors(NamedTuple):
     def posterior(self, node: Node, subscripts: Sequence[Expr]) -> Dist:
         """Give the posterior of one cell of a node's plates."""
         family, arrays = self.conjugate[node.name]
-
-        def argument(values: np.ndarray, rank: int) -> Expr:
-            if rank == 0:
-                return ir.Lookup(values, subscripts)
-            return ir.array([node.axes[-1].domain] * rank, lambda *at: ir.Lookup(values, [*subscripts, *at]))
-
-        ranks = [parameter.constraint.rank for parameter in family.parameters]
-        return dist(family, [argument(values, rank) for values, rank in zip(arrays, ranks, strict=True)])
+        return of_family(family, node, lambda n, inner: ir.Lookup(arrays[n], [*subscripts, *inner]))
 
     def location(self, prior: Link, scale: Node) -> Dist:
         """Give the posterior of a location with its scale integrated out, which is Student's t."""
@@ -92,6 +85,17 @@ class Posteriors(NamedTuple):
         leaf = link.leaf.with_args([mean, *rest])
         assert isinstance(leaf, Dist)
         return link._replace(leaf=leaf, factor=link.factor + 1 / weight)
+
+
+def of_family(family: Family, node: Node, element: Callable[[int, Sequence[Expr]], Expr]) -> Dist:
+    """Give a distribution for a node. `element` gives its nth argument, at some subscripts if that is an array."""
+
+    def argument(n: int, rank: int) -> Expr:
+        if rank == 0:
+            return element(n, ())
+        return ir.array([node.axes[-1].domain] * rank, lambda *inner: element(n, inner))
+
+    return dist(family, [argument(n, parameter.constraint.rank) for n, parameter in enumerate(family.parameters)])
 
 
 def _greatest(trials: Expr, arrays: Mapping[str, Any]) -> int:

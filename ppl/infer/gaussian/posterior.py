@@ -7,14 +7,13 @@ most often. A part with quadratic factors is a field, which is first factorised 
 from __future__ import annotations
 
 import math
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from functools import cached_property
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from ppl.errors import ModelError, TooLarge, Unsupported, as_written, listing, plural, quoted, show_bytes
-from ppl.infer.continuous_parts import Part
 from ppl.infer.gaussian.filtering import Filtering
 from ppl.infer.gaussian.kernels.cliques import MEMBERS, Tree
 from ppl.infer.gaussian.kernels.kalman import Moments
@@ -23,10 +22,9 @@ from ppl.infer.gaussian.kernels.smoother import Smoother
 from ppl.infer.gaussian.kernels.steady import smooth
 from ppl.infer.gaussian.kernels.system import System
 from ppl.infer.gaussian.lowering.layout import Layout
-from ppl.infer.gaussian.lowering.linear_part import LinearPart
+from ppl.infer.gaussian.lowering.linear_part import LinearLines, LinearPart
 from ppl.infer.gaussian.lowering.steady import SteadyMoments
 from ppl.infer.problem import MOST_WORK
-from ppl.ir import expr as ir
 from ppl.ir.graph import Node
 
 if TYPE_CHECKING:  # the modules for fields load SciPy, so they are imported only where there is one
@@ -59,18 +57,17 @@ def require_proper(smoother: Smoother, layout: Layout, nodes: Mapping[str, Node]
 
 
 class Gaussian:
-    """Making one only lowers the part, and raises `Unsupported` unless that is linear-Gaussian. The rest is lazy."""
+    """Making one only lays the part's equations out for its data. The rest is lazy."""
 
-    def __init__(self, part: Part, wanted: Collection[str], memory: float, time: ir.Index | None = None) -> None:
-        """The missing cells of a child count only if it is `wanted`. With `time`, each step is given its past."""
-        self.part = part
-        self._memory = memory
-        self.lowered = LinearPart(part, wanted, memory, time)
+    def __init__(self, lines: LinearLines) -> None:
+        self.part = part = lines.part
+        self._memory = lines.memory
+        self.lowered = LinearPart(lines)
         self.hidden = self.lowered.hidden
         self.layout = self.lowered.layout
         self.filtering = Filtering(self.lowered)
-        self._is_filtered = time is not None
-        self._chain = None if self._is_filtered else self.lowered.chain()
+        self._is_filtered = lines.is_filtered
+        self._chain = self.lowered.chain()
         if self._chain is None:
             _ = self.lowered.system  # so that one that is too large is refused now
         self._quadratics = []

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -17,6 +17,7 @@ from ppl.distributions.densities import dist
 from ppl.infer.conjugate.posterior import Conjugates
 from ppl.infer.continuous_parts import Part
 from ppl.infer.gaussian.lowering.equations import is_gaussian
+from ppl.infer.gaussian.lowering.linear_part import LinearLines
 from ppl.infer.gaussian.posterior import Gaussian
 from ppl.infer.integration.splitting import find_parts
 from ppl.infer.log_joint import relevant
@@ -24,6 +25,7 @@ from ppl.infer.problem import Problem, is_unknown
 from ppl.ir import expr as ir
 from ppl.ir.faults import not_finite
 from ppl.ir.graph import Event, Evidence, Graph
+from ppl.ir.templates import kept
 
 SolvedPart = Gaussian | Conjugates
 
@@ -37,12 +39,13 @@ class Integrated:
     def __init__(self, directed: Problem, names: Sequence[str], hidden: Collection[str], time: ir.Index | None) -> None:
         self.directed = directed
         self.relevant = relevant(directed.graph, directed.evidence, names)
+        memory = directed.memory
+        write = partial(_written_parts, names, hidden, memory)
+        key = ("parts", frozenset(names), frozenset(hidden), memory)
+        about = () if time is None else (time,)
         self.parts: list[SolvedPart] = []
-        for part in find_parts(directed.graph, directed.evidence, self.relevant, hidden, directed.memory):
-            if is_gaussian(part.nodes[name] for name in part.hidden):
-                self.parts.append(Gaussian(part, names, directed.memory, time))
-            else:
-                self.parts.append(Conjugates(part, names))
+        for written in kept(directed.graph, directed.evidence, key, write, *about):
+            self.parts.append(Gaussian(written) if isinstance(written, LinearLines) else written)
 
         #: The part that answers for each name. A finite child that other lines read is the eliminator's.
         self.owners: dict[str, SolvedPart] = {}
@@ -107,6 +110,24 @@ class Integrated:
                 raise not_finite(node, name, None)
             nodes[name] = replace(node, body=dist(FLAT, [], node.span), event_rank=0)
         return Graph(nodes, graph.constants, graph.steps, graph.case)
+
+
+def _written_parts(
+    names: Sequence[str],
+    hidden: Collection[str],
+    memory: float,
+    graph: Graph,
+    evidence: Evidence,
+    time: ir.Index | None = None,
+) -> list[LinearLines | Conjugates]:
+    """Find the parts, and do their algebra. This much holds for data of other values and other lengths."""
+    written: list[LinearLines | Conjugates] = []
+    for part in find_parts(graph, evidence, relevant(graph, evidence, names), hidden, memory):
+        if is_gaussian(part.nodes[name] for name in part.hidden):
+            written.append(LinearLines(part, names, memory, time))
+        else:
+            written.append(Conjugates(part, names))
+    return written
 
 
 def _ties_cases(part: Part) -> bool:

@@ -14,7 +14,7 @@ from ppl.errors import Intractable, TooLarge, Unsupported, listing
 from ppl.infer.continuous_parts import Part, observations, with_descendants
 from ppl.infer.forward.ancestral import in_draws
 from ppl.infer.gaussian.lowering.equations import equations, is_gaussian
-from ppl.infer.log_joint import LogJoint, log_joint
+from ppl.infer.log_joint import LogJoint, is_complete, log_joint
 from ppl.ir import expr as ir
 from ppl.ir.domain import Domain
 from ppl.ir.evaluate import Scope
@@ -24,8 +24,9 @@ from ppl.ir.faults import not_finite
 from ppl.ir.graph import Event, Evidence, Graph, Node, names_in, restricted
 from ppl.ir.inlining import Inliner, signature
 from ppl.ir.order import linked
+from ppl.ir.placeholders import derive
 from ppl.ir.traversal import replace_reads, substitute_checked, walk
-from ppl.native.generate import compute
+from ppl.native.generate import compute_or_derive
 
 _MOST_ASSIGNMENTS = 1 << 20
 _BYTES_PER_CELL = 400
@@ -35,8 +36,8 @@ class _Surroundings(NamedTuple):
     """What the parts may read, besides their own unknowns."""
 
     joint: LogJoint
-    #: The constants, the observations, and the values that follow from those.
-    known: Mapping[str, Any]
+    #: The values that follow from the data, the observations and the constants.
+    known: ChainMap[str, Any]
     #: The finite unknowns that some line reads.
     finite: set[str]
 
@@ -68,12 +69,12 @@ def find_parts(
     return [_part(component, surroundings, memory) for component in _connected(lines)]
 
 
-def _compute_from_data(graph: Graph, evidence: Evidence, names: set[str]) -> tuple[Mapping[str, Any], set[str]]:
+def _compute_from_data(graph: Graph, evidence: Evidence, names: set[str]) -> tuple[ChainMap[str, Any], set[str]]:
     """Compute those of some names that follow from the data. Give all known arrays, and the names that stay unknown."""
     known: ChainMap[str, Any] = ChainMap({}, evidence.values, graph.constants)  # type: ignore[arg-type]
     unknown = set(graph.variables)
     for name in evidence.values:
-        if not open_cells(graph, evidence, graph.nodes[name]).any():
+        if not _has_open_cells(graph, evidence, name):
             unknown.discard(name)
 
     def is_computed(name: str) -> bool:
@@ -85,9 +86,16 @@ def _compute_from_data(graph: Graph, evidence: Evidence, names: set[str]) -> tup
             continue
         members = set(names_in(step))
         if all(graph.nodes[name].parents & unknown <= members for name in members):
-            compute(step, graph.nodes, known, lenient=True)
+            compute_or_derive(step, graph.nodes, known, lenient=True)
             unknown -= members
     return known, unknown & names
+
+
+def _has_open_cells(graph: Graph, evidence: Evidence, name: str) -> bool:
+    """Tell whether a node that has observations lacks some."""
+    if is_complete(evidence.values[name]):
+        return False
+    return derive(open_cells, graph, evidence, graph.nodes[name], shape=graph.nodes[name].shape).any()
 
 
 def _require_plain_evidence(lines: _Lines, evidence: Evidence) -> None:
@@ -127,8 +135,11 @@ def _part(lines: _Lines, surroundings: _Surroundings, memory: float) -> Part:
 
     missing = {}
     for name in (*switches.names, *lines.nodes):
-        missing[name] = np.broadcast_to(np.nan, joint.graph.nodes[name].shape)
-    arrays: ChainMap[str, Any] = ChainMap({}, known, missing)  # type: ignore[arg-type]
+        if name not in known:
+            missing[name] = _broadcast(np.nan, joint.graph.nodes[name].shape)
+    own: dict[str, Any] = {}
+    sources = (own, *known.maps, missing)
+    arrays = ChainMap(*sources)
     nodes = {}
     for name, node in lines.nodes.items():
         axes = (assignment, *node.axes)
@@ -137,14 +148,18 @@ def _part(lines: _Lines, surroundings: _Surroundings, memory: float) -> Part:
         if name in finite:  # a child that is a switch is as good as observed in each assignment
             values = Scope(arrays).over(axes).full(in_assignments(node.cell))
         # They have a name of their own, since other lines read the node with no axis of assignments.
-        arrays[observations(name)] = np.broadcast_to(values, nodes[name].shape)
+        own[observations(name)] = _broadcast(values, nodes[name].shape)
     for name in lines.hidden:
-        arrays[name] = arrays[observations(name)]
+        own[name] = own[observations(name)]
 
     events = []
     for event in lines.events:
         events.append(event._replace(expr=in_assignments(event.expr), plates=(assignment, *event.plates)))
-    return Part(joint.graph, lines.hidden, nodes, events, arrays, assignment, switches.batch, chosen, switches.names)
+    return Part(joint.graph, lines.hidden, nodes, events, sources, assignment, switches.batch, chosen, switches.names)
+
+
+def _broadcast(values: Any, shape: tuple[int, ...]) -> np.ndarray:
+    return derive(np.broadcast_to, values, shape, shape=shape)
 
 
 def _find_switches(lines: _Lines, surroundings: _Surroundings, memory: float) -> _Switches:
@@ -165,7 +180,7 @@ def _find_switches(lines: _Lines, surroundings: _Surroundings, memory: float) ->
     switches = _Switches(surroundings.joint, _batch(lines, pieces), finite_reads)
 
     cells = sum(math.prod(node.shape) for node in lines.nodes.values())
-    if switches.fit_in(memory / _BYTES_PER_CELL / cells):
+    if not finite_reads or switches.fit_in(memory / _BYTES_PER_CELL / cells):
         return switches
     if is_gaussian(lines.nodes[name] for name in lines.hidden):
         for node in finite_children:
@@ -180,7 +195,7 @@ def _require_known(read: ir.Read, surroundings: _Surroundings) -> None:
     if read.name in graph.constants:
         return
     node = graph.nodes[read.name]
-    has_missing_cells = read.name in evidence.values and open_cells(graph, evidence, node).any()
+    has_missing_cells = read.name in evidence.values and _has_open_cells(graph, evidence, read.name)
     if has_missing_cells or read.name not in surroundings.known:
         raise not_finite(node, node.name, read.span)
 

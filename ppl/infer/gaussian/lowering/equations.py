@@ -143,7 +143,7 @@ def _decorrelation(cov: Array, row: Index, j: Index, define: Define) -> tuple[Ex
     root = cholesky(cov)
     root = Array(root.binds, define(root.args[0]))
     inverse = define(ir.Call("inverse", [root, row, j]))
-    return select(j < row, root[row, row] * inverse, ir.equal(j, row)), root[row, row]
+    return define(select(j < row, root[row, row] * inverse, ir.equal(j, row))), root[row, row]
 
 
 def _element(vector: Affine, j: Index, row: Index) -> Affine:

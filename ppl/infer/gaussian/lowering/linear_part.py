@@ -4,28 +4,33 @@ from __future__ import annotations
 
 import math
 from collections import ChainMap
-from collections.abc import Collection, Set
+from collections.abc import Collection, Mapping, Sequence, Set
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
 from ppl.distributions.densities import log_density
 from ppl.errors import Error, ModelError, Unsupported
-from ppl.infer.continuous_parts import Part, observations, time_of
+from ppl.infer.continuous_parts import Part, is_blank, observations, time_of
 from ppl.infer.gaussian.kernels.steady import Chain
 from ppl.infer.gaussian.kernels.system import System
 from ppl.infer.gaussian.lowering.equations import Equations, equations, fixed_cells
 from ppl.infer.gaussian.lowering.layout import Layout
-from ppl.infer.gaussian.lowering.steady import chain
+from ppl.infer.gaussian.lowering.steady import chain, repeating_rows
 from ppl.ir import expr as ir
 from ppl.ir.evaluate import Scope
 from ppl.ir.faults import blame, checked
 from ppl.ir.graph import Node, names_in
 from ppl.ir.ops import faults
+from ppl.ir.placeholders import decide, derive
 
 
-class LinearPart:
-    """A part's lines as equations. Its soft evidence is not among them: that is for `quadratic.py`."""
+class LinearLines:
+    """A part's lines as equations, for any data. Its soft evidence is not among them: that is for `quadratic.py`.
+
+    Making one raises `Unsupported` unless the part is linear-Gaussian.
+    """
 
     def __init__(
         self,
@@ -35,25 +40,31 @@ class LinearPart:
         time: ir.Index | None,
         changing: Set[str] = frozenset(),
     ) -> None:
-        """The missing cells of a child count only if it is `wanted`. By default, time is the longest recurrence.
+        """The missing cells of a child count only if it is `wanted`. With `time`, each step is given its past.
 
         The numbers that read the `changing` arrays are left for the caller to write.
         """
         self.part = part
         self.memory = memory
+        self.is_filtered = time is not None
         self._changing = changing
-        self.hidden = part.hidden | _wanted_children(part, wanted)
-        seen = {name: part.arrays[observations(name)] for name in self.hidden}
-        self.arrays = ChainMap(seen, part.arrays)  # type: ignore[arg-type]
-        self.timeline = Timeline(part, self.hidden, time or time_of(part.graph, part.hidden))
+        hidden = part.hidden | _wanted_children(part, wanted)
+        self._seen = {name: part.arrays[observations(name)] for name in hidden}
+        self.timeline = Timeline(part, hidden, time or time_of(part.graph, part.hidden))
         nodes = sorted(part.nodes.values(), key=lambda node: math.prod(node.shape))
-        hidden_nodes = [node for node in nodes if node.name in self.hidden]
-        self.layout = Layout(hidden_nodes, self.arrays, self.is_known, memory)
-        self._blocks: list[tuple[Equations, np.ndarray]] = []
+        self.hidden = {node.name: node for node in nodes if node.name in hidden}
+        self.blocks: list[Equations] = []
         for node in nodes:
-            observed = ir.Read(observations(node.name), node.axes)
-            for block in equations(node, self.hidden, observed, self._tabulated):
-                self._blocks.append((block, self._taken(block)))
+            self.blocks += equations(node, hidden, ir.Read(observations(node.name), node.axes), self._tabulated)
+        #: If it may be one long chain: the rows that each block has at every step, where those are alike.
+        self.repeating = None
+        if self._is_one_hidden_sequence():
+            self.repeating = repeating_rows(self.blocks, self.hidden, self.arrays, self.timeline.time, memory)
+
+    @property
+    def arrays(self) -> Mapping[str, Any]:
+        """What the equations read. A hidden node has its observations, and NaN elsewhere."""
+        return ChainMap(self._seen, *self.part.sources)  # type: ignore[arg-type]
 
     def is_known(self, expr: ir.Expr) -> bool:
         return expr.names.isdisjoint(self._changing)
@@ -62,7 +73,32 @@ class LinearPart:
         if not self.is_known(expr):
             return expr
         axes = sorted(expr.free, key=lambda index: index.size)
-        return ir.Lookup(Scope(self.arrays).over(axes).full(expr), axes)
+        read = {name: self.arrays[name] for name in expr.names}
+        return ir.Lookup(derive(_table, expr, axes, read, shape=[index.size for index in axes]), axes)
+
+    def _is_one_hidden_sequence(self) -> bool:
+        """Tell whether it is to be smoothed, has no switches or factors, and has no hidden cell that is observed."""
+        if self.is_filtered or self.part.events or math.prod(self.part.shape) > 1:
+            return False
+        return self.timeline.time is not None and all(decide(is_blank, seen) for seen in self._seen.values())
+
+
+def _table(expr: ir.Expr, axes: Sequence[ir.Index], arrays: Mapping[str, Any]) -> np.ndarray:
+    return Scope(arrays).over(axes).full(expr)
+
+
+class LinearPart:
+    """A part's equations, laid out for its data."""
+
+    def __init__(self, lines: LinearLines) -> None:
+        self.lines = lines
+        self.part = lines.part
+        self.memory = lines.memory
+        self.hidden = lines.hidden.keys()
+        self.arrays = lines.arrays
+        self.timeline = lines.timeline
+        self.layout = Layout(lines.hidden.values(), self.arrays, lines.is_known, lines.memory)
+        self._blocks = [(block, self._taken(block)) for block in lines.blocks]
 
     def _taken(self, block: Equations) -> np.ndarray:
         """Mark the cells of a block's plates that get a factor. A child's missing cell sums to 1, and gets none."""
@@ -84,12 +120,10 @@ class LinearPart:
 
     def chain(self) -> Chain | None:
         """Write the part as one step that repeats, if it is a single long chain with no hidden cell observed."""
-        time = self.timeline.time
-        if time is None or self.part.events or math.prod(self.part.shape) > 1:
+        repeating = self.lines.repeating
+        if repeating is None or not self.layout.unknown[:-1].all():
             return None
-        if not self.layout.unknown[:-1].all():
-            return None
-        return chain(self._blocks, self.layout.hidden, self.arrays, time, self.memory)
+        return chain(self._blocks, repeating, self.layout.hidden, self.arrays)
 
     @cached_property
     def system(self) -> System:

@@ -19,9 +19,10 @@ from ppl.infer.gaussian.lowering.layout import Layout, end_to_end
 from ppl.ir import expr as ir
 from ppl.ir.evaluate import Scope
 from ppl.ir.graph import Node
+from ppl.ir.placeholders import derive
 from ppl.ir.ranges import offset_from
 
-SHORTEST = 200  # steps. A shorter chain is as quick without this
+SHORTEST = 30  # steps. A shorter chain is as quick without this
 
 
 class _State:
@@ -32,10 +33,22 @@ class _State:
         sizes = {name: math.prod(shape) for name, shape in self.shapes.items()}
         self.columns = end_to_end(sizes)
         self.size = sum(sizes.values())
+        #: A step costs the square of its rows, so with more the junction tree is quicker.
+        self.most_rows = 8 * self.size + 16
+
+
+class Repeating(NamedTuple):
+    """The rows that a block has in each step that takes it. They come in a group for each cell of its other plates."""
+
+    #: On the state of the step before, and then on this step's.
+    weights: np.ndarray
+    variances: np.ndarray
+    #: One for each row, unless they change with time.
+    targets: np.ndarray | None
 
 
 class _Rows(NamedTuple):
-    """One block's equations within a step. Its rows come in a group for each cell of its other plates."""
+    """One block's equations within a step."""
 
     weights: np.ndarray
     variances: np.ndarray
@@ -45,79 +58,123 @@ class _Rows(NamedTuple):
     targets: np.ndarray
 
 
-def chain(
-    blocks: Sequence[tuple[Equations, np.ndarray]],
+class _Weight(NamedTuple):
+    """A term of an equation, as a weight on a cell of the state `lag` steps on, which is 0 or -1."""
+
+    coefficient: ir.Expr
+    guard: ir.Expr
+    lag: ir.Expr
+    column: ir.Expr
+    over: tuple[ir.Index, ...]
+
+
+def repeating_rows(
+    blocks: Sequence[Equations],
     hidden: Mapping[str, Node],
     arrays: Mapping[str, Any],
-    time: ir.Index,
+    time: ir.Index | None,
     memory: float,
-) -> Chain | None:
-    """Each block comes with the cells of its plates in which it is taken. No cell of `hidden` may be known."""
-    if time.size < SHORTEST:
+) -> list[Repeating | None] | None:
+    """Give each block's rows, if the chain is long and all its nodes run along time. This reads no step's data."""
+    if time is None or time.size < SHORTEST:
         return None
-    for node in [*hidden.values(), *[block.node for block, _ in blocks]]:
+    for node in [*hidden.values(), *[block.node for block in blocks]]:
         if len(node.plates) < 2 or node.plates[1].domain is not time.domain:
             return None
     state = _State(hidden)
-    blocks = [(block, taken) for block, taken in blocks if taken.any()]
-    row_count = sum(taken.size // time.size * block.row.size for block, taken in blocks)
-    if not 0 < row_count <= 8 * state.size + 16:  # a step costs the square of its rows
+    if 24.0 * time.size * (state.size + 2) * (state.size + 2) > memory:
         return None
-    if 24.0 * time.size * (state.size + 2) ** 2 > memory:
-        return None
-    by_block = []
-    for block, taken in blocks:
-        rows = _rows_of(block, taken.reshape(time.size, -1).T, state, arrays)
-        if rows is None:
-            return None
-        by_block.append(rows)
-    return _joined(by_block, time.size)
+    return [_repeating(block, state, arrays) for block in blocks]
 
 
-def _rows_of(block: Equations, taken: np.ndarray, state: _State, arrays: Mapping[str, Any]) -> _Rows | None:
-    """There is no result unless the block has noise, and the same weights and variances at every step."""
+def _repeating(block: Equations, state: _State, arrays: Mapping[str, Any]) -> Repeating | None:
+    """There is no result unless the block has the same weights and variances at every step."""
     assignment, step, *other_plates = block.node.plates
     axes = (assignment, *other_plates, block.row)
-    weights = _weights(block, step, axes, state, arrays)
-    if weights is None or step in block.variance.free:
+    if math.prod(index.size for index in axes) > state.most_rows:
         return None
-    if weights[:, : state.size].any() and taken[:, 0].any():  # the first step has none before it to read
-        return None
-    scope = Scope(arrays).over(axes)
-    variances = scope.full(block.variance).ravel().astype(float)
-    if not (variances > 0).all():
-        return None
-    if step not in block.target.free:
-        return _Rows(weights, variances, taken, scope.full(block.target).ravel())
-    targets = Scope(arrays).over((*axes, step)).full(block.target).reshape(len(taken), -1, step.size)
-    targets = np.where(taken[:, None], targets, 0.0)
-    return _Rows(weights, variances, taken, targets.reshape(len(weights), -1))
-
-
-def _weights(
-    block: Equations, step: ir.Index, axes: Sequence[ir.Index], state: _State, arrays: Mapping[str, Any]
-) -> np.ndarray | None:
-    """Give each row's weights on the state of the step before, and then on this step's, if it reads no other."""
-    count = math.prod(index.size for index in axes)
-    weights = np.zeros((count, 2 * state.size))
+    weights = []
     for read, coefficient, guard, over in block.terms:
         if guard is ir.FALSE:
             continue
         lag = offset_from(read.args[1], step)
-        place = ir.flat_position(read.args[2:], state.shapes[read.name])
-        if lag is None or any(step in expr.free for expr in (coefficient, guard, place, lag)):
+        if lag is None:
             return None
-        scope = Scope(arrays).over((*axes, *over))
-        holds = scope.full(guard).reshape(count, -1)
+        column = ir.flat_position(read.args[2:], state.shapes[read.name]) + state.columns[read.name].start
+        weights.append(_Weight(coefficient, guard, lag, column, over))
+    exprs = [block.variance, *[expr for weight in weights for expr in weight[:-1]]]
+    if any(step in expr.free for expr in exprs):
+        return None
+    target = None if step in block.target.free else block.target
+    names = frozenset().union(*[expr.names for expr in (*exprs, target or ir.ZERO)])
+    return derive(_evaluated, weights, block.variance, target, axes, state.size, {name: arrays[name] for name in names})
+
+
+def _evaluated(
+    weights: Sequence[_Weight],
+    variance: ir.Expr,
+    target: ir.Expr | None,
+    axes: Sequence[ir.Index],
+    state_size: int,
+    arrays: Mapping[str, Any],
+) -> Repeating | None:
+    """There is no result unless the rows have noise, and read no step but their own and the one before."""
+    scope = Scope(arrays).over(axes)
+    variances = scope.full(variance).ravel().astype(float)
+    matrix = _weight_matrix(weights, axes, state_size, arrays)
+    if matrix is None or not (variances > 0).all():
+        return None
+    return Repeating(matrix, variances, None if target is None else scope.full(target).ravel())
+
+
+def _weight_matrix(
+    weights: Sequence[_Weight], axes: Sequence[ir.Index], state_size: int, arrays: Mapping[str, Any]
+) -> np.ndarray | None:
+    count = math.prod(index.size for index in axes)
+    matrix = np.zeros((count, 2 * state_size))
+    for weight in weights:
+        scope = Scope(arrays).over((*axes, *weight.over))
+        holds = scope.full(weight.guard).reshape(count, -1)
         used = np.nonzero(holds == 1)
-        lags = scope.full(lag).reshape(count, -1)[used]
-        places = scope.full(place).reshape(count, -1)[used]
-        if not np.isin(lags, (-1, 0)).all() or not np.isfinite(places + holds.sum()).all():
+        lags = scope.full(weight.lag).reshape(count, -1)[used]
+        columns = scope.full(weight.column).reshape(count, -1)[used]
+        if not ((lags == 0) | (lags == -1)).all() or not np.isfinite(columns + holds.sum()).all():
             return None
-        columns = (1 + lags) * state.size + state.columns[read.name].start + places
-        coefficients = scope.full(coefficient).reshape(count, -1)[used]
-        np.add.at(weights, (used[0], columns.astype(np.intp)), coefficients)
-    return weights
+        columns = (1 + lags) * state_size + columns
+        coefficients = scope.full(weight.coefficient).reshape(count, -1)[used]
+        np.add.at(matrix, (used[0], columns.astype(np.intp)), coefficients)
+    return matrix
+
+
+def chain(
+    blocks: Sequence[tuple[Equations, np.ndarray]],
+    repeating: Sequence[Repeating | None],
+    hidden: Mapping[str, Node],
+    arrays: Mapping[str, Any],
+) -> Chain | None:
+    """Each block comes with the cells of its plates in which it is taken. No cell of `hidden` may be known."""
+    state = _State(hidden)
+    steps = next(iter(hidden.values())).shape[1]
+    by_block = []
+    for (block, taken), rows in zip(blocks, repeating, strict=True):
+        if not taken.any():
+            continue
+        taken = taken.reshape(steps, -1).T
+        if rows is None or (rows.weights[:, : state.size].any() and taken[:, 0].any()):  # no step is before the first
+            return None
+        targets = _targets(block, taken, arrays) if rows.targets is None else rows.targets
+        by_block.append(_Rows(rows.weights, rows.variances, taken, targets))
+    if not 0 < sum(len(rows.weights) for rows in by_block) <= state.most_rows:
+        return None
+    return _joined(by_block, steps)
+
+
+def _targets(block: Equations, taken: np.ndarray, arrays: Mapping[str, Any]) -> np.ndarray:
+    """Give a block's targets with the axes (row, step), and zeros where it is not taken."""
+    assignment, step, *other_plates = block.node.plates
+    scope = Scope(arrays).over((assignment, *other_plates, block.row, step))
+    targets = scope.full(block.target).reshape(len(taken), -1, step.size)
+    return np.where(taken[:, None], targets, 0.0).reshape(-1, step.size)
 
 
 def _joined(by_block: Sequence[_Rows], steps: int) -> Chain:
