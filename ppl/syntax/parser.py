@@ -11,7 +11,7 @@ import json
 import unicodedata
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from functools import cache
+from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -40,6 +40,7 @@ def parse(source: Source) -> tuple[t.Statement, ...]:
     return _parse(lex(source), source)
 
 
+@lru_cache(maxsize=128)
 def parse_questions(text: str) -> Exprs:
     """Parse what may follow `query`: names, cells and expressions, which may hold `P(...)` and the like."""
     source = Source("<query>", text)
@@ -52,8 +53,9 @@ def parse_questions(text: str) -> Exprs:
 
 def lex(source: Source) -> list[Token]:
     """The tokens of a text, without its spaces and comments."""
+    lexer = _lark().parse_interactive(source.text).lexer_thread  # `Lark.lex` would build a new one for each text
     try:
-        return list(_lark().lex(source.text))
+        return list(lexer.lex(None))
     except UnexpectedCharacters as error:
         raise hints.stray_character(source, error.pos_in_stream or 0) from None
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -23,7 +24,8 @@ from ppl.infer.problem import Problem, is_unknown
 from ppl.infer.query import CovarianceQuery, MarginalsQuery, MomentsQuery, ProbesQuery
 from ppl.infer.result import MarginalsResult, MethodName, ValueResult, exact_method, together
 from ppl.ir import expr as ir
-from ppl.ir.evaluate import Scope
+from ppl.ir import ops
+from ppl.ir.evaluate import Scope, as_positions
 from ppl.ir.graph import Question
 
 _CLIQUES_LISTED = 12
@@ -145,10 +147,19 @@ def _moments(of_parts: Marginals, question: Question, problem: Problem) -> tuple
         raise Unsupported("a joint of continuous cells needs known subscripts", question.span, "name it with `=`")
 
     scope = Scope(graph.constants).over(question.plates)
-    positions = [scope.full(ir.flat_position(read.args, graph.nodes[read.name].shape)) for read in reads]
-    cells = np.nan_to_num(np.stack(positions, axis=-1), copy=False).astype(np.intp)
+    cells = np.empty((*scope.shape, len(reads)), np.intp)
+    for column, read in enumerate(reads):
+        cells[..., column] = _cell_number(read, graph.nodes[read.name].shape, scope)
     mean, cov = of_parts.joint([read.name for read in reads], cells.reshape(-1, len(reads)))
     return mean.reshape(cells.shape), cov.reshape(*cells.shape, -1)
+
+
+def _cell_number(read: ir.Read, shape: tuple[int, ...], scope: Scope) -> Any:
+    """Count the cell that is read in C order. One that is not there counts as the first."""
+    number: Any = 0
+    for subscript, size in zip(read.args, shape, strict=True):
+        number = number * size + ops.number(scope.evaluate(subscript))
+    return as_positions(number)
 
 
 def describe_collapsed(model: Collapsed, solution: Solution | None) -> Description:
