@@ -47,6 +47,10 @@ def _is_surely_inside(probe: ir.Expr, plates: Sequence[ir.Index]) -> bool:
     """Whether interval arithmetic shows that a probe is no fault, as for `z[t-1]` after a line for `z[0]`."""
     if isinstance(probe, ir.Const):
         return not math.isnan(probe.value)
+    if isinstance(probe, ir.Reduce) and probe.args[0] is ir.TRUE:
+        return _is_surely_inside(probe.args[1], plates)
+    if isinstance(probe, ir.Apply) and probe.op == "add":
+        return all(_is_surely_inside(term, plates) for term in probe.args)
     along = [index for index in plates if index in probe.free]
     if len(along) != 1 or along[0].size <= _END:
         return False

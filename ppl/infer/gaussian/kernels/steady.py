@@ -22,7 +22,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ppl.native.kernels import kernel, step
-from ppl.native.simd import dot, square
+from ppl.native.simd import dot, get, get4, multiply_add, put, splat, square, times
 
 _SETTLED = 2e-15  # the relative change in a step, at which rounding is all that is left
 _LEAST_PIVOT = 1e-5  # as a share of its column. Below that, too many digits have cancelled
@@ -57,10 +57,11 @@ def smooth(chain: Chain) -> Smoothed | None:
     size = chain.weights.shape[1] // 2
     steps = chain.taken.shape[1]
     sds = np.sqrt(chain.variances)
-    rows = np.hstack([chain.weights, np.zeros((len(sds), size)), chain.mix]) / sds[:, None]
+    padding = np.zeros((len(sds), -(3 * size + len(chain.inputs)) % 4))  # so that a row is whole vectors
+    rows = np.hstack([chain.weights, np.zeros((len(sds), size)), chain.mix, padding]) / sds[:, None]
 
     stack = np.empty((2 * size + len(rows), rows.shape[1]))
-    vectors = np.zeros((3, max(rows.shape) + 2 * size))
+    vectors = np.zeros((4, max(rows.shape) + 2 * size))
     tables = np.empty((steps + 1, 2, size, size))
     means = np.zeros((steps + 2, size))
     which = np.empty(steps + 1, np.intp)
@@ -104,13 +105,15 @@ def _forward(
     given = vectors[0]  # z, and then the step's inputs
     right_side = vectors[1]
     norms = vectors[2]
+    normal = vectors[3]
+    cells = stack.reshape(-1)
     table_count = height = 0
     settled = False
     log_determinant = log_evidence = 0.0
     for t in range(steps + 1):
         if not (settled and t < steps and _takes_same_rows(taken, t)):
             height = _fill_stack(stack, root, rows, groups, taken, t)
-            log_determinant = _triangularise(stack, n, height, norms)
+            log_determinant = _triangularise(stack, cells, n, height, norms, normal)
             if math.isnan(log_determinant):
                 return math.nan
             settled = _replace_root(root, stack, norms)
@@ -163,10 +166,13 @@ def _fill_stack(
 
 
 @step
-def _triangularise(stack: np.ndarray, n: int, height: int, norms: np.ndarray) -> float:
+def _triangularise(
+    stack: np.ndarray, cells: np.ndarray, n: int, height: int, norms: np.ndarray, normal: np.ndarray
+) -> float:
     """Clear the two states' columns below the diagonal by Householder's reflections, and note their `norms`.
 
-    This gives the log determinant of the block for x[t-1], or NaN if a pivot is too small to trust.
+    This gives the log determinant of the block for x[t-1], or NaN if a pivot is too small to trust. `cells` is the
+    stack as one vector, and `normal` is room for the normal of each mirror.
     """
     log_determinant = 0.0
     for j in range(2 * n):
@@ -179,20 +185,32 @@ def _triangularise(stack: np.ndarray, n: int, height: int, norms: np.ndarray) ->
             return math.nan
         norms[j] = math.sqrt(above + below)
         pivot = -math.copysign(math.sqrt(below), stack[j, j])
-        stack[j, j] -= pivot  # from here down, the column is now the normal of the mirror
-        scale = 1 / (pivot * stack[j, j])
+        for i in range(j, height):
+            normal[i] = stack[i, j]
+        normal[j] -= pivot
         sign = math.copysign(1.0, pivot)  # a positive diagonal lets one step's root be compared with the next's
-        for m in range(j + 1, stack.shape[1]):
-            along = 0.0
-            for i in range(j, height):
-                along += stack[i, j] * stack[i, m]
-            for i in range(j, height):
-                stack[i, m] += along * scale * stack[i, j]
-            stack[j, m] *= sign
+        _reflect(cells, stack.shape[1], j, height, normal, 1 / (pivot * normal[j]), sign)
         stack[j, j] = abs(pivot)
         if j < n:
             log_determinant += math.log(stack[j, j])
     return log_determinant
+
+
+@step
+def _reflect(cells: np.ndarray, width: int, j: int, height: int, normal: np.ndarray, scale: float, sign: float) -> None:
+    """Add `scale * normal * (normal @ column)` to each column after `j`, and multiply row `j` by `sign`.
+
+    The columns go four at a time. What that does to the earlier ones lies on or below the diagonal, and is not read.
+    """
+    for m in range((j + 1) // 4 * 4, width, 4):
+        along = splat(0.0)
+        for i in range(j, height):
+            along = multiply_add(splat(get(normal, i)), get4(cells, i * width + m), along)
+        along = times(along, splat(scale), False)
+        for i in range(j, height):
+            place = i * width + m
+            put(cells, place, multiply_add(splat(get(normal, i)), along, get4(cells, place)))
+        put(cells, j * width + m, times(get4(cells, j * width + m), splat(sign), False))
 
 
 @step

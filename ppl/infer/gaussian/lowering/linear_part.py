@@ -20,7 +20,7 @@ from ppl.infer.gaussian.lowering.layout import Layout
 from ppl.infer.gaussian.lowering.steady import chain, repeating_rows
 from ppl.ir import expr as ir
 from ppl.ir.evaluate import Scope
-from ppl.ir.faults import blame, checked
+from ppl.ir.faults import blame
 from ppl.ir.graph import Node, names_in
 from ppl.ir.ops import faults
 from ppl.ir.placeholders import decide, derive
@@ -105,12 +105,15 @@ class LinearPart:
         node = block.node
         graph = self.part.graph
         seen = self.part.arrays[observations(node.name)]
-        holds = block.taken
+        scope = Scope(self.arrays).over(node.plates)
+        holds = scope.evaluate(block.taken)
         if node.name not in self.hidden:
             first_elements = seen[..., 0] if node.event_rank else seen
-            holds = ir.select(ir.Lookup(~np.isnan(first_elements), node.plates), holds, 0)
-        scope = Scope(self.arrays).over(node.plates)
-        taken = np.broadcast_to(checked(holds, scope, graph.nodes, node.span) == 1, scope.shape)
+            holds = np.where(np.isnan(first_elements), False, holds)
+        faulty = faults(holds)
+        if faulty is not None:
+            raise blame(block.taken, scope, faulty, graph.nodes, node.span)
+        taken = np.equal(holds, 1, out=np.empty(scope.shape, bool))
         if isinstance(block.leaf, ir.Dist):
             return taken
         taken = taken & ~fixed_cells(graph, node.name, seen)

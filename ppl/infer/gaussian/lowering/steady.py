@@ -230,30 +230,21 @@ class SteadyMoments:
         if not cells.size:
             return None
         smoothed = self._smoothed
-        places, first_columns = self._places(cells[:, 0])
-        steps = places // (first_columns.stop - first_columns.start)
+        first_row = [self._locate(cell) for cell in cells[0].tolist()]
+        starts, columns, strides = np.array(first_row).T
+        steps = starts[0] + (cells[:, 0] - cells[0, 0]) // strides[0]
         if steps.min() < 0 or steps.max() >= len(smoothed.means):
             return None
-        columns = []
-        for numbers in cells.T:
-            column = self._column_at(numbers, steps)
-            if column is None:
-                return None
-            columns.append(column)
+        if not np.array_equal(cells, cells[0] + (steps[:, None] - starts) * strides):
+            return None
         means = smoothed.means.take(steps, axis=0).take(columns, axis=1)
-        distinct_covariances = smoothed.covariances[:, columns][:, :, columns]
+        distinct_covariances = smoothed.covariances.take(columns, axis=1).take(columns, axis=2)
         return Moments(cells, means, distinct_covariances.take(smoothed.which[steps], axis=0))
 
-    def _column_at(self, numbers: np.ndarray, steps: np.ndarray) -> int | None:
-        """Give the column of the state that holds these cells at these steps, if one does."""
-        places, columns = self._places(numbers)
-        width = columns.stop - columns.start
-        within_step = places[0] % width
-        if not np.array_equal(places, steps * width + within_step):
-            return None
-        return columns.start + within_step
-
-    def _places(self, numbers: np.ndarray) -> tuple[np.ndarray, slice]:
-        """Count some cells from the start of the first one's node, and give that node's columns too."""
-        name = self._layout.node_of(numbers[0])
-        return numbers - self._layout.spans[name].start, self._state.columns[name]
+    def _locate(self, cell: int) -> tuple[int, int, int]:
+        """Give a cell's step, its column of the state, and how far its number moves with each step."""
+        name = self._layout.node_of(cell)
+        columns = self._state.columns[name]
+        stride = columns.stop - columns.start
+        step, within_step = divmod(cell - self._layout.spans[name].start, stride)
+        return step, columns.start + within_step, stride
