@@ -11,6 +11,7 @@ import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from statsmodels.tsa.statespace.kalman_filter import FILTER_CONVENTIONAL, FILTER_UNIVARIATE
@@ -70,7 +71,7 @@ def _of_level(model: ppl.Model, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _of_vectors(model: ppl.Model, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    states = model.given(y=y).infer("x").joint("x[t]")
+    states: Any = model.given(y=y).infer("x").joint("x[t]")
     return states.mean, states.cov
 
 

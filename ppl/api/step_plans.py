@@ -11,7 +11,7 @@ from __future__ import annotations
 import math
 import operator
 import threading
-from collections.abc import Hashable, Mapping, Sequence, Set
+from collections.abc import Mapping, Sequence, Set
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -48,7 +48,7 @@ class StepPlans(NamedTuple):
     names: int = 0
     pinned: tuple[str, ...] = ()
     #: By the values of the pinned inputs. Values that have occurred only once have no plan, since they may never recur.
-    plans: Mapping[Hashable, _StepPlan | None] = {}
+    plans: Mapping[tuple[Any, ...], _StepPlan | None] = {}
 
     def take(self, recent: Sequence[Slice], names: Mapping[str, Any], belief: Any) -> StepResult | None:
         """Take the step that ends a window of slices, if there is a plan for it. `names` have been given so far."""
@@ -89,13 +89,13 @@ class StepPlans(NamedTuple):
             return self
         return StepPlans(self.names, tuple(sorted({*self.pinned, *names})))
 
-    def _with(self, key: Hashable, plan: _StepPlan | None) -> StepPlans:
+    def _with(self, key: tuple[Any, ...], plan: _StepPlan | None) -> StepPlans:
         """Where there are too many, the oldest is dropped."""
         latest = list(self.plans.items())[1 - _MOST_PLANS :]
         return self._replace(plans=dict([*latest, (key, plan)]))
 
 
-def _key(pinned: Sequence[str], recent: Sequence[Slice]) -> Hashable:
+def _key(pinned: Sequence[str], recent: Sequence[Slice]) -> tuple[Any, ...]:
     """The values of some inputs in a window. Their types count too, since `1` and `True` are different labels."""
     key = []
     for name in pinned:

@@ -225,7 +225,7 @@ class Conjugates:
         return dist(MV_NORMAL, [Array(node.axes[-1:], mean), covariance], node.span)
 
     def _posterior_arrays(self) -> dict[str, np.ndarray]:
-        arrays = {}
+        arrays: dict[str, np.ndarray] = {}
         for name, (_, args) in self.posteriors.conjugate.items():
             arrays |= {_about(name, n): values for n, values in enumerate(args)}
         for name, located in self.posteriors.locations.items():

@@ -95,7 +95,8 @@ def _has_open_cells(graph: Graph, evidence: Evidence, name: str) -> bool:
     """Tell whether a node that has observations lacks some."""
     if is_complete(evidence.values[name]):
         return False
-    return derive(open_cells, graph, evidence, graph.nodes[name], shape=graph.nodes[name].shape).any()
+    node = graph.nodes[name]
+    return bool(derive(open_cells, graph, evidence, node, shape=node.shape).any())
 
 
 def _require_plain_evidence(lines: _Lines, evidence: Evidence) -> None:
