@@ -65,7 +65,7 @@ def force(monkeypatch, strategy, compiled=False):
     monkeypatch.setattr(split, "WIDEST_UNSPLIT", 2)
     monkeypatch.setattr(anchors, "SHORTEST_ANCHORED", 2)
     monkeypatch.setattr(ordering, "_MOST_STEPS", 1)
-    for name, value in {"_CELLS_PER_MOVE": 0.1, "_FEWEST_MOVES": 0, "_MOST_MOVES": 200}.items():
+    for name, value in {"_CELLS_PER_MOVE": 0.1, "_FEWEST_MOVES": 0, "_MOST_ROUNDS": 10}.items():
         monkeypatch.setattr(rotation, name, value)
     monkeypatch.setattr(tiling, "TILE", 1 << 8)
     monkeypatch.setattr(tiling, "FEWEST_COMPILED", 0.1 if compiled else 10**9)
