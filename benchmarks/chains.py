@@ -1,4 +1,4 @@
-"""Long Gaussian hidden Markov models beside hmmlearn, on one core: smoothing and Viterbi.
+"""Long Gaussian hidden Markov models beside hmmlearn: smoothing and Viterbi.
 
 Each side has its model in hand, and each call gets new observations of a new length.
 """
@@ -6,22 +6,19 @@ Each side has its model in hand, and each call gets new observations of a new le
 from __future__ import annotations
 
 import math
-import os
 import time
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from unittest import mock
 
 import numpy as np
 from hmmlearn.hmm import GaussianHMM
-from threadpoolctl import threadpool_limits
 
 import ppl
 from benchmarks.timing import Row, require_close
 
-#: The least number of steps, and the number of states.
-SIZES = ((500_000, 3), (200_000, 5), (300_000, 11), (100_000, 27), (50_000, 40))
-POWERS_OF_TWO = ((1_000_000, 4), (300_000, 16), (100_000, 64))
+#: The least number of steps, and the numbers of states.
+SIZES = ((50_000, (3, 5, 11, 27, 40)), (300_000, (3, 5, 11, 27, 40)))
+POWERS_OF_TWO = ((1_000_000, 4), (100_000, 64))
 TURNS = 5
 TEXT = """
 z[0] ~ Categorical(start)
@@ -79,8 +76,8 @@ def _compare(steps: int, states: int, group: str) -> Iterator[Row]:
 
 
 def hidden_markov(data: Path, threads: int, only: Sequence[str]) -> Iterator[Row]:
-    with threadpool_limits(1), mock.patch.dict(os.environ, PPL_THREADS="1"):
-        for size in SIZES:
-            yield from _compare(*size, group="K = 3 to 40: ")
-        for size in POWERS_OF_TWO:
-            yield from _compare(*size, group="Powers of two: ")
+    for steps, numbers_of_states in SIZES:
+        for states in numbers_of_states:
+            yield from _compare(steps, states, f"T = {steps:,}, K = 3 to 40: ")
+    for steps, states in POWERS_OF_TWO:
+        yield from _compare(steps, states, "Powers of two: ")

@@ -141,8 +141,11 @@ def test_a_chain_that_remembers_is_smoothed_again(stay, tiles, loaded):
     assert len(loaded) > len(set(loaded))
 
 
-def test_new_values_and_lengths_compile_nothing(tiles):
+def test_new_values_and_lengths_compile_nothing(tiles, monkeypatch):
     tiles(300, compiled=True)
+    codes = set()
+    compile_text = llvm._compile
+    monkeypatch.setattr(llvm, "_compile", lambda code: codes.add(code) or compile_text(code))
     text = HMM.replace("x[t] ~ Normal(mu[z[t]], 1)", "x[d, t] ~ Normal(mu[z[t]], 1)")
     compiled = []
     for seed, steps in enumerate((100, 131, 77, 158)):
@@ -151,8 +154,8 @@ def test_new_values_and_lengths_compile_nothing(tiles):
         model = ppl.model(text).given(values | {"x": x})
         expected = Textbook(values["start"], values["A"], stats.norm.logpdf(x[..., None], values["mu"]).sum(axis=0))
         close(model.infer("z")["z"].probs, expected.smoothed)
-        compiled.append(llvm._compile.cache_info().misses)
-    assert len(set(compiled)) == 1
+        compiled.append(len(codes))
+    assert 0 < compiled[0] == compiled[-1]
 
 
 def test_compiled_code_takes_over_after_many_calls(tiles, monkeypatch):
