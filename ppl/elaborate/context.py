@@ -132,6 +132,8 @@ class Context:
         self.deferred: list[Callable[[], None]] = []
         #: Clues that rest on which others there are, to leave once all of those have been left.
         self.last_clues: list[Callable[[], None]] = []
+        #: By the `id` of each `w^T` that stands before a dot: the vector, which is neither a row nor a column.
+        self.transposed_vectors: dict[int, Term] = {}
         self.open_sizes: dict[str, list[SizedAxis]] = {}
         self.stepped: list[SteppedRead] = []
         #: The labels of the inputs whose lines list both those and the data, as `save` does; with each one's name.

@@ -85,6 +85,8 @@ def _builtin_constant(name: str, span: Span) -> Term:
 
 
 def _compound(context: Context, node: t.Expr) -> Term:
+    if id(node) in context.transposed_vectors:
+        return context.transposed_vectors[id(node)]
     match node:
         case t.Number(value=number):
             return _number(number, node.span)

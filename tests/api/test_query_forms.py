@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import pickle
 
 import numpy as np
 import pytest
@@ -57,7 +58,7 @@ def test_a_variable_after_the_bar_gives_a_row_for_each_label(lawn):
     assert table.labels == [WEATHER, [0, 1]]
     assert table.probs == pytest.approx(rows(joint().sum((0, 1)).T))
     assert lawn.query("P(G = 1 | W)").probs == pytest.approx(table.probs[:, 1])
-    assert "G = 1" in str(table)
+    assert "G = 1" in str(table) == str(pickle.loads(pickle.dumps(table)))
 
 
 def test_events_may_stand_beside_variables(lawn):
@@ -123,7 +124,8 @@ def test_a_posterior_answers_as_its_model_does(lawn):
 
 
 def test_a_sampled_table_is_near_the_exact_one(lawn):
-    table = lawn.query("P(W | G = 1)", method="importance", draws=20_000, seed=0)
+    with pytest.warns(ppl.ModelWarning, match="is estimated by"):
+        table = lawn.query("P(W | G = 1)", method="importance", draws=20_000, seed=0)
     assert table.probs == pytest.approx(lawn.query("P(W | G = 1)").probs, abs=4 * 0.5 / np.sqrt(5000))
 
 

@@ -34,7 +34,9 @@ def ridge(design):
 )
 def test_transposes(mean, design):
     model = ppl.model(f"w[j] ~ N(0, 1); y[i] ~ N({mean}, 1); data A = {A.tolist()}").given(x=X, y=Y)
-    assert model.infer("w")["w"].mean == pytest.approx(ridge(design))
+    post = model.infer("w")
+    assert post["w"].mean == pytest.approx(ridge(design))
+    assert post.predict("y", x=X[:1])["y"].mean == pytest.approx(design[:1] @ ridge(design))
 
 
 def test_a_users_own_t_is_still_an_exponent():

@@ -15,6 +15,7 @@ from ppl.elaborate.text.measures import Part, measures_in, parts_of
 from ppl.elaborate.text.notation import read_questions
 from ppl.elaborate.text.outline import mentions
 from ppl.errors import ModelError
+from ppl.infer.notices import failures
 from ppl.infer.problem import is_unknown
 from ppl.infer.result import ValueResult, from_several
 from ppl.ir.ops import OPS
@@ -201,6 +202,7 @@ def _variance(respondent: Respondent, measure: t.Measure) -> ValueResult:
     centre = float(np.median(finite)) if finite.size else 0.0  # one number must serve all the cases
     deviation = t.Chain(span, (*measure.subjects, t.Number(span, centre)), ("-",))
     square = t.Chain(span, (deviation, t.Number(span, 2)), ("^",))
-    moment = respondent.value(measure_of("E", [square], measure.conditions, measure))
+    moment = respondent.value(replace(measure, kind="E", subjects=(square,)))
     variance = np.maximum(moment.value - (mean.value - centre) ** 2, 0)
-    return from_several(variance if np.ndim(variance) else float(variance), [mean, moment])
+    doubts = mean._replace(warnings=failures(mean.warnings))  # the mean's own error hardly bears on the variance
+    return from_several(variance if np.ndim(variance) else float(variance), [doubts, moment])

@@ -17,6 +17,7 @@ from ppl.api.stored import Record
 from ppl.errors import Error, TooLarge
 from ppl.infer.marginals import Joint, Marginal
 from ppl.infer.mixtures import JointMoments, Mixture
+from ppl.render.conditionals import ConditionalTable
 from ppl.render.joints import JointSummary, JointTable
 from ppl.runtime.guards import guarded
 
@@ -28,7 +29,9 @@ def reduced(result: Marginal | Joint | JointMoments) -> tuple[Any, ...]:
     """What the result's `__reduce__` returns."""
     if isinstance(result, Marginal):
         return stored.reduced("marginal", **_lone_marginal_record(result))
-    joint = {"names": result.names, "axes": axes_record(result._plates)}
+    joint: Record = {"names": result.names, "axes": axes_record(result._plates)}
+    if isinstance(result, ConditionalTable):
+        joint |= {"conditions": result._conditions, "measure": result._kind}
     if isinstance(result, Joint):
         labels = [domain_record(domain) for domain in result._domains]
         return stored.reduced("joint table", **joint, labels=labels, probs=result.probs)
@@ -37,7 +40,10 @@ def reduced(result: Marginal | Joint | JointMoments) -> tuple[Any, ...]:
 
 def joint_from(record: Record) -> Joint:
     domains = [domain_from(labels) for labels in record["labels"]]
-    return JointTable(record["names"], domains, axes_from(record["axes"]), record["probs"])
+    parts = record["names"], domains, axes_from(record["axes"]), record["probs"]
+    if "conditions" in record:
+        return ConditionalTable(*parts, record["conditions"], record["measure"])
+    return JointTable(*parts)
 
 
 def joint_moments_from(record: Record) -> JointMoments:

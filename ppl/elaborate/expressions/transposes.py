@@ -35,7 +35,7 @@ def read_operand(context: Context, chain: t.Chain, place: int) -> Term:
     if is_before_dot and not is_after_dot:
         base = _base_of_transpose(context, operand)
         if base is not None and len(context.term(base).axes) < 2:
-            return context.term(base)
+            context.transposed_vectors[id(operand)] = context.term(base)
     return context.term(operand)
 
 

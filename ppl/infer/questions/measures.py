@@ -44,8 +44,11 @@ def distribution(problem: Problem, question: Question, domains: Sequence[Domain]
 
     given = problem._replace(evidence=absorb(problem.graph, problem.evidence, question.conditions))
     result = planner.answer(with_lines(given, [line]), MarginalsQuery((line.name,)), options)
-    probs = result.marginal(line.name).probs
-    return ValueResult(result.method, probs.reshape(*probs.shape[:-1], *shape), result.warnings)
+    marginal = result.marginal(line.name)
+    warnings = list(result.warnings)
+    if not result.method.exact:
+        warnings.insert(0, f"`{question.span.text}` is estimated by {result.method}")
+    return ValueResult(result.method, marginal.probs.reshape(*marginal.probs.shape[:-1], *shape), warnings)
 
 
 def subject_of(graph: Graph, question: Question) -> ir.Expr:
