@@ -101,7 +101,12 @@ class Scope:
 
     def full(self, expr: Expr) -> np.ndarray:
         """The value in each cell, broadcast to `shape`."""
-        return np.broadcast_to(self.evaluate(expr), self.shape)
+        value = self.evaluate(expr)
+        if type(value) is not np.ndarray or value.shape != self.shape:
+            return np.broadcast_to(value, self.shape)
+        view = value.view()  # which is what `broadcast_to` would give, ten times sooner
+        view.flags.writeable = False
+        return view
 
     def stack(self, array: ir.Array) -> np.ndarray:
         """A vector or matrix for each cell, with its own axes last."""
@@ -253,10 +258,10 @@ def _select(scope: Scope, expr: ir.Select) -> Any:
     default = expr.default
     for condition, value in expr.cases:
         holds = scope._value(condition)
-        if np.all(np.equal(holds, 1)):
+        if np.equal(holds, 1).all():
             default = value
             break
-        if np.any(holds):
+        if np.count_nonzero(holds):
             taken.append((holds, value))
     result = scope._value(default)
     for holds, value in reversed(taken):

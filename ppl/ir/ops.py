@@ -87,7 +87,7 @@ def faults(x: Any) -> np.ndarray | None:
     """Give a mask of where `x` is NaN, or None if it is nowhere."""
     if isinstance(x, float):
         return np.isnan(x) if math.isnan(x) else None
-    if is_float(x) and np.size(x) and np.isnan(np.min(x)):
+    if is_float(x) and x.size and math.isnan(np.minimum.reduce(x, axis=None)):
         return np.isnan(x)
     return None
 

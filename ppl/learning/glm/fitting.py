@@ -3,6 +3,8 @@
 Newton's method, which for these models is iteratively reweighted least squares, fits a whole block side by side. Inputs
 that are nearly collinear, as those with large offsets are, are first changed for orthonormal ones. A regression with
 an L1 penalty is fitted alone, by L-BFGS, since it may have too many inputs for its Hessian to be factorised.
+
+A small regression is first tried with none of these safeguards, since it seldom needs any.
 """
 
 from __future__ import annotations
@@ -24,6 +26,9 @@ from ppl.optimise.newton import Step, newton
 
 _BLOCK = 96  # regressions that are fitted side by side
 _MOST_STEPS = 100
+_MOST_PLAIN_STEPS = 10
+_LARGEST_PLAIN = 100_000  # numbers in the inputs
+_LAST_GAIN = 1e-10  # a share of the objective, below which a step gains what it expects to, but for rounding
 _LARGE_OFFSET = 20.0  # in a logarithm or a logit
 _ROUNDING = 1e-9  # a share of a coefficient by which whitening alone may change it
 _FAR = 0.3  # for a last step to move a predictor
@@ -39,6 +44,8 @@ class Solution(NamedTuple):
     converged: np.ndarray
     separable: np.ndarray
     flat: np.ndarray
+    #: The sum of the objectives, if the method that found it has that at hand.
+    objective: float | None = None
 
 
 def _unsolved(start: np.ndarray) -> Solution:
@@ -62,6 +69,9 @@ def fit_regressions(
     """Maximise each regression's objective, until it can gain no more than the share `tolerance` of that."""
     count = start.shape[1]
     max_steps = min(max_iterations, _MOST_STEPS)
+    plain = _fit_plainly(regressions, start, max_steps, tolerance) if _is_small(regressions) else None
+    if plain is not None:
+        return plain
     if regressions.l1.any():
         fit_block = _fit_with_l1
     elif _needs_whitening(regressions):
@@ -94,6 +104,49 @@ def fit_regressions(
     return _without_idle_steps(solution)
 
 
+def _is_small(regressions: Regressions) -> bool:
+    """Tell whether there is just one regression, with no L1 penalty, whose time would go into the safeguards."""
+    rows, width = regressions.inputs.shape
+    is_smooth_and_alone = regressions.y.shape[1] == 1 and regressions.reads_all and not np.count_nonzero(regressions.l1)
+    return is_smooth_and_alone and width <= steps.WIDEST_INVERTED and rows * width <= _LARGEST_PLAIN
+
+
+def _fit_plainly(regressions: Regressions, start: np.ndarray, max_steps: int, tolerance: float) -> Solution | None:
+    """Take whole Newton steps, as the textbook does. Give None at the first sign that more care is needed."""
+    coefficients = start
+    predictors = regressions.predictors(start)
+    here = regressions.evaluate(coefficients, predictors)
+    gains = []
+    with np.errstate(all="ignore"):
+        for _ in range(min(max_steps, _MOST_PLAIN_STEPS)):
+            covariance = well_conditioned_inverse(regressions.information(here.variances[:, 0], slice(None)))
+            if covariance is None:
+                return None
+            gradient = regressions.gradients(coefficients, here.residuals)
+            step = covariance @ gradient
+            changes = regressions.inputs @ step
+            coefficients = coefficients + step
+            objective = here.objective.item()
+            expected_gain = float(np.vdot(gradient, step)) / 2
+            if expected_gain <= tolerance * max(1.0, abs(objective)):
+                if regressions.link is not identity and np.abs(changes).max() > _FAR:
+                    return None
+                return Solution(
+                    coefficients,
+                    gains=np.array([*gains, expected_gain]),
+                    converged=np.array([True]),
+                    separable=np.array([False]),
+                    flat=np.array([0]),
+                    objective=objective + expected_gain if expected_gain < _LAST_GAIN * abs(objective) else None,
+                )
+            predictors = predictors + changes
+            here = regressions.evaluate(coefficients, predictors)
+            gains.append(here.objective.item() - objective)
+            if not 0 < gains[-1] < np.inf:
+                return None
+    return None
+
+
 def _without_idle_steps(solution: Solution) -> Solution:
     """Drop the gains of 0 from the end."""
     (gaining,) = solution.gains.nonzero()
@@ -116,7 +169,7 @@ def neutral_start(regressions: Regressions) -> np.ndarray:
 
 def better_start(regressions: Regressions, proposed: np.ndarray, usual: np.ndarray) -> np.ndarray:
     """Give for each regression whichever coefficients fit better. Zeros are no proposal."""
-    if not proposed.any():
+    if not np.count_nonzero(proposed):
         return usual
     is_better = regressions.evaluate(proposed).objective >= regressions.evaluate(usual).objective
     return np.where(is_better, proposed, usual)

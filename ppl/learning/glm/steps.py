@@ -15,7 +15,7 @@ from ppl.learning.glm.whitening import gram_matrix, well_conditioned_inverse
 
 MOST_FACTORISED = 1e9  # multiply-adds for the Hessians of a batch
 WIDEST_FACTORISED = 2000  # inputs
-_WIDEST_INVERTED = 32  # inputs
+WIDEST_INVERTED = 32  # inputs
 _SINGULAR = 1e-13  # an eigenvalue of the scaled Hessian that is zero but for rounding
 
 
@@ -73,7 +73,7 @@ class Cholesky:
 
 def _solve_semidefinite(matrix: np.ndarray, vector: np.ndarray) -> tuple[np.ndarray, int]:
     """Solve with a symmetric matrix, with no move along the directions in which it is singular, and count those."""
-    if len(matrix) <= _WIDEST_INVERTED:
+    if len(matrix) <= WIDEST_INVERTED:
         inverse = well_conditioned_inverse(matrix)
         if inverse is not None:
             return inverse @ vector, 0

@@ -8,11 +8,13 @@ collinear only if they are so to the last digits.
 from __future__ import annotations
 
 import math
+import operator
 from typing import NamedTuple
 
 import numpy as np
 
 _ILL_CONDITIONED = 1e-6  # the least eigenvalue of the inputs' scaled products that the normal equations may meet
+_UNEVEN = 100.0  # a ratio of two inputs' sums of squares
 
 
 class Whitening(NamedTuple):
@@ -65,20 +67,21 @@ def is_ill_conditioned(inputs: np.ndarray, weights: np.ndarray, ridge: np.ndarra
 def well_conditioned_inverse(matrix: np.ndarray) -> np.ndarray | None:
     """Invert the matrix of the normal equations, unless that would lose digits.
 
-    With a unit diagonal, the inverse has on its own the inputs' variance inflation factors, 1 / (1 - R²).
+    The products of the two diagonals are the inputs' variance inflation factors, 1 / (1 - R²).
     """
-    diagonal = matrix.diagonal()
-    if not all(1e-200 < entry < 1e200 for entry in diagonal.tolist()):
+    diagonal = matrix.diagonal().tolist()
+    if not all(1e-200 < entry < 1e200 for entry in diagonal):
         return None
-    sizes = np.sqrt(diagonal)
-    units = sizes[:, None] * sizes
     try:
-        inverse = np.linalg.inv(matrix / units)
+        if max(diagonal) < _UNEVEN * min(diagonal):
+            inverse = np.linalg.inv(matrix)
+        else:  # the inputs' units would mislead the choice of pivots
+            units = np.outer(np.sqrt(diagonal), np.sqrt(diagonal))
+            inverse = np.linalg.inv(matrix / units) / units
     except np.linalg.LinAlgError:
         return None
-    if not all(0 < factor < 1 / _ILL_CONDITIONED for factor in inverse.diagonal().tolist()):
-        return None
-    return inverse / units
+    inflations = map(operator.mul, diagonal, inverse.diagonal().tolist())
+    return inverse if all(0 < factor < 1 / _ILL_CONDITIONED for factor in inflations) else None
 
 
 def has_large_offset(inputs: np.ndarray) -> bool:

@@ -20,7 +20,7 @@ from ppl.ir import expr as ir
 from ppl.ir.branching import conjuncts
 from ppl.ir.evaluate import Scope, as_positions
 from ppl.ir.expr import Expr, Index
-from ppl.ir.ops import number
+from ppl.ir.ops import faults, number
 from ppl.learning.parameters.records import Parameter, Values
 
 LARGEST_DESIGN = 1 << 26  # numbers
@@ -90,7 +90,8 @@ class Design:
         self._predictor = predictor
         self._arrays = arrays
         self.plate = predictor.plate
-        self._scope = Scope(arrays).over(predictor.axes)
+        self._rows_scope = Scope(arrays).over(predictor.row_plates)
+        self._scope = Scope(arrays).over(predictor.axes) if predictor.is_separated else self._rows_scope
         #: That of an array over the predictor's axes.
         self.shape = self._scope.shape
         self.rows = math.prod(plate.size for plate in predictor.row_plates)
@@ -108,9 +109,7 @@ class Design:
     def evaluate(self, expr: Expr, values: Values | None = None) -> np.ndarray:
         """Give an expression by row and regression. It may read only those parameters that `values` has."""
         scope = Scope({**self._arrays, **values}).over(self._predictor.axes) if values else self._scope
-        result = np.empty(self.shape)
-        result[...] = scope.evaluate(expr)
-        return result.reshape(self.rows, self.plate.size)
+        return _filled(scope, expr).reshape(self.rows, self.plate.size)
 
     def fill(self, counted: np.ndarray) -> bool:
         """Compute the matrices, with zeros in the rows that are not `counted`. False if too large, or faulty."""
@@ -120,19 +119,17 @@ class Design:
             return False
         self.inputs = np.zeros((self.rows, self.columns), order="F")
         self.reads = np.zeros((self.columns, self.plate.size), bool)
-        return all(self._add(part, counted) for part in parts)
+        (uncounted,) = (~counted).nonzero()
+        return all(self._add(part, uncounted) for part in parts)
 
-    def _add(self, part: _Part, counted: np.ndarray) -> bool:
+    def _add(self, part: _Part, uncounted: np.ndarray) -> bool:
         """Add one summand. An *element* is one assignment of the indexes that it is summed over."""
         summand = part.summand
         row_plates = self._predictor.row_plates
         elements = math.prod(index.size for index in summand.over)
-        scope = Scope(self._arrays).over([*summand.over, *row_plates])
-        inputs = np.empty(scope.shape)
-        inputs[...] = scope.evaluate(part.shared)
-        inputs = inputs.reshape(elements, self.rows)
-        if not counted.all():
-            inputs[:, ~counted] = 0
+        scope = self._rows_scope.over(summand.over) if summand.over else self._rows_scope
+        inputs = _filled(scope, part.shared).reshape(elements, self.rows)
+        inputs[:, uncounted] = 0
         reads = np.ones((elements, self.plate.size), bool)
         if not ir.is_const(part.by_regression, 1):
             factors = Scope(self._arrays).over([*summand.over, self.plate]).full(part.by_regression)
@@ -147,8 +144,8 @@ class Design:
         # Most often each element has a column of its own, which is the same in every row.
         places = self._column(summand.read, scope)
         is_by_row = any(not subscript.free.isdisjoint(row_plates) for subscript in summand.read.args)
-        if not is_by_row and np.size(places) == elements and not np.isnan(places).any():
-            columns = np.ravel(places).astype(np.intp)
+        if not is_by_row and faults(places) is None:
+            columns = np.array(places, np.intp).ravel()
             if len(set(columns.tolist())) == elements:
                 self.inputs.T[columns] += inputs
                 self.reads[columns] |= reads
@@ -200,6 +197,13 @@ class Design:
                 value = np.moveaxis(value.reshape(*other_axes, shape[axis]), -1, axis)
             values[name] = value.reshape(shape)
         return values
+
+
+def _filled(scope: Scope, expr: Expr) -> np.ndarray:
+    """Give an expression in a new array of floats, with a number for each cell of a scope."""
+    result = np.empty(scope.shape)
+    result[...] = expr.value if isinstance(expr, ir.Const) else scope.evaluate(expr)
+    return result
 
 
 def _factors(summand: Summand) -> tuple[Expr, ...]:

@@ -52,7 +52,7 @@ class Estimation:
 
         estimates = [estimate for _, estimate in self.fitted]
         self.log_likelihood = sum(constants) + sum(estimate.log_likelihood for estimate in estimates)
-        self.history = _joint_history(estimates, np.nansum(constants))
+        self.history = _joint_history(estimates, math.fsum(each for each in constants if not math.isnan(each)))
         self.notes = [note for estimate in estimates for note in estimate.notes]
         self.converged = all(estimate.converged for estimate in estimates)
 

@@ -77,7 +77,8 @@ def variances_of(parameter: Parameter, value: np.ndarray) -> np.ndarray:
     """Give a width as a stack of covariance matrices, which for a scalar are 1 by 1."""
     assert parameter.spread is not None
     length = parameter.shape[-1] if parameter.rank else 1
-    return np.asarray(value**parameter.spread.power).reshape(-1, length, length)
+    variances = value if parameter.spread.power == 1 else value**parameter.spread.power
+    return np.asarray(variances).reshape(-1, length, length)
 
 
 def _floor_units(parameter: Parameter, variances: np.ndarray) -> np.ndarray:
@@ -117,7 +118,7 @@ def floored(parameter: Parameter, variances: np.ndarray) -> np.ndarray:
         raised = (vectors * raised_values[:, None]) @ vectors.swapaxes(1, 2) * units
         is_below = eigenvalues[:, 0] < 1
         variances = np.where(is_below[:, None, None], raised, variances)
-    if parameter.rank:
+    if variances.shape[-1] > 1:
         return (variances + variances.swapaxes(1, 2)) / 2
     return variances ** (1 / parameter.spread.power)
 

@@ -55,7 +55,7 @@ class Parameter:
     #: The cells of its value that came from `init`, with NaN in the others.
     init: np.ndarray | None = None
 
-    @property
+    @cached_property
     def name(self) -> str:
         return self.node.name
 
@@ -63,7 +63,7 @@ class Parameter:
     def shape(self) -> tuple[int, ...]:
         return self.node.shape
 
-    @property
+    @cached_property
     def rank(self) -> int:
         """How many of its last axes are constrained together."""
         if self.kind == "real":

@@ -60,6 +60,7 @@ class _Regression:
         #: The observations with an infinite offset, such as the log of an exposure of 0. No coefficient moves their
         #: predictors, so they are left out of the solver's rows.
         self._is_certain = np.isinf(self._offsets)
+        self._has_finite_offsets = bool(np.isfinite(self._offsets).all())
         present = {}
         for name, parameter in self._coefficients.items():
             present[name] = np.zeros(parameter.shape) if parameter.value is None else parameter.value
@@ -70,7 +71,7 @@ class _Regression:
         group = self._group
         widths = self._form.widths.parameters
         values = any_start(group) if widths else {}
-        if np.isnan(self._offsets).any():
+        if not self._has_finite_offsets and np.isnan(self._offsets).any():
             group.log_likelihood(any_start(group))  # this says which cell is at fault
         regressions = self._regressions(values)
         if not regressions.is_within_range():  # unless the data is at fault, a width is too small to square
@@ -109,16 +110,21 @@ class _Regression:
 
     def _round(self, regressions: glm.Regressions, solution: Solution, values: Values) -> _Round:
         """Fit the widths to the residuals of a solution."""
+        coefficients = solution.coefficients
+        if not regressions.reads_all:
+            coefficients = np.where(_is_untouched(regressions), self._present, coefficients)
+        values = values | self.design.values(coefficients)
+        if solution.objective is not None and self._form.has_no_constant and self._has_finite_offsets:
+            return _Round(solution, values, solution.objective - self._group.penalty(values), {})
         widths = self._form.widths
         predictors = self._named(regressions.predictors(solution.coefficients))
         totals = observed_totals(widths.statistics, self._group.arrays | predictors)
-        coefficients = np.where(_is_untouched(regressions), self._present, solution.coefficients)
-        values = values | widths.maximise(totals, values) | self.design.values(coefficients)
+        values |= widths.maximise(totals, values)
         return _Round(solution, values, self._group.log_likelihood(values | predictors, self._form.terms), totals)
 
     def _named(self, predictors: np.ndarray) -> Values:
         """Give the solver's predictors as the terms read them."""
-        if self._is_certain.any():
+        if not self._has_finite_offsets:
             predictors = np.where(self._is_certain, self._offsets, predictors)
         return {PREDICTORS: predictors.reshape(self.design.shape)}
 
@@ -152,7 +158,7 @@ class _Regression:
         held_at_zero = (solution.coefficients == 0) & (regressions.l1 != 0)[:, None]
         estimated = int(np.count_nonzero(regressions.reads & ~held_at_zero) - solution.flat.sum())
         estimated += sum(parameter.freedom for parameter in widths.parameters.values())
-        unreached = design.values(_is_untouched(regressions) & design.reads)
+        unreached = {} if regressions.reads_all else design.values(_is_untouched(regressions) & design.reads)
 
         def standard_errors() -> Values:
             errors = design.values(coefficient_errors(regressions, solution))
@@ -176,7 +182,7 @@ class _Regression:
         return written
 
     def _method(self, regressions: glm.Regressions) -> str:
-        if regressions.l1.any():
+        if np.count_nonzero(regressions.l1):
             method = "L-BFGS"
         elif regressions.link is glm.identity:
             method = "least squares"
@@ -197,7 +203,7 @@ class _Regression:
 
     def _warnings(self, regressions: glm.Regressions, solution: Solution) -> list[str]:
         """Name the regressions that have no peak, and those that have a ridge."""
-        if not solution.separable.any() and not solution.flat.any():
+        if not np.count_nonzero(solution.separable) and not np.count_nonzero(solution.flat):
             return []
         parameters = list(self._coefficients.values())
         suspects = [parameter for parameter in parameters if not parameter.penalised] or parameters

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from ppl.distributions.sufficient_statistics import Residual
 from ppl.ir import expr as ir
+from ppl.ir.domain import BOOL
 from ppl.ir.expr import Dist, Expr
 from ppl.learning.glm import regressions as glm
 from ppl.learning.parameters.design import LinearPredictor, linear_form
@@ -54,6 +55,13 @@ class RegressionForm(NamedTuple):
     terms: list[Term]
     #: The closed form of the width, given those. It has no statistics if there is no width to fit.
     widths: Normals
+
+    @property
+    def has_no_constant(self) -> bool:
+        """Whether the solver's objective leaves nothing out of the log likelihood, as with outcomes of 0 and 1."""
+        law = self.term.law
+        is_binary = law.family.name == "Bernoulli" and self.term.node.domain == (law.outcomes or BOOL)
+        return is_binary and len(self.terms) == 1
 
 
 def regression_form(group: Group) -> RegressionForm | None:

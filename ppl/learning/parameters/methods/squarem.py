@@ -5,7 +5,8 @@ Every array of values here has a first axis over the starts, and each start is e
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+import itertools
+from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 
@@ -21,30 +22,31 @@ def extrapolate(
     With r and v the first and second differences of the path, it goes to first + 2 s r + s² v, for s = |r| / |v|.
     At s = 1 that is where EM already stands, and it stays there if the path is not seen to be slow.
     """
-    first, second, third = path
-    r = {name: second[name] - first[name] for name in third}
-    v = {name: third[name] - second[name] - r[name] for name in third}
-    r_squared, v_squared = _squared_lengths([r, v], units=third)
+    present = path[-1]
+    first, second, third = (_as_matrix(values, present) for values in path)
+    r = second - first
+    v = third - second - r
+    # A change is measured with each parameter in units of its largest cell.
+    sizes = [value[0].size for value in present.values()]
+    firsts = [0, *itertools.accumulate(sizes[:-1])]
+    units = np.maximum.reduceat(np.abs(third), firsts, axis=1).repeat(sizes, axis=1)
+    units[units == 0] = 1
+    r_squared = np.square(r / units).sum(axis=1)
+    v_squared = np.square(v / units).sum(axis=1)
     is_slow = (r_squared > v_squared) & (v_squared > 0)
     steps = np.sqrt(np.divide(r_squared, v_squared, out=np.ones(len(is_slow)), where=is_slow))
     steps = np.minimum(steps, longest_steps)
+    extrapolated = first + steps[:, None] * (2 * r + steps[:, None] * v)
+
     proposal = {}
-    for name, present in third.items():
-        step = steps.reshape((-1,) + (1,) * (present.ndim - 1))
-        extrapolated = first[name] + step * (2 * r[name] + step * v[name])
-        proposal[name] = feasible(parameters[name], extrapolated, present)
+    for (name, near), start, size in zip(present.items(), firsts, sizes, strict=True):
+        proposal[name] = feasible(parameters[name], extrapolated[:, start : start + size].reshape(near.shape), near)
     return proposal, steps
 
 
-def _squared_lengths(changes: Sequence[Values], units: Values) -> np.ndarray:
-    """Measure some changes, with each parameter in units of its largest cell. The result is by change and start."""
-    total = np.zeros(())
-    for name, value in units.items():
-        starts = len(value)
-        unit = np.abs(value).reshape(starts, -1).max(axis=1, keepdims=True)
-        cells = np.array([change[name] for change in changes]).reshape(len(changes), starts, -1)
-        total = total + np.square(cells / np.where(unit > 0, unit, 1)).sum(axis=2)
-    return total
+def _as_matrix(values: Values, names: Iterable[str]) -> np.ndarray:
+    """Put the cells of all the parameters end to end, in a row for each start."""
+    return np.concatenate([values[name].reshape(len(values[name]), -1) for name in names], axis=1)
 
 
 def feasible(parameter: Parameter, value: np.ndarray, near: np.ndarray) -> np.ndarray:
@@ -65,6 +67,8 @@ def feasible(parameter: Parameter, value: np.ndarray, near: np.ndarray) -> np.nd
 
 
 def _is_positive_definite(matrices: np.ndarray) -> np.ndarray:
+    if matrices.shape[-1] == 1:
+        return matrices[..., 0, 0] > 0
     scales = np.sqrt(np.abs(matrices.diagonal(axis1=-2, axis2=-1))) + 1e-150
     correlations = matrices / scales[..., None] / scales[..., None, :]
     return np.linalg.eigvalsh(correlations)[..., 0] > 0

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Collection, Sequence
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -230,12 +231,19 @@ class Ties:
         titles = []
         for name, parameter in self._group.parameters.items():
             best = self._estimate.values[name]
-            unreached = np.asarray(self._estimate.unreached.get(name, False))
-            unreached = unreached.reshape(unreached.shape + (1,) * (best.ndim - unreached.ndim))
-            differences = np.where(unreached, 0, np.abs(values[name] - best))
-            if differences.max(initial=0) > _OTHER_VALUE * np.abs(best).max(initial=0):
+            if np.count_nonzero(np.abs(values[name] - best) > self._far_from_estimate[name]):
                 titles.append(parameter.title)
         return titles
+
+    @cached_property
+    def _far_from_estimate(self) -> Values:
+        """How far each cell must be from the settled estimate, for that to count."""
+        distances = {}
+        for name, best in self._estimate.values.items():
+            unreached = np.asarray(self._estimate.unreached.get(name, False))
+            unreached = unreached.reshape(unreached.shape + (1,) * (best.ndim - unreached.ndim))
+            distances[name] = np.where(unreached, np.inf, _OTHER_VALUE * np.abs(best).max(initial=0))
+        return distances
 
 
 def _label_switching_message(symmetry: _Symmetry) -> str:

@@ -136,8 +136,8 @@ class _Sorting:
 class Residuals(NamedTuple):
     """A normal line at some values of the parameters."""
 
-    #: The vectors (1, x - mean), as (start, strip, element, row).
-    vectors: np.ndarray
+    #: Those of x - mean, as (element, start, strip, row).
+    elements: np.ndarray
     #: The log densities, but for a part that the parameters do not change.
     logs: np.ndarray
 
@@ -153,6 +153,7 @@ class NormalTables:
         """The means must be 0 in `cells`, so that the statistic's residuals are the observations."""
         self._term = term
         self._statistic = statistic
+        self._ones = np.ones(cells.rows)  # a product with these is the quickest sum along the rows
         weights, bins = cells.weights_and_bins(statistic)
         bin_count = math.prod(statistic.bins)
         completions, within_row, _ = weights.shape
@@ -168,42 +169,43 @@ class NormalTables:
         weights = np.where(bins[completion, cell] == bin_of_strip[:, None], weights[completion, cell], 0)
         #: By strip and row, or None if all are 1.
         self._weights = None if (weights == 1).all() else weights
-        observations = cells.vectors(statistic)[:, completion, cell].swapaxes(0, 1)
-        self._vectors = np.ones((len(strips), 1 + term.length, cells.rows))
-        self._vectors[:, 1:] = np.where(weights[:, None] != 0, observations, 0)
-        if not np.isfinite(self._vectors).all():
+        observations = cells.vectors(statistic)[:, completion, cell]
+        #: By element, an axis for the starts, strip and row.
+        self._observations = np.where(weights != 0, observations, 0.0)[:, None]
+        if not np.isfinite(self._observations).all():
             raise Unsuited
 
     def residuals(self, values: Values, starts: int) -> Residuals:
         term = self._term
-        length = term.length
-        centres = np.zeros((starts, len(self._vectors), 1 + length, 1))
+        residuals = self._observations
         if term.mean is not None:
-            centres[:, :, 1:] = self._by_strip(term.means(values), starts)
-        vectors = self._vectors - centres
-        residuals = vectors[:, :, 1:]
-
+            residuals = residuals - self._by_strip(term.means(values), starts).transpose(2, 0, 1, 3)
         precisions = self._by_strip(term.precisions(values), starts) if term.width else np.ones((1, 1, 1, 1))
-        if length == 1:
-            logs = np.square(residuals[:, :, 0])
-            logs *= -0.5 * precisions[..., 0]
-            log_determinants = np.log(precisions[..., 0, 0])
+        if term.length == 1:
+            logs = np.square(residuals[0]) * (-0.5 * precisions[..., 0])
+            log_determinants = np.log(precisions[..., 0])
         else:
-            logs = np.einsum("smdn,smdn->smn", -0.5 * precisions @ residuals, residuals)
-            log_determinants = np.linalg.slogdet(precisions)[1]
-        logs += 0.5 * log_determinants[..., None]
+            vectors = residuals.transpose(1, 2, 0, 3)
+            logs = np.einsum("smdn,smdn->smn", -0.5 * precisions @ vectors, vectors)
+            log_determinants = np.linalg.slogdet(precisions)[1][..., None]
+        logs += 0.5 * log_determinants
         if self._weights is not None:
             logs *= self._weights
-        return Residuals(vectors, self._completions.by_place(logs))
+        return Residuals(residuals, self._completions.by_place(logs))
 
     def _by_strip(self, by_bin: np.ndarray, starts: int) -> np.ndarray:
         return self._bins.by_strip(by_bin.reshape(starts, -1, *by_bin.shape[1:]))
 
     def totals(self, posterior: np.ndarray, residuals: Residuals) -> Totals:
+        """Give each bin's weighted sum of (1, r)(1, r)'."""
         weights = self._completions.by_strip(posterior)
         if self._weights is not None:
             weights = weights * self._weights
-        vectors = residuals.vectors
-        moments = (vectors * weights[:, :, None]) @ vectors.swapaxes(2, 3)
-        by_bin = self._bins.by_place(moments.reshape(*moments.shape[:2], -1))
-        return {self._statistic.key: by_bin.reshape(-1, *self._statistic.shape)}
+        starts, strips, _ = weights.shape
+        weighted = residuals.elements * weights
+        moments = np.empty((starts, strips, 1 + self._term.length, 1 + self._term.length))
+        moments[..., 0, 0] = weights @ self._ones
+        moments[..., 0, 1:] = moments[..., 1:, 0] = (weighted @ self._ones).transpose(1, 2, 0)
+        moments[..., 1:, 1:] = weighted.transpose(1, 2, 0, 3) @ residuals.elements.transpose(1, 2, 3, 0)
+        by_bin = self._bins.by_place(moments.reshape(starts, strips, -1))
+        return {self._statistic.key: by_bin.reshape(starts, *self._statistic.shape)}
