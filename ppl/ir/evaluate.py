@@ -113,12 +113,19 @@ class Scope:
         rank = len(array.binds)
         inner = self.over(array.binds)
         element_shape = inner.shape[:rank]
-        if self.size_of(array) * math.prod(element_shape) > LARGEST_MATRIX_STACK:
+        if self._stack_size(array) * math.prod(element_shape) > LARGEST_MATRIX_STACK:
             raise TooLarge(f"matrices with more than the limit of {LARGEST_MATRIX_STACK:,} entries in all")
         elements = real(inner.evaluate(array.args[0]))
         elements = with_rank(elements, len(inner.shape))
         elements = np.broadcast_to(elements, element_shape + elements.shape[rank:])
         return np.moveaxis(elements, range(rank), range(-rank, 0))
+
+    def _stack_size(self, array: ir.Array) -> int:
+        """At most how many vectors or matrices differ. One that a variable picks does not vary along the other axes."""
+        shapes = [np.shape(self.indexes[index]) for index in array.free]
+        if ir.Variable.NAME in array.names:
+            shapes += [np.shape(part) for slot in self.slots for part in slot]
+        return math.prod(np.broadcast_shapes(*shapes))
 
     def size_of(self, expr: Expr) -> int:
         """At most how many distinct values the expression has in this scope."""

@@ -188,3 +188,11 @@ def test_labels_that_only_subscript_pass_the_numerical_check_of_a_swap(name, mon
     for labelling in plain:
         labelling.only_subscripts = False
         assert labelling.swapped(values, 0, 1) is not None
+
+
+def test_the_eliminator_takes_a_mixture_of_long_vectors(monkeypatch):
+    """Each part's covariance is inverted once, and not for each row and each pair of elements."""
+    model = ppl.model("x[i] ~ GaussianMixture(2)").given(x=np.random.default_rng(0).normal(size=(200, 30)))
+    forms, lines = forms_of(model, monkeypatch)
+    values = RandomStarts(forms.group).draw(np.random.default_rng(0))
+    assert EStep(forms, None).log_likelihood(values) == pytest.approx(EStep(forms, lines).log_likelihood(values))

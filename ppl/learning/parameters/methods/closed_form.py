@@ -41,7 +41,8 @@ class ClosedForms:
         self.unsummarised = [term for term in group.terms if term not in summarised]
 
     def maximise(self, totals: Totals, values: Values) -> Values:
-        return self.ratios.maximise(totals, values) | self.normals.maximise(totals, values)
+        estimates = self.ratios.maximise(totals, values)
+        return estimates | self.normals.maximise(totals, values) if self.normals.parameters else estimates
 
     def standard_errors(self, totals: Totals, values: Values) -> Values:
         return self.ratios.standard_errors(totals, values) | self.normals.standard_errors(totals, values)
@@ -52,9 +53,10 @@ class ClosedForms:
         unreached = {}
         for name, cells in self.ratios.unreached(totals).items():
             parameter = self.group.parameters[name]
-            if parameter.kind == "simplex":
+            has_gaps = np.count_nonzero(cells) > 0
+            if has_gaps and parameter.kind == "simplex":
                 values[name] = np.where(cells[..., None], self._uniform_rows(values[name]), values[name])
-            elif cells.any():
+            elif has_gaps:
                 values[name] = np.where(cells, _default(parameter), values[name])
             if not parameter.pseudocount:
                 unreached[name] = cells
@@ -106,7 +108,7 @@ def fit_in_closed_form(forms: ClosedForms, options: Options) -> Estimate:
             group.log_likelihood(any_start(group))  # this says which cell is at fault
         previous = values
         values = forms.maximise(totals, values)
-        converged = _has_settled(previous, values, forms.normals.standard_errors(totals, values))
+        converged = not previous or _has_settled(previous, values, forms.normals.standard_errors(totals, values))
         if converged:
             break
     values, unreached = forms.fill_unreached(totals, values)

@@ -17,6 +17,8 @@ from ppl.learning.parameters.search.starts import any_start
 
 K = TypeVar("K", bound=Hashable)
 
+_CELLS_AT_ONCE = 1 << 17  # in one array, for all the starts: more would not stay in the cache
+
 
 def stacked(starts: Sequence[Mapping[K, np.ndarray]]) -> dict[K, np.ndarray]:
     """Put the arrays of several starts along a new first axis."""
@@ -44,6 +46,11 @@ class EStep:
     def is_small(self) -> bool:
         """Whether many starts take little longer than one."""
         return self._by_completions is not None
+
+    @property
+    def most_starts(self) -> int:
+        """How many starts it is best given at once."""
+        return 1 if self._by_completions is None else max(1, _CELLS_AT_ONCE // self._by_completions.cells)
 
     def __call__(self, values: Values) -> tuple[np.ndarray, Totals]:
         """Take stacked values, and give stacked results."""

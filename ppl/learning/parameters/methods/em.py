@@ -27,7 +27,7 @@ from ppl.learning.parameters.methods.closed_form import ClosedForms
 from ppl.learning.parameters.methods.completions.lines import CompletedLines
 from ppl.learning.parameters.methods.e_step import EStep, of_starts, stacked
 from ppl.learning.parameters.methods.squarem import extrapolate, feasible
-from ppl.learning.parameters.records import Estimate, Options, Parameter, Values
+from ppl.learning.parameters.records import Estimate, Options, Parameter, Values, no_report
 from ppl.learning.parameters.search.restarts import best_of
 from ppl.learning.parameters.search.starts import Start
 from ppl.learning.parameters.search.ties import Ties
@@ -44,7 +44,7 @@ def fit_by_em(forms: ClosedForms, lines: CompletedLines | None, options: Options
     e_step = EStep(forms, lines)
     em = _EM(forms, e_step)
     usual_starts = _STARTS if group.latent else 1
-    best = best_of(group, options, partial(_Run, em), usual_starts, together=em.run if e_step.is_small else None)
+    best = best_of(group, options, partial(_Run, em), usual_starts, together=em.run_all if e_step.is_small else None)
     run = best.search
 
     values = dict(run.values)
@@ -142,6 +142,13 @@ class _EM:
         self._probabilities = [name for name, parameter in parameters.items() if parameter.holds_probabilities]
         self._is_penalised = any(parameter.penalised for parameter in parameters.values())
 
+    def run_all(self, runs: Sequence[_Run], options: Options) -> None:
+        """Run some new runs, as many at a time as the E step has room for."""
+        width = self._e_step.most_starts
+        for first in range(0, len(runs), width):
+            options.report("restarts", first / len(runs))
+            self.run(runs[first : first + width], options._replace(report=no_report))
+
     def run(self, runs: Sequence[_Run], options: Options) -> None:
         """Take an M step and then an E step at its result, until each run has little left to gain.
 
@@ -166,7 +173,8 @@ class _EM:
             else:
                 points = self._step(runs, points, options)
                 path = [*path[-2:], points.values]
-                _report(runs[0], options)
+                if options.report is not no_report:
+                    _report(runs[0], options)
 
     def _begin(self, runs: Sequence[_Run]) -> _Points:
         """Bring the starts within their types, and take the first E step."""

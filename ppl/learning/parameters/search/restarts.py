@@ -22,7 +22,6 @@ from ppl.runtime.threads import seed_for
 
 _ROUGH_TOLERANCE = 1e-6  # of a search that may yet be dropped
 _ROUGH_ITERATIONS = 150
-_SIDE_BY_SIDE = 10  # searches
 _PERTURBATION = 0.3  # enough to leave a saddle, and little enough for hidden labels to keep their meaning
 
 
@@ -84,10 +83,14 @@ def best_of(
         search.run(options)
         return Best(search, count, [], restarts.finish)
 
+    def report_first_stage(what: str, share: float) -> None:
+        options.report(what, share * count / (count + 1))
+
     searches: dict[int, S] = {}
     positions = []
     if together is not None:
-        searches = dict(enumerate(restarts.rough_searches(together, options.report)))
+        searches = {n: restarts.new_search(n) for n in range(count)}
+        together(list(searches.values()), restarts.rough._replace(report=report_first_stage))
         positions = [_position(group, search) for search in searches.values()]
     elif workers.available():  # a search stays with its worker, so the best is run again below
         for n, position in enumerate(workers.spread(restarts.rough_position, range(count))):
@@ -148,14 +151,6 @@ class _Restarts(Generic[S]):
         share_done = n / (self.count + 1)
         search.run(self.rough._replace(report=lambda what, _: report(what, share_done)))
         return search
-
-    def rough_searches(self, together: Together[S], report: Report) -> list[S]:
-        """Run all the searches side by side, until each slows down."""
-        searches = [self.new_search(n) for n in range(self.count)]
-        for first in range(0, self.count, _SIDE_BY_SIDE):
-            report("restarts", first / (self.count + 1))
-            together(searches[first : first + _SIDE_BY_SIDE], self.rough)
-        return searches
 
     def new_search(self, n: int) -> S:
         is_seeded = n > 0 or self.rough.restarts == 1

@@ -35,12 +35,16 @@ def by_completions(forms: ClosedForms, lines: CompletedLines) -> CompletedExpect
 
 
 class CompletedExpectation:
+    """The E step of one group, with all that depends only on its data worked out."""
+
     def __init__(self, forms: ClosedForms, lines: CompletedLines) -> None:
         completions = lines.completions
         self._present = _Table(forms, completions, [completions.present], lines.present)
         self._pairs = None
         if completions.is_chain:
             self._pairs = _Table(forms, completions, [completions.previous, completions.present], lines.pairs)
+        #: The size of the largest array for one start.
+        self.cells = max(table.cells for table in (self._present, self._pairs) if table is not None)
 
     def __call__(self, values: Values) -> tuple[np.ndarray, Totals]:
         """Give each start's log likelihood, and its expected statistics. The first is NaN if it needs more care."""
@@ -72,6 +76,7 @@ class _Table:
         if not np.abs(linear_part).max() < _LARGEST_LOG:
             raise Unsuited
         self._constant = densities - linear_part
+        self.cells = max([linear_part.size, *(normal.cells for normal in self._normals)])
 
     def logs(self, values: Values) -> tuple[np.ndarray, list[Residuals]]:
         starts = len(next(iter(values.values())))

@@ -11,6 +11,7 @@ import numpy as np
 
 #: It stands for the logarithm of 0, which could not be multiplied by a count of 0.
 LOG_OF_ZERO = -1e30
+_LEAST_LOG = -1e20  # a log likelihood below this may be a `LOG_OF_ZERO`
 _LEAST_SCALE = 1e-80  # while no product is scaled up from less, whatever underflows in it is negligible
 
 
@@ -49,7 +50,7 @@ def _exponentials(logs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     peaks = logs.max(axis=1, keepdims=True)
     logs -= peaks
     log_scale = peaks.sum(axis=(1, 2))
-    return np.exp(logs, out=logs), np.where(log_scale > LOG_OF_ZERO * 1e-10, log_scale, np.nan)
+    return np.exp(logs, out=logs), np.where(log_scale > _LEAST_LOG, log_scale, np.nan)
 
 
 class _Scaler:

@@ -174,6 +174,7 @@ class NormalTables:
         self._observations = np.where(weights != 0, observations, 0.0)[:, None]
         if not np.isfinite(self._observations).all():
             raise Unsuited
+        self.cells = self._observations.size
 
     def residuals(self, values: Values, starts: int) -> Residuals:
         term = self._term
