@@ -141,21 +141,29 @@ def _counting(data: Path, threads: int) -> Iterator[Row]:
 
     net, peer, frame = _alarm(data)
 
-    def learner() -> Any:
-        found = pyagrum.BNLearner(frame, peer)
+    def learner(rows: pandas.DataFrame) -> Any:
+        found = pyagrum.BNLearner(rows, peer)
         found.setNumberOfThreads(threads)
         return found.useSmoothingPrior(1)
 
-    bound, ready = net.cases(frame), learner()
+    # Each call has a table of a new length.
+    rounds = 10
+    tables = [frame[dropped:] for dropped in range(rounds + 1)]
+    for_us, for_them = iter(tables), iter(tables)
+    bound, ready = iter([net.cases(rows) for rows in tables]), iter([learner(rows) for rows in tables])
     for work, ours, theirs in (
         (
             "from the table",
-            lambda: net.cases(frame).fit(pseudocount=1),
-            lambda: learner().learnParameters(peer.dag(), False),
+            lambda: net.cases(next(for_us)).fit(pseudocount=1),
+            lambda: learner(next(for_them)).learnParameters(peer.dag(), False),
         ),
-        ("once it is bound", lambda: bound.fit(pseudocount=1), lambda: ready.learnParameters(peer.dag(), False)),
+        (
+            "once it is bound",
+            lambda: next(bound).fit(pseudocount=1),
+            lambda: next(ready).learnParameters(peer.dag(), False),
+        ),
     ):
-        (mine, fit), (other, fitted) = side_by_side(10, ours, theirs)
+        (mine, fit), (other, fitted) = side_by_side(rounds, ours, theirs)
         agreement = require_close(work, _difference(fit, fitted), 1e-12)
         yield Row(f"counting, alarm, 20,000 rows: {work}", mine, other, "pyAgrum", agreement, "Counting: ")
 

@@ -116,7 +116,7 @@ def _fit_plainly(regressions: Regressions, start: np.ndarray, max_steps: int, to
     coefficients = start
     predictors = regressions.predictors(start)
     here = regressions.evaluate(coefficients, predictors)
-    gains = []
+    gains: list[float] = []
     with np.errstate(all="ignore"):
         for _ in range(min(max_steps, _MOST_PLAIN_STEPS)):
             covariance = well_conditioned_inverse(regressions.information(here.variances[:, 0], slice(None)))

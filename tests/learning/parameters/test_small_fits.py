@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import ppl
+from ppl.learning.glm import fitting
 from ppl.learning.parameters.methods import e_step, em
 from ppl.learning.parameters.methods.completions.posteriors import weigh_steps
 from ppl.learning.parameters.methods.e_step import EStep, of_starts, stacked
@@ -196,3 +197,26 @@ def test_the_eliminator_takes_a_mixture_of_long_vectors(monkeypatch):
     forms, lines = forms_of(model, monkeypatch)
     values = RandomStarts(forms.group).draw(np.random.default_rng(0))
     assert EStep(forms, None).log_likelihood(values) == pytest.approx(EStep(forms, lines).log_likelihood(values))
+
+
+@pytest.mark.parametrize(
+    "line", ["Bernoulli(sigmoid(eta[i]))", "Binomial(3, sigmoid(eta[i]))", "Poisson(exp(eta[i]))", "Normal(eta[i], 2)"]
+)
+@pytest.mark.parametrize("l2", [0, 1])
+def test_whole_newton_steps_reach_what_the_safeguarded_ones_do(line, l2, monkeypatch):
+    rng = np.random.default_rng(0)
+    model = ppl.model(f"param a; param b[j]; eta[i] = o[i] + a + sum(b[j] * X[i, j] for j); y[i] ~ {line}")
+    model = model.given(
+        X=rng.normal(size=(80, 3)) * [1, 1e3, 1e-3], o=rng.normal(0, 0.3, 80), y=rng.integers(2, size=80)
+    )
+    with monkeypatch.context() as patch:
+        patch.setattr(fitting, "_fit_by_newton", None)
+        fit = model.fit(l2=l2)
+    errors = fit.standard_errors["b"]
+    monkeypatch.setattr(fitting, "_LARGEST_PLAIN", 0)
+    monkeypatch.setattr("ppl.learning.glm.steps.WIDEST_INVERTED", 0)
+    monkeypatch.setattr(fitting, "well_conditioned_inverse", lambda matrix: None)
+    expected = model.fit(l2=l2)
+    assert fit.params["b"] == pytest.approx(expected.params["b"], rel=1e-9)
+    assert fit.log_likelihood == pytest.approx(expected.log_likelihood, rel=1e-13)
+    assert errors == pytest.approx(expected.standard_errors["b"], rel=1e-9, nan_ok=True)
