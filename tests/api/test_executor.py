@@ -93,7 +93,11 @@ WORK = {
     "cases that share an unknown": lambda pool: cases(PATH.cases({"x": POINTS[:1000].reshape(100, 10)}, ["a"]), pool),
     "statistics": lambda pool: fitted(ppl.model(MIXTURE).given(y=POINTS), pool, restarts=1, max_iterations=12),
     "statistics of sequences": lambda pool: fitted(
-        ppl.model(HMM).given(y=(POINTS[:3000].reshape(100, 30) // 2).clip(0, 2)), pool, restarts=1, max_iterations=5
+        ppl.model(HMM).given(y=(POINTS[:3000].reshape(100, 30) // 2).clip(0, 2)),
+        pool,
+        restarts=1,
+        max_iterations=5,
+        memory=1e7,
     ),
     # With more memory, so few rows would have their starts run here, side by side.
     "restarts of EM": lambda pool: fitted(ppl.model(MIXTURE).given(y=POINTS[:200]), pool, restarts=4, memory=1e7),

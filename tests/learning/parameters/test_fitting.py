@@ -12,7 +12,7 @@ import ppl
 from ppl.infer.elimination.strategies import STRATEGIES
 from ppl.learning.glm import steps
 from ppl.learning.parameters import estimation
-from ppl.learning.parameters.methods import gradient_ascent
+from ppl.learning.parameters.methods import e_step, gradient_ascent
 
 approx = pytest.approx
 rng = np.random.default_rng(0)
@@ -131,7 +131,8 @@ def test_a_fit_has_the_likelihood_that_it_reports_and_loads_again(name, tmp_path
 @pytest.mark.parametrize("name", [name for name, (_, method, _) in MODELS.items() if method not in ("L-BFGS", "")])
 def test_gradients_cannot_better_a_special_method_and_agree_on_its_errors(name, monkeypatch):
     fit = bound(name).fit()
-    monkeypatch.setattr(estimation, "METHODS", (gradient_ascent.fit_by_gradient_ascent,))
+    by_gradients = gradient_ascent.fit_by_gradient_ascent
+    monkeypatch.setattr(estimation, "_fit_by_first_method", lambda plan, options: by_gradients(plan.group, options))
     unread = pytest.warns(ppl.ModelWarning, match="no data reaches `W.* and 6 more")  # W's upper triangle
     with unread if name == "beliefs" else contextlib.nullcontext():
         general = fit.model.fit(restarts=1)
@@ -145,6 +146,7 @@ def test_gradients_cannot_better_a_special_method_and_agree_on_its_errors(name, 
 def test_large_data_takes_the_same_steps_of_em(name, monkeypatch):
     expected = bound(name).fit(restarts=1, max_iterations=2)
     force(monkeypatch, STRATEGIES[0], compiled=True)
+    monkeypatch.setattr(e_step, "by_completions", lambda forms, lines: None)
     found = bound(name).fit(restarts=1, max_iterations=2)
     np.testing.assert_allclose(found.history, expected.history, rtol=1e-12)
     for key, values in expected.params.items():
@@ -153,7 +155,10 @@ def test_large_data_takes_the_same_steps_of_em(name, monkeypatch):
 
 @pytest.mark.filterwarnings("ignore:the fit of")
 @pytest.mark.parametrize("sd", [1.0, 0.02], ids=["sums", "logarithms"])
-def test_a_step_of_em_is_a_step_of_baum_welch(sd):
+@pytest.mark.parametrize("by_elimination", [False, True])
+def test_a_step_of_em_is_a_step_of_baum_welch(sd, by_elimination, monkeypatch):
+    if by_elimination:
+        monkeypatch.setattr(e_step, "by_completions", lambda forms, lines: None)
     moves, means = np.array([[0.9, 0.1], [0.0, 1.0]]), np.array([0.5, 2.5])
     text = f"param A[k]: simplex[k] = {moves.tolist()}\nparam m[k] = {means.tolist()}\n"
     text += f"z[0] ~ Bernoulli(0.5)\nz[t] ~ Categorical(A[z[t-1]])\nx[t] ~ Normal(m[z[t]], {sd})"
