@@ -23,11 +23,13 @@ _GROWTH = 3  # of the look ahead, after one that was too short
 
 
 class _Guess(NamedTuple):
-    """What a tile was smoothed from, and the beta at which that arrived. All have the axes (cell, lane)."""
+    """What a tile was smoothed from, and the beta at which that arrived. The arrays have the axes (cell, lane)."""
 
     alpha_at_end: np.ndarray
     beta_at_end: np.ndarray
     beta_at_start: np.ndarray
+    #: Whether that agrees with the guess for the tile before.
+    bears_out: bool
 
     @np.errstate(all="ignore")
     def agrees_with(self, beta: np.ndarray) -> bool:
@@ -50,6 +52,7 @@ class EarlySmoother:
         self._guesses: dict[range, _Guess] = {}
         #: On the pass back, the true beta at the end of the next tile. At the end of the chain it is 1.
         self._beta = np.ones((1, 1))
+        self._is_borne_out = False
 
     def guess(self, steps: range, workspace: Workspace) -> None:
         """Take a tile after its forward pass, and smooth the one before it."""
@@ -66,22 +69,25 @@ class EarlySmoother:
         beta_at_end = _normalised(beta, alpha)
         beta_at_start = self._smooth(steps, workspace, beta_at_end)
         before = next(reversed(self._guesses.values()), None)
-        if before is not None and not before.agrees_with(beta_at_start):
+        bears_out = before is None or before.agrees_with(beta_at_start)
+        if not bears_out:
             self.is_guessing = self._lookahead < len(steps)
             self._lookahead *= _GROWTH
-        self._guesses[steps] = _Guess(alpha, beta_at_end, beta_at_start)
+        self._guesses[steps] = _Guess(alpha, beta_at_end, beta_at_start, bears_out)
 
     def confirms(self, steps: range) -> bool:
         """Pass back over a tile if it was smoothed from the right beta already, and say whether it was."""
         guess = self._guesses.get(steps)
-        if guess is None or not guess.agrees_with(self._beta):
+        if guess is None or not (self._is_borne_out or guess.agrees_with(self._beta)):
             return False
         self._beta = guess.beta_at_start
+        self._is_borne_out = guess.bears_out
         return True
 
     def extend(self, steps: range, workspace: Workspace) -> None:
         """Pass back over a tile by smoothing it."""
         self._beta = self._smooth(steps, workspace, self._beta)
+        self._is_borne_out = False
 
     def _smooth(self, steps: range, workspace: Workspace, beta: np.ndarray) -> np.ndarray:
         """Write a tile's marginals, release it, and return the beta at its start."""

@@ -1,6 +1,7 @@
 """Compile the trace back through a chain of maxima, as `kernels/trace.py` describes it.
 
 Each variable's value stays in a register from one step to the next, and a choice looks at all its terms at once.
+A very small choice is made for every value of the variables that it keeps, so that it need not wait for the step after.
 """
 
 from __future__ import annotations
@@ -8,6 +9,7 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -19,6 +21,7 @@ from ppl.native.llvm import Native
 
 _MOST_TERMS = 256  # of one choice
 _FEW_TERMS = 8  # which are quicker to compare one by one
+_FEW_CELLS = 32  # of a merge, whose choices are then all made
 
 
 def specialise_trace(schedule: Schedule, addresses: np.ndarray, advances: np.ndarray) -> Native | None:
@@ -30,6 +33,20 @@ def specialise_trace(schedule: Schedule, addresses: np.ndarray, advances: np.nda
     if any(tree.cells(schedule.removed(merge)) > _MOST_TERMS for merge in schedule.choices):
         return None
     return _Trace(schedule, addresses.tolist(), advances.tolist()).compiled()
+
+
+class _Terms(NamedTuple):
+    """The two tables of a merge, and the cell that each term takes from each."""
+
+    a: View
+    a_cells: list[int]
+    b: View
+    b_cells: list[int]
+
+    def at(self, code: VectorCode, numbers: Sequence[int]) -> Vector:
+        a = self.a.read([self.a_cells[n] for n in numbers])
+        b = self.b.read([self.b_cells[n] for n in numbers])
+        return code.times(a, b)
 
 
 class _Trace:
@@ -72,18 +89,12 @@ class _Trace:
     def _choose(self, merge: Merge, iteration: str, values: Mapping[int, str]) -> dict[int, str]:
         """The best values of the variables that a merge removed, and of equally good ones the first."""
         code = self._code
+        tree = self._schedule.tree
         removed = self._schedule.removed(merge)
-        a, a_cells = self._operand(merge.a, removed, iteration, values)
-        b, b_cells = self._operand(merge.b, removed, iteration, values)
-
-        def terms(run: range) -> Vector:
-            return code.times(a.read(a_cells[run.start : run.stop]), b.read(b_cells[run.start : run.stop]))
-
-        count = len(a_cells)
-        if count <= _FEW_TERMS:
-            chosen = _tournament(code, [terms(range(n, n + 1)) for n in range(count)])
+        if tree.cells(tree.union(merge)) <= _FEW_CELLS and tree.cells(removed) <= _FEW_TERMS:
+            chosen = self._follow_backpointer(merge, iteration, values)
         else:
-            chosen = _first_peak(code, {run: terms(run) for run in pieces(count)})
+            chosen = self._best_term(merge, iteration, values)
 
         best = {}
         for variable in reversed(removed[1:]):
@@ -91,35 +102,68 @@ class _Trace:
             chosen = code.let(f"udiv i64 {chosen}, {self._sizes[variable]}")
         return best | {removed[0]: chosen}
 
+    def _best_term(self, merge: Merge, iteration: str, values: Mapping[int, str]) -> str:
+        """The number of the best term, given the values of the variables that the merge keeps."""
+        code = self._code
+        terms = self._terms(merge, self._schedule.removed(merge), iteration, values)
+        count = len(terms.a_cells)
+        if count > _FEW_TERMS:
+            return _first_peak(code, {run: terms.at(code, run) for run in pieces(count)})
+        numbers = _tournament(code, [terms.at(code, [n]) for n in range(count)])
+        return code.let(f"extractelement <1 x i64> {numbers}, i32 0")
+
+    def _follow_backpointer(self, merge: Merge, iteration: str, values: Mapping[int, str]) -> str:
+        """The same, by finding the best term of each cell of the merge's result and then picking one cell."""
+        code = self._code
+        kept = self._schedule.scopes[merge.out]
+        terms = self._terms(merge, [*self._schedule.removed(merge), *kept], iteration, values)
+        cells = self._schedule.tree.cells(kept)
+        rows = [range(first, first + cells) for first in range(0, len(terms.a_cells), cells)]
+        backpointers = _tournament(code, [terms.at(code, row) for row in rows])
+        cell = "0"
+        for variable in kept:
+            cell = code.offset(values[variable], (cell, self._sizes[variable]))
+        return code.let(f"extractelement <{cells} x i64> {backpointers}, i64 {cell}")
+
+    def _terms(self, merge: Merge, unknown: Sequence[int], iteration: str, values: Mapping[int, str]) -> _Terms:
+        """The terms of a merge, in C order over some of its variables, at the values of the others."""
+        a, a_cells = self._operand(merge.a, unknown, iteration, values)
+        b, b_cells = self._operand(merge.b, unknown, iteration, values)
+        return _Terms(a, a_cells, b, b_cells)
+
     def _operand(
-        self, table: int, removed: Sequence[int], iteration: str, values: Mapping[int, str]
+        self, table: int, unknown: Sequence[int], iteration: str, values: Mapping[int, str]
     ) -> tuple[View, list[int]]:
-        """A table at the values that are known, and its cell in each term, in C order over the removed variables."""
         code = self._code
         strides = self._schedule.strides(table)
-        known = [(values[variable], stride) for variable, stride in strides.items() if variable not in removed]
+        known = [(values[variable], stride) for variable, stride in strides.items() if variable not in unknown]
         address = code.offset(self._addresses[table], (iteration, self._advances[table]), *known)
-        offsets = [[n * strides.get(variable, 0) for n in range(self._sizes[variable])] for variable in removed]
+        offsets = [[n * strides.get(variable, 0) for n in range(self._sizes[variable])] for variable in unknown]
         cells = [sum(term) for term in itertools.product(*offsets)]
         return View(code, code.element("double", self._memory, address)), cells
 
 
 def _tournament(code: VectorCode, terms: Sequence[Vector]) -> str:
-    """The number of the first largest of some single terms. Neighbours meet, and the earlier one wins a tie."""
-    players = [(term, str(n)) for n, term in enumerate(terms)]
+    """For each element, the number of the first of some vectors in which it is largest, as a vector of integers.
+
+    Neighbours meet, and the earlier one wins a tie.
+    """
+    width = terms[0].width
+    integers = f"<{width} x i64>"
+    players = [(term, f"<{', '.join([f'i64 {n}'] * width)}>") for n, term in enumerate(terms)]
     while len(players) > 1:
         winners = []
         for (earlier, first), (later, second) in zip(players[::2], players[1::2], strict=False):
-            is_later = code.bits(code.compare("ogt", later, earlier), 1)
-            number = code.let(f"select i1 {is_later}, i64 {second}, i64 {first}")
-            winners.append((code.plus(later, earlier), number))
+            is_later = code.compare("ogt", later, earlier)
+            numbers = code.let(f"select <{width} x i1> {is_later}, {integers} {second}, {integers} {first}")
+            winners.append((code.plus(later, earlier), numbers))
         players = winners + players[2 * len(winners) :]
-    _, number = players[0]
-    return number
+    _, numbers = players[0]
+    return numbers
 
 
 def _first_peak(code: VectorCode, terms: Mapping[range, Vector]) -> str:
-    """The same for the terms in some vectors: each that equals the largest sets a bit, and the lowest bit counts."""
+    """The number of the first largest of some terms. Each that equals the peak sets a bit, and the lowest counts."""
     peak = code.across(terms.values())
     word = f"i{64 * math.ceil(sum(map(len, terms)) / 64)}"
     all_bits = "0"
