@@ -121,7 +121,7 @@ def test_a_debugger_can_step_through_every_kernel():
     interpreted, stepped_into = json.loads(child.stdout)
     for ours, theirs in zip(interpreted, short_chains(), strict=True):
         assert ours == pytest.approx(theirs, rel=1e-5, abs=1e-9)
-    assert {"get4", "accumulate", "run", "draw", "array_at"} <= set(stepped_into)
+    assert {"get4", "dot", "run", "draw", "array_at"} <= set(stepped_into)
 
 
 def short_chains():
