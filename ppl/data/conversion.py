@@ -38,6 +38,8 @@ def as_data(name: str, value: Any) -> Data:
     """A copy of a number, label, list, dict, or an array of NumPy, pandas, polars or xarray."""
     if isinstance(value, Data):
         return value
+    if type(value) is np.ndarray:
+        return _from_array_like(name, value)
     if is_estimator(value):
         return as_estimator(name, value)
     pandas = sys.modules.get("pandas")
@@ -89,6 +91,8 @@ def _from_array_like(name: str, value: Any) -> Data:
         array = np.asarray(value)
     except (ValueError, RecursionError):
         return _from_uneven_lists(name, value)
+    if array is value and array.dtype == np.float64:
+        return Data(array.copy("K"))
     if array.dtype == object and array.ndim == 1 and array.size and all(map(is_list, array)):
         return as_data(name, list(array))
     if array.dtype.kind in "fO" and not is_narrow(array.dtype) and has_narrow_part(value, array.ndim):

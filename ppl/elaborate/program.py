@@ -13,7 +13,7 @@ import numpy as np
 
 from ppl.data.arrays import Data
 from ppl.elaborate.binding.alignment import keyed_columns
-from ppl.elaborate.binding.evidence import constrained_names, join_evidence, refuse_outside_sequences
+from ppl.elaborate.binding.evidence import check_observable, constrained_names, join_evidence, refuse_outside_sequences
 from ppl.elaborate.binding.excerpts import pin_plates
 from ppl.elaborate.binding.future_inputs import add_future_inputs
 from ppl.elaborate.binding.given import Assignments, Given, intervene, replaceable_names
@@ -160,6 +160,7 @@ def _elaborate(outline: Outline, given: Given) -> tuple[Program, Context]:
     values = with_input_cells(context, graph, withheld, values)
     written = derive(_written_evidence, graph, events) if events else NO_EVIDENCE
     refuse_counted_row_numbers(context)
+    check_observable(graph, values, observed.with_labels_checked)
     evidence = derive(join_evidence, graph, events, written, values, interventions, observed.withdrawn())
     turns = turns_told(context, graph, evidence)
     if turns:  # some angles' ranges are known only now, and their distributions must be built over those

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ppl.errors import TooLarge, plural, show_bytes
+from ppl.infer.log_joint import is_complete
 from ppl.ir import expr as ir
 from ppl.ir.evaluate import Scope
 from ppl.ir.graph import Evidence, Field, Graph, Node
@@ -45,8 +46,10 @@ def is_unknown(problem: Problem, name: str) -> bool:
     observed = problem.evidence.values.get(name)
     if observed is None:
         return name not in graph.constants
-    missing = np.isnan(observed) & defined_cells(graph, graph.nodes[name])
-    return bool(np.any(missing))
+    if is_complete(observed):
+        return False
+    node = graph.nodes[name]
+    return node.defined is ir.TRUE or bool(np.any(np.isnan(observed) & defined_cells(graph, node)))
 
 
 def unknowns(problem: Problem) -> list[str]:

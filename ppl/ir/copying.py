@@ -25,7 +25,7 @@ import numpy as np
 
 from ppl.errors import Error, Span
 from ppl.ir.expr import Check, Expr, Index
-from ppl.ir.placeholders import AlwaysCopied, Copies, Length, OpenRange, Placeholder, refuse
+from ppl.ir.placeholders import AlwaysCopied, Copies, Length, OpenRange, Placeholder, compiled, refuse
 
 _BYTES_PER_OBJECT = 200
 _ATOMS = {type(None), bool, int, float, str, bytes, range, slice, Span}
@@ -85,8 +85,7 @@ class Recipe:
     @cached_property
     def follow(self) -> Callable[[Copies], list[Any]]:
         """The function that gives the copy of each value. Its argument gains the copies of all their parts."""
-        exec("\n    ".join(["def follow(copies):", *self._lines]), self._constants)
-        return self._constants.pop("follow")
+        return compiled(self._lines, self._constants)
 
     # Walking
 
@@ -135,7 +134,7 @@ class Recipe:
 
     def _visit_placeholder(self, value: Any) -> None:
         if type(value) is Length:
-            self._write(value, f"{self._constant(value.formula)}(copies)")
+            self._write(value, value.formula)
         elif type(value) is OpenRange:
             self._needs_copy(value.stop)
             self._write(value, f"range({self._listed([value.start, value.stop])})")
@@ -144,12 +143,14 @@ class Recipe:
 
     def _visit_object(self, original: Any) -> None:
         """A copy has lists, dicts and sets of its own."""
+        is_always_copied = isinstance(original, AlwaysCopied)
+        for name in original.worked_out if is_always_copied else ():
+            getattr(original, name)
         attributes = dict(vars(original))
         walked = dict(attributes)
         if type(original) is Check:
             _try_error(original)
             del walked["error"]
-        is_always_copied = isinstance(original, AlwaysCopied)
         if not self._any_needs_copy(walked.values()) and not is_always_copied:
             return
         if is_always_copied:

@@ -240,6 +240,8 @@ class Graph(AlwaysCopied):
     #: If it is a copy of a template: its `templates.Origin`. A graph that is made from this one has none.
     origin: Any = field(default=None, init=False, repr=False)
 
+    worked_out = ("variables", "visible", "finite_scalars", "has_continuous", "fields")
+
     def __getstate__(self) -> dict[str, Any]:
         return super().__getstate__() | {"cache": {}, "probes": {}, "origin": None}  # plans hold compiled code
 

@@ -13,10 +13,10 @@ placeholders can be slow, but not wrong. `templates.py` has the traces.
 
 from __future__ import annotations
 
-import operator
-from collections.abc import Callable, Sequence, Sized
+import math
+from collections.abc import Callable, Mapping, Sequence, Sized
 from contextvars import ContextVar
-from typing import Any, NoReturn, Protocol, TypeVar
+from typing import Any, ClassVar, NoReturn, Protocol, TypeVar
 
 import numpy as np
 
@@ -24,7 +24,8 @@ T = TypeVar("T")
 
 #: For one set of data: what takes the place of each placeholder, and of each object that holds one, by its `id`.
 Copies = dict[int, Any]
-Formula = Callable[[Copies], Any]
+
+_LONGEST_FORMULA = 2000  # characters
 
 
 class Needed(Exception):
@@ -37,7 +38,7 @@ class Recorder(Protocol):
     #: Whether `Needed` has been raised. NumPy may swallow an error, and so may any other code.
     is_spoilt: bool
 
-    def compare(self, comparison: Formula) -> bool: ...
+    def compare(self, comparison: str) -> bool: ...
 
     def decide(self, function: Callable[..., T], args: Sequence[Any]) -> T: ...
 
@@ -80,6 +81,8 @@ class AlwaysCopied:
 
     #: In a copy, the object of the template that it was made from.
     original: Any = None
+    #: The cached properties to work out for the template, so that its copies need not.
+    worked_out: ClassVar[tuple[str, ...]] = ()
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"original": None}
@@ -110,44 +113,45 @@ class OpenArray(Placeholder):
         return bool(decide(np.any, self))
 
 
-def _formula(operation: Callable[[Any, Any], Any], left: Any, right: Any) -> Formula:
-    """An operation on a `Length` and either a number or another `Length`."""
-    if type(left) is Length and type(right) is Length:
-        first = left.formula
-        second = right.formula
-        return lambda copies: operation(first(copies), second(copies))
-    if type(left) is Length:
-        first = left.formula
-        return lambda copies: operation(first(copies), right)
-    second = right.formula
-    return lambda copies: operation(left, second(copies))
+def compiled(lines: Sequence[str], constants: Mapping[str, Any]) -> Callable[[Copies], Any]:
+    """The function of `copies` that has some lines for its body."""
+    names = {"inf": math.inf, "nan": math.nan, **constants}
+    exec("\n    ".join(["def function(copies):", *lines]), names)
+    return names.pop("function")
+
+
+def _formula(left: Any, symbol: str, right: Any) -> str:
+    """An operation on numbers and `Length`s, in Python."""
+    formula = f"({_operand(left)} {symbol} {_operand(right)})"
+    if len(formula) > _LONGEST_FORMULA:
+        refuse()
+    return formula
+
+
+def _operand(value: Any) -> str:
+    if type(value) is Length:
+        return value.formula
+    if not _is_number(value):
+        refuse()
+    return repr(value.item() if isinstance(value, np.generic) else value)
 
 
 def _is_number(value: Any) -> bool:
-    return isinstance(value, int | float | np.number)
+    return type(value) in (Length, bool, int, float) or isinstance(value, np.integer | np.floating)
 
 
-def _arithmetic(operation: Callable[[Any, Any], Any], reflected: bool = False) -> Callable[[Length, Any], Any]:
-    def method(length: Length, other: Any) -> Any:
-        if not _is_number(other):
-            refuse()
-        if reflected:
-            return Length(_formula(operation, other, length))
-        return Length(_formula(operation, length, other))
-
-    return method
+def _arithmetic(symbol: str) -> Callable[[Length, Any], Any]:
+    return lambda length, other: Length(_formula(length, symbol, other))
 
 
-def _comparison(operation: Callable[[Any, Any], bool]) -> Callable[[Length, Any], bool]:
-    def method(length: Length, other: Any) -> bool:
+def _comparison(symbol: str) -> Callable[[Length, Any], bool]:
+    def compare(length: Length, other: Any) -> bool:
         trace = recorder.get()
-        if trace is None or not _is_number(other):
+        if trace is None:
             refuse()
-        if other is length:
-            return operation(0, 0)
-        return trace.compare(_formula(operation, length, other))
+        return trace.compare(_formula(length, symbol, other))
 
-    return method
+    return compare
 
 
 class Length(Placeholder):
@@ -155,25 +159,27 @@ class Length(Placeholder):
 
     __class__ = int  # type: ignore[assignment]
 
-    def __init__(self, formula: Formula | None = None) -> None:
-        """With no formula, it is a length that the data gives."""
-        self.formula: Formula = formula or operator.itemgetter(id(self))
+    def __init__(self, formula: str | None = None) -> None:
+        #: A Python expression for it, in terms of `copies`. The data gives the lengths that have no other.
+        self.formula = formula or f"copies[{id(self)}]"
 
-    __add__ = __radd__ = _arithmetic(operator.add)
-    __mul__ = __rmul__ = _arithmetic(operator.mul)
-    __sub__ = _arithmetic(operator.sub)
-    __rsub__ = _arithmetic(operator.sub, reflected=True)
-    __truediv__ = _arithmetic(operator.truediv)
-    __floordiv__ = _arithmetic(operator.floordiv)
-    __mod__ = _arithmetic(operator.mod)
+    __add__ = __radd__ = _arithmetic("+")
+    __mul__ = __rmul__ = _arithmetic("*")
+    __sub__ = _arithmetic("-")
+    __truediv__ = _arithmetic("/")
+    __floordiv__ = _arithmetic("//")
+    __mod__ = _arithmetic("%")
 
-    __eq__ = _comparison(operator.eq)  # type: ignore[assignment]
-    __ne__ = _comparison(operator.ne)  # type: ignore[assignment]
-    __lt__ = _comparison(operator.lt)
-    __le__ = _comparison(operator.le)
-    __gt__ = _comparison(operator.gt)
-    __ge__ = _comparison(operator.ge)
+    __eq__ = _comparison("==")  # type: ignore[assignment]
+    __ne__ = _comparison("!=")  # type: ignore[assignment]
+    __lt__ = _comparison("<")
+    __le__ = _comparison("<=")
+    __gt__ = _comparison(">")
+    __ge__ = _comparison(">=")
     __hash__ = refuse
+
+    def __rsub__(self, other: Any) -> Any:
+        return Length(_formula(other, "-", self))
 
     def __neg__(self) -> Any:
         return 0 - self

@@ -9,13 +9,14 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable, Hashable, Sequence
+from copy import copy
 from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
 
 from ppl.ir.copying import Recipe, signature
 from ppl.ir.graph import Evidence, Graph
-from ppl.ir.placeholders import Copies, Formula, Length, Needed, OpenArray, Placeholder, recorder
+from ppl.ir.placeholders import Copies, Length, Needed, OpenArray, Placeholder, compiled, recorder
 from ppl.runtime.latest import Latest
 
 T = TypeVar("T")
@@ -73,7 +74,7 @@ class Trace:
         self.copies = copies
         self.is_spoilt = False
         #: Each comparison of lengths, with its outcome.
-        self.comparisons: list[tuple[Formula, bool]] = []
+        self.comparisons: dict[str, bool] = {}
         self.steps: list[_Step] = []
         self._decided: dict[Hashable, Any] = {}
 
@@ -89,10 +90,10 @@ class Trace:
             raise Needed
         return Template(self, result, recipe)
 
-    def compare(self, comparison: Formula) -> bool:
-        outcome = bool(comparison(self.copies))
-        self.comparisons.append((comparison, outcome))
-        return outcome
+    def compare(self, comparison: str) -> bool:
+        if comparison not in self.comparisons:
+            self.comparisons[comparison] = compiled([f"return {comparison}"], {})(self.copies)
+        return self.comparisons[comparison]
 
     def is_open(self, value: Any) -> bool:
         return Recipe([value], self.copies).is_open
@@ -139,9 +140,11 @@ class Template(Generic[T]):
 
     def __init__(self, trace: Trace, result: T, recipe: Recipe) -> None:
         self.result = result
-        self._comparisons = trace.comparisons
+        tests = [test if outcome else f"not {test}" for test, outcome in trace.comparisons.items()]
+        self._compares_alike = compiled([f"return {' and '.join(tests) or True}"], {})
         self._steps = trace.steps
-        self._recipe = recipe
+        self._follow = recipe.follow
+        self._recipe = recipe  # which keeps the ids of the result's parts from being used again
 
     @property
     def derived_ids(self) -> list[int]:
@@ -151,16 +154,13 @@ class Template(Generic[T]):
     def suits(self, copies: Copies) -> bool:
         """Whether the work would go the same way on some data. `copies` has that, and gains what is derived from it."""
         try:
-            for comparison, outcome in self._comparisons:
-                if comparison(copies) != outcome:
-                    return False
-            return all(step.holds(copies) for step in self._steps)
+            return self._compares_alike(copies) and all(step.holds(copies) for step in self._steps)
         except Exception:  # the work itself will say what is wrong with the data
             return False
 
     def filled(self, copies: Copies) -> T:
         """The result for some data that it `suits`."""
-        return self._recipe.follow(copies)[0]
+        return self._follow(copies)[0]
 
 
 def is_worth_keeping(result: Any, copies: Copies) -> bool:
@@ -215,16 +215,18 @@ class Origin(NamedTuple):
 
     def keys_of_copies(self) -> dict[int, int]:
         """For the id of each copy, that of its part. A length is a mere number, which nothing ties to its plate."""
-        return {id(copy): key for key, copy in self.copies.items() if type(self.open.parts[key]) is not Length}
+        return {id(twin): key for key, twin in self.copies.items() if type(self.open.parts[key]) is not Length}
 
     def opened(self, values: Sequence[Any]) -> list[Any]:
         """Some expressions or other values that are about the copy, as they would be about the template."""
-        parts = {copy: self.open.parts[key] for copy, key in self.keys_of_copies().items()}
+        parts = {twin: self.open.parts[key] for twin, key in self.keys_of_copies().items()}
         return Recipe(values, parts).follow(parts)
 
 
 class _Plan(NamedTuple):
     key: Hashable
+    #: What it was made from.
+    graph: Graph
     evidence: Evidence
     #: Its result is `_NOT_KEPT` if the work needs the real data.
     template: Template[Any]
@@ -249,7 +251,7 @@ def kept(graph: Graph, evidence: Evidence, key: Hashable, make: Callable[..., T]
     shelf = origin.open.plans
     for plan in shelf.items:
         if plan.key == key:
-            copies = _copies_for(plan.evidence, graph, evidence)
+            copies = _copies_for(plan.graph, plan.evidence, graph, evidence)
             if plan.template.suits(copies):
                 shelf.note_hit()
                 break
@@ -267,11 +269,11 @@ def _traced(
 ) -> tuple[_Plan, Copies]:
     """Make a plan on placeholders, and keep it. A failure is kept too, under the conditions that led to it."""
     origin: Origin = graph.origin
-    open_graph = origin.open.graph
+    open_graph = copy(origin.open.graph)  # with an empty cache, since what that held would not be checked again
     values = {name: OpenArray(open_graph.nodes[name].shape) for name in evidence.values}
     bounds: dict[str, Any] = {name: Placeholder() for name in evidence.bounds}
     open_evidence = Evidence(values, bounds, ())
-    trace = Trace(_copies_for(open_evidence, graph, evidence))
+    trace = Trace(_copies_for(open_graph, open_evidence, graph, evidence))
     try:
         events, *open_about = origin.opened([evidence.events, *about])
         template = trace.run(lambda: make(open_graph, Evidence(values, bounds, events), *open_about))
@@ -279,15 +281,14 @@ def _traced(
             raise Needed
     except Exception:
         template = Template(trace, _NOT_KEPT, Recipe([], ()))
-    plan = _Plan(key, open_evidence, template)
+    plan = _Plan(key, open_graph, open_evidence, template)
     origin.open.plans.add(plan)
     return plan, trace.copies
 
 
-def _copies_for(open_evidence: Evidence, graph: Graph, evidence: Evidence) -> Copies:
-    origin = graph.origin
-    copies = origin.copies.copy()
-    copies[id(origin.open.graph)] = graph
+def _copies_for(open_graph: Graph, open_evidence: Evidence, graph: Graph, evidence: Evidence) -> Copies:
+    copies = graph.origin.copies.copy()
+    copies[id(open_graph)] = graph
     for name, placeholder in open_evidence.values.items():
         copies[id(placeholder)] = evidence.values[name]
     for name, bounds in open_evidence.bounds.items():

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Container, Iterable, Mapping
 
 import numpy as np
 
@@ -11,10 +11,12 @@ from ppl.elaborate.binding.alignment import outside_sequence
 from ppl.errors import DataError, ImpossibleEvidence, ModelError, plural
 from ppl.ir import expr as ir
 from ppl.ir.branching import select_known
+from ppl.ir.domain import Domain
 from ppl.ir.evaluate import Scope
 from ppl.ir.evidence import Comparison, comparisons, not_observable
 from ppl.ir.faults import first_cell
 from ppl.ir.graph import Event, Evidence, Graph, Node
+from ppl.ir.placeholders import decide
 
 #: For each variable its values, with NaN in the cells that have none.
 Arrays = Mapping[str, np.ndarray]
@@ -27,8 +29,6 @@ def join_evidence(
 
     `imposed` has the values of interventions, and `withdrawn` masks of the cells whose written values no longer count.
     """
-    for name, array in data.items():
-        _check_observable(graph, graph.nodes[name], array)
     data = {name: array for name, array in data.items() if name not in graph.constants}
 
     values = {}
@@ -36,7 +36,8 @@ def join_evidence(
         values[name] = np.where(withdrawn.get(name, False), np.nan, array)
     for name, array in data.items():
         values[name] = _overlaid(values.get(name), array)
-    _refuse_observed_and_set(graph, values, imposed)
+    if imposed:
+        _refuse_observed_and_set(graph, values, imposed)
     for comparison in comparisons(graph, events, data.keys() | imposed.keys()):
         _check_comparison(comparison, data, imposed)
     for name in graph.variables:
@@ -54,7 +55,8 @@ def _overlaid(below: np.ndarray | None, above: np.ndarray) -> np.ndarray:
 
 
 def _has_a_value(array: np.ndarray) -> bool:
-    return not math.isnan(np.fmin.reduce(array, axis=None))  # with no temporary array as large as the data
+    """The first cell mostly tells. If not, no temporary array is made that is as large as the data."""
+    return not math.isnan(array.item(0)) or not math.isnan(np.fmin.reduce(array, axis=None))
 
 
 def sure_cells(graph: Graph, node: Node) -> np.ndarray | None:
@@ -89,20 +91,30 @@ def constrained_names(written: Evidence) -> set[str]:
 # What cannot be observed
 
 
-def _check_observable(graph: Graph, node: Node, values: np.ndarray) -> None:
-    name = node.name
-    if name in graph.constants:
-        if not np.all(np.isnan(values) | (values == graph.constants[name])):
-            hint = f"to let data replace it, write `data {name} = ...`"
-            raise DataError(f"`{name}` is fixed by its line, and the data differs from that", node.span, hint)
-    elif node.role == "deterministic" and not node.discrete:
-        raise not_observable(node, node.span)
-    elif node.domain is not None and not node.domain.has_all(values):
-        is_outside = (node.domain.find(values) < 0) & ~np.isnan(values)
-        if np.any(is_outside):
-            cell = first_cell(is_outside, node.shape)
-            message = f"`{node.show_cell(cell)}` cannot be {values[cell]:g}"
-            raise ImpossibleEvidence(message, node.span, f"its values are {node.domain}")
+def check_observable(graph: Graph, data: Arrays, with_labels_checked: Container[str]) -> None:
+    """Refuse data that its variable cannot have."""
+    for name, values in data.items():
+        node = graph.nodes[name]
+        if name in graph.constants:
+            decide(_require_equal, node, values, graph.constants[name])
+        elif node.role == "deterministic" and not node.discrete:
+            raise not_observable(node, node.span)
+        elif node.domain is not None and name not in with_labels_checked:
+            decide(_require_possible, node, node.domain, values)
+
+
+def _require_equal(node: Node, values: np.ndarray, constant: np.ndarray) -> None:
+    if not np.all(np.isnan(values) | (values == constant)):
+        hint = f"to let data replace it, write `data {node.name} = ...`"
+        raise DataError(f"`{node.name}` is fixed by its line, and the data differs from that", node.span, hint)
+
+
+def _require_possible(node: Node, domain: Domain, values: np.ndarray) -> None:
+    is_outside = (domain.find(values) < 0) & ~np.isnan(values)
+    if np.any(is_outside):
+        cell = first_cell(is_outside, node.shape)
+        message = f"`{node.show_cell(cell)}` cannot be {values[cell]:g}"
+        raise ImpossibleEvidence(message, node.span, f"its values are {domain}")
 
 
 def refuse_outside_sequences(graph: Graph, values: Arrays) -> None:

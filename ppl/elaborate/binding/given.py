@@ -72,6 +72,8 @@ def split_key(outline: Outline, key: str) -> Key | None:
 
 def owner(outline: Outline, key: str) -> str:
     """The name that a key is about: `y`, for "y[3]"."""
+    if not key.endswith("]"):
+        return key
     return (split_key(outline, key) or Key(key)).name
 
 
@@ -133,6 +135,12 @@ class Assignments:
     @property
     def named_by_cell(self) -> set[str]:
         return {assignment.symbol.name for assignment in self._assignments if assignment.picks}
+
+    @property
+    def with_labels_checked(self) -> frozenset[str]:
+        """The names whose `arrays` hold only values of their domains."""
+        symbols = [assignment.symbol for assignment in self._assignments]
+        return frozenset(symbol.name for symbol in symbols if symbol.domain is not None)
 
     def check_ranks(self) -> None:
         for assignment in self._assignments:

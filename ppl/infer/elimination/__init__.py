@@ -8,9 +8,10 @@ The algorithm:
     strategies.py   the choice among ways of lowering, by cost
     exact.py        the passes over a plan's stages; `reading.py` turns their results into a variable's
     sweeps.py       one stage over its rows; `remote.py` on workers
-    chains.py       one stage over its steps; `paths.py` and `smoothing.py` for the way back
+    chains.py       one stage over its steps; `paths.py` and `smoothing.py` for the way back; `ends.py` for its ends
+    sharing.py      a stage of a kept plan, on the loaders of its template; `short_chains.py` if it is one tile
     tiling.py       how many rows or steps run at once; `loading.py` fills the memory for them
-    tables.py       a factor's tables by NumPy; `compiled_tables.py` by native code
+    tables.py       a factor's tables by NumPy; `compiled_tables.py` by native code; `fixed_tables.py` once for all
     kernels/        the arithmetic
     networks/       a shorter way, with a kernel of its own, for variables that are single cells with tables
 

@@ -119,13 +119,6 @@ class ChainSweeper(Sweeper):
         tile = loader.load(request.inputs, self.tile_scope(request, rows, steps), rows, mode, repeats)
         return tile if swaps is None else swaps.applied(tile, steps)
 
-    def initial(self, semiring: Semiring) -> float:
-        """What is carried into the first step. Nothing reads those cells, so they need only sum, or maximise, to 1."""
-        sum_product = self.stage.sum_product
-        summed = [variable for variable in sum_product.carried_in if variable not in sum_product.maximised]
-        cells = self.stage.tree.cells(summed)
-        return 1 / cells if semiring == Semiring.LINEAR else -math.log(cells)
-
     def run(self, request: Request, rows: range, semiring: Semiring, result: Outcome) -> np.ndarray | None:
         """Put some sequences' marginals or states in `result`. Return their messages, or None on underflow."""
         passes = _Passes(self, request, rows, semiring, result)
@@ -147,12 +140,12 @@ class ChainSweeper(Sweeper):
             part = slice(start, start + self.starts.step)
             tile = self.load(request, range(stage.rows)[part], run, request.mode(Semiring.LOG))
             workspace = tile.workspace
-            workspace.carry_in[:] = self.initial(Semiring.LOG) if before is None else before.carries[n]
+            workspace.carry_in[:] = initial_carry(stage, Semiring.LOG) if before is None else before.carries[n]
             workspace.run(workspace.layout.forward)
             carries.append(workspace.carry_out.copy())
             if marginals is not None and request.weights is not None:
                 _filter(workspace, message[part], request.weights[part], marginals[part, position : position + 1])
-            message[part] += _log_growth(tile)
+            message[part] += log_growth(tile)
             workspace.release()
         return Outcome(message, marginals, None, {}), Carried(carries, message)
 
@@ -216,7 +209,7 @@ class _Passes:
             return sweeper.load(self._request, self._rows, self._runs[n], mode)
 
         message = np.zeros((len(self._rows), sweeper.kept_cells))
-        carry: np.ndarray | float = sweeper.initial(mode.semiring)
+        carry: np.ndarray | float = initial_carry(sweeper.stage, mode.semiring)
         least_scale = 1.0
         tiles = self._in_turn(load, range(len(self._runs)))
         for n, tile in enumerate(tiles):
@@ -224,7 +217,7 @@ class _Passes:
             workspace = tile.workspace
             workspace.carry_in[:] = carry
             workspace.least_scale = least_scale
-            if _underflows(tile, workspace.run(workspace.layout.forward)):
+            if underflows(tile, workspace.run(workspace.layout.forward)):
                 return None
             if self._goes_back:
                 self._carries_in.append(carry)
@@ -232,7 +225,7 @@ class _Passes:
             least_scale = workspace.least_scale
             if mode.filtering and self._weights is not None and self._marginals is not None:
                 _filter(workspace, message, self._weights, self._marginals[:, steps.start : steps.stop])
-            message = message + _log_growth(tile)
+            message = message + log_growth(tile)
             self._set_aside(n, workspace)
         return message
 
@@ -311,14 +304,22 @@ class _Passes:
             workspace.release()
 
 
-def _underflows(tile: Tile, seen: int) -> bool:
+def initial_carry(stage: Stage, semiring: Semiring) -> float:
+    """What is carried into the first step. Nothing reads those cells, so they need only sum, or maximise, to 1."""
+    sum_product = stage.sum_product
+    summed = [variable for variable in sum_product.carried_in if variable not in sum_product.maximised]
+    cells = stage.tree.cells(summed)
+    return 1 / cells if semiring == Semiring.LINEAR else -math.log(cells)
+
+
+def underflows(tile: Tile, seen: int) -> bool:
     """Whether the signs that a forward pass saw mean a loss of accuracy. A zero among shallow tables is a true one."""
     if not tile.workspace.linear:
         return False
     return bool(seen & SAW_TINY or (seen & SAW_ZERO and tile.depth < _SHALLOW))
 
 
-def _log_growth(tile: Tile) -> np.ndarray:
+def log_growth(tile: Tile) -> np.ndarray:
     """What a tile's forward pass adds to the log evidence, as (row, kept assignment)."""
     scales = tile.workspace.scales[:, :, : len(tile.shift)]
     logs = _log_product(scales) if tile.workspace.linear else scales.sum(axis=0)
@@ -331,7 +332,7 @@ def _log_product(factors: np.ndarray) -> np.ndarray:
     A logarithm costs many products, so the factors are first multiplied in groups, unless one of those underflows.
     """
     whole = len(factors) // _FACTORS_PER_LOG * _FACTORS_PER_LOG
-    if whole > 500:
+    if whole > 2000:
         with suppress(FloatingPointError), np.errstate(under="raise", over="raise"):
             products = factors[:whole].reshape(_FACTORS_PER_LOG, -1, *factors.shape[1:]).prod(axis=0)
             factors = np.concatenate([products, factors[whole:]])

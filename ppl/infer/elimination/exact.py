@@ -115,9 +115,9 @@ class Solution:
         for child in stage.children:
             self._up(child)
         goal = self.plan.goal
-        if stage.children and not (stage.blocks or stage.sum_product.sizes or stage.region.folded):
+        if stage.only_multiplies:
             messages = [self._outcomes[child].message for child in stage.children]
-            outcome = Outcome(functools.reduce(np.add, messages), None, None, {})  # it only multiplies numbers
+            outcome = Outcome(functools.reduce(np.add, messages), None, None, {})
         elif stage.sum_product.kept or (stage.sum_product.chained and goal.filter):
             outcome = self._sweep(stage)
         else:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Set
+from collections.abc import Callable, Collection, Sequence, Set
 from functools import cache, partial
 from typing import Any
 
@@ -28,11 +28,12 @@ from ppl.infer.elimination.queries import (
     mode_from,
     prepare,
     to_decode,
+    within_budget,
 )
 from ppl.infer.log_joint import seen
 from ppl.infer.marginals import Marginal
 from ppl.infer.plan import Context, Declined, Description, Method, Plan, declined_by, shown, tried
-from ppl.infer.problem import BYTES_PER_DRAWN_CELL, Problem, count_cells, is_unknown, require_room
+from ppl.infer.problem import BYTES_PER_DRAWN_CELL, Problem, count_cells, is_unknown, require_room, unknowns
 from ppl.infer.query import (
     DrawsQuery,
     EvidenceQuery,
@@ -43,10 +44,13 @@ from ppl.infer.query import (
     PartitionQuery,
     ProbesQuery,
     Query,
+    filtered_plate,
 )
 from ppl.infer.result import DrawsResult, MarginalsResult, RepeatedStep, StepResult, ValueResult
 from ppl.infer.steps import at_position, without_time
-from ppl.ir.graph import Node
+from ppl.ir.copying import Shared
+from ppl.ir.graph import Evidence, Graph, Loop, Node
+from ppl.ir.templates import kept
 
 
 class VariableElimination(Method):
@@ -57,7 +61,8 @@ class VariableElimination(Method):
             plan = plan_network(problem, query, lambda: _answer(self._plan_stages(problem, query, context)))
             if plan is not None:
                 return plan
-        return self._plan_stages(problem, query, context)
+        in_general = partial(self._plan_stages, problem, query, context)
+        return _plan_short_chain(problem, query, in_general) or in_general()
 
     def _plan_stages(self, problem: Problem, query: Query, context: Context) -> Plan | Declined | None:
         make_plan: Callable[[], Plan | Declined]
@@ -98,6 +103,57 @@ def _answer(reply: Plan | Declined | None) -> Any:
         return reply.run()
     assert reply is not None and reply.error is not None
     raise reply.error
+
+
+def _plan_short_chain(problem: Problem, query: Query, in_general: Callable[[], Any]) -> Plan | None:
+    """The plan for a copy of a template, if the template's is a short chain. All its choices were made for that."""
+    graph = problem.graph
+    is_plain = isinstance(query, MarginalsQuery | ModeQuery | EvidenceQuery) and filtered_plate(query) is None
+    if graph.origin is None or not is_plain or Loop not in map(type, graph.steps):
+        return None
+    key = (type(query), query, problem.memory, problem.limits_work)
+    chain, steps = kept(graph, problem.evidence, key, partial(_short_chain, problem, query))
+    if chain.value is None:
+        return None
+
+    def run() -> Any:
+        return chain.value.answer(problem, steps) or _answer(in_general())
+
+    return Plan(JUNCTION_TREE, run, lambda: in_general().describe())
+
+
+def _short_chain(real: Problem, query: Any, graph: Graph, evidence: Evidence) -> tuple[Shared, int]:
+    """The short chain, with its length, if `_plan_stages` would give a plan at once and that plan is one."""
+    from ppl.infer.elimination.short_chains import short_chain  # which a model's first query does without
+
+    if graph is real.graph or graph.fields:
+        return Shared(None), 0
+    problem = real._replace(graph=graph, evidence=evidence)
+    if isinstance(query, ModeQuery):
+        continuous = continuous_unknowns(problem, query.names or graph.visible)
+    else:
+        continuous = integrated_names(problem, query.names)
+    asked = _unknowns_told(problem, query)
+    if continuous or any(graph.nodes[name].domain is None for name in asked):
+        return Shared(None), 0
+
+    goal = Goal()
+    if isinstance(query, MarginalsQuery):
+        goal = goal_for(problem, query.names, None, query.order)
+    elif isinstance(query, ModeQuery):
+        goal = Goal(maximise=to_decode(problem, query.names), order=query.order)
+    plan = within_budget(problem, goal).elimination
+    if _only_arithmetic_can_tell(problem, goal, goal.marginals):
+        return Shared(None), 0
+    chain = short_chain(plan, problem, asked)
+    return Shared(chain), plan.root.children[0].steps if chain else 0
+
+
+def _unknowns_told(problem: Problem, query: Query) -> Sequence[str]:
+    """The names that a query's result must have worked out. A mode lists even those that were observed."""
+    if isinstance(query, ModeQuery):
+        return query.names or unknowns(problem)
+    return [name for name in query.names if is_unknown(problem, name)]
 
 
 def _plan_goal(

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from functools import partial
 
-from ppl.infer.elimination.chains import ChainSweeper, chain_loaders
+from ppl.infer.elimination.chains import ChainLoaders, ChainSweeper, chain_loaders
 from ppl.infer.elimination.loading import Loader
 from ppl.infer.elimination.lowering.stages import Stage
 from ppl.infer.elimination.sweeps import Outcome, Request, Sweeper
@@ -21,12 +21,12 @@ from ppl.ir.ranges import without_upper_bounds
 from ppl.ir.templates import kept
 from ppl.runtime.workers import available
 
-_MOST_WORK = 1e6  # multiply-adds of one row or step. A wider stage gains little, and its memory would outlive its model
+_MOST_WORK = 1e6  # multiply-adds of one row or step
 
 
 def sweep_on_shared_loaders(stage: Stage, graph: Graph, keeps_rows: bool, request: Request) -> Outcome | None:
     """The outcome of a request, if the stage is a copy and its template's loaders can serve it."""
-    if stage.original is None or stage.tree.work > _MOST_WORK or available():
+    if stage.original is None or not is_narrow(stage) or available():
         return None
     shared = kept(graph, NO_EVIDENCE, stage.original, partial(_loaders, stage.original)).value
     if shared is None:
@@ -44,13 +44,27 @@ def sweep_on_shared_loaders(stage: Stage, graph: Graph, keeps_rows: bool, reques
     return outcome if faults.first is None else None
 
 
+def is_narrow(stage: Stage) -> bool:
+    """A wider stage would gain little by sharing, and its memory would outlive its model."""
+    return stage.tree.work <= _MOST_WORK
+
+
 def _loaders(stage: Stage, graph: Graph, _: Evidence) -> Shared:
-    """The loaders for a template's stage. To them, a constant that each copy has other values for is like evidence."""
     if graph.origin is not None:  # the loaders could not be kept, and so this is not the template's graph
         return Shared(None)
-    constants = {name for name, values in graph.constants.items() if not is_open(values)}
-    time = stage.region.time
-    if time is None:
-        return Shared(Loader(stage, constants))
-    any_step = Loader(stage, constants, partial(without_upper_bounds, index=time))
-    return Shared(chain_loaders(stage, constants, any_step))
+    if stage.region.time is None:
+        return Shared(Loader(stage, _fixed_constants(graph)))
+    return Shared(template_loaders(stage, graph))
+
+
+def template_loaders(stage: Stage, graph: Graph) -> ChainLoaders:
+    """The loaders for a template's chain."""
+    assert stage.region.time is not None
+    constants = _fixed_constants(graph)
+    any_step = Loader(stage, constants, partial(without_upper_bounds, index=stage.region.time))
+    return chain_loaders(stage, constants, any_step)
+
+
+def _fixed_constants(graph: Graph) -> set[str]:
+    """To a shared loader, a constant that each copy has other values for is like evidence."""
+    return {name for name, values in graph.constants.items() if not is_open(values)}

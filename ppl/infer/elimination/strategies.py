@@ -25,6 +25,7 @@ from ppl.infer.elimination.tiling import TILE
 from ppl.infer.log_joint import is_complete, relevant
 from ppl.infer.problem import DEFAULT_MEMORY
 from ppl.ir.graph import Evidence, Graph
+from ppl.ir.placeholders import AlwaysCopied
 from ppl.ir.templates import kept
 
 _WORK_PER_CELL = 2e6  # planning one unrolled cell takes as long as this many multiply-adds
@@ -57,7 +58,7 @@ STRATEGIES = (
 
 
 @dataclass(eq=False)
-class Elimination:
+class Elimination(AlwaysCopied):
     """A plan: the model as a tree of stages, each with its contraction tree. `exact.Solution` runs it."""
 
     model: FactorGraph
@@ -68,6 +69,8 @@ class Elimination:
     was_split: bool
     #: What running it has compiled and allocated, for the next run.
     reusable: dict[Hashable, Any] = field(default_factory=dict)
+
+    worked_out = ("stages", "singles", "work", "bytes")
 
     @cached_property
     def stages(self) -> dict[str, Stage]:

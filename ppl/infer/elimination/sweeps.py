@@ -94,7 +94,7 @@ class Sweeper(Rebuilt):
         self.stage = stage
         self.loader = loader or Loader(stage, constants)
         self.loaders = [self.loader]
-        self.semiring = _semiring(sum_product)
+        self.semiring = first_semiring(sum_product)
         self.kept_cells = stage.tree.cells(sum_product.kept)
         #: The rows that go into one row of the message.
         self._group = 1
@@ -245,7 +245,7 @@ class Sweeper(Rebuilt):
         return chosen[:, : len(rows)]
 
 
-def _semiring(sum_product: SumProduct) -> Semiring:
+def first_semiring(sum_product: SumProduct) -> Semiring:
     """The semiring to try first. Only logarithms can mix sums with maxima."""
     eliminated = set(range(len(sum_product.sizes))).difference(sum_product.kept)
     maximised = eliminated.intersection(sum_product.maximised)

@@ -94,6 +94,11 @@ class Stage(AlwaysCopied):
         passes = 3 if self.wanted else 1  # the pass back has two contractions for each that goes forwards
         return passes * self.tree.work * self.rows * self.steps + _EVALUATION * entries
 
+    @property
+    def only_multiplies(self) -> bool:
+        """Whether it has no table of its own, and each of its children sends it one number."""
+        return bool(self.children) and not (self.blocks or self.sum_product.sizes or self.region.folded)
+
     def all(self) -> Iterator[Stage]:
         """This stage and all below it, parents first."""
         yield self
