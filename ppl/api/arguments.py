@@ -29,8 +29,10 @@ _PREFIXES = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "t": 10**12}
 
 def as_names(names: Any) -> tuple[str, ...]:
     """Names given one by one, or as one list."""
-    if names is None or (type(names) is tuple and not names):
+    if names is None:
         return ()
+    if type(names) is tuple and {str}.issuperset(map(type, names)):
+        return names
     if isinstance(names, str) or not np.iterable(names):
         names = [names]
     names = tuple(names)

@@ -33,7 +33,7 @@ _PLAIN_TYPES = {str, int, float, bool, type(None)}
 
 def warn_of_change(old: State, new: State) -> None:
     """Give the warnings that a model has, and the one before it had not."""
-    if new.program is None or new.program is old.program:
+    if new.program is None or new.program is old.program or not new.program.warnings:
         return
     known = old.program.warnings if old.program else ()
     warn(message for message in new.program.warnings if message not in known)

@@ -165,7 +165,7 @@ class State(NamedTuple):
         program = self._program_if_complete()
         if program is None:
             return self.changed()
-        return self.having_seen(program)._replace(program=program, evidence=program.evidence)
+        return self._replace(program=program, evidence=program.evidence, seen=self._seen_with(program))
 
     def elaborate(self) -> Program:
         """The program, or the error that says what data it lacks."""
@@ -227,13 +227,16 @@ class State(NamedTuple):
 
     def having_seen(self, program: Program) -> State:
         """The state with the labels of a program's data among those that it has had."""
+        return self._replace(seen=self._seen_with(program))
+
+    def _seen_with(self, program: Program) -> Seen:
         if not program.seen:
-            return self
+            return self.seen
         seen = dict(self.seen)
         for name, labels in program.seen.items():
             earlier = () if name.endswith(TURN_KEY) else seen.get(name, ())  # an angle has one range at a time
             seen[name] = frozenset([*labels, *earlier])
-        return self._replace(seen=seen)
+        return seen
 
     def require(self) -> tuple[Program, Evidence]:
         """The program and the evidence. If the model lacks data, this raises the error that says what it lacks."""

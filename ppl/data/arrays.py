@@ -106,6 +106,24 @@ class Data:
             raise self.reading.doubt.error()
         return tuple(map(self.reading.meaning, self.labels))
 
+    @cached_property
+    def whole_range(self) -> range | None:
+        """From the least to the greatest of its values, if they are all whole numbers and none is missing."""
+        if self.labels is not None or not self.values.size:
+            return None
+        least = np.minimum.reduce(self.values, axis=None)
+        greatest = np.maximum.reduce(self.values, axis=None)
+        if not -math.inf < least <= greatest < math.inf or (np.floor(self.values) != self.values).any():
+            return None
+        return range(int(least), int(greatest) + 1)
+
+    @classmethod
+    def of_integers(cls, array: np.ndarray, whole_range: range) -> Data:
+        """Integers whose range is known, which spares a search for it."""
+        data = cls(array.astype(float))
+        vars(data)["whole_range"] = whole_range
+        return data
+
     @property
     def is_text(self) -> bool:
         return any(isinstance(label, str) for label in self.meanings)

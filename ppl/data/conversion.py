@@ -93,6 +93,11 @@ def _from_array_like(name: str, value: Any) -> Data:
         return _from_uneven_lists(name, value)
     if array is value and array.dtype == np.float64:
         return Data(array.copy("K"))
+    if array.dtype.kind in "iu" and array.size:
+        least = int(np.minimum.reduce(array, axis=None))
+        greatest = int(np.maximum.reduce(array, axis=None))
+        if max(-least, greatest) < EXACT:
+            return Data.of_integers(array, range(least, greatest + 1))
     if array.dtype == object and array.ndim == 1 and array.size and all(map(is_list, array)):
         return as_data(name, list(array))
     if array.dtype.kind in "fO" and not is_narrow(array.dtype) and has_narrow_part(value, array.ndim):
@@ -100,7 +105,7 @@ def _from_array_like(name: str, value: Any) -> Data:
     kind = array.dtype.kind
     if kind == "b":
         return Data(array.astype(np.int8), (False, True))
-    if kind == "f" or (kind in "iu" and np.abs(array).max(initial=0) < EXACT):
+    if kind == "f" or (kind in "iu" and not array.size):
         return Data(widened(array))
     if kind == "U" and not isinstance(value, np.ndarray):
         array = np.asarray(value, dtype=object)  # a list may hold NaN among its text

@@ -46,7 +46,7 @@ def vouched(function: Callable[P, T]) -> Callable[P, T]:
 
 def report(warnings: Sequence[str], options: Options) -> None:
     """Give the warnings of a run, unless they reject its answer."""
-    if not reject_failures(warnings, options):
+    if warnings and not reject_failures(warnings, options):
         warn(warnings)
 
 

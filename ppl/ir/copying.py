@@ -30,6 +30,7 @@ from ppl.ir.placeholders import AlwaysCopied, Copies, Length, OpenRange, Placeho
 _BYTES_PER_OBJECT = 200
 _ATOMS = {type(None), bool, int, float, str, bytes, range, slice, Span}
 _MUTABLE = (list, dict, set)
+_COLLECTIONS = (tuple, frozenset, *_MUTABLE)
 #: The attributes of an expression that follow from its others.
 _SUMMARIES = ("free", "names", "depth")
 #: The packages whose objects may hold one of ours. Those of NumPy, Numba and so on do not.
@@ -60,8 +61,8 @@ class Recipe:
         self._in_cycles: set[int] = set()
         #: The variable for each expression that makes a frozen set, since most expressions have the same free indexes.
         self._frozen_sets: dict[str, str] = {}
-        #: The ids of the known objects that it reads.
-        self.inputs: list[int] = []
+        #: By id, the known objects that it reads.
+        self.inputs: dict[int, Any] = {}
         self.reads_lengths = False
         #: About how much memory the values take.
         self.bytes = 0
@@ -111,8 +112,8 @@ class Recipe:
         kind = type(value)
         self.bytes += _BYTES_PER_OBJECT
         self.reads_lengths |= kind is Length
-        if id(value) in self._known and kind not in _MUTABLE:  # which may have changed since it was copied
-            self.inputs.append(id(value))
+        if id(value) in self._known:
+            self.inputs[id(value)] = value
             self._variables[id(value)] = f"copies[{id(value)}]"
         elif issubclass(kind, Placeholder):
             self._visit_placeholder(value)
@@ -168,9 +169,14 @@ class Recipe:
     # Writing
 
     def _write(self, original: Any, copy: str) -> str:
-        """Write the line that copies an object, and give its variable."""
+        """Write the line that copies an object, and give its variable.
+
+        Later recipes share the copy, but for that of a plain collection, which may have changed by then.
+        """
         variable = self._variables[id(original)] = f"copy{len(self._variables)}"
-        self._lines.append(f"{variable} = copies[{id(original)}] = {copy}")
+        if type(original) not in _COLLECTIONS:
+            copy = f"copies[{id(original)}] = {copy}"
+        self._lines.append(f"{variable} = {copy}")
         return variable
 
     def _write_collection(self, original: Any) -> None:

@@ -85,14 +85,6 @@ class Domain:
         candidate = order[rank.clip(max=self.size - 1)]
         return np.where(self.values[candidate] == values, candidate, -1)
 
-    def has_all(self, values: np.ndarray) -> bool:
-        """A quick test that each of some floats is a value. It may say no though they are."""
-        if self.origin is None or not values.size:
-            return False
-        least = np.minimum.reduce(values, axis=None)
-        greatest = np.maximum.reduce(values, axis=None)
-        return self.origin <= least and greatest < self.origin + self.size and bool((np.floor(values) == values).all())
-
     def has_position(self, positions: Any) -> Any:
         """Whether each number is a position: whole, at least 0, and less than the size."""
         is_whole = positions == np.floor(positions)

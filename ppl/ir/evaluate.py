@@ -58,7 +58,9 @@ class Scope:
     def over(self, indexes: Sequence[Index], runs: Sequence[range] | None = None) -> Scope:
         """This scope with an axis in front for each index, which by default runs over its whole domain."""
         runs = runs or [range(index.size) for index in indexes]
-        inner = self.at({}, (*map(len, runs), *self.shape))
+        inner = Scope(self.arrays, self.indexes, (*map(len, runs), *self.shape), self.slots, self.noise)
+        inner.runs = self.runs.copy()
+        inner._outer = self
         if len(inner.shape) > MOST_AXES:
             raise TooLarge(f"an array, with its plates and sums, has more axes than the limit of {MOST_AXES}")
         inner._added = tuple(indexes)

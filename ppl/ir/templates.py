@@ -7,12 +7,11 @@ its placeholders. Elaboration is kept in this way by `elaborate/reuse.py`, and p
 
 from __future__ import annotations
 
+import math
 import threading
 from collections.abc import Callable, Hashable, Sequence
 from copy import copy
 from typing import Any, Generic, NamedTuple, TypeVar
-
-import numpy as np
 
 from ppl.ir.copying import Recipe, signature
 from ppl.ir.graph import Evidence, Graph
@@ -25,46 +24,42 @@ Item = TypeVar("Item")
 #: An array with no more cells than this is not a user's large one, and so a template may keep it.
 SMALL = 4096
 _LARGEST_KEPT = 4e6  # bytes of one template
+_MOST_CREDIT = 8.0  # templates that may be made before one of them is used
 _MOST_PLANS = 32  # for one template of a graph
 
 
 class _Step:
     """One call of `decide` or `derive`."""
 
-    def __init__(self, function: Callable[..., Any], recipe: Recipe) -> None:
+    def __init__(self, function: Callable[..., Any], recipe: Recipe, fills: bool) -> None:
         self._function = function
         self._recipe = recipe
-        #: The fact that it must give, or the placeholder that it fills.
+        #: The fact that it must give or, if it `fills`, the placeholder for its result.
         self.outcome: Any = None
-        self.fills = False
-        #: Its latest result, if that is small. A model's parameters seldom change between two calls.
-        self._latest: Latest[list[Any]] = Latest()
+        self.fills = fills
+        #: Its latest result, if it reads small arrays only. A model's parameters seldom change between two calls.
+        self._latest: Latest[list[Any]] | None = None
+        if not recipe.reads_lengths and all(map(_is_small_array, recipe.inputs.values())):
+            self._latest = Latest()
 
     def call(self, copies: Copies) -> Any:
-        recipe = self._recipe
-        args = recipe.follow(copies)
-        if recipe.reads_lengths:
+        args = self._recipe.follow(copies)
+        if self._latest is None:
             return self._function(*args)
-        inputs = [copies[key] for key in recipe.inputs]
+        inputs = [copies[key] for key in self._recipe.inputs]
         latest = self._latest.get(inputs)
         if latest is not None:
             return latest[0]
         result = self._function(*args)
-        reads_only_arrays = all(type(value) is np.ndarray for value in inputs)
-        if reads_only_arrays and (not self.fills or all(map(_is_small, [*inputs, result]))):
+        if not self.fills or _is_small_array(self.outcome):
             self._latest.put(inputs, [result])
         return result
 
-    def holds(self, copies: Copies) -> bool:
-        result = self.call(copies)
-        if self.fills:
-            copies[id(self.outcome)] = result
-            return True
-        return bool(result == self.outcome)
 
-
-def _is_small(value: Any) -> bool:
-    return type(value) is np.ndarray and value.size <= SMALL
+def _is_small_array(value: Any) -> bool:
+    if type(value) is not OpenArray or Length in map(type, value.shape):
+        return False
+    return math.prod(value.shape) <= SMALL
 
 
 class Trace:
@@ -105,7 +100,7 @@ class Trace:
         recipe = Recipe(args, self.copies)
         if not recipe.is_open:
             return function(*args)
-        step = _Step(function, recipe)
+        step = _Step(function, recipe, fills=False)
         step.outcome = self._take(step)
         if all(isinstance(arg, Placeholder) for arg in args):  # any other may be changed before it is passed again
             self._decided[key] = step.outcome
@@ -115,8 +110,7 @@ class Trace:
         recipe = Recipe(args, self.copies)
         if not recipe.is_open:
             return function(*args)
-        step = _Step(function, recipe)
-        step.fills = True
+        step = _Step(function, recipe, fills=True)
         step.outcome = Placeholder() if shape is None else OpenArray(shape)
         self.copies[id(step.outcome)] = self._take(step)
         return step.outcome
@@ -154,9 +148,16 @@ class Template(Generic[T]):
     def suits(self, copies: Copies) -> bool:
         """Whether the work would go the same way on some data. `copies` has that, and gains what is derived from it."""
         try:
-            return self._compares_alike(copies) and all(step.holds(copies) for step in self._steps)
+            if not self._compares_alike(copies):
+                return False
+            for step in self._steps:
+                if step.fills:
+                    copies[id(step.outcome)] = step.call(copies)
+                elif step.call(copies) != step.outcome:
+                    return False
         except Exception:  # the work itself will say what is wrong with the data
             return False
+        return True
 
     def filled(self, copies: Copies) -> T:
         """The result for some data that it `suits`."""
@@ -174,7 +175,7 @@ class Shelf(Generic[Item]):
     def __init__(self, room: int) -> None:
         self.items: tuple[Item, ...] = ()
         self._room = room
-        self._credit = float(room)
+        self._credit = _MOST_CREDIT
         self._lock = threading.Lock()
 
     def may_trace(self) -> bool:
@@ -186,7 +187,7 @@ class Shelf(Generic[Item]):
         return True
 
     def note_hit(self) -> None:
-        if self._credit < self._room:
+        if self._credit < _MOST_CREDIT:
             self._credit += 1
 
     def add(self, item: Item) -> None:

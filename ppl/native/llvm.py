@@ -37,14 +37,14 @@ class Native:
         return self.call(address_table(arrays), start, stop)
 
 
-def address_table(arrays: Sequence[np.ndarray]) -> ctypes.Array[ctypes.c_void_p]:
-    """The first argument of a compiled function. It does not keep the arrays alive."""
-    return (ctypes.c_void_p * len(arrays))(*map(_address, arrays))
+def address_table(arrays: Sequence[np.ndarray], more: Sequence[int] = ()) -> ctypes.Array[ctypes.c_void_p]:
+    """The first argument of a compiled function: the addresses of some arrays, and `more`. It keeps none alive."""
+    return (ctypes.c_void_p * (len(arrays) + len(more)))(*map(address_of, arrays), *more)
 
 
-def _address(array: np.ndarray) -> int:
+def address_of(array: np.ndarray) -> int:
     try:
-        return ctypes.addressof(ctypes.c_char.from_buffer(array))  # which is three times as quick as the other way
+        return ctypes.addressof(ctypes.c_char.from_buffer(array.data))  # which is twice as quick as the other way
     except (TypeError, ValueError):  # it is empty, or cannot be written to
         return array.ctypes.data
 

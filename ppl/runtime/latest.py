@@ -34,4 +34,4 @@ class Latest(Generic[T]):
 def _reference(array: Any) -> Callable[[], Any]:
     if isinstance(array, np.ndarray):
         return weakref.ref(array)
-    return lambda: array  # a single number
+    return lambda: array  # a single number, or something else that is small

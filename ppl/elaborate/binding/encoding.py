@@ -40,7 +40,8 @@ def _encode_values(node: Node, data: Data, domain: Domain | None) -> np.ndarray:
         return _encode_labels(node, data, domain, None)
     if not domain.numeric:
         return _encode_labels(node, _numbers_as_labels(data), domain, None)
-    if domain.has_all(data.values):
+    numbers = data.whole_range
+    if numbers and domain.origin is not None and numbers[0] in domain.labels and numbers[-1] in domain.labels:
         return data.values
     is_wrong = (domain.find(data.values) < 0) & ~np.isnan(data.values)
     if np.any(is_wrong):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Container, Iterable, Mapping
+from collections.abc import Container, Iterable, Mapping, Sequence
 
 import numpy as np
 
@@ -23,13 +23,14 @@ Arrays = Mapping[str, np.ndarray]
 
 
 def join_evidence(
-    graph: Graph, events: Iterable[Event], written: Evidence, data: Arrays, imposed: Arrays, withdrawn: Arrays
+    graph: Graph, events: Sequence[Event], written: Evidence, data: Arrays, imposed: Arrays, withdrawn: Arrays
 ) -> Evidence:
     """The model's evidence: what its `observe` lines say, which is `written`, with the data laid over that.
 
     `imposed` has the values of interventions, and `withdrawn` masks of the cells whose written values no longer count.
     """
-    data = {name: array for name, array in data.items() if name not in graph.constants}
+    if not data.keys().isdisjoint(graph.constants):
+        data = {name: array for name, array in data.items() if name not in graph.constants}
 
     values = {}
     for name, array in written.values.items():
@@ -38,14 +39,14 @@ def join_evidence(
         values[name] = _overlaid(values.get(name), array)
     if imposed:
         _refuse_observed_and_set(graph, values, imposed)
-    for comparison in comparisons(graph, events, data.keys() | imposed.keys()):
+    for comparison in comparisons(graph, events, {*data, *imposed}) if events else ():
         _check_comparison(comparison, data, imposed)
     for name in graph.variables:
         sure = sure_cells(graph, graph.nodes[name])
         if sure is not None:
             values[name] = _overlaid(sure, values.get(name, sure))
     observed = {name: array[()] for name, array in values.items() if _has_a_value(array)}
-    return written._replace(values=observed)
+    return Evidence(observed, written.bounds, written.events)
 
 
 def _overlaid(below: np.ndarray | None, above: np.ndarray) -> np.ndarray:

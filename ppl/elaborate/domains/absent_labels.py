@@ -152,7 +152,8 @@ def seem_to_count_from_one(columns: Collection[Data], size: int) -> bool:
 def _has_zero(data: Data) -> bool:
     """A block of a file lists the words of its whole column, and truth values count from false."""
     if data.labels is None:
-        return bool((data.values == 0).any())
+        starts_at_zero = data.whole_range is not None and data.whole_range.start == 0
+        return starts_at_zero or bool((data.values == 0).any())
     return any(label == 0 or isinstance(label, bool) for label in data.meanings)
 
 

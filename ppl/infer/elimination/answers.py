@@ -7,7 +7,7 @@ finite mixture, whose weights a probe supplies.
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -28,7 +28,8 @@ from ppl.ir import branching
 from ppl.ir import expr as ir
 from ppl.ir.branching import map_branches
 from ppl.ir.domain import BOOL
-from ppl.ir.graph import Node
+from ppl.ir.graph import Evidence, Graph, Node
+from ppl.ir.templates import kept
 
 #: Puts a question to the planner, and returns its exact result.
 Exactly = Callable[[Problem, Query], Any]
@@ -115,25 +116,34 @@ def probed(problem: Problem, goal: Goal) -> list[str]:
 
 
 def _branches(problem: Problem, name: str) -> _Branches:
-    """The probe is kept with the graph, since plans are kept by their goals."""
+    """The probe is kept with the graph, and with its template, since plans are kept by their goals."""
     graph = problem.graph
     node = graph.nodes[name]
-    leaves = branching.branches(node.body or ir.FAULT) if node.role == "random" else [node.cell]
-    if node.ordered or name in problem.evidence.bounds or not all(map(_has_closed_form, leaves)):
+    if node.ordered or name in problem.evidence.bounds or not all(map(_has_closed_form, _leaves(node))):
         message = f"the distribution of `{name}` has no closed form that ppl knows"
         raise Unsupported(message, node.span, "draw from it with `sample`")
 
     key = _probe_key(problem, name)
     if key not in graph.probes:
-        choice = _branch_taken(node, len(leaves), is_observed=name in problem.evidence.values)
-        values = [choice]
-        families = []
-        for number, leaf in enumerate(leaves):
-            family, arguments = element_of(leaf, node)
-            values += [ir.select(ir.equal(choice, number), argument, 0) for argument in arguments]
-            families.append(family)
-        graph.probes[key] = _Branches(Probe(tuple(values), node.axes, node.span), families)
+        graph.probes[key] = kept(graph, problem.evidence, key, partial(_new_branches, name))
     return graph.probes[key]
+
+
+def _leaves(node: Node) -> Sequence[ir.Expr]:
+    return branching.branches(node.body or ir.FAULT) if node.role == "random" else [node.cell]
+
+
+def _new_branches(name: str, graph: Graph, evidence: Evidence) -> _Branches:
+    node = graph.nodes[name]
+    leaves = _leaves(node)
+    choice = _branch_taken(node, len(leaves), is_observed=name in evidence.values)
+    values = [choice]
+    families = []
+    for number, leaf in enumerate(leaves):
+        family, arguments = element_of(leaf, node)
+        values += [ir.select(ir.equal(choice, number), argument, 0) for argument in arguments]
+        families.append(family)
+    return _Branches(Probe(tuple(values), node.axes, node.span), families)
 
 
 def _branch_taken(node: Node, count: int, is_observed: bool) -> ir.Expr:

@@ -101,7 +101,7 @@ class ChainSweeper(Sweeper):
         if middle is None:
             return _Run(any_step, steps).in_tiles()
         repeats = len(steps) * len(self.starts)
-        swaps = ends and ends.swaps(inputs, semiring == Semiring.LINEAR, len(steps))
+        swaps = ends and ends.swaps(inputs, semiring == Semiring.LINEAR)
         if swaps:
             return _Run(middle, steps, repeats, swaps).in_tiles()
         head = _Run(any_step, steps[:end_steps])
@@ -117,7 +117,7 @@ class ChainSweeper(Sweeper):
     def load(self, request: Request, rows: range, run: _Run, mode: Mode) -> Tile:
         loader, steps, repeats, swaps = run
         tile = loader.load(request.inputs, self.tile_scope(request, rows, steps), rows, mode, repeats)
-        return tile if swaps is None else swaps.applied(tile, steps)
+        return tile if swaps is None else swaps.applied(tile, steps, self.stage.steps)
 
     def run(self, request: Request, rows: range, semiring: Semiring, result: Outcome) -> np.ndarray | None:
         """Put some sequences' marginals or states in `result`. Return their messages, or None on underflow."""

@@ -22,7 +22,7 @@ from ppl.ir.ops import OPS
 from ppl.ir.traversal import rewrite, walk
 from ppl.native.emit import Emitter
 from ppl.native.instructions import REAL, WHOLE, Value
-from ppl.native.llvm import Function, Native
+from ppl.native.llvm import Function, Native, address_of, address_table
 from ppl.runtime.latest import Latest
 
 #: Fills an array with the axes (iteration, cell, lane) with the log tables of a run of steps or rows.
@@ -92,6 +92,7 @@ class _Operands:
         self.open_axes: dict[str, int] = {}
         for read in (part for expr in self.exprs for part in walk(expr) if type(part) is ir.Read):
             self.open_axes[read.name] = max([self.open_axes.get(read.name, 0), *_axes_along(read, cells.along)])
+        self._as_given = [name for name in self.open_axes if name not in self._timeless and name not in self._logged]
 
     def _stored(self, part: Expr) -> Expr:
         name = f"`part {len(self._timeless)}"
@@ -111,20 +112,25 @@ class _Operands:
         self._logged[name] = read.name
         return ir.Read(name, read.args)
 
-    def arrays(self, given: Mapping[str, Any], constants: Container[str] = ()) -> dict[str, np.ndarray]:
-        """An array of its own for each name that the expressions read, in the form that native code takes.
+    def arrays(self, given: Mapping[str, Any]) -> dict[str, np.ndarray]:
+        """An array of its own for each name that the expressions read, in the form that native code takes."""
+        return self.as_given(given) | self.worked_out(given, ())
 
-        What NumPy works out from `constants` alone is kept, for as long as those are the same arrays.
-        """
+    def as_given(self, given: Mapping[str, Any]) -> dict[str, np.ndarray]:
+        """The arrays that are read as they are."""
+        return {name: _native(given[name]) for name in self._as_given}
+
+    def worked_out(self, given: Mapping[str, Any], constants: Container[str]) -> dict[str, np.ndarray]:
+        """The others. If they come from `constants` alone, they are kept for as long as those are the same arrays."""
         sources = [given[name] for name in self._sources]
-        worked_out = self._latest.get(sources)
-        if worked_out is None:
-            worked_out = self._worked_out(given)
+        arrays = self._latest.get(sources)
+        if arrays is None:
+            arrays = self._work_out(given)
             if all(name in constants for name in self._sources):
-                self._latest.put(sources, worked_out)
-        return {name: worked_out[name] if name in worked_out else _native(given[name]) for name in self.open_axes}
+                self._latest.put(sources, arrays)
+        return arrays
 
-    def _worked_out(self, given: Mapping[str, Any]) -> dict[str, np.ndarray]:
+    def _work_out(self, given: Mapping[str, Any]) -> dict[str, np.ndarray]:
         cells = self._cells.on(given)
         arrays = {}
         for name in self.open_axes:
@@ -231,6 +237,16 @@ class _Loops:
         function.store(REAL, total, place)
 
 
+class _Call(NamedTuple):
+    """The code and its later arguments, which serve while the arrays that are read as given differ in length only."""
+
+    worked_out: dict[str, np.ndarray]
+    shapes: list[tuple[np.dtype, tuple[int, ...]]]
+    native: Native
+    arguments: list[np.ndarray]
+    addresses: list[int]
+
+
 class TableWriter:
     """A factor's expression, compiled. It keeps none of the arrays that it is run on."""
 
@@ -238,23 +254,34 @@ class TableWriter:
         self._operands = _Operands([expr], cells)
         self._cells = cells.on({})
         self._codes: dict[tuple[Any, ...], _Code] = {}
+        self._size = cells.size
+        self._call: _Call | None = None
         #: Whether it gives the very bits that NumPy does.
         self.is_exact = all(_is_exact(part) for part in walk(self._operands.exprs[0]))
 
     def bound(self, given: Mapping[str, Any], constants: Container[str]) -> Writer:
         """The writer of the tables for some values of the nodes, of which nobody writes to the `constants`."""
-        arrays = self._operands.arrays(given, constants)
+        as_given = self._operands.as_given(given)
+        worked_out = self._operands.worked_out(given, constants)
+        shapes = [(array.dtype, array.shape[1:]) for array in as_given.values()]
+        call = self._call
+        if call is None or call.worked_out is not worked_out or call.shapes != shapes:
+            arrays = as_given | worked_out
+            code = self._code(arrays)
+            later = code.arguments(arrays)[len(as_given) :]
+            call = self._call = _Call(worked_out, shapes, code.native, later, list(map(address_of, later)))
+
+        def write(tables: np.ndarray, run: range) -> None:
+            assert tables.flags.c_contiguous and tables.size == len(run) * self._size
+            call.native.call(address_table([tables, *as_given.values()], call.addresses), run.start, run.stop)
+
+        return write
+
+    def _code(self, arrays: Mapping[str, np.ndarray]) -> _Code:
         form = self._operands.form(arrays)
         if form not in self._codes:
             self._codes[form] = self._compile(arrays)
-        code = self._codes[form]
-        arguments = code.arguments(arrays)
-
-        def write(tables: np.ndarray, run: range) -> None:
-            assert tables.flags.c_contiguous and tables.size == len(run) * self._cells.size
-            code.native([tables, *arguments], run.start, run.stop)
-
-        return write
+        return self._codes[form]
 
     def _compile(self, arrays: Mapping[str, np.ndarray]) -> _Code:
         cells = self._cells

@@ -7,9 +7,11 @@ those tables swapped for the one step.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import NamedTuple
+
+import numpy as np
 
 from ppl.infer.elimination.fixed_tables import Fixed, FixedBlocks, table_expr
 from ppl.infer.elimination.kernels.workspace import Segment
@@ -20,6 +22,7 @@ from ppl.infer.elimination.tables import Inputs
 from ppl.ir.copying import signature
 from ppl.ir.expr import Expr
 from ppl.ir.ranges import narrowed
+from ppl.runtime.latest import Latest
 
 
 def between(stage: Stage, head: int, tail: int) -> Callable[[Expr], Expr]:
@@ -28,62 +31,74 @@ def between(stage: Stage, head: int, tail: int) -> Callable[[Expr], Expr]:
     return partial(narrowed, index=stage.region.time, run=(head, stage.steps - 1 - tail))
 
 
+class _Swap(NamedTuple):
+    """What one step has in the place of the usual tables, and what that adds to a tile's shift and depth."""
+
+    #: Those at the far end are counted back from it, from -1.
+    step: int
+    tables: dict[int, np.ndarray]
+    shift: float
+    depth: float
+
+
 class Swaps(NamedTuple):
-    """For one sweep: the tables of the steps between, and those that take their place at some steps."""
+    """The tables of the steps between, and those that take their place at the ends."""
 
-    usual: Fixed
-    by_step: list[tuple[int, Fixed]]
+    usual: dict[int, np.ndarray]
+    in_order: list[_Swap]
 
-    def applied(self, tile: Tile, steps: range) -> Tile:
-        """Cut a tile's iterations into segments, each with its own tables."""
-        usual = self.usual
+    def applied(self, tile: Tile, steps: range, length: int) -> Tile:
+        """Cut the iterations of a tile, which has some steps of a chain of some length, into segments."""
         workspace, shift, depth = tile
         segments = []
         start = 0
-        for step, own in self.by_step:
-            if step not in steps:
+        for swap in self.in_order:
+            iteration = swap.step % length - steps.start
+            if not 0 <= iteration < len(steps):
                 continue
-            iteration = step - steps.start
             if start < iteration:
-                segments.append(Segment(start, iteration, usual.tables))
-            segments.append(Segment(iteration, iteration + 1, usual.tables | own.tables))
+                segments.append(Segment(start, iteration, self.usual))
+            segments.append(Segment(iteration, iteration + 1, swap.tables))
             start = iteration + 1
-            change = own.shift - sum(usual.shifts[n] for n in own.shifts)
-            if change:
-                shift = shift + change
-            depth = min(depth, tile.depth + own.depth)
+            if swap.shift:
+                shift = shift + swap.shift
+            depth = min(depth, tile.depth + swap.depth)
         if start < len(steps):
-            segments.append(Segment(start, len(steps), usual.tables))
+            segments.append(Segment(start, len(steps), self.usual))
         workspace.segments = segments
         return Tile(workspace, shift, depth)
 
 
 class Ends:
-    """The steps of a chain that have tables of their own. Those at the far end are counted back from it, from -1."""
+    """The steps of a chain that have blocks of their own, each of which is fixed."""
 
     def __init__(self, middle: Loader, by_step: dict[int, dict[int, Block]]) -> None:
         self._middle = middle
         in_order = sorted(by_step, key=lambda step: (step < 0, step))
         self._by_step = [(step, FixedBlocks(by_step[step])) for step in in_order]
         self._swapped = {n for blocks in by_step.values() for n in blocks}
+        self._latest: Latest[Swaps] = Latest()
 
-    def swaps(self, inputs: Inputs, linear: bool, length: int) -> Swaps | None:
-        """The tables for a chain of some length, or None if there is a fault in one."""
-        tables = {}
-        shifts = {}
-        for fixed in self._middle.fixed_tables(inputs, linear):
-            for n in self._swapped.intersection(fixed.tables):
-                tables[n] = fixed.tables[n]
-                shifts[n] = fixed.shifts[n]
+    def swaps(self, inputs: Inputs, linear: bool) -> Swaps | None:
+        """The tables for one sweep, or None if there is a fault in one."""
+        usual = self._middle.fixed_tables(inputs, linear)
+        own = [blocks.tables(inputs, linear) for _, blocks in self._by_step]
+        return self._latest.get([*usual, *own]) or self._arranged(usual, own)
+
+    def _arranged(self, usual: Sequence[Fixed], own: Sequence[Fixed]) -> Swaps | None:
+        tables = {n: fixed.tables[n] for fixed in usual for n in self._swapped.intersection(fixed.tables)}
+        shifts = {n: shift for fixed in usual for n, shift in fixed.shifts.items()}
         if len(tables) < len(self._swapped):
             return None
-        by_step = []
-        for step, blocks in self._by_step:
-            own = blocks.tables(inputs, linear)
-            if len(own.tables) < len(blocks.blocks):
+        in_order = []
+        for (step, blocks), fixed in zip(self._by_step, own, strict=True):
+            if len(fixed.tables) < len(blocks.blocks):
                 return None
-            by_step.append((step % length, own))
-        return Swaps(Fixed(tables, shifts, 0.0, 0.0), by_step)
+            shift = fixed.shift - sum(shifts[n] for n in fixed.tables)
+            in_order.append(_Swap(step, tables | fixed.tables, shift, fixed.depth))
+        swaps = Swaps(tables, in_order)
+        self._latest.put([*usual, *own], swaps)
+        return swaps
 
 
 def swappable_ends(stage: Stage, middle: Loader, most: int) -> Ends | None:

@@ -159,6 +159,8 @@ class Loader:
             least = self._fill(workspace, n, source, inputs, scope, shifts)
             depth += least * len(self.stage.sum_product.blocks[n])
         self._mark(workspace, inputs.arrays)
+        if not linear and chained:
+            return Tile(workspace, shifts[0, : len(rows)], depth)
         fixed_shift = constant.shift + steady.shift
         by_row = shifts.sum(axis=0) + iterations * fixed_shift if chained else shifts.ravel() + fixed_shift
         return Tile(workspace, by_row[: len(rows)], depth)

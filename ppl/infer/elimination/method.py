@@ -111,7 +111,7 @@ def _plan_short_chain(problem: Problem, query: Query, in_general: Callable[[], A
     is_plain = isinstance(query, MarginalsQuery | ModeQuery | EvidenceQuery) and filtered_plate(query) is None
     if graph.origin is None or not is_plain or Loop not in map(type, graph.steps):
         return None
-    key = (type(query), query, problem.memory, problem.limits_work)
+    key: Any = (type(query), query, problem.memory, problem.limits_work)
     chain, steps = kept(graph, problem.evidence, key, partial(_short_chain, problem, query))
     if chain.value is None:
         return None

@@ -76,11 +76,11 @@ class ShortChain:
         assert loader is not None and ends is not None and time is not None
         arrays = Arrays(problem.graph, problem.evidence.values)
         inputs = Inputs(arrays, Faults(problem.graph, 0.0), (), {})
-        swaps = ends.swaps(inputs, self._mode.semiring == Semiring.LINEAR, steps)
+        swaps = ends.swaps(inputs, self._mode.semiring == Semiring.LINEAR)
         if swaps is None:
             return None, math.nan
         scope = Scope(arrays, shape=(1,)).over([time], [range(steps)])
-        tile = swaps.applied(loader.load(inputs, scope, _ONE_ROW, self._mode, steps), range(steps))
+        tile = swaps.applied(loader.load(inputs, scope, _ONE_ROW, self._mode, steps), range(steps), steps)
         workspace = tile.workspace
         workspace.carry_in[:] = self._initial
         workspace.least_scale = 1.0

@@ -220,10 +220,13 @@ class Workspace:
 
     def block(self, n: int) -> np.ndarray:
         """The tables of one of the sum-product's blocks, whose cells lie end to end."""
+        return self._whole_block(n)[: self.count]
+
+    def _whole_block(self, n: int) -> np.ndarray:
         if n not in self._blocks:
             address, iterations, size, lanes = self.layout.groups[n]
             self._blocks[n] = self.memory[address : address + iterations * size].reshape(iterations, -1, lanes)
-        return self._blocks[n][: self.count]
+        return self._blocks[n]
 
     @property
     def marginals(self) -> np.ndarray:
@@ -303,10 +306,12 @@ class Workspace:
         """For each segment of the first `count` iterations: put its tables in place, and give its start and stop."""
         segments = self.segments or [Segment(0, count, {})]
         for start, stop, tables in reversed(segments) if backwards else segments:
-            if start < count:
-                for n, table in tables.items():
-                    self.block(n)[:] = table
-                yield (min(stop, count) - 1, start - 1) if backwards else (start, min(stop, count))
+            if start >= count:
+                continue
+            for n, table in tables.items():
+                self._whole_block(n)[:] = table
+            end = min(stop, count)
+            yield (end - 1, start - 1) if backwards else (start, end)
 
     def trace(self, states: np.ndarray, rng: np.random.Generator | None) -> None:
         """Fill in `states`, as `trace.trace_back` says. With no generator, only the maximised variables count."""
@@ -315,7 +320,7 @@ class Workspace:
         code = self.layout.trace_code
         segments = self._in_segments(iterations - 1, backwards=True)
         if code is not None:
-            addresses = [address_table([self.memory, draw]) for draw in states]
+            addresses = [address_table([self.memory, states[draw]]) for draw in range(draws)]
             for start, stop in segments:
                 for of_draw in addresses:
                     code.call(of_draw, start, stop)
