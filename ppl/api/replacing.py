@@ -213,7 +213,8 @@ def _what_new_rows_lose(old: State, new: State, values: Mapping[str, Any]) -> li
     warnings = []
     withheld = old.fitted_to - observed_names(old)
     if any(name in withheld or _has_other_rows(old, new, name) for name in columns):
-        warnings += unfrozen_summaries(old)
+        key = ("unfrozen summaries", old.text, old.fitted_to)  # finding them takes an elaboration
+        warnings += old.require_graph().cached(key, lambda: unfrozen_summaries(old), old.evidence)
     shared = shared_unknowns(old)
     unknowns = [*shared.off_rows, *shared.across_rows]
     if unknowns and not observed_names(new) & resting_on(old, unknowns):

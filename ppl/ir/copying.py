@@ -72,6 +72,7 @@ class Recipe:
         if not self._in_cycles.isdisjoint(self._variables):
             refuse()
         self._lines.append(f"return [{self._listed(values)}]")
+        self._known = ()  # which may hold the data at hand
 
     @property
     def is_open(self) -> bool:
