@@ -10,7 +10,7 @@ from __future__ import annotations
 import math
 from collections.abc import Hashable
 from dataclasses import dataclass, field
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any, NamedTuple
 
 from ppl.errors import TooLarge, Unsupported, as_written, listing, show_bytes, show_count
@@ -184,8 +184,10 @@ def _general(graph: Graph, evidence: Evidence, goal: Goal) -> Attempt:
 def _kept_attempt(graph: Graph, evidence: Evidence, goal: Goal) -> Attempt:
     """The general attempt, which the graphs for other lengths and other values share."""
     if not goal.probes and goal.filter is None:
-        return kept(graph, evidence, goal, partial(_attempt, goal=goal, strategy=_GENERAL))
-    attempt = kept(graph, evidence, _GENERAL, partial(_attempt, strategy=_GENERAL), goal)
+        return kept(graph, evidence, goal, lambda graph, evidence: _attempt(graph, evidence, goal, _GENERAL))
+    attempt = kept(
+        graph, evidence, _GENERAL, lambda graph, evidence, goal: _attempt(graph, evidence, goal, _GENERAL), goal
+    )
     if isinstance(attempt, Elimination):
         attempt.goal = goal  # whose probes are told by identity
     return attempt
