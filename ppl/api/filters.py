@@ -59,9 +59,9 @@ class Progress(NamedTuple):
 
     def facing(self, new: Slice) -> Progress:
         """The progress with one more slice in its window, which has yet to be taken."""
-        shapes = dict(self.shapes)
-        for name, array in new.items():
-            shapes[name] = array.shape
+        shapes = self.shapes
+        if not new.keys() <= shapes.keys():
+            shapes = {**shapes, **{name: array.shape for name, array in new.items()}}
         return Progress(self.taken, self.reach, (*self.recent, new), shapes, self.belief)
 
     @property

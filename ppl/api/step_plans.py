@@ -123,11 +123,12 @@ class _Column:
     def __init__(self, node: Node, time: ir.Index, domain: Domain | None, is_coded: bool) -> None:
         self._node = node
         self._domain = domain
-        self._is_coded = is_coded
         self._codes: dict[Any, float] = {None: math.nan}
         if domain is not None:
             self._codes.update(zip(domain.labels[:_MOST_LABELS_LOOKED_UP], domain.values, strict=False))
         self.array = np.full(node.shape, np.nan)
+        #: Whether the window has room for so many codes that a lack of zeros among them would be suspect.
+        self._checks_codes = is_coded and self._seem_to_count_from_one(np.ones(node.shape))
         axis = next(axis for axis, index in enumerate(node.axes) if index.domain is time.domain)
         self._steps = np.moveaxis(self.array, axis, 0)
 
@@ -141,9 +142,10 @@ class _Column:
         if encoded is None:
             return False
         self._steps[position] = encoded
-        if self._is_coded and self._domain is not None:
-            return not seem_to_count_from_one([Data(self.array)], self._domain.size)
-        return True
+        return not (self._checks_codes and self._seem_to_count_from_one(self.array))
+
+    def _seem_to_count_from_one(self, codes: np.ndarray) -> bool:
+        return self._domain is not None and seem_to_count_from_one([Data(codes)], self._domain.size)
 
     def _encoded(self, values: np.ndarray) -> Any:
         if not values.ndim:
@@ -205,7 +207,7 @@ class _StepPlan:
         self._lock = threading.Lock()
 
     def take(self, recent: Sequence[Slice], belief: Any) -> StepResult | None:
-        with self._lock, np.errstate(all="ignore"):
+        with self._lock:
             try:
                 step = self._repeated(belief) if self._write(recent) else None
             except Error:

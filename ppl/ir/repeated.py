@@ -17,6 +17,7 @@ from ppl.ir import expr as ir
 from ppl.ir.evaluate import Scope, as_positions, with_rank
 from ppl.ir.expr import Expr
 from ppl.ir.ops import OPS, faults, is_float, reduce_first_axis
+from ppl.ir.traversal import walk
 
 _MOST_TERMS = 1 << 14  # of a reduction that is kept whole. A longer one is better worked through in blocks
 #: Where one operand is a float, these need none of the conversions that `OPS` makes.
@@ -41,12 +42,27 @@ class Repeated(Scope):
         self._fixed: dict[Expr, Any] = {}
         self._rules: dict[Expr, _Rule] = {}
 
+    @np.errstate(all="ignore")
     def again(self, expr: Expr) -> Any:
-        """The value in each cell, which broadcasts to `shape`. The caller turns NumPy's warnings off."""
-        if expr.depth > ir.SHALLOW:
-            return self._afresh(expr)
+        """The value in each cell, for what the arrays hold now. It broadcasts to `shape`."""
+        return self._afresh(expr) if expr.depth > ir.SHALLOW else self._from_fixed_parts(expr)
+
+    def _from_fixed_parts(self, expr: Expr) -> Any:
         self._results = self._fixed.copy()
         return self._value(expr)
+
+    def changing_cells(self, expr: Expr) -> list[tuple[np.ndarray, tuple[Any, ...]]] | None:
+        """Each changing array that an expression reads, with the cells that it reads, if those are always the same."""
+        if expr.depth > ir.SHALLOW:
+            return None
+        reads = [part for part in walk(expr) if isinstance(part, ir.Read) and part.name in self._changing]
+        if not all(read.free <= self.indexes.keys() and self._has_fixed_cells(read) for read in reads):
+            return None
+        return [self._place_of(read) for read in reads]
+
+    def _place_of(self, read: ir.Read) -> tuple[np.ndarray, tuple[Any, ...]]:
+        cells = tuple(as_positions(self._value(subscript)) for subscript in read.args)
+        return np.asarray(self.arrays[read.name]), cells
 
     def _afresh(self, expr: Expr) -> Any:
         return Scope(self.arrays, self.indexes, self.shape, self.slots).evaluate(expr)
@@ -74,8 +90,7 @@ class Repeated(Scope):
             case ir.Select():
                 return self._selection(expr)
             case ir.Read() if self._has_fixed_cells(expr):
-                array = np.asarray(self.arrays[expr.name])
-                cells = tuple(as_positions(self._value(subscript)) for subscript in expr.args)
+                array, cells = self._place_of(expr)
                 return lambda: array[cells]
             case ir.Reduce() if math.prod(self.shape) * expr.index.size <= _MOST_TERMS:
                 return self._reduction(expr)
@@ -127,7 +142,7 @@ class Repeated(Scope):
         inner = Repeated(self._plain.over([expr.index]), self._changing)
 
         def reduce() -> Any:
-            values = inner.again(terms)
+            values = inner._from_fixed_parts(terms)
             if np.ndim(values) < len(inner.shape) or len(values) < expr.index.size:
                 values = with_rank(values, len(inner.shape))
                 values = np.broadcast_to(values, (expr.index.size, *values.shape[1:]))

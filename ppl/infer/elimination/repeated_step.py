@@ -32,6 +32,8 @@ from ppl.ir.graph import Node
 from ppl.ir.repeated import Repeated
 
 _MOST_CELLS_KEPT = 1 << 21  # with more, a step's arithmetic takes far longer than to load its tables
+_MOST_REMEMBERED = 64  # versions of one block's tables
+_MOST_CELLS_REMEMBERED = 1 << 12  # in all of those
 
 
 class _Table:
@@ -50,9 +52,25 @@ class _Table:
         #: The table of each of the factor's cells. They need room of their own only if some multiply into one table.
         self._of_cells = self._tables if self._which is None else np.empty((cells, *states, lanes))
         self._in_scope_order = np.moveaxis(self._of_cells, 0, -2)
+        #: Labels and counts soon recur, so the tables for the first few values of the data are remembered.
+        self._read = self._scope.changing_cells(self._expr)
+        self._by_data: dict[tuple[bytes, ...], np.ndarray] = {}
+        self._room = min(_MOST_REMEMBERED, _MOST_CELLS_REMEMBERED // view.size)
 
     def fill(self) -> bool:
-        """Compute the tables, and say whether they are free of faults and of infinite densities."""
+        """Put the step's tables in place, and say whether they are free of faults and of infinite densities."""
+        if self._read is None:
+            return self._compute()
+        data = tuple([array[cells].tobytes() for array, cells in self._read])
+        if data in self._by_data:
+            self._cells[:] = self._by_data[data]
+            return True
+        is_sound = self._compute()
+        if is_sound and len(self._by_data) < self._room:
+            self._by_data[data] = self._cells.copy()
+        return is_sound
+
+    def _compute(self) -> bool:
         self._in_scope_order[...] = self._scope.again(self._expr)
         if self._which is not None:
             self._tables[...] = 0
