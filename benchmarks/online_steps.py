@@ -25,18 +25,18 @@ class Task(NamedTuple):
 
 
 def run(task: Task) -> tuple[float, np.ndarray]:
-    """Give the seconds for a step in the quickest block, and each step's log evidence and belief."""
+    """Give the CPU seconds for a step in the quickest block, and each step's log evidence and belief."""
     stream = ppl.model(task.text).given(task.values).online()
     best = math.inf
     answers = []
     for first in range(0, len(task.steps), BLOCK):
-        start = time.perf_counter()
+        start = time.process_time()
         for values in task.steps[first : first + BLOCK]:
             stream = stream.update(values)
             belief = stream[task.name]
             summary = belief.probs if belief.finite else (belief.mean, belief.sd)
             answers.append((stream.log_evidence, summary))
-        best = min(best, (time.perf_counter() - start) / BLOCK)
+        best = min(best, (time.process_time() - start) / BLOCK)
     return best, np.array([np.append(*answer) for answer in answers])
 
 

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from ppl.elaborate.decimals import is_recurrence
 from ppl.elaborate.program import Program
 from ppl.elaborate.text.outline import Outline, mentions
 from ppl.errors import ModelError, Unsupported, as_written
 from ppl.ir import expr as ir
-from ppl.ir.graph import Graph, Node
+from ppl.ir.graph import Event, Graph, Node
 from ppl.ir.order import components, offsets
 from ppl.ir.ranges import narrowed
 from ppl.ir.reads import guarded_reads
@@ -51,7 +51,9 @@ def reach_of(program: Program, index: str) -> int:
     time = window_index(program, index)
     _refuse_recurring_constants(program.graph, time)
     _refuse_growing_counts(program, time)
-    return sum(_longest_lag(program.graph, expr, step) for expr, step in _along(program, time))
+    return sum(
+        _longest_lag(program.graph, expr, step) for expr, step in _along(program.graph, program.evidence.events, time)
+    )
 
 
 def _refuse_recurring_constants(graph: Graph, time: ir.Index) -> None:
@@ -104,7 +106,7 @@ def is_steady(program: Program, time: ir.Index) -> bool:
         pairs = zip(graph.nodes[read.name].axes, read.args, strict=True)
         return ir.Read(read.name, [subscript for axis, subscript in pairs if axis.domain is not time.domain])
 
-    for expr, step in _along(program, time):
+    for expr, step in _along(graph, program.observe_lines, time):
         from_here_on = narrowed(expr, step, range(_END_OF_TIME))
         if step in replace_reads(from_here_on, graph.nodes, without_time).free:
             return False
@@ -115,10 +117,10 @@ def _runs_along(node: Node, time: ir.Index) -> bool:
     return any(index.domain is time.domain for index in node.axes)
 
 
-def _along(program: Program, time: ir.Index) -> Iterator[tuple[ir.Expr, ir.Index]]:
+def _along(graph: Graph, events: Iterable[Event], time: ir.Index) -> Iterator[tuple[ir.Expr, ir.Index]]:
     """The expressions that repeat along time, each with its own index for that."""
-    lines = [(node.expr, node.axes) for node in program.graph.nodes.values()]
-    for event in program.evidence.events:
+    lines = [(node.expr, node.axes) for node in graph.nodes.values()]
+    for event in events:
         lines.append((ir.select(event.guard, event.expr, 0), event.plates))
     for expr, axes in lines:
         for index in axes:

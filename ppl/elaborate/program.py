@@ -47,6 +47,7 @@ from ppl.elaborate.text.outline import Outline, question_name
 from ppl.elaborate.time.horizon import Forecast, Future, Horizon, Window, check_horizon, futures, set_horizon
 from ppl.elaborate.time.open_inputs import open_inputs
 from ppl.elaborate.time.steps import refuse_counted_row_numbers
+from ppl.elaborate.time.window_events import for_window
 from ppl.errors import DataError, Incomplete, ModelError
 from ppl.ir.domain import Domain
 from ppl.ir.evidence import NO_EVIDENCE, absorb
@@ -93,6 +94,8 @@ class Program:
     coded: frozenset[str] = frozenset()
     #: In a window: the inputs along time that may take other values with no change to the graph, each with its labels.
     open_inputs: Mapping[str, Domain | None] = field(default_factory=dict)
+    #: In a window: the `observe` lines as they were written. The evidence shows only what they say of its own steps.
+    observe_lines: tuple[Event, ...] = ()
 
 
 def elaborate(outline: Outline, given: Given) -> Program:
@@ -158,7 +161,11 @@ def _elaborate(outline: Outline, given: Given) -> tuple[Program, Context]:
 
     # 5. Join the `observe` lines with the data.
     values = with_input_cells(context, graph, withheld, values)
+    observe_lines = tuple(events)
+    events, shifted = for_window(context, graph, events, given.horizon)
     written = derive(_written_evidence, graph, events) if events else NO_EVIDENCE
+    if shifted:
+        written = written._replace(events=written.events + shifted)
     refuse_counted_row_numbers(context)
     check_observable(graph, values, observed.with_labels_checked)
     evidence = derive(join_evidence, graph, events, written, values, interventions, observed.withdrawn())
@@ -186,6 +193,7 @@ def _elaborate(outline: Outline, given: Given) -> tuple[Program, Context]:
         ordinal=ordinal_names(context),
         coded=coded,
         open_inputs=open_inputs(context, graph),
+        observe_lines=observe_lines if isinstance(given.horizon, Window) else (),
     )
     return program, context
 

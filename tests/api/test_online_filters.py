@@ -64,3 +64,21 @@ def test_a_moving_average_runs_as_the_hint_writes_it():
     assert stream.log_evidence == approx(
         stats.multivariate_normal(cov=weights @ weights.T + np.eye(3)).logpdf([1, 2, 0])
     )
+
+
+@pytest.mark.parametrize(
+    "line",
+    ["z[t] == 1 where t == 9", "z[t] == 0 where t > 5", "z[t-2] == 1 where t == 9", "z[t-1] == 1 where t % 8 == 7"],
+)
+def test_an_observe_line_holds_at_steps_that_come_long_after_the_first(line):
+    model = ppl.model(f"{CHAIN} y[t] ~ Normal(z[t], 1); observe {line}")
+    y = np.linspace(0, 1, 11)
+    stream = filtered(model, y=y)
+    whole = model.given(y=y).infer("z")
+    assert stream.log_evidence == approx(whole.log_evidence)
+    assert stream["z"].probs == approx(whole["z"].probs[-1])
+
+
+def test_an_observe_line_about_a_later_step_is_refused():
+    with pytest.raises(ppl.Unsupported, match="cannot be filtered online"):
+        filtered(ppl.model(f"{CHAIN} y[t] ~ Normal(z[t], 1); observe z[t+3] == 1 where t == 9"), y=[1])
