@@ -23,6 +23,7 @@ from ppl.learning.parameters.design import linear_form
 from ppl.learning.parameters.fields.eliminated import EliminatedLikelihood, Quotient
 from ppl.learning.parameters.fields.gaussian import gaussian_likelihood
 from ppl.learning.parameters.fields.intrinsic import intrinsic_likelihood, is_intrinsic
+from ppl.learning.parameters.fields.log_linear.likelihood import LogLinearLikelihood
 from ppl.learning.parameters.fields.pseudo import PseudoLikelihood, pseudo_likelihood
 from ppl.learning.parameters.fields.refusals import Refusal, attempt
 from ppl.learning.parameters.fields.search import maximise
@@ -44,6 +45,10 @@ def fit_field(group: Group, options: Options) -> Estimate | None:
     """Fit a group that has a field: by the exact likelihood unless that refuses, and then by pseudo-likelihood."""
     if not group.fields:
         return None
+    if options.likelihood != "pseudo":
+        log_linear = attempt(lambda: LogLinearLikelihood(group))
+        if not isinstance(log_linear, Refusal):
+            return _fit_log_linear(group, options, log_linear)
     start = any_start(group)
     _check_data(group, start)
     if options.restarts is None and _is_concave(group):
@@ -54,9 +59,7 @@ def fit_field(group: Group, options: Options) -> Estimate | None:
         is_insisted_on = options.likelihood == "exact"
         exact = _exact_likelihood(group, start, math.inf if is_insisted_on else MOST_WORK)
         if not isinstance(exact, Refusal):
-            estimate = maximise(group, options, exact, "exact likelihood")
-            estimate.standard_errors = lambda: exact.standard_errors(estimate.values)
-            return estimate
+            return _fit_by_exact_likelihood(group, options, exact)
         if is_insisted_on:
             raise exact.error()
         why_not_exact = exact
@@ -65,6 +68,23 @@ def fit_field(group: Group, options: Options) -> Estimate | None:
     if isinstance(pseudo, Refusal):
         raise _final_refusal(group, why_not_exact, pseudo).error()
     return _fit_by_pseudo_likelihood(group, options, pseudo, why_not_exact)
+
+
+def _fit_by_exact_likelihood(group: Group, options: Options, likelihood: Likelihood) -> Estimate:
+    estimate = maximise(group, options, likelihood, "exact likelihood")
+    estimate.standard_errors = lambda: likelihood.standard_errors(estimate.values)
+    return estimate
+
+
+def _fit_log_linear(group: Group, options: Options, likelihood: LogLinearLikelihood) -> Estimate:
+    """Go straight to the peak if there is sure to be one. A search that stalls, on badly scaled inputs, is redone."""
+    if likelihood.has_one_peak:
+        estimate = likelihood.peak(options)
+        if estimate.converged or len(estimate.history) > options.max_iterations:
+            return estimate
+    if options.restarts is None and not group.hidden:
+        options = options._replace(restarts=1)
+    return _fit_by_exact_likelihood(group, options, likelihood)
 
 
 def _potentials(group: Group) -> list[Event]:
