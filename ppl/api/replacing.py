@@ -14,6 +14,7 @@ from ppl.api.prior import without_evidence
 from ppl.api.state import State, Text
 from ppl.api.training import resting_on, row_plates, shared_unknowns, unfrozen_summaries
 from ppl.data.conversion import as_data
+from ppl.data.sparse import SparseArray
 from ppl.elaborate.binding.encoding import unknown_labels
 from ppl.elaborate.binding.evidence import withdrawal
 from ppl.elaborate.terms import translation
@@ -139,6 +140,9 @@ def _has_other_rows(old: State, new: State, name: str) -> bool:
     data = as_data(name, new.values[name])
     if not old.fitted_to and not data.places:
         return False
+    was, now = (state.require_graph().constants.get(name) for state in (old, new))
+    if isinstance(was, SparseArray) and isinstance(now, SparseArray):
+        return not now.has_rows_of(was, with_values=bool(old.fitted_to))
     before, after = _old_cells(old, new, name)
     is_lost = np.isnan(after) & ~np.isnan(before)
     if not old.fitted_to:

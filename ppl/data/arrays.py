@@ -24,7 +24,8 @@ class Data:
     """An array of numbers or of labels, with all that its source said of its axes and their order."""
 
     #: Floats, with NaN where missing. With `labels`: positions in those, with -1 where missing.
-    values: np.ndarray
+    #: Floats may be a `SparseArray`, which stands for the dense one.
+    values: Any
     labels: tuple[Any, ...] | None = None
     #: For each axis its labels, or None. Empty if no axis has any.
     axes: tuple[tuple[Any, ...] | None, ...] = ()

@@ -28,6 +28,7 @@ from ppl.data.labels import (
 )
 from ppl.data.narrow import has_narrow_part, is_narrow, items_of, widened, widened_lists, widened_pandas, widened_series
 from ppl.data.nested import is_list, numbered_items, uneven_level
+from ppl.data.sparse import from_sparse, from_sparse_list, is_sparse
 from ppl.data.words import EXACT, cleaned
 from ppl.errors import DataError, TooLarge
 
@@ -35,7 +36,7 @@ _PIECE = 1 << 18  # words
 
 
 def as_data(name: str, value: Any) -> Data:
-    """A copy of a number, label, list, dict, or an array of NumPy, pandas, polars or xarray."""
+    """A copy of a number, label, list, dict, or an array of NumPy, SciPy, pandas, polars or xarray."""
     if isinstance(value, Data):
         return value
     if type(value) is np.ndarray:
@@ -52,6 +53,10 @@ def as_data(name: str, value: Any) -> Data:
         return _from_polars(name, value)
     if package == "xarray":
         return _from_xarray(name, value)
+    if is_sparse(value):
+        return from_sparse(name, value)
+    if isinstance(value, list | tuple) and value and is_sparse(value[0]):
+        return from_sparse_list(name, value)
     if isinstance(value, Mapping):
         return _from_mapping(name, value)
     if isinstance(value, list | tuple) and value and all(hasattr(row, "keys") for row in value):

@@ -32,6 +32,7 @@ from ppl.elaborate.domains.label_order import (
     unordered_labels,
 )
 from ppl.elaborate.domains.reader import declare_plates
+from ppl.elaborate.expressions.sparse_sums import densify_inputs
 from ppl.elaborate.graph import assemble_graph
 from ppl.elaborate.reader import Reader
 from ppl.elaborate.statements import step_checks
@@ -283,6 +284,7 @@ def _build_statements(
     step_checks.drop_from_nodes(context)
     potentials = [step_checks.drop_from_event(context, event) for event in potentials]
     join_fields(context, potentials, horizon)
+    densify_inputs(context, events, questions)
     return events, {" ".join(question.span.text.split()): question for question in questions}
 
 

@@ -42,7 +42,7 @@ def concave_ascent(
     tolerance: float,
     report: Callable[[int, float], None],
 ) -> End:
-    """Maximise f(x) - Σ l2 x² / 2, where every `l2` is positive. `curvatures` guess the diagonal of minus f's Hessian."""
+    """Maximise f(x) - Σ l2 x² / 2, where every `l2` is positive. `curvatures` guess the diagonal of -f''."""
 
     def objective(point: np.ndarray) -> tuple[float, np.ndarray]:
         value, gradient = function(point)

@@ -10,6 +10,7 @@ from ppl.api.records.texts import text_from, text_record
 from ppl.api.state import Cases, FrozenSummary, State, Withheld
 from ppl.api.stored import Record
 from ppl.data.arrays import Data
+from ppl.data.sparse import SparseArray
 from ppl.data.estimators import Estimator
 from ppl.data.options import Doubt
 from ppl.data.readings import Content, Reading
@@ -151,6 +152,8 @@ def _data_record(data: Data) -> Record:
     record["by_key"] = [(key, _data_record(keyed)) for key, keyed in data.by_key]
     record["time_zone"] = unless_none(_zone_record, data.time_zone)
     record["span"] = unless_none(_span_record, data.span)
+    if isinstance(data.values, SparseArray):
+        record["values"] = data.values.record()
     if isinstance(data, Estimator):
         record["estimator"] = data.template
         record["fitted"] = {use: unless_none(_predictor_record, fitted) for use, fitted in data.fitted.items()}
@@ -165,6 +168,8 @@ def _data_from(record: Record) -> Data:
     fields["by_key"] = tuple((key, _data_from(keyed)) for key, keyed in record["by_key"])
     fields["time_zone"] = unless_none(_zone_from, record["time_zone"])
     fields["span"] = unless_none(_span_from, record["span"])
+    if isinstance(record["values"], dict):
+        fields["values"] = SparseArray.from_record(record["values"])
     if "estimator" not in record:
         return Data(**fields)
     fitted = {use: unless_none(_predictor_from, predictor) for use, predictor in record["fitted"].items()}

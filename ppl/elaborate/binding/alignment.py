@@ -17,6 +17,7 @@ import numpy as np
 from ppl.data.arrays import Data, check_dense_cells
 from ppl.data.checks.lookalikes import refuse_lookalikes
 from ppl.data.estimators import Estimator
+from ppl.data.sparse import SparseArray
 from ppl.data.tables import sort_labels
 from ppl.data.words import twins
 from ppl.elaborate.context import Context, Symbol
@@ -25,7 +26,7 @@ from ppl.elaborate.plates.matching import match_label
 from ppl.elaborate.terms import Origin
 from ppl.errors import DataError, Incomplete, Span, listing, plural
 from ppl.ir.domain import Domain, Label
-from ppl.ir.expr import Index
+from ppl.ir.expr import Index, counter
 from ppl.ir.faults import first_cell
 from ppl.ir.graph import CASE, Node
 from ppl.ir.placeholders import decide, derive
@@ -224,6 +225,19 @@ def _by_labels(name: str, data: Data, axes: Sequence[Index], values: np.ndarray,
     array = np.full(shape, np.nan)
     array[cells] = values
     return array
+
+
+def lay_out_rows(node: Node, data: Data, axes: Sequence[Index]) -> SparseArray:
+    """Sparse data as a node keeps it. Only the numbers of its rows are moved, as an array with one column."""
+    numbers = data.values.rows[..., None].astype(float)
+    of_rows = replace(data, values=numbers)
+    one_column = (*axes[:-1], counter(1))
+    if node.layout is None:
+        rows = lay_out(node.name, of_rows, one_column, numbers, node.span)
+    else:
+        rows = np.full((*node.shape[:-1], 1), np.nan)
+        scatter(rows, node, cells_of(node.name, of_rows, one_column, node.span), numbers)
+    return data.values.with_rows(np.nan_to_num(rows[..., 0], nan=-1).astype(np.intp))
 
 
 def _increases(positions: np.ndarray) -> bool:

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from ppl.data.arrays import Data
+from ppl.data.sparse import SparseArray
 from ppl.data.words import BOOL_WORDS, MISSING_WORDS, folded, parse_word
 from ppl.elaborate.plates.matching import match_label
 from ppl.errors import DataError, listing, plural
@@ -30,6 +31,8 @@ def encode(node: Node, data: Data, domain: Domain | None, notes: list[str] | Non
     """
     if data.raw:
         return _encode_labels(node, data, domain, notes)
+    if isinstance(data.values, SparseArray):
+        data = replace(data, values=data.values.dense)
     if data.labels is None and domain is None:
         return data.values
     return derive(_encode_values, node, data, domain, shape=data.values.shape)

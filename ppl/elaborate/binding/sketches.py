@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ppl.data.arrays import Data
+from ppl.data.sparse import SparseArray
 from ppl.elaborate.binding.given import Given
 from ppl.ir.placeholders import Copies, Length, OpenArray, Placeholder, decide
 from ppl.ir.templates import SMALL
@@ -75,7 +76,7 @@ def can_be_sketched(data: Data | None) -> bool:
     """Whether it is an array of which all but the values is small. The words of a file are read afresh each time."""
     if data is None:
         return True
-    if type(data) is not Data or data.by_key or data.raw:
+    if type(data) is not Data or data.by_key or data.raw or isinstance(data.values, SparseArray):
         return False
     listed = [*data.axes, *data.places, data.labels if data.categorical else None]
     return all(items is None or len(items) <= SMALL for items in listed)

@@ -4,6 +4,7 @@ subscripts.py     `x[i]`, `z[t-1]`, `z[last]`
 comparisons.py    `==`, `<` and `in`, between numbers, labels and dates
 choices.py        `if` and `match`
 reductions.py     `sum`, `max` and their like
+sparse_sums.py    sums along the rows of a sparse input
 own_cells.py      which cells a reduction or `size` runs over, in sequences of unequal length
 functions.py      calls of builtins
 unknown_calls.py  hints for a call of a name that nothing defines

@@ -10,6 +10,7 @@ from ppl.elaborate.domains.label_order import require_order
 from ppl.elaborate.domains.reader import is_domain, read_domain, whole_number
 from ppl.elaborate.expressions.own_cells import runs_along_a_sequence, size_along
 from ppl.elaborate.expressions.reductions import Bound, reduce_over
+from ppl.elaborate.expressions.sparse_sums import sum_over_entries
 from ppl.elaborate.plates.axes import Axis, Kind, anonymous
 from ppl.elaborate.terms import Term
 from ppl.errors import ModelError, Span
@@ -36,7 +37,7 @@ def dot(context: Context, left: Term, right: Term, span: Span) -> Term:
         product = ir.apply("mul", *factors)
         if context.sequences and all(runs_along_a_sequence(context, k, factor) for factor in factors):
             return reduce_over(context, "add", [Bound(k, inner)], ir.TRUE, product, product, span)
-        return ir.Reduce("add", k, ir.TRUE, product)
+        return sum_over_entries(context, k, ir.TRUE, product) or ir.Reduce("add", k, ir.TRUE, product)
 
     return Term(span, build, (*row_axes, *column_axes))
 

@@ -12,6 +12,7 @@ from ppl.elaborate.context import Context
 from ppl.elaborate.domains.label_order import require_order
 from ppl.elaborate.domains.reader import declare_plates
 from ppl.elaborate.expressions.own_cells import reduced_cells
+from ppl.elaborate.expressions.sparse_sums import sum_over_entries
 from ppl.elaborate.plates.axes import Axis
 from ppl.elaborate.terms import Builder, Origin, Term, truth_axis
 from ppl.errors import ModelError, Span, did_you_mean
@@ -164,6 +165,9 @@ def reduce_over(
 
 def _reduce(context: Context, op: str, index: Index, guard: Expr, body: Expr, span: Span) -> Expr:
     """A reduction with a binder of its own. With `where key[e] == c`, it runs over the members of group c only."""
+    over_entries = sum_over_entries(context, index, guard, body) if op == "add" else None
+    if over_entries is not None:
+        return over_entries
     conditions = conjuncts(guard)
     for condition in conditions:
         members = _group_members(context, index, condition, conditions, span)

@@ -12,7 +12,8 @@ from typing import Literal, NoReturn
 import numpy as np
 
 from ppl.data.arrays import Data
-from ppl.elaborate.binding.alignment import add_clues, cells_of, lay_out, positions_along, scatter, wrong_rank
+from ppl.data.sparse import SparseArray
+from ppl.elaborate.binding.alignment import add_clues, cells_of, lay_out, lay_out_rows, positions_along, scatter, wrong_rank
 from ppl.elaborate.binding.encoding import encode
 from ppl.elaborate.context import Context, Symbol
 from ppl.elaborate.domains.cell_types import read_type, type_checked
@@ -180,6 +181,9 @@ class _Input:
         return value
 
     def _store(self, node: Node, data: Data, axes: tuple[Index, ...]) -> None:
+        if _can_stay_sparse(node, data, axes):
+            self._context.constants[node.name] = lay_out_rows(node, data, axes)
+            return
         values = encode(replace(node, axes=axes), data, node.domain, self._context.notes)
         if node.layout is None:
             array = lay_out(node.name, data, axes, values, node.span)
@@ -223,6 +227,14 @@ class _Input:
 
 def _with_gaps_of(data: np.ndarray, values: np.ndarray) -> np.ndarray:
     return np.where(np.isnan(data), np.nan, values)
+
+
+def _can_stay_sparse(node: Node, data: Data, axes: Sequence[Index]) -> bool:
+    """Whether some data is a sparse matrix for an input of plain numbers, whose last axis is just its columns."""
+    if not isinstance(data.values, SparseArray) or node.role != "input" or node.domain is not None:
+        return False
+    has_ragged_columns = node.layout is not None and len(axes) - 1 in node.layout.ragged
+    return not has_ragged_columns and data.axis(len(axes) - 1) is None and axes[-1].size == data.shape[-1]
 
 
 # Names that nothing gives
