@@ -11,6 +11,7 @@ from threadpoolctl import threadpool_limits
 from benchmarks import (
     centring,
     chains,
+    crf,
     everyday,
     fields,
     fitting,
@@ -44,6 +45,7 @@ SUITES = {
     "predicting": predicting.new_rows,
     "fitting": fitting.fitting,
     "small-fits": small_fits.small_fits,
+    "crf": crf.linear_chains,
     "search": structure.search,
     "pc": structure.pc,
     "pc-pgmpy": structure.pc_beside_pgmpy,

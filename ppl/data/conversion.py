@@ -28,7 +28,7 @@ from ppl.data.labels import (
 )
 from ppl.data.narrow import has_narrow_part, is_narrow, items_of, widened, widened_lists, widened_pandas, widened_series
 from ppl.data.nested import is_list, numbered_items, uneven_level
-from ppl.data.sparse import from_sparse, from_sparse_list, is_sparse
+from ppl.data.sparse import from_sparse, from_sparse_list, has_sparse_item, is_sparse
 from ppl.data.words import EXACT, cleaned
 from ppl.errors import DataError, TooLarge
 
@@ -55,7 +55,7 @@ def as_data(name: str, value: Any) -> Data:
         return _from_xarray(name, value)
     if is_sparse(value):
         return from_sparse(name, value)
-    if isinstance(value, list | tuple) and value and is_sparse(value[0]):
+    if isinstance(value, list | tuple) and has_sparse_item(value):
         return from_sparse_list(name, value)
     if isinstance(value, Mapping):
         return _from_mapping(name, value)

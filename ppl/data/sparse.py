@@ -105,6 +105,11 @@ def is_sparse(value: Any) -> bool:
     return sparse is not None and sparse.issparse(value)
 
 
+def has_sparse_item(items: Sequence[Any]) -> bool:
+    """Whether a list of arrays has a sparse one. A list of numbers or labels is not looked through."""
+    return bool(items) and len(getattr(items[0], "shape", ())) > 0 and any(map(is_sparse, items))
+
+
 def from_sparse(name: str, value: Any) -> Data:
     """A copy of a sparse matrix, or of a sparse array with any number of axes."""
     *leading, width = value.shape

@@ -29,8 +29,9 @@ class End(NamedTuple):
     point: np.ndarray
     #: The objective at the start, and after each iteration.
     history: list[float]
-    #: Whether the gradient shows that the peak is near. If not, the search ran out of iterations, or stalled.
-    converged: bool
+    #: Whether it stopped for lack of gains, and whether the gradient shows that to be no mere stall.
+    has_settled: bool
+    is_near_peak: bool
 
 
 def concave_ascent(
@@ -66,7 +67,7 @@ def concave_ascent(
         if len(history) > _SLOW_STEPS and value - history[-1 - _SLOW_STEPS] <= margin:
             break
     most_left_to_gain = inner(gradient / l2, gradient) / 2
-    return End(point, history, len(history) <= max_iterations and most_left_to_gain <= _LOOSENESS * margin)
+    return End(point, history, len(history) <= max_iterations, most_left_to_gain <= _LOOSENESS * margin)
 
 
 class _Trial(NamedTuple):

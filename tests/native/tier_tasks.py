@@ -102,6 +102,13 @@ def counts_of_many_labels(rng):
     return [counts, counter.statistics(counts[:2], pearson=True)]
 
 
+def log_linear_field(rng):
+    text = "var y[t]: 3; param w[k, j]; param same; factor w[y[t]] . x[t]; factor same * (y[t] == y[t+1])"
+    model = ppl.model("plate k in 3; " + text).given(x=rng.normal(size=(4, 2)), y=[0, 2, 2, 1])
+    fits = [model.fit(l2=1), model.fit(l2=1, init={"same": 500})]  # the second needs logarithms
+    return [fit.history for fit in fits]
+
+
 TASKS = [
     hidden_markov_model,
     network,
@@ -112,6 +119,7 @@ TASKS = [
     samplers,
     diagnostics,
     fit_from_many_starts,
+    log_linear_field,
     structure_search,
     counts_of_many_labels,
 ]

@@ -10,10 +10,10 @@ from ppl.api.records.texts import text_from, text_record
 from ppl.api.state import Cases, FrozenSummary, State, Withheld
 from ppl.api.stored import Record
 from ppl.data.arrays import Data
-from ppl.data.sparse import SparseArray
 from ppl.data.estimators import Estimator
 from ppl.data.options import Doubt
 from ppl.data.readings import Content, Reading
+from ppl.data.sparse import SparseArray
 from ppl.elaborate.predictors import Layout, Parent, Predictor
 from ppl.errors import Error, Source, Span
 from ppl.ir.domain import Domain

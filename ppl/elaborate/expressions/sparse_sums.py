@@ -60,7 +60,7 @@ def _as_sparse(context: Context, name: str, others: Sequence[Expr]) -> SparseArr
 
 
 def _is_mostly_zeros(array: np.ndarray) -> bool:
-    return array.size >= _FEWEST_CELLS and np.count_nonzero(abs(array) > 0) <= _FULLEST * array.size
+    return array.size >= _FEWEST_CELLS and int(np.count_nonzero((array > 0) | (array < 0))) <= _FULLEST * array.size
 
 
 def _over_entries(array: SparseArray, row: Sequence[Expr], index: Index, guard: Expr, rest: Expr) -> Expr:

@@ -13,7 +13,15 @@ import numpy as np
 
 from ppl.data.arrays import Data
 from ppl.data.sparse import SparseArray
-from ppl.elaborate.binding.alignment import add_clues, cells_of, lay_out, lay_out_rows, positions_along, scatter, wrong_rank
+from ppl.elaborate.binding.alignment import (
+    add_clues,
+    cells_of,
+    lay_out,
+    lay_out_rows,
+    positions_along,
+    scatter,
+    wrong_rank,
+)
 from ppl.elaborate.binding.encoding import encode
 from ppl.elaborate.context import Context, Symbol
 from ppl.elaborate.domains.cell_types import read_type, type_checked

@@ -1,6 +1,7 @@
 """Fit the parameters of undirected fields, whose likelihood has a normaliser Z that depends on them.
 
 methods.py      Chooses among the likelihoods below. Start here.
+log_linear/     The exact likelihood of a log-linear field with no loops, by sparse features.
 eliminated.py   The exact likelihood of a finite field, by variable elimination.
 gaussian.py     The exact likelihood of a Gaussian field, by a determinant.
 pseudo.py       Pseudo-likelihood, in which Z cancels.

@@ -77,11 +77,10 @@ def _fit_by_exact_likelihood(group: Group, options: Options, likelihood: Likelih
 
 
 def _fit_log_linear(group: Group, options: Options, likelihood: LogLinearLikelihood) -> Estimate:
-    """Go straight to the peak if there is sure to be one. A search that stalls, on badly scaled inputs, is redone."""
-    if likelihood.has_one_peak:
-        estimate = likelihood.peak(options)
-        if estimate.converged or len(estimate.history) > options.max_iterations:
-            return estimate
+    """Go straight to the peak if there is sure to be one, and otherwise search as for any other likelihood."""
+    estimate = likelihood.peak(options) if likelihood.has_one_peak else None
+    if estimate is not None:
+        return estimate
     if options.restarts is None and not group.hidden:
         options = options._replace(restarts=1)
     return _fit_by_exact_likelihood(group, options, likelihood)

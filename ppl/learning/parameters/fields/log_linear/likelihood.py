@@ -30,6 +30,7 @@ from ppl.learning.parameters.groups import Group
 from ppl.learning.parameters.likelihood import Likelihood
 from ppl.learning.parameters.records import Estimate, Options, Values
 from ppl.optimise.concave import concave_ascent, inner
+from ppl.optimise.hessian import MOST_CONJUGATED
 
 _LANES = 4  # the states are padded to a multiple of this
 _COPIES_OF_TABLES = 6  # that one evaluation holds
@@ -148,8 +149,11 @@ class LogLinearLikelihood(Likelihood):
         parameters = self.group.parameters.values()
         return not self.group.hidden and all(parameter.l2 and not parameter.l1 for parameter in parameters)
 
-    def peak(self, options: Options) -> Estimate:
-        """Climb to the one peak. There the weights whose features are never on are 0."""
+    def peak(self, options: Options) -> Estimate | None:
+        """Climb to the one peak, where the weights whose features are never on are 0.
+
+        Give None if the search may have stalled on badly scaled inputs, where measuring the Hessian would help.
+        """
         parameters = self.group.parameters
 
         def of_read(arrays: dict[str, np.ndarray | float]) -> np.ndarray:
@@ -164,9 +168,11 @@ class LogLinearLikelihood(Likelihood):
         end = concave_ascent(
             self._of_read_weights, start, l2, self._curvatures(), options.max_iterations, options.tolerance, report
         )
+        if end.has_settled and not end.is_near_peak and self.group.freedom <= MOST_CONJUGATED:
+            return None
         values = self._with_unread_zero(end.point)
         log_likelihood = end.history[-1] + inner(l2 * end.point, end.point) / 2
-        return Estimate("exact likelihood by L-BFGS", values, log_likelihood, end.history, end.converged)
+        return Estimate("exact likelihood by L-BFGS", values, log_likelihood, end.history, end.has_settled)
 
     def _curvatures(self) -> np.ndarray:
         """Guess the diagonal of minus the Hessian, from the features' mean squares under uniform states."""

@@ -42,7 +42,7 @@ class Numbering:
     def number(self, read: ir.Read) -> Expr:
         return ir.flat_position(read.args, self.nodes[read.name].shape) + self.parts[read.name].start
 
-    def flatten(self, arrays: Mapping[str, np.ndarray]) -> np.ndarray:
+    def flatten(self, arrays: Mapping[str, np.ndarray | float]) -> np.ndarray:
         return np.concatenate([np.broadcast_to(arrays[name], node.shape).ravel() for name, node in self.nodes.items()])
 
     def unflatten(self, vector: np.ndarray) -> dict[str, np.ndarray]:
