@@ -284,7 +284,7 @@ def _build_statements(
     step_checks.drop_from_nodes(context)
     potentials = [step_checks.drop_from_event(context, event) for event in potentials]
     join_fields(context, potentials, horizon)
-    densify_inputs(context, events, questions)
+    densify_inputs(context, [*events, *potentials], questions)
     return events, {" ".join(question.span.text.split()): question for question in questions}
 
 

@@ -141,11 +141,19 @@ class Variable(Read):
 class Lookup(Expr):
     """The element of a constant array at the positions `args`."""
 
-    def __init__(self, array: np.ndarray, subscripts: Sequence[Expr]) -> None:
+    #: If the array holds the entries of a sparse input: its name, which then counts as read.
+    source: str | None = None
+
+    def __init__(self, array: np.ndarray, subscripts: Sequence[Expr], source: str | None = None) -> None:
         self.array = array
         self._adopt(subscripts)
+        if source is not None:
+            self.source = source
+            self.names |= {source}
 
     def with_args(self, args: Sequence[Expr]) -> Expr:
+        if self.source is not None:
+            return Lookup(self.array, args, self.source)
         return lookup(self.array, *args)
 
 

@@ -10,6 +10,7 @@ from scipy import sparse
 import ppl
 from ppl.data.sparse import SparseArray
 from ppl.elaborate.expressions import sparse_sums
+from ppl.learning.parameters import design
 
 X = np.array([[0, 2, 0, 0], [0, 0, 0, 0], [1, 0, 0, -3], [0, 0, 0, 1.5]])
 W = np.array([1.0, 10, 100, 1000])
@@ -103,3 +104,14 @@ def test_a_dense_array_that_is_mostly_zeros_is_summed_by_its_entries():
     with mock.patch.multiple(sparse_sums, _FEWEST_CELLS=0, compress=compress):
         probs = ppl.model(TAGGER + "# again").given(data).infer()["y"].probs
     assert compress.called and probs == pytest.approx(expected, nan_ok=True)
+
+
+def test_a_wide_regression_has_no_dense_design(never_dense):
+    x = sparse.random_array((40, 200), density=0.02, random_state=0).tocsr()
+    y = np.arange(40) % 2
+    model = ppl.model("param w[j]; y[i] ~ Bernoulli(logit=w . x[i])")
+    dense = [model.given(x=times * x.toarray(), y=y).fit(l2=1) for times in (3, 2, 1)][-1]  # its plan is kept by now
+    with mock.patch.object(design, "_LARGEST_SPARSE_DESIGN", 0):
+        fit = model.given(x=x, y=y).fit(l2=1)
+    assert (dense.method, fit.method) == ("Newton's method", "L-BFGS")
+    assert fit.params["w"] == pytest.approx(dense.params["w"], abs=1e-5)

@@ -88,7 +88,7 @@ def _form(data: Data | None) -> Any:
     labels = _typed(data.labels) if data.categorical else data.labels is None
     places = [place.tolist() for place in data.places]
     axes = [_typed(labels) for labels in data.axes]
-    return data.values.dtype, data.values.ndim, labels, places, axes, _other_fields(data)
+    return type(data.values), data.values.dtype, data.values.ndim, labels, places, axes, _other_fields(data)
 
 
 def _typed(labels: tuple[Any, ...] | None) -> list[tuple[type, Any]]:
@@ -112,8 +112,8 @@ class Sketch:
             return not self.is_large
         if data is None or mine is None or data.values.shape != self.shape:
             return False
-        has_same_values = data.values.tobytes() == mine.values.tobytes()
-        return has_same_values and _typed(data.labels) == _typed(mine.labels) and _form(data) == self.form
+        has_same_form = _form(data) == self.form and _typed(data.labels) == _typed(mine.labels)
+        return has_same_form and data.values.tobytes() == mine.values.tobytes()
 
 
 def differences(sketches: Mapping[Hashable, Sketch], inputs: Inputs) -> frozenset[Part] | None:

@@ -17,6 +17,7 @@ from ppl.ir import expr as ir
 from ppl.ir.expr import Expr, Index
 from ppl.ir.graph import Event, Question
 from ppl.ir.placeholders import decide
+from ppl.ir.traversal import walk
 
 # A dense input is compressed only if it is this large, and has no more than this share of its cells on.
 _FEWEST_COLUMNS = 128
@@ -75,7 +76,7 @@ def _over_entries(array: SparseArray, row: Sequence[Expr], index: Index, guard: 
     entry = ir.apply("min", ir.lookup(np.asarray(starts), *row) + slot, matrix.nnz)
     to_column = {index: ir.lookup(columns, entry)}
     exists = slot < ir.lookup(np.asarray(lengths), *row)
-    term = ir.substitute(rest, to_column) * ir.lookup(values, entry)
+    term = ir.substitute(rest, to_column) * ir.Lookup(values, [entry], array.name)
     return ir.Reduce("add", slot, exists & ir.substitute(guard, to_column), term)
 
 
@@ -87,7 +88,8 @@ def densify_inputs(context: Context, events: Sequence[Event], questions: Sequenc
     exprs = [subject for question in questions for subject in question.subjects]
     for event in (*events, *[condition for question in questions for condition in question.conditions]):
         exprs += [event.expr, event.guard]
-    read = {name for expr in exprs for name in expr.names}
-    read.update(*[node.parents for name, node in context.nodes.items() if name not in context.constants])
+    exprs += [node.expr for name, node in context.nodes.items() if name not in context.constants]
+    readers = [expr for expr in exprs if not expr.names.isdisjoint(sparse)]
+    read = {part.name for expr in readers for part in walk(expr) if isinstance(part, ir.Read)}
     for name in sparse & read:
         context.constants[name] = densified(context.constants[name])

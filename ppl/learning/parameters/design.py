@@ -24,6 +24,9 @@ from ppl.ir.ops import faults, number
 from ppl.learning.parameters.records import Parameter, Values
 
 LARGEST_DESIGN = 1 << 26  # numbers
+# The design of a sparse input is not made dense past this size, unless a row may have this share of its columns on.
+_LARGEST_SPARSE_DESIGN = 1 << 20
+_FULLEST_SPARSE_ROW = 0.1
 
 
 def linear_form(expr: Expr, parameters: Collection[str]) -> Affine | None:
@@ -115,7 +118,8 @@ class Design:
         """Compute the matrices, with zeros in the rows that are not `counted`. False if too large, or faulty."""
         parts = self._predictor.parts
         widest_sum = max(math.prod(index.size for index in part.summand.over) for part in parts)
-        if self.rows * max(self.columns, widest_sum) > LARGEST_DESIGN:
+        is_sparse = widest_sum < _FULLEST_SPARSE_ROW * self.columns and any(map(_reads_sparse_input, parts))
+        if self.rows * max(self.columns, widest_sum) > (_LARGEST_SPARSE_DESIGN if is_sparse else LARGEST_DESIGN):
             return False
         self.inputs = np.zeros((self.rows, self.columns), order="F")
         self.reads = np.zeros((self.columns, self.plate.size), bool)
@@ -197,6 +201,10 @@ class Design:
                 value = np.moveaxis(value.reshape(*other_axes, shape[axis]), -1, axis)
             values[name] = value.reshape(shape)
         return values
+
+
+def _reads_sparse_input(part: _Part) -> bool:
+    return any(isinstance(factor, ir.Lookup) and factor.source for factor in _factors(part.summand))
 
 
 def _filled(scope: Scope, expr: Expr) -> np.ndarray:
