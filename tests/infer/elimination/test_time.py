@@ -187,7 +187,8 @@ def test_planning_does_not_depend_on_the_length():
     assert short.cliques == long.cliques == (("z[t]", "z[t-1]"),) and long.cells == short.cells * 10**6
 
 
-def test_log_evidence_needs_no_memory_for_the_steps():
+def test_log_evidence_needs_no_memory_for_the_steps(monkeypatch):
+    monkeypatch.setenv("PPL_THREADS", "1")  # with more, the number of tiles in flight is a matter of chance
     peaks = []
     for steps in (200_000, 200_000, 2_000_000):
         model = hmm(series(steps))
@@ -195,7 +196,7 @@ def test_log_evidence_needs_no_memory_for_the_steps():
         model.log_evidence()
         peaks.append(tracemalloc.get_traced_memory()[1])
         tracemalloc.stop()
-    assert peaks[2] < peaks[1] + 6e6  # a few more tiles may be in flight, but a number for each step is 14e6
+    assert peaks[2] < peaks[1] + 6e6  # a number for each step is 14e6
 
 
 def test_the_markov_chain_template():
