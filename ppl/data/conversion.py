@@ -61,7 +61,8 @@ def as_data(name: str, value: Any) -> Data:
         return _from_mapping(name, value)
     if isinstance(value, list | tuple) and value and all(hasattr(row, "keys") for row in value):
         return _from_keyed_rows(name, value)
-    if isinstance(value, np.ma.MaskedArray):
+    masked = sys.modules.get("numpy.ma")
+    if masked is not None and isinstance(value, masked.MaskedArray):
         data = as_data(name, value.data)
         return replace(data, values=np.where(value.mask, data.missing_value, data.values))
     return _from_array_like(name, value)

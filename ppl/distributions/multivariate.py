@@ -40,7 +40,6 @@ from ppl.ir import expr as ir
 from ppl.ir.domain import Domain
 from ppl.ir.expr import FAULT, INF, NEVER, Array, Expr, select
 
-Generator = np.random.Generator
 Shape = tuple[int, ...]
 
 
@@ -72,7 +71,7 @@ def _mv_normal(x: Array, mean: Array, cov: Array) -> Expr:
     return -(squared_mahalanobis(x, mean, cov) + logdet(cov)) / 2 - d * LOG_ROOT_2PI
 
 
-def _draw_mv_normal(rng: Generator, shape: Shape, mean: np.ndarray, cov: np.ndarray) -> np.ndarray:
+def _draw_mv_normal(rng: np.random.Generator, shape: Shape, mean: np.ndarray, cov: np.ndarray) -> np.ndarray:
     """If L Lᵀ = cov and z is a vector of standard normals, then L z has that covariance."""
     factor = np.linalg.cholesky(cov)
     return mean + np.einsum("...ij,...j->...i", factor, rng.standard_normal(shape))
@@ -158,7 +157,7 @@ def log_dirichlet(x: Array, alpha: Array) -> Expr:
     return total(x, gamma_term) + stirling_remainder(whole) + (x.domain.size - 1) * log(whole)
 
 
-def _draw_dirichlet(rng: Generator, shape: Shape, alpha: np.ndarray) -> np.ndarray:
+def _draw_dirichlet(rng: np.random.Generator, shape: Shape, alpha: np.ndarray) -> np.ndarray:
     """A Gamma(a) is a Gamma(a + 1) times U^(1 / a), whose logarithm is finite even where it would round to 0."""
     log_gammas = np.log(rng.standard_gamma(alpha + 1, shape))
     log_gammas = log_gammas - rng.standard_exponential(shape) / np.maximum(alpha, 1e-305)
@@ -194,7 +193,7 @@ def log_multinomial(x: Array, n: Expr, p: Array) -> Expr:
     return select(is_possible, total(x, poisson_term) + stirling_remainder(n), NEVER)
 
 
-def _draw_multinomial(rng: Generator, shape: Shape, n: np.ndarray, p: np.ndarray) -> np.ndarray:
+def _draw_multinomial(rng: np.random.Generator, shape: Shape, n: np.ndarray, p: np.ndarray) -> np.ndarray:
     if np.max(n, initial=0) >= 2.0**63:
         raise TooLarge("a draw of Multinomial has more trials than the limit of 2^63")
     normalised = p / p.sum(axis=-1, keepdims=True)
@@ -268,7 +267,7 @@ def _over_covariances(x: Array, terms: Expr) -> Expr:
     return select(is_covariance(x), inside, NEVER)
 
 
-def _draw_wishart_factor(rng: Generator, shape: Shape, df: np.ndarray, scale: np.ndarray) -> np.ndarray:
+def _draw_wishart_factor(rng: np.random.Generator, shape: Shape, df: np.ndarray, scale: np.ndarray) -> np.ndarray:
     """Bartlett's decomposition. The last chi-square may have so few degrees of freedom that it would round to 0."""
     diagonal = np.arange(shape[-1])
     triangle = np.tril(rng.standard_normal(shape), -1)
@@ -285,11 +284,11 @@ def _definite_square(factor: np.ndarray) -> np.ndarray:
     return square * (1 + margin * np.eye(d))
 
 
-def _draw_wishart(rng: Generator, shape: Shape, df: np.ndarray, scale: np.ndarray) -> np.ndarray:
+def _draw_wishart(rng: np.random.Generator, shape: Shape, df: np.ndarray, scale: np.ndarray) -> np.ndarray:
     return _definite_square(_draw_wishart_factor(rng, shape, df, scale))
 
 
-def _draw_inverse_wishart(rng: Generator, shape: Shape, df: np.ndarray, scale: np.ndarray) -> np.ndarray:
+def _draw_inverse_wishart(rng: np.random.Generator, shape: Shape, df: np.ndarray, scale: np.ndarray) -> np.ndarray:
     factor = _draw_wishart_factor(rng, shape, df, np.linalg.inv(scale))
     return _definite_square(np.linalg.inv(factor.swapaxes(-1, -2)))
 
@@ -370,7 +369,7 @@ def _lkj(x: Array, eta: Expr) -> Expr:
     return select(is_correlation(x), inside, NEVER)
 
 
-def _draw_lkj(rng: Generator, shape: Shape, eta: np.ndarray) -> np.ndarray:
+def _draw_lkj(rng: np.random.Generator, shape: Shape, eta: np.ndarray) -> np.ndarray:
     """These are the correlations of a Wishart draw with an identity scale and 2 eta + d - 1 degrees of freedom."""
     d = shape[-1]
     df = np.maximum(2 * eta + d - 1, np.nextafter(d - 1, d))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -12,7 +12,6 @@ from ppl.data.tidy import Variable, distribution_column, long_frame
 from ppl.distributions.values import Distribution
 from ppl.elaborate.plates.matching import match_label
 from ppl.errors import ModelError, Unsupported, as_written
-from ppl.infer.diagnostics import Diagnostics, diagnose
 from ppl.infer.empirical import quantiles_of, shares_of, variances_of
 from ppl.ir import expr as ir
 from ppl.ir.domain import Domain
@@ -21,6 +20,9 @@ from ppl.ir.layout import Listed
 from ppl.runtime.guards import guarded
 from ppl.runtime.pickling import Recorded
 from ppl.syntax.printer import show_label
+
+if TYPE_CHECKING:
+    from ppl.infer.diagnostics import Diagnostics
 
 #: Takes some cells from an array over a variable's axes and one more, and keeps that last axis.
 Pick = Callable[[np.ndarray], np.ndarray]
@@ -329,6 +331,8 @@ class Sampled(Marginal):
     @cached_property
     @guarded
     def _diagnostics(self) -> Diagnostics:
+        from ppl.infer.diagnostics import diagnose  # which an exact answer does not need
+
         return diagnose(self._values.reshape(self._chains, -1, *self._node.shape))
 
     def _part(self, node: Node, pick: Pick) -> Marginal:

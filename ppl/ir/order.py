@@ -18,6 +18,7 @@ from ppl.ir.evaluate import BLOCK, Scope
 from ppl.ir.graph import Loop, Node, Step, Waves
 from ppl.ir.ranges import offset_from
 from ppl.ir.reads import MOST_EDGES, Edges, edges, guarded_reads
+from ppl.runtime.sorting import distinct
 
 Constants = Mapping[str, Any]
 
@@ -193,7 +194,7 @@ def _possible_values(offset: ir.Expr, conditions: Sequence[ir.Expr], constants: 
     usable = [part for part in conditions if part.free <= offset.free and _is_constant(part, constants)]
     scope = Scope(constants).over(list(offset.free))
     values = scope.full(ir.select(ir.apply("and", *usable), offset, ir.FAULT))
-    return np.unique(values[~np.isnan(values)])
+    return distinct(values[~np.isnan(values)])
 
 
 def _is_constant(expr: ir.Expr, constants: Constants) -> bool:

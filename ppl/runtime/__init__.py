@@ -4,4 +4,5 @@
 - `threads` shares work between cores. `workers` shares it between processes, and `shipping` packs it for them.
 - `guards` reports a lack of memory or of stack as an error of ppl's.
 - `pickling` has results pickled as plain values.
+- `sorting` stands in for two functions of NumPy's that are slow to start.
 """

@@ -6,13 +6,11 @@ tell, and the parser takes them one at a time. Whenever it completes a rule, `_B
 
 from __future__ import annotations
 
-import contextlib
 import json
 import unicodedata
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import cache, lru_cache
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -25,6 +23,7 @@ from ppl.runtime.resources import shipped
 from ppl.syntax import hints, tokens
 from ppl.syntax import tree as t
 from ppl.syntax.blackboard_slips import TABLE_FORM
+from ppl.syntax.tables import parser_of
 
 #: Of operations within operations. Later passes recurse, and this keeps them inside Python's usual limit.
 DEEPEST_TREE = 100
@@ -95,12 +94,7 @@ def _check_depth(statements: Sequence[t.Statement]) -> None:
 
 @cache
 def _lark() -> Lark:
-    """The lexer and the parser. Lark keeps its tables in a file, and builds them if it cannot read that."""
-    grammar = (shipped("grammar") / "ppl.lark").read_text(encoding="utf-8")
-    tables = Path(__file__).parent / "__pycache__" / "grammar.cache"
-    with contextlib.suppress(OSError):
-        tables.parent.mkdir(exist_ok=True)
-    return Lark(grammar, parser="lalr", lexer="basic", transformer=_Builder(), cache=str(tables))
+    return parser_of(shipped("grammar"), _Builder())
 
 
 @v_args(inline=True)

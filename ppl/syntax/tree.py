@@ -3,19 +3,46 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
-from typing import Any, TypeVar, cast
+from dataclasses import dataclass, field, fields
+from operator import attrgetter
+from typing import Any, ClassVar, TypeVar, cast, dataclass_transform
 
 import numpy as np
 
 from ppl.errors import Span
 
+N = TypeVar("N", bound="Node")
 
-@dataclass(frozen=True)
+
+@dataclass_transform(frozen_default=True, field_specifiers=(field,))
+def _node(kind: type[N]) -> type[N]:
+    """Make a frozen dataclass that compares and prints as `Node` does. Methods of its own would be slow to import."""
+    dataclass(frozen=True, eq=False, repr=False)(kind)
+    kind._content = attrgetter("__class__", *_parts_of(kind))
+    return kind
+
+
+def _parts_of(kind: type[Node]) -> list[str]:
+    return [part.name for part in fields(kind) if part.compare]
+
+
+@_node
 class Node:
     """A piece of a model's text. Its span is the place at which an error about it points."""
 
     span: Span = field(compare=False, repr=False)
+    #: Gives a node's class, and all its fields but the span.
+    _content: ClassVar[attrgetter[Any]]
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Node) and self._content(self) == other._content(other)
+
+    def __hash__(self) -> int:
+        return hash(self._content(self))
+
+    def __repr__(self) -> str:
+        parts = ", ".join(f"{name}={getattr(self, name)!r}" for name in _parts_of(type(self)))
+        return f"{type(self).__name__}({parts})"
 
 
 class Expr(Node):
@@ -26,28 +53,28 @@ class Statement(Node):
     """A line of a model."""
 
 
-@dataclass(frozen=True)
+@_node
 class Number(Expr):
     """`3`, `0.5` or `true`"""
 
     value: float  # an int or a bool where it was written as one
 
 
-@dataclass(frozen=True)
+@_node
 class Text(Expr):
     """A label, as in `x == "sun"`."""
 
     value: str
 
 
-@dataclass(frozen=True)
+@_node
 class Name(Expr):
     """A variable, an index or a domain, by its name."""
 
     id: str
 
 
-@dataclass(frozen=True, eq=False)
+@_node
 class Numbers(Expr):
     """An array literal of plain numbers, kept as one array."""
 
@@ -60,21 +87,21 @@ class Numbers(Expr):
         return hash(self.values.shape)
 
 
-@dataclass(frozen=True)
+@_node
 class Array(Expr):
     """`[a, 1 - a]`"""
 
     items: tuple[Expr, ...]
 
 
-@dataclass(frozen=True)
+@_node
 class Labels(Expr):
     """`{"sun", "rain"}`"""
 
     items: tuple[Expr, ...]
 
 
-@dataclass(frozen=True)
+@_node
 class Labelled(Expr):
     """`{"sun": 0.7, "rain": 0.3}`"""
 
@@ -82,7 +109,7 @@ class Labelled(Expr):
     items: tuple[Expr, ...]
 
 
-@dataclass(frozen=True)
+@_node
 class Interval(Expr):
     """`1..N`"""
 
@@ -90,12 +117,12 @@ class Interval(Expr):
     high: Expr
 
 
-@dataclass(frozen=True)
+@_node
 class Whole(Expr):
     """The subscript `:`."""
 
 
-@dataclass(frozen=True)
+@_node
 class Subscript(Expr):
     """`x[i, j]`"""
 
@@ -103,7 +130,7 @@ class Subscript(Expr):
     items: tuple[Expr, ...]
 
 
-@dataclass(frozen=True)
+@_node
 class Unary(Expr):
     """`-x`, `+x` or `not x`"""
 
@@ -111,7 +138,7 @@ class Unary(Expr):
     operand: Expr
 
 
-@dataclass(frozen=True)
+@_node
 class Chain(Expr):
     """Operands joined by operators of one precedence. It is flat, so a long sum is not a deep tree."""
 
@@ -119,7 +146,7 @@ class Chain(Expr):
     operators: tuple[str, ...]
 
 
-@dataclass(frozen=True, eq=False)
+@_node
 class If(Expr):
     """`if condition then a else b`. An `else if` may go on for thousands of links, so loop over `links()`."""
 
@@ -149,7 +176,7 @@ class If(Expr):
         return hash(self.parts())
 
 
-@dataclass(frozen=True)
+@_node
 class Keyword(Node):
     """A named argument, as in `Normal(0, variance=2)`."""
 
@@ -157,7 +184,7 @@ class Keyword(Node):
     value: Expr
 
 
-@dataclass(frozen=True)
+@_node
 class Call(Expr):
     """A call of a function, a distribution or a `def`."""
 
@@ -166,7 +193,7 @@ class Call(Expr):
     keywords: tuple[Keyword, ...] = ()
 
 
-@dataclass(frozen=True)
+@_node
 class Binder(Node):
     """`k` or `k in 1..3`, after `for` or `plate`."""
 
@@ -174,7 +201,7 @@ class Binder(Node):
     domain: Expr | None
 
 
-@dataclass(frozen=True)
+@_node
 class Reduction(Expr):
     """`sum(x[k] for k in 1..3 where k != i)`"""
 
@@ -184,7 +211,7 @@ class Reduction(Expr):
     where: Expr | None
 
 
-@dataclass(frozen=True)
+@_node
 class Arm(Node):
     """A row of a `match` or a `Table`: `0, 1: value`."""
 
@@ -192,7 +219,7 @@ class Arm(Node):
     value: Expr
 
 
-@dataclass(frozen=True)
+@_node
 class Match(Expr):
     """`match a, b { arms }`"""
 
@@ -200,7 +227,7 @@ class Match(Expr):
     arms: tuple[Arm, ...]
 
 
-@dataclass(frozen=True)
+@_node
 class Table(Expr):
     """`Table(parents) { rows }`"""
 
@@ -208,7 +235,7 @@ class Table(Expr):
     arms: tuple[Arm, ...]
 
 
-@dataclass(frozen=True)
+@_node
 class DenseTable(Expr):
     """A table that another format gave as an array: an axis for each parent, then the variable's."""
 
@@ -217,7 +244,7 @@ class DenseTable(Expr):
     rows: Numbers
 
 
-@dataclass(frozen=True)
+@_node
 class Measure(Expr):
     """`P(subjects | conditions)`, or the like with `E` or `Var` as its kind."""
 
@@ -226,7 +253,7 @@ class Measure(Expr):
     conditions: tuple[Expr, ...]
 
 
-@dataclass(frozen=True)
+@_node
 class Target(Node):
     """A left side."""
 
@@ -235,7 +262,7 @@ class Target(Node):
     type: Expr | None = None
 
 
-@dataclass(frozen=True)
+@_node
 class Definition(Statement):
     """`x[i] ~ Normal(0, 1)`, which is random, or `x[i] = a + b`, which is not."""
 
@@ -245,14 +272,14 @@ class Definition(Statement):
     where: Expr | None = None
 
 
-@dataclass(frozen=True)
+@_node
 class Conditioned(Definition):
     """`x[i] | z[i] = c, s ~ Normal(mu[c], s)`, which lists what it is conditioned on."""
 
     given: tuple[Expr, ...] = ()
 
 
-@dataclass(frozen=True)
+@_node
 class Declaration(Statement):
     """A `param` or `data` line."""
 
@@ -262,7 +289,7 @@ class Declaration(Statement):
     keys: tuple[str, ...] = ()
 
 
-@dataclass(frozen=True)
+@_node
 class Var(Statement):
     """`var s[i]: {-1, 1}`, a variable whose distribution comes from potentials."""
 
@@ -270,7 +297,7 @@ class Var(Statement):
     where: Expr | None
 
 
-@dataclass(frozen=True)
+@_node
 class Potential(Statement):
     """A `factor`, `potential` or `require` line."""
 
@@ -279,14 +306,14 @@ class Potential(Statement):
     where: Expr | None
 
 
-@dataclass(frozen=True)
+@_node
 class Plates(Statement):
     """`plate i in N, j in M`"""
 
     binders: tuple[Binder, ...]
 
 
-@dataclass(frozen=True)
+@_node
 class DomainDef(Statement):
     """`domain Weather = {"sun", "rain"}`"""
 
@@ -294,14 +321,14 @@ class DomainDef(Statement):
     value: Expr
 
 
-@dataclass(frozen=True)
+@_node
 class Unordered(Statement):
     """`unordered g, k`, which says that the labels of some variables or plates are listed in no order."""
 
     names: tuple[str, ...]
 
 
-@dataclass(frozen=True)
+@_node
 class Observe(Statement):
     """`observe a = 1, b > 0`, or the soft `observe factor log_likelihood`."""
 
@@ -310,21 +337,21 @@ class Observe(Statement):
     where: Expr | None = None
 
 
-@dataclass(frozen=True)
+@_node
 class Query(Statement):
     """`query a, P(b = 1 | c = 0)`"""
 
     questions: tuple[Expr, ...]
 
 
-@dataclass(frozen=True)
+@_node
 class Import(Statement):
     """The statements of another file, by its path."""
 
     path: str
 
 
-@dataclass(frozen=True)
+@_node
 class Def(Statement):
     """`def f(a) = result`, or `def f(a) { body; return result }`."""
 
@@ -334,7 +361,6 @@ class Def(Statement):
     result: Expr
 
 
-N = TypeVar("N", bound=Node)
 _CHILDLESS = frozenset([Name, Number, Text, Numbers, Labels])
 
 
@@ -368,13 +394,13 @@ def map_children(node: N, change: Callable[[Any], Any]) -> N:
     """The node with `change` applied to each of its children. Those of an `else if` are its `parts()`."""
     if isinstance(node, If):
         return cast(N, _map_links(node, change))
-    fields = dict(vars(node))
-    for name, value in fields.items():
+    parts = dict(vars(node))
+    for name, value in parts.items():
         if isinstance(value, Node):
-            fields[name] = change(value)
+            parts[name] = change(value)
         elif type(value) is tuple and value and isinstance(value[0], Node):
-            fields[name] = tuple(change(item) for item in value)
-    return type(node)(**fields)
+            parts[name] = tuple(change(item) for item in value)
+    return type(node)(**parts)
 
 
 def _map_links(node: If, change: Callable[[Expr], Expr]) -> Expr:

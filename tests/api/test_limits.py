@@ -369,7 +369,7 @@ def test_a_damaged_cache_of_the_grammar_is_rebuilt_in_silence(tmp_path):
     for _ in range(2):
         done = python(code, env=env, cwd=tmp_path)
         assert (done.stdout.strip(), done.stderr) == ("a ~ Bernoulli(0.5)", "")
-        (path,) = tmp_path.rglob("grammar.cache")
+        (path,) = tmp_path.rglob("ppl.tables")
         path.write_bytes(path.read_bytes()[: path.stat().st_size // 2])
 
 

@@ -21,6 +21,7 @@ from ppl.ir import expr as ir
 from ppl.ir.layout import labels_at
 from ppl.ir.placeholders import AlwaysCopied
 from ppl.ir.traversal import walk
+from ppl.runtime.sorting import distinct
 
 _EVALUATION = 30  # a cell of a table takes about as long to compute as this many products
 _MOST_REPEATS = 4**7  # more would not make a longer search for an order pay
@@ -278,7 +279,7 @@ def _interface(child: Stage, numbering: Numbering) -> np.ndarray:
 
 def _numbers_in_use(scopes: Sequence[np.ndarray], numbering: Numbering, region: Region) -> np.ndarray:
     """In order, the numbers that some table holds, or that a chain must carry."""
-    numbers = np.unique(np.concatenate([np.zeros(0, np.intp), *[block.ravel() for block in scopes]]))
+    numbers = distinct(np.concatenate([np.zeros(0, np.intp), *[block.ravel() for block in scopes]]))
     if region.time is None:
         return numbers
     # A cell that is read three steps on must be carried through the two steps between.
