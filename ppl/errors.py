@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import difflib
 import importlib
 import inspect
 import math
@@ -211,6 +210,8 @@ def optional(module: str, extra: str, purpose: str) -> Any:
 
 def nearest(word: Any, candidates: Iterable[Any], cutoff: float = 0.7) -> Any:
     """The candidate that `word` is most probably a misspelling of, or None."""
+    import difflib  # only a mistake needs it
+
     by_spelling = {str(candidate).casefold(): candidate for candidate in candidates if candidate != word}
     matches = difflib.get_close_matches(str(word).casefold(), by_spelling, n=1, cutoff=cutoff)
     return by_spelling[matches[0]] if matches else None

@@ -12,8 +12,6 @@ Each command has a module with `add_options` and `execute`, which gives a `repor
 from __future__ import annotations
 
 import argparse
-import contextlib
-import gc
 import importlib
 import io
 import os
@@ -28,6 +26,7 @@ from ppl.cli.report import write_report
 from ppl.errors import Error, ModelWarning, Unreliable
 from ppl.infer.vouching import WHERE_THE_ATTEMPT_IS, vouched
 from ppl.runtime.guards import guarded
+from ppl.runtime.resources import without_collecting
 
 _FAILED = 2  # the exit status
 
@@ -60,19 +59,22 @@ def command() -> NoReturn:
     """The program `ppl`."""
     watch_for_interrupts()
     status = main()
-    if status == INTERRUPTED:
-        with contextlib.suppress(OSError):
-            sys.stdout.flush()
-        os._exit(status)  # an ordinary exit would wait for threads that are still inside a kernel
-    gc.freeze()  # or Python would spend a tenth of a second collecting what is about to vanish
-    sys.exit(status)
+    try:
+        for stream in filter(None, (sys.stdout, sys.stderr)):
+            stream.flush()
+    except OSError:
+        if status != INTERRUPTED:
+            sys.exit(status)  # Python's own exit reports that output was lost
+    # An ordinary exit would free every object in turn, and wait for threads that Ctrl-C has left inside a kernel.
+    os._exit(status)
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run one command, and give its exit status."""
     _set_up_output()
     chosen = _top_parser().parse_args(argv)
-    module = importlib.import_module(f"ppl.cli.{_COMMANDS[chosen.command].module}")
+    with without_collecting():
+        module = importlib.import_module(f"ppl.cli.{_COMMANDS[chosen.command].module}")
     args = _parse_options(module, chosen.command, chosen.rest)
     try:
         _execute(module, chosen.command, args)

@@ -216,7 +216,9 @@ def _mv_student_covariance(i: Expr, j: Expr, df: Expr, loc: Array, scale: Array)
     return select(df > 2, scale[i, j] * df / (df - 2), FAULT)
 
 
-def _draw_mv_student(rng: np.random.Generator, shape: Shape, df: np.ndarray, loc: np.ndarray, scale: np.ndarray) -> np.ndarray:
+def _draw_mv_student(
+    rng: np.random.Generator, shape: Shape, df: np.ndarray, loc: np.ndarray, scale: np.ndarray
+) -> np.ndarray:
     """It is a normal vector, all of whose elements are divided by the root of one Gamma(df / 2, df / 2)."""
     normals = np.einsum("...ij,...j->...i", np.linalg.cholesky(scale), rng.standard_normal(shape))
     precisions = np.maximum(rng.gamma(df / 2, 2 / df, shape[:-1]), draws.TINY)

@@ -22,7 +22,6 @@ from ppl.elaborate.binding.withheld import recall_labels, with_input_cells
 from ppl.elaborate.context import Context, Seen
 from ppl.elaborate.decimals import mend_recurrences
 from ppl.elaborate.distributions.angles import turns_told, untyped_angles
-from ppl.elaborate.distributions.integrals import integrate_densities, needing_all_data
 from ppl.elaborate.domains.absent_labels import check_codes
 from ppl.elaborate.domains.label_order import (
     check_unordered,
@@ -42,7 +41,6 @@ from ppl.elaborate.statements.names import Names
 from ppl.elaborate.statements.potentials import read_potential
 from ppl.elaborate.statements.questions import check_asked, read_observation, read_question
 from ppl.elaborate.text.constants import as_lack_of_data
-from ppl.elaborate.text.factors import rewritten
 from ppl.elaborate.text.measures import measures_in
 from ppl.elaborate.text.outline import Outline, question_name
 from ppl.elaborate.time.horizon import Forecast, Future, Horizon, Window, check_horizon, futures, set_horizon
@@ -153,9 +151,15 @@ def _elaborate(outline: Outline, given: Given) -> tuple[Program, Context]:
 
     # 4. Order the nodes into a graph, and check what they read.
     values = observed.arrays()
-    findings = integrate_densities(context, values)
-    if any(findings):  # some defs' densities are not as they were taken to be, and so the text must be read again
-        return _elaborate(outline.with_statements(rewritten(outline.statements, findings, values)), given)
+    wholly_observed = []
+    if context.integrals:  # the model has densities of its own, as few do
+        from ppl.elaborate.distributions.integrals import integrate_densities, needing_all_data
+        from ppl.elaborate.text.factors import rewritten
+
+        findings = integrate_densities(context, values)
+        if any(findings):  # some are not as they were taken to be, and so the text must be read again
+            return _elaborate(outline.with_statements(rewritten(outline.statements, findings, values)), given)
+        wholly_observed = list(needing_all_data(context))
     graph = assemble_graph(context, values, endless=isinstance(given.horizon, Window))
     events = [step_checks.drop_from_event(context, event) for event in events]
     _check_graph(context, graph, events, given.horizon)
@@ -175,7 +179,7 @@ def _elaborate(outline: Outline, given: Given) -> tuple[Program, Context]:
         program, context = _elaborate(outline, given._replace(seen={**given.seen, **turns}))
         return replace(program, seen={**program.seen, **turns}), context
 
-    entangled = {*interventions, *observed.named_by_cell, *needing_all_data(context), *untyped_angles(graph)}
+    entangled = {*interventions, *observed.named_by_cell, *wholly_observed, *untyped_angles(graph)}
     entangled.update(decide(constrained_names, written))
     program = Program(
         graph=graph,

@@ -15,8 +15,6 @@ from ppl.ir.evaluate import Scope
 from ppl.ir.faults import checked
 from ppl.ir.graph import Loop, Node, Step, Waves, names_in
 from ppl.ir.placeholders import derive, is_open
-from ppl.native.instructions import NotNative
-from ppl.native.recurrences import run_natively
 
 MOST_COMPUTED = 1 << 28  # values of one deterministic node
 SHORTEST_NATIVE = 500  # steps: fewer take less time than compiling them would
@@ -90,6 +88,9 @@ def generate(
     for name in names_in(step):
         arrays[name] = np.full(outer.shape + nodes[name].shape, np.nan)
     if isinstance(step, Loop) and step.index.size >= SHORTEST_NATIVE:
+        from ppl.native.instructions import NotNative  # a small model starts without the writers of code
+        from ppl.native.recurrences import run_natively
+
         try:
             first_fault = run_natively(step, nodes, arrays, formula, lead, rng)
         except NotNative:

@@ -15,7 +15,6 @@ from ppl.elaborate.decimals import exact_term
 from ppl.elaborate.distributions.families import read_discrete_uniform, read_family
 from ppl.elaborate.distributions.learned import read_learned
 from ppl.elaborate.distributions.outcomes import Outcome
-from ppl.elaborate.distributions.own import read_density
 from ppl.elaborate.distributions.spreads import with_spread_named
 from ppl.elaborate.distributions.tables import read_dense_table, read_table
 from ppl.elaborate.domains.cell_types import type_checked
@@ -37,6 +36,8 @@ def read_distribution(context: Context, node: t.Expr, outcome: Outcome) -> Build
         case t.If() | t.Match():
             return _choice_of_distributions(context, node, outcome)
         case Density():
+            from ppl.elaborate.distributions.own import read_density  # which few models need
+
             return read_density(context, node, outcome, read_distribution)
         case t.DenseTable():
             return read_dense_table(context, node, outcome)

@@ -6,7 +6,6 @@ which a sequence may keep a steady pace.
 
 from __future__ import annotations
 
-import calendar
 import re
 from collections.abc import Mapping, Sequence
 from datetime import UTC, date, datetime, timedelta, tzinfo
@@ -266,6 +265,8 @@ def _month_number(day: date) -> int:
 
 
 def _end_of_month(day: date) -> date:
+    import calendar  # it is slow to import
+
     _, length = calendar.monthrange(day.year, day.month)
     return day.replace(day=length)
 

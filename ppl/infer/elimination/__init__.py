@@ -22,6 +22,8 @@ What it is used for:
     partition.py    the partition functions of fields
     completion.py   exact draws of the finite unknowns, given draws of the others
     expectation.py  the E step of EM, for the sufficient statistics of `statistics.py`
-    online.py       one more step of a filter; `repeated_step.py` once all its steps are alike
+    filtering.py    one more step of a filter: by `online.py`, and by `repeated_step.py` once all its steps are alike
     conflict.py     why some evidence is impossible
+
+What only chains, draws, workers or generated code need is imported where it is used, for a quick start.
 """

@@ -16,10 +16,8 @@ from typing import Any
 import numpy as np
 
 from ppl.errors import Unsupported
-from ppl.infer.elimination.chains import ChainSweeper
 from ppl.infer.elimination.lowering.stages import Stage
 from ppl.infer.elimination.reading import read_marginal, read_probe, read_values
-from ppl.infer.elimination.remote import sweep_on_workers
 from ppl.infer.elimination.sharing import sweep_on_shared_loaders
 from ppl.infer.elimination.strategies import Elimination
 from ppl.infer.elimination.sweeps import Outcome, Request, Sweeper
@@ -217,6 +215,8 @@ class Solution:
     def _new_sweeper(self, stage: Stage) -> Sweeper:
         constants = self.plan.model.graph.constants
         if stage.sum_product.chained:
+            from ppl.infer.elimination.chains import ChainSweeper
+
             return ChainSweeper(stage, constants)
         return Sweeper(stage, constants, self._is_cases(stage))
 
@@ -224,6 +224,8 @@ class Solution:
         """Carry out a request, here or on an executor. The E step and the online filter each amend this."""
         workers = available() if len(sweeper.starts) > 1 else None
         if workers:
+            from ppl.infer.elimination.remote import sweep_on_workers
+
             return sweep_on_workers(workers, sweeper, request, self.plan.model, self._evidence)
         return sweeper.sweep(request)
 

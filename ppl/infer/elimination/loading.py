@@ -15,11 +15,10 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Container, Mapping
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from ppl.infer.elimination.compiled_tables import Cells, TableWriter, Writer
 from ppl.infer.elimination.fixed_tables import (
     Fixed,
     FixedBlocks,
@@ -41,7 +40,9 @@ from ppl.ir import expr as ir
 from ppl.ir.domain import Domain
 from ppl.ir.evaluate import Scope, with_rank
 from ppl.ir.placeholders import decide
-from ppl.native.instructions import NotNative
+
+if TYPE_CHECKING:
+    from ppl.infer.elimination.compiled_tables import Cells, TableWriter, Writer
 
 
 class Mode(NamedTuple):
@@ -74,7 +75,7 @@ class _Compiled(NamedTuple):
 
 _WORTH_OF_PAST = 0.2  # of an iteration in an earlier sweep, towards compiling
 #: A block's log tables for one tile, or native code that writes them.
-_Source = np.ndarray | Writer
+_Source: TypeAlias = "np.ndarray | Writer"
 Simplifier = Callable[[ir.Expr], ir.Expr]
 
 
@@ -304,6 +305,8 @@ class Loader:
 
     def native_cells(self, block: Block, scope: Scope) -> Cells | None:
         """What native code for a block loops over, if this tile is of one long sequence or of whole lanes of rows."""
+        from ppl.infer.elimination.compiled_tables import Cells
+
         region = self.stage.region
         if self._is_one_sequence and region.time is not None:
             cells = block.scope(Scope(scope.arrays, dict.fromkeys(region.batch, 0)))
@@ -315,6 +318,9 @@ class Loader:
 
     def _writer(self, inputs: Inputs, scope: Scope, n: int, may_round: bool) -> Writer | None:
         """Native code for a block's tables, if they change from one iteration to the next and can have that."""
+        from ppl.infer.elimination.compiled_tables import TableWriter
+        from ppl.native.instructions import NotNative
+
         if n not in self._writers:
             expr = table_expr(self.blocks[n])
             cells = self.native_cells(self.blocks[n], scope)

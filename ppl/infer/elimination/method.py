@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Sequence, Set
-from functools import cache, partial
+from collections.abc import Callable, Collection, Sequence
+from functools import partial
 from typing import Any
-
-import numpy as np
 
 from ppl.errors import TooLarge
 from ppl.infer.continuous import continuous_unknowns, hidden_from_draws, integrated_names, names_read
@@ -16,7 +14,6 @@ from ppl.infer.elimination.description import describe
 from ppl.infer.elimination.lowering.factors import Goal
 from ppl.infer.elimination.measures import finite_measure
 from ppl.infer.elimination.networks.answers import plan_network
-from ppl.infer.elimination.online import Belief, OneStep, plan_step
 from ppl.infer.elimination.partition import log_partition
 from ppl.infer.elimination.queries import (
     ANCESTRAL,
@@ -30,8 +27,6 @@ from ppl.infer.elimination.queries import (
     to_decode,
     within_budget,
 )
-from ppl.infer.log_joint import seen
-from ppl.infer.marginals import Marginal
 from ppl.infer.plan import Context, Declined, Description, Method, Plan, declined_by, shown, tried
 from ppl.infer.problem import BYTES_PER_DRAWN_CELL, Problem, count_cells, is_unknown, require_room, unknowns
 from ppl.infer.query import (
@@ -46,10 +41,9 @@ from ppl.infer.query import (
     Query,
     filtered_plate,
 )
-from ppl.infer.result import DrawsResult, MarginalsResult, RepeatedStep, StepResult, ValueResult
-from ppl.infer.steps import at_position, without_time
+from ppl.infer.result import DrawsResult, MarginalsResult, ValueResult
 from ppl.ir.copying import Shared
-from ppl.ir.graph import Evidence, Graph, Loop, Node
+from ppl.ir.graph import Evidence, Graph, Loop
 from ppl.ir.templates import kept
 
 
@@ -88,7 +82,9 @@ class VariableElimination(Method):
             case PartitionQuery():
                 return tried(ValueResult(JUNCTION_TREE, log_partition(problem)))
             case FilterStepQuery():
-                return _plan_step(problem, query, context)
+                from ppl.infer.elimination.filtering import plan_filter_step  # which no other query needs
+
+                return plan_filter_step(problem, query, context)
             case _:
                 return None
 
@@ -248,45 +244,3 @@ def _plan_draws(problem: Problem, query: DrawsQuery, seed: int | None) -> Plan |
     if _not_finite(problem, needed):  # a distribution may turn out to be one that cannot be drawn from
         return tried(plan.run(), describe_draws)
     return Plan(ANCESTRAL, plan.run, describe_draws)
-
-
-def _plan_step(problem: Problem, query: FilterStepQuery, context: Context) -> Plan | Declined:
-    """A filter stays with the method that took its first step. A model with nothing finite may be Gaussian."""
-
-    def make_plan() -> Plan:
-        return tried(_forward_step(problem, query, context))
-
-    graph = problem.graph
-    if isinstance(query.belief, Belief) or any(graph.nodes[name].domain for name in graph.variables):
-        return make_plan()
-    return Declined("nothing is finite", last_resort=make_plan if query.belief is None else None)
-
-
-def _forward_step(problem: Problem, query: FilterStepQuery, context: Context) -> StepResult:
-    """One step of the forward algorithm."""
-    solution = OneStep(problem, query.time, query.position, query.belief)
-    if solution.contradicted:
-        return StepResult(None, -np.inf, {})
-    in_window = marginals_from(problem, solution, context.exactly)
-    nodes = [problem.graph.nodes[name] for name in problem.graph.visible]
-    marginals = {node.name: _at_step(in_window.marginal(node.name), node, query) for node in nodes if node.domain}
-    return StepResult(solution.belief, solution.log_total, marginals, partial(_repeat_step, query, context))
-
-
-def _repeat_step(query: FilterStepQuery, context: Context, problem: Problem, changing: Set[str]) -> RepeatedStep:
-    """A step that keeps its tables. Where that will not do, they are loaded afresh, which tells what a fault means."""
-    from ppl.infer.elimination.repeated_step import ForwardStep  # which no other query needs
-
-    def afresh(belief: Belief) -> StepResult:
-        return _forward_step(problem, query._replace(belief=belief), context)
-
-    plan, _ = plan_step(problem, query.time)
-    changing = {*changing, *map(seen, changing)}
-    if not ForwardStep.serves(plan, problem, changing):
-        return afresh
-    kept = cache(partial(ForwardStep, plan, problem, query.position, changing))
-    return lambda belief: kept().take(belief) or afresh(belief)
-
-
-def _at_step(marginal: Marginal, node: Node, query: FilterStepQuery) -> Marginal:
-    return Marginal(without_time(node, query.time), at_position(marginal.probs, node, query.time, query.position))

@@ -14,7 +14,6 @@ from ppl.infer.elimination.exact import Solution
 from ppl.infer.elimination.lowering.factors import Goal
 from ppl.infer.elimination.partition import Directed, directed, refuse_filtering
 from ppl.infer.elimination.strategies import Elimination
-from ppl.infer.forward.ancestral import draw
 from ppl.infer.notices import ImpossibleRows
 from ppl.infer.problem import Problem, defined_cells, is_unknown, require_room, unknowns
 from ppl.infer.result import DrawsResult, ModeResult, NamedDraws, exact_method
@@ -152,6 +151,8 @@ def mode_from(problem: Problem, names: Sequence[str], solution: Solution) -> Mod
 
     implied = [name for name in wanted if name not in solution.plan.goal.maximise and is_unknown(problem, name)]
     if implied:
+        from ppl.infer.forward.ancestral import draw
+
         values |= draw(graph, 1, np.random.SeedSequence(0), graph.ancestors(implied), traced, {})
 
     mode = {}
@@ -176,6 +177,8 @@ def exact_draws(
     problem: Problem, names: Sequence[str], count: int, seed: int | None, prepared: Prepared | None
 ) -> DrawsResult:
     """Draw what the evidence bears on by tracing back through a `prepared` elimination, and then the rest forwards."""
+    from ppl.infer.forward.ancestral import draw
+
     graph = problem.graph
     needed = graph.ancestors(names)
     require_room(problem, needed, count, "draw fewer at a time, or raise `memory`")

@@ -7,8 +7,8 @@ steps, and most tables need no more. Where one does, or has a fault to explain, 
 from __future__ import annotations
 
 from functools import partial
+from typing import TYPE_CHECKING
 
-from ppl.infer.elimination.chains import ChainLoaders, ChainSweeper, chain_loaders
 from ppl.infer.elimination.loading import Loader
 from ppl.infer.elimination.lowering.stages import Stage
 from ppl.infer.elimination.sweeps import Outcome, Request, Sweeper
@@ -21,6 +21,9 @@ from ppl.ir.ranges import without_upper_bounds
 from ppl.ir.templates import kept
 from ppl.runtime.workers import available
 
+if TYPE_CHECKING:
+    from ppl.infer.elimination.chains import ChainLoaders
+
 _MOST_WORK = 1e6  # multiply-adds of one row or step
 
 
@@ -32,6 +35,8 @@ def sweep_on_shared_loaders(stage: Stage, graph: Graph, keeps_rows: bool, reques
     if shared is None:
         return None
     if stage.sum_product.chained:
+        from ppl.infer.elimination.chains import ChainSweeper
+
         sweeper: Sweeper = ChainSweeper(stage, (), shared)
     else:
         sweeper = Sweeper(stage, (), keeps_rows, shared)
@@ -59,6 +64,8 @@ def _loaders(stage: Stage, graph: Graph, _: Evidence) -> Shared:
 
 def template_loaders(stage: Stage, graph: Graph) -> ChainLoaders:
     """The loaders for a template's chain."""
+    from ppl.infer.elimination.chains import chain_loaders
+
     assert stage.region.time is not None
     constants = _fixed_constants(graph)
     any_step = Loader(stage, constants, partial(without_upper_bounds, index=stage.region.time))

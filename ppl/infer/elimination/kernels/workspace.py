@@ -7,20 +7,20 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
-from typing import NamedTuple, TypeVar
+from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
 import numpy as np
 
 from ppl.infer.elimination.kernels import steps as s
 from ppl.infer.elimination.kernels.schedule import Schedule
-from ppl.infer.elimination.kernels.specialised.passes import Recurrence, specialise
-from ppl.infer.elimination.kernels.specialised.trace import specialise_trace
-from ppl.infer.elimination.kernels.specialised.views import Table
 from ppl.infer.elimination.kernels.steps import Semiring
 from ppl.infer.elimination.kernels.sum_product import KERNELS
 from ppl.infer.elimination.kernels.trace import TraceTables, trace_back, trace_tables
 from ppl.infer.elimination.kernels.tree import UNIT
 from ppl.native.llvm import Native, address_table
+
+if TYPE_CHECKING:
+    from ppl.infer.elimination.kernels.specialised.passes import Recurrence
 
 _LARGEST_KEPT = 1 << 26  # numbers in a workspace that is kept for the next run
 _WORK_PER_CALL = 2e8  # a kernel cannot be interrupted, so it returns about every 100 ms
@@ -151,12 +151,17 @@ class Layout:
     def code(self, steps: np.ndarray, backwards: bool) -> Native:
         """The native code for one of the layout's calls, which always runs in the same direction."""
         if id(steps) not in self._code:
+            from ppl.infer.elimination.kernels.specialised.passes import specialise
+
             tropical = self.schedule.semiring == Semiring.MAX
             recurrence = self._recurrence(backwards)
             self._code[id(steps)] = specialise(steps, self.schedule.loops, tropical, backwards, recurrence)
         return self._code[id(steps)]
 
     def _recurrence(self, backwards: bool) -> Recurrence | None:
+        from ppl.infer.elimination.kernels.specialised.passes import Recurrence
+        from ppl.infer.elimination.kernels.specialised.views import Table
+
         schedule = self.schedule
         if not schedule.tree.sum_product.chained or (backwards and not self.linked):
             return None
@@ -167,6 +172,8 @@ class Layout:
     def trace_code(self) -> Native | None:
         """The native code for the trace back, which a compiled chain of maxima has."""
         if self.compiled and self.linked and self.schedule.semiring == Semiring.MAX:
+            from ppl.infer.elimination.kernels.specialised.trace import specialise_trace
+
             return specialise_trace(self.schedule, self.addresses, self.advances)
         return None
 
