@@ -12,7 +12,7 @@ import math
 from collections import ChainMap
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
-from fractions import Fraction
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -28,6 +28,9 @@ from ppl.ir.ops import OPS
 from ppl.ir.order import components
 from ppl.ir.placeholders import decide
 from ppl.ir.support import Supports
+
+if TYPE_CHECKING:
+    from fractions import Fraction
 from ppl.ir.traversal import rewrite
 
 #: A whole number whose product with every value is whole, or None if there is no small one.
@@ -334,6 +337,8 @@ def _power(denominator: Denominator, exponent: int) -> Denominator:
 
 def _as_fraction(number: float) -> Fraction | None:
     """The short decimal or simple fraction that a constant is, but for rounding in the arithmetic that gave it."""
+    from fractions import Fraction  # it is slow to import
+
     if not math.isfinite(number):
         return None
     binary = Fraction(number)

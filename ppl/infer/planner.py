@@ -22,7 +22,7 @@ from ppl.infer.plan import Context, Declined, Description, Method, Plan, decline
 from ppl.infer.problem import Problem, real_fields
 from ppl.infer.query import DrawsQuery, ExpectationQuery, MarginalsQuery, ModeQuery, Query, filtered_plate
 from ppl.infer.retrying import Offer, with_retries
-from ppl.runtime.resources import without_collecting
+from ppl.runtime.resources import age_objects, without_collecting
 
 
 class Listed(NamedTuple):
@@ -54,7 +54,9 @@ _APPROXIMATE = [listed for listed in METHODS if listed.key != "exact"]
 @cache
 def load(listed: Listed) -> Method:
     with without_collecting():
-        return pkgutil.resolve_name(f"ppl.infer.{listed.path}")()
+        method = pkgutil.resolve_name(f"ppl.infer.{listed.path}")
+        age_objects()
+    return method()
 
 
 def named(key: str) -> Method:

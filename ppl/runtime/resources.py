@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import errno
 import gc
-import gzip
 import io
 import os
 import stat
@@ -76,13 +75,19 @@ def _read_within_limits(path: Path, file: BinaryIO) -> bytes:
     _check_size(path, stored)
     is_packed = _is_packed(path)
     content = io.BytesIO()
-    with gzip.open(file) if is_packed else file as reader:
+    with _unpacked(file) if is_packed else file as reader:
         while content.write(reader.read(_PIECE)):
             size = content.tell()
             if is_packed and size > _SMALL_FILE:
                 _check_growth(path, size / file.tell(), stored)
             _check_size(path, size)
     return content.getvalue()
+
+
+def _unpacked(file: BinaryIO) -> io.BufferedIOBase:
+    import gzip  # few files need it
+
+    return gzip.open(file)
 
 
 def _is_packed(path: Path) -> bool:

@@ -15,9 +15,12 @@ N = TypeVar("N", bound="Node")
 
 
 @dataclass_transform(frozen_default=True, field_specifiers=(field,))
-def _node(kind: type[N]) -> type[N]:
-    """Make a frozen dataclass that compares and prints as `Node` does. Methods of its own would be slow to import."""
-    dataclass(frozen=True, eq=False, repr=False)(kind)
+def node_class(kind: type[N]) -> type[N]:
+    """Make a dataclass that compares and prints as `Node` does, and that the type checker takes as frozen.
+
+    Each method that `dataclass` writes is compiled at every start, so it is asked only for `__init__`.
+    """
+    dataclass(eq=False, repr=False)(kind)
     kind._content = attrgetter("__class__", *_parts_of(kind))
     return kind
 
@@ -26,7 +29,7 @@ def _parts_of(kind: type[Node]) -> list[str]:
     return [part.name for part in fields(kind) if part.compare]
 
 
-@_node
+@node_class
 class Node:
     """A piece of a model's text. Its span is the place at which an error about it points."""
 
@@ -53,28 +56,28 @@ class Statement(Node):
     """A line of a model."""
 
 
-@_node
+@node_class
 class Number(Expr):
     """`3`, `0.5` or `true`"""
 
     value: float  # an int or a bool where it was written as one
 
 
-@_node
+@node_class
 class Text(Expr):
     """A label, as in `x == "sun"`."""
 
     value: str
 
 
-@_node
+@node_class
 class Name(Expr):
     """A variable, an index or a domain, by its name."""
 
     id: str
 
 
-@_node
+@node_class
 class Numbers(Expr):
     """An array literal of plain numbers, kept as one array."""
 
@@ -87,21 +90,21 @@ class Numbers(Expr):
         return hash(self.values.shape)
 
 
-@_node
+@node_class
 class Array(Expr):
     """`[a, 1 - a]`"""
 
     items: tuple[Expr, ...]
 
 
-@_node
+@node_class
 class Labels(Expr):
     """`{"sun", "rain"}`"""
 
     items: tuple[Expr, ...]
 
 
-@_node
+@node_class
 class Labelled(Expr):
     """`{"sun": 0.7, "rain": 0.3}`"""
 
@@ -109,7 +112,7 @@ class Labelled(Expr):
     items: tuple[Expr, ...]
 
 
-@_node
+@node_class
 class Interval(Expr):
     """`1..N`"""
 
@@ -117,12 +120,12 @@ class Interval(Expr):
     high: Expr
 
 
-@_node
+@node_class
 class Whole(Expr):
     """The subscript `:`."""
 
 
-@_node
+@node_class
 class Subscript(Expr):
     """`x[i, j]`"""
 
@@ -130,7 +133,7 @@ class Subscript(Expr):
     items: tuple[Expr, ...]
 
 
-@_node
+@node_class
 class Unary(Expr):
     """`-x`, `+x` or `not x`"""
 
@@ -138,7 +141,7 @@ class Unary(Expr):
     operand: Expr
 
 
-@_node
+@node_class
 class Chain(Expr):
     """Operands joined by operators of one precedence. It is flat, so a long sum is not a deep tree."""
 
@@ -146,7 +149,7 @@ class Chain(Expr):
     operators: tuple[str, ...]
 
 
-@_node
+@node_class
 class If(Expr):
     """`if condition then a else b`. An `else if` may go on for thousands of links, so loop over `links()`."""
 
@@ -176,7 +179,7 @@ class If(Expr):
         return hash(self.parts())
 
 
-@_node
+@node_class
 class Keyword(Node):
     """A named argument, as in `Normal(0, variance=2)`."""
 
@@ -184,7 +187,7 @@ class Keyword(Node):
     value: Expr
 
 
-@_node
+@node_class
 class Call(Expr):
     """A call of a function, a distribution or a `def`."""
 
@@ -193,7 +196,7 @@ class Call(Expr):
     keywords: tuple[Keyword, ...] = ()
 
 
-@_node
+@node_class
 class Binder(Node):
     """`k` or `k in 1..3`, after `for` or `plate`."""
 
@@ -201,7 +204,7 @@ class Binder(Node):
     domain: Expr | None
 
 
-@_node
+@node_class
 class Reduction(Expr):
     """`sum(x[k] for k in 1..3 where k != i)`"""
 
@@ -211,7 +214,7 @@ class Reduction(Expr):
     where: Expr | None
 
 
-@_node
+@node_class
 class Arm(Node):
     """A row of a `match` or a `Table`: `0, 1: value`."""
 
@@ -219,7 +222,7 @@ class Arm(Node):
     value: Expr
 
 
-@_node
+@node_class
 class Match(Expr):
     """`match a, b { arms }`"""
 
@@ -227,7 +230,7 @@ class Match(Expr):
     arms: tuple[Arm, ...]
 
 
-@_node
+@node_class
 class Table(Expr):
     """`Table(parents) { rows }`"""
 
@@ -235,7 +238,7 @@ class Table(Expr):
     arms: tuple[Arm, ...]
 
 
-@_node
+@node_class
 class DenseTable(Expr):
     """A table that another format gave as an array: an axis for each parent, then the variable's."""
 
@@ -244,7 +247,7 @@ class DenseTable(Expr):
     rows: Numbers
 
 
-@_node
+@node_class
 class Measure(Expr):
     """`P(subjects | conditions)`, or the like with `E` or `Var` as its kind."""
 
@@ -253,7 +256,7 @@ class Measure(Expr):
     conditions: tuple[Expr, ...]
 
 
-@_node
+@node_class
 class Target(Node):
     """A left side."""
 
@@ -262,7 +265,7 @@ class Target(Node):
     type: Expr | None = None
 
 
-@_node
+@node_class
 class Definition(Statement):
     """`x[i] ~ Normal(0, 1)`, which is random, or `x[i] = a + b`, which is not."""
 
@@ -272,14 +275,14 @@ class Definition(Statement):
     where: Expr | None = None
 
 
-@_node
+@node_class
 class Conditioned(Definition):
     """`x[i] | z[i] = c, s ~ Normal(mu[c], s)`, which lists what it is conditioned on."""
 
     given: tuple[Expr, ...] = ()
 
 
-@_node
+@node_class
 class Declaration(Statement):
     """A `param` or `data` line."""
 
@@ -289,7 +292,7 @@ class Declaration(Statement):
     keys: tuple[str, ...] = ()
 
 
-@_node
+@node_class
 class Var(Statement):
     """`var s[i]: {-1, 1}`, a variable whose distribution comes from potentials."""
 
@@ -297,7 +300,7 @@ class Var(Statement):
     where: Expr | None
 
 
-@_node
+@node_class
 class Potential(Statement):
     """A `factor`, `potential` or `require` line."""
 
@@ -306,14 +309,14 @@ class Potential(Statement):
     where: Expr | None
 
 
-@_node
+@node_class
 class Plates(Statement):
     """`plate i in N, j in M`"""
 
     binders: tuple[Binder, ...]
 
 
-@_node
+@node_class
 class DomainDef(Statement):
     """`domain Weather = {"sun", "rain"}`"""
 
@@ -321,14 +324,14 @@ class DomainDef(Statement):
     value: Expr
 
 
-@_node
+@node_class
 class Unordered(Statement):
     """`unordered g, k`, which says that the labels of some variables or plates are listed in no order."""
 
     names: tuple[str, ...]
 
 
-@_node
+@node_class
 class Observe(Statement):
     """`observe a = 1, b > 0`, or the soft `observe factor log_likelihood`."""
 
@@ -337,21 +340,21 @@ class Observe(Statement):
     where: Expr | None = None
 
 
-@_node
+@node_class
 class Query(Statement):
     """`query a, P(b = 1 | c = 0)`"""
 
     questions: tuple[Expr, ...]
 
 
-@_node
+@node_class
 class Import(Statement):
     """The statements of another file, by its path."""
 
     path: str
 
 
-@_node
+@node_class
 class Def(Statement):
     """`def f(a) = result`, or `def f(a) { body; return result }`."""
 

@@ -13,7 +13,6 @@ from ppl.distributions.family import Family, Parameter
 from ppl.elaborate.context import Context
 from ppl.elaborate.decimals import exact_term
 from ppl.elaborate.distributions.families import read_discrete_uniform, read_family
-from ppl.elaborate.distributions.learned import read_learned
 from ppl.elaborate.distributions.outcomes import Outcome
 from ppl.elaborate.distributions.spreads import with_spread_named
 from ppl.elaborate.distributions.tables import read_dense_table, read_table
@@ -36,7 +35,7 @@ def read_distribution(context: Context, node: t.Expr, outcome: Outcome) -> Build
         case t.If() | t.Match():
             return _choice_of_distributions(context, node, outcome)
         case Density():
-            from ppl.elaborate.distributions.own import read_density  # which few models need
+            from ppl.elaborate.distributions.own import read_density
 
             return read_density(context, node, outcome, read_distribution)
         case t.DenseTable():
@@ -46,6 +45,8 @@ def read_distribution(context: Context, node: t.Expr, outcome: Outcome) -> Build
         case t.Call(function="Table"):
             return read_table(context, t.Table(node.span, node.args, ()), outcome)
         case t.Call(function="Learned"):
+            from ppl.elaborate.distributions.learned import read_learned
+
             return read_learned(context, node, outcome)
         case t.Call() if node.function == VAR:
             return _var(node, outcome)

@@ -10,7 +10,7 @@ no name of a user's can.
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, TypeGuard
 
 from ppl.errors import ModelError, plural
@@ -23,7 +23,7 @@ EDGES = ("first", "last")
 VAR = "`var"
 
 
-@dataclass(frozen=True)
+@t.node_class
 class At(t.Expr):
     """Whether an index stands at a constant subscript."""
 
@@ -31,7 +31,7 @@ class At(t.Expr):
     label: t.Expr
 
 
-@dataclass(frozen=True)
+@t.node_class
 class Line(t.Statement):
     """A definition whose subscripts are distinct indexes."""
 
@@ -54,7 +54,7 @@ class Line(t.Statement):
         return len(self.rank) > 1
 
 
-@dataclass(frozen=True)
+@t.node_class
 class Factor(t.Observe):
     """An `observe factor` in a def that is evidence, although it is about the variable that the def returns."""
 

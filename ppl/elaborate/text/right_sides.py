@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from enum import Enum, auto
 
 from ppl.distributions import ordinal
@@ -19,7 +19,7 @@ from ppl.syntax import tree as t
 LOG_PROBABILITIES = ("logpdf", "logcdf", "logccdf")
 
 
-@dataclass(frozen=True)
+@t.node_class
 class Returned(t.Expr):
     """What a def gave, which may stand after `~` even if it is a plain value."""
 
@@ -35,7 +35,7 @@ class Kind(Enum):
     ARRAY = auto()
 
 
-@dataclass(frozen=True)
+@t.node_class
 class Density(t.Expr):
     """A def's own distribution: a base, times the exponential of some factors."""
 
@@ -58,7 +58,7 @@ class Density(t.Expr):
         return self.variable.name
 
 
-@dataclass(frozen=True)
+@t.node_class
 class Drawn(t.Expr):
     """In the factors of the `Density` with this key: the value whose density they give."""
 

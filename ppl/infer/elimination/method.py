@@ -13,7 +13,6 @@ from ppl.infer.elimination.budget import require_affordable
 from ppl.infer.elimination.description import describe
 from ppl.infer.elimination.lowering.factors import Goal
 from ppl.infer.elimination.measures import finite_measure
-from ppl.infer.elimination.networks.answers import plan_network
 from ppl.infer.elimination.partition import log_partition
 from ppl.infer.elimination.queries import (
     ANCESTRAL,
@@ -52,6 +51,8 @@ class VariableElimination(Method):
 
     def plan(self, problem: Problem, query: Query, context: Context) -> Plan | Declined | None:
         if isinstance(query, EvidenceQuery) or (isinstance(query, MarginalsQuery) and not (query.order or query.time)):
+            from ppl.infer.elimination.networks.answers import plan_network
+
             plan = plan_network(problem, query, lambda: _answer(self._plan_stages(problem, query, context)))
             if plan is not None:
                 return plan

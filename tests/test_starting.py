@@ -1,0 +1,57 @@
+"""What a small problem may not wait for. Each case runs in a process of its own, and lists what that imported."""
+
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import lark.lark
+import numpy as np
+import pytest
+
+from ppl.runtime.sorting import distinct
+from ppl.syntax.tables import parser_of
+
+ROOT = Path(__file__).parent.parent
+SLOW_LIBRARIES = ["IPython", "llvmlite", "matplotlib", "networkx", "numba", "pandas", "pygments", "scipy"]
+
+
+def imported_by(*words):
+    code = "import sys, ppl.cli; status = ppl.cli.main(sys.argv[1:]); print(*sys.modules); sys.exit(status)"
+    printed = subprocess.check_output([sys.executable, "-c", code, *words], text=True, cwd=ROOT)
+    return set(printed.splitlines()[-1].split())
+
+
+@pytest.fixture(autouse=True)
+def default_tiers(monkeypatch):
+    """Kernels stay in Python however busy the machine is."""
+    monkeypatch.delenv("PPL_KERNELS", raising=False)
+    monkeypatch.setenv("NUMBA_DISABLE_JIT", "1")
+
+
+def test_a_plain_query_imports_only_what_it_needs():
+    imported = imported_by("run", "examples/sprinkler.ppl")
+    of_others = ["difflib", "fractions", "gzip", "hashlib", "numpy.ma", "numpy.random", "statistics"]
+    of_ours = [
+        *["autodiff", "formats.networks", "learning", "optimise", "render.diagrams", "render.plots", "working"],
+        *["infer.closed", "infer.diagnostics", "infer.elimination.chains", "infer.forward.ancestral", "infer.mcmc"],
+        *["distributions.own", "native.emit"],
+    ]
+    assert "ppl.infer.elimination.method" in imported
+    assert imported.isdisjoint([*SLOW_LIBRARIES, *of_others, *[f"ppl.{name}" for name in of_ours]])
+
+
+def test_the_tables_of_a_build_serve_until_the_grammar_changes(tmp_path, monkeypatch):
+    grammar = Path(shutil.copy(ROOT / "grammar" / "ppl.lark", tmp_path))
+    parser_of(tmp_path)
+    monkeypatch.setattr(lark.lark, "load_grammar", lambda *args: pytest.fail("the tables are worked out"))
+    parser_of(tmp_path, lark.Transformer())
+    grammar.write_text(grammar.read_text("utf-8") + "// changed\n", "utf-8")
+    with pytest.raises(pytest.fail.Exception):
+        parser_of(tmp_path)
+
+
+@pytest.mark.parametrize("shape", [(0,), (1,), (40,), (5, 6)])
+def test_the_stand_ins_agree_with_numpy(shape):
+    values = np.random.default_rng(0).integers(-5, 5, shape)
+    np.testing.assert_array_equal(distinct(values), np.unique(values), strict=True)
