@@ -23,6 +23,7 @@ from benchmarks import (
     sampling,
     scale,
     small_fits,
+    starting,
     streaming,
     structure,
 )
@@ -41,6 +42,7 @@ SUITES = {
     "ldpc": fields.decoding,
     "ising": fields.ising,
     "nuts": sampling.beside_samplers,
+    "starting": starting.from_new_process,
     "centring": centring.beside_hand_written,
     "predicting": predicting.new_rows,
     "fitting": fitting.fitting,

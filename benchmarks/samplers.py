@@ -95,10 +95,26 @@ def with_numpyro(task: Task) -> Sampler:
     return sample
 
 
-def main(tool: str, model: str, form: str, seed: str, folder: str, source: str, target: str) -> None:
+def _sampler(tool: str, model: str, form: str, seed: str, folder: str, source: str) -> Sampler:
     os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
     task = Task(model, form, int(seed), Path(folder), dict(np.load(source)))
-    sample = {"ppl": with_ppl, "stanli": with_stanli, "NumPyro": with_numpyro}[tool](task)
+    return {"ppl": with_ppl, "stanli": with_stanli, "NumPyro": with_numpyro}[tool](task)
+
+
+def _cells(draws: list[Any]) -> np.ndarray:
+    """All the draws as one array over (chain, draw, cell)."""
+    return np.concatenate([np.reshape(array, (*array.shape[:2], -1)) for array in draws], axis=-1)
+
+
+def draw_once(tool: str, model: str, form: str, seed: str, folder: str, source: str, target: str) -> None:
+    """Save the draws and end the process there, for a caller that times the whole of it."""
+    sample = _sampler(tool, model, form, seed, folder, source)
+    np.save(target, _cells(sample()))
+    os._exit(0)
+
+
+def main(tool: str, model: str, form: str, seed: str, folder: str, source: str, target: str) -> None:
+    sample = _sampler(tool, model, form, seed, folder, source)
 
     began = time.perf_counter()
     draws = sample()
@@ -114,8 +130,7 @@ def main(tool: str, model: str, form: str, seed: str, folder: str, source: str, 
         warm = min(warm, seconds)
         spent += seconds
 
-    cells = np.concatenate([np.reshape(array, (*array.shape[:2], -1)) for array in draws], axis=-1)
-    np.savez(target, cells=cells, cold=cold, warm=warm)
+    np.savez(target, cells=_cells(draws), cold=cold, warm=warm)
 
 
 if __name__ == "__main__":

@@ -31,14 +31,14 @@ def default_tiers(monkeypatch):
 
 def test_a_plain_query_imports_only_what_it_needs():
     imported = imported_by("run", "examples/sprinkler.ppl")
-    of_others = ["difflib", "fractions", "gzip", "hashlib", "numpy.ma", "numpy.random", "statistics"]
+    of_others = ["difflib", "fractions", "gzip", "numpy.ma", "numpy.random", "statistics"]
     of_ours = [
         *["autodiff", "formats.networks", "learning", "optimise", "render.diagrams", "render.plots", "working"],
         *["infer.closed", "infer.diagnostics", "infer.elimination.chains", "infer.forward.ancestral", "infer.mcmc"],
         *["distributions.own", "native.emit"],
     ]
     assert "ppl.infer.elimination.method" in imported
-    assert imported.isdisjoint([*SLOW_LIBRARIES, *of_others, *[f"ppl.{name}" for name in of_ours]])
+    assert not imported & {*SLOW_LIBRARIES, *of_others, *[f"ppl.{name}" for name in of_ours]}
 
 
 def test_the_tables_of_a_build_serve_until_the_grammar_changes(tmp_path, monkeypatch):

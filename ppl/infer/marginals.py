@@ -148,6 +148,8 @@ class Marginal(Recorded):
     @property
     def _diagnostics(self) -> Diagnostics:
         """An exact marginal has no Monte Carlo error. It may stand beside sampled ones, where a model has parts."""
+        from ppl.infer.diagnostics import Diagnostics
+
         shape = self._node.shape
         return Diagnostics(
             rhat=np.ones(shape), ess_bulk=np.full(shape, np.inf), ess_tail=np.full(shape, np.inf), mcse=np.zeros(shape)
@@ -331,7 +333,7 @@ class Sampled(Marginal):
     @cached_property
     @guarded
     def _diagnostics(self) -> Diagnostics:
-        from ppl.infer.diagnostics import diagnose  # which an exact answer does not need
+        from ppl.infer.diagnostics import diagnose  # whose kernels an exact query starts without
 
         return diagnose(self._values.reshape(self._chains, -1, *self._node.shape))
 
@@ -360,7 +362,7 @@ class Sampled(Marginal):
         return quantiles_of(self._values, levels)
 
     def _record(self) -> dict[str, Any]:
-        return super()._record() | {name: getattr(self, name) for name in Diagnostics._fields}
+        return super()._record() | {name: getattr(self, name) for name in self._diagnostics._fields}
 
     @property
     @guarded

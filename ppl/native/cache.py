@@ -8,6 +8,7 @@ processor that it is for. A file that fails either counts as absent, and is repl
 from __future__ import annotations
 
 import contextlib
+import hashlib
 import importlib.util
 import os
 import re
@@ -22,7 +23,7 @@ import numpy as np
 from ppl.native.arithmetic import FEATURES
 
 _IMPORT = re.compile(r"^(?:from ([\w.]+) )?import (\([^)]*\)|.*)", re.MULTILINE)
-_DIGEST_BYTES = 32  # of SHA-256
+_DIGEST_BYTES = hashlib.sha256().digest_size
 _NATIVE = Path(__file__).parent
 _READ_BY_COMPILER = ("arithmetic.py", "parts.py", "signatures.py")
 _CHOOSER_OF_TIERS = "ppl.native.kernels"  # nothing in it bears on what the machine code is
@@ -135,8 +136,6 @@ def _toolchain() -> tuple[object, ...]:
 
 
 def _digest(content: bytes) -> bytes:
-    import hashlib  # it loads OpenSSL, which a problem that needs no machine code does without
-
     return hashlib.sha256(content).digest()
 
 
