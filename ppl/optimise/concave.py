@@ -1,8 +1,9 @@
-"""L-BFGS for a concave function less an L2 penalty, in very many coordinates.
+"""L-BFGS for a concave function less a penalty, in very many coordinates.
 
-Such an objective has one peak and curves down everywhere, so it needs none of the measurements of `ascent.py`. Any step
-that gains is good enough for the update, and the gradient bounds how far below the peak a point can be. The direction
-comes from the two-loop recursion (Nocedal and Wright, Numerical Optimization, algorithm 7.4).
+Such an objective curves down everywhere, so it needs none of the measurements of `ascent.py`, and any step that gains
+is good enough for the update. The direction comes from the two-loop recursion (Nocedal and Wright, Numerical
+Optimization, algorithm 7.4). An L1 penalty is smooth within each orthant, so each step keeps to one. That is OWL-QN
+(Andrew and Gao 2007).
 """
 
 from __future__ import annotations
@@ -25,6 +26,17 @@ _SLOW_STEPS = 3  # that together gain too little to go on for
 _LOOSENESS = 1e4
 
 
+class Penalty(NamedTuple):
+    """The sum of l1 |x| + l2 x² / 2 over the coordinates. `l1` is None if it is zero for all."""
+
+    l1: np.ndarray | None
+    l2: np.ndarray
+
+    def at(self, point: np.ndarray) -> float:
+        of_squares = inner(self.l2 * point, point) / 2
+        return of_squares if self.l1 is None else of_squares + inner(self.l1, np.abs(point))
+
+
 class End(NamedTuple):
     point: np.ndarray
     #: The objective at the start, and after each iteration.
@@ -34,59 +46,86 @@ class End(NamedTuple):
     is_near_peak: bool
 
 
+class _Trial(NamedTuple):
+    point: np.ndarray
+    #: The objective, and the gradient of all of it but the L1 penalty.
+    value: float
+    gradient: np.ndarray
+
+
 def concave_ascent(
     function: Function,
     start: np.ndarray,
-    l2: np.ndarray,
+    penalty: Penalty,
     curvatures: np.ndarray,
     max_iterations: int,
     tolerance: float,
     report: Callable[[int, float], None],
 ) -> End:
-    """Maximise f(x) - Σ l2 x² / 2, where every `l2` is positive. `curvatures` guess the diagonal of -f''."""
+    """Maximise a function less a penalty. `curvatures` guess the diagonal of minus the function's Hessian."""
 
-    def objective(point: np.ndarray) -> tuple[float, np.ndarray]:
+    def evaluate(point: np.ndarray) -> _Trial:
         value, gradient = function(point)
-        pull = l2 * point
-        return value - inner(pull, point) / 2, gradient - pull
+        return _Trial(point, value - penalty.at(point), gradient - penalty.l2 * point)
 
-    memory = _Memory(1 / (l2 + curvatures))
-    point = start
-    value, gradient = objective(point)
-    history = [value]
-    margin = tolerance * max(1, abs(value))
+    memory = _Memory(1 / (penalty.l2 + curvatures))
+    here = evaluate(start)
+    history = [here.value]
+    margin = tolerance * max(1, abs(here.value))
     while len(history) <= max_iterations:
-        higher = _line_search(objective, point, value, gradient, memory.direction(gradient))
+        steepest = _steepest(here, penalty.l1)
+        higher = _line_search(evaluate, here, steepest, memory.direction(steepest), penalty.l1)
         if higher is None:
             break
-        memory.add(point, gradient, higher.point, higher.gradient)
-        point, value, gradient = higher
-        history.append(value)
-        report(len(history), value)
-        margin = tolerance * max(1, abs(value))
-        if len(history) > _SLOW_STEPS and value - history[-1 - _SLOW_STEPS] <= margin:
+        memory.add(here, higher)
+        here = higher
+        history.append(here.value)
+        report(len(history), here.value)
+        margin = tolerance * max(1, abs(here.value))
+        if len(history) > _SLOW_STEPS and here.value - history[-1 - _SLOW_STEPS] <= margin:
             break
-    most_left_to_gain = inner(gradient / l2, gradient) / 2
-    return End(point, history, len(history) <= max_iterations, most_left_to_gain <= _LOOSENESS * margin)
+    is_near_peak = _most_left_to_gain(here, penalty) <= _LOOSENESS * margin
+    return End(here.point, history, len(history) <= max_iterations, is_near_peak)
 
 
-class _Trial(NamedTuple):
-    point: np.ndarray
-    value: float
-    gradient: np.ndarray
+def _most_left_to_gain(here: _Trial, penalty: Penalty) -> float:
+    """The objective curves down at least as much as the L2 penalty does, so it lies below a parabola."""
+    if not penalty.l2.all():
+        return math.inf
+    steepest = _steepest(here, penalty.l1)
+    return inner(steepest / penalty.l2, steepest) / 2
+
+
+def _steepest(here: _Trial, l1: np.ndarray | None) -> np.ndarray:
+    """Give the objective's gradient. At a kink, that is the slope on the side where it rises, if there is one."""
+    if l1 is None:
+        return here.gradient
+    pull = np.where(here.point == 0, np.clip(here.gradient, -l1, l1), np.copysign(l1, here.point))
+    return here.gradient - pull
 
 
 def _line_search(
-    objective: Function, point: np.ndarray, value: float, gradient: np.ndarray, direction: np.ndarray
+    evaluate: Callable[[np.ndarray], _Trial],
+    here: _Trial,
+    steepest: np.ndarray,
+    direction: np.ndarray,
+    l1: np.ndarray | None,
 ) -> _Trial | None:
     """Try the whole step, and then the peak of a parabola through what is known, until the gain is sufficient."""
-    promised = inner(gradient, direction)
+    orthant = None
+    if l1 is not None:
+        is_at_kink = (here.point == 0) & (l1 > 0)
+        direction = np.where(is_at_kink & (direction * steepest <= 0), 0.0, direction)
+        orthant = l1 * here.point
+    promised = inner(steepest, direction)
     for _ in range(_MOST_TRIALS):
-        if not value + promised > value:  # rounding would hide any gain
+        if not here.value + promised > here.value:  # rounding would hide any gain
             break
-        ahead = point + direction
-        trial = _Trial(ahead, *objective(ahead))
-        gain = trial.value - value
+        ahead = here.point + direction
+        if orthant is not None:
+            ahead[ahead * orthant < 0] = 0  # a coordinate that would cross its kink stops there
+        trial = evaluate(ahead)
+        gain = trial.value - here.value
         if gain >= _SUFFICIENT_GAIN * promised:
             return trial
         share = max(0.1, promised / (2 * (promised - gain))) if math.isfinite(gain) else 0.1
@@ -107,12 +146,12 @@ class _Memory:
         self._curvatures = np.empty(_REMEMBERED_STEPS)
         self._count = 0
 
-    def add(self, point: np.ndarray, gradient: np.ndarray, new_point: np.ndarray, new_gradient: np.ndarray) -> None:
+    def add(self, before: _Trial, after: _Trial) -> None:
         row = self._count % _REMEMBERED_STEPS
-        step = np.subtract(new_point, point, out=self._steps[row])
-        fall = np.subtract(gradient, new_gradient, out=self._falls[row])
+        step = np.subtract(after.point, before.point, out=self._steps[row])
+        fall = np.subtract(before.gradient, after.gradient, out=self._falls[row])
         curvature = inner(step, fall)
-        if not curvature > 0:  # only rounding can make it so
+        if not curvature > 0:  # the objective is straight along the step, or rounding makes it seem so
             self._count = 0
             return
         self._curvatures[row] = curvature

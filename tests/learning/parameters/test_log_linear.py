@@ -182,3 +182,20 @@ def test_faults_in_the_data_are_named():
         model.given(x=[1, None, 2], y=[0, 0, 1]).fit(l2=1)
     with pytest.raises(ppl.ImpossibleEvidence, match="breaks this `require`, at t = 0"):
         model.given(x=[1, 3, 2], y=[1, 0, 1]).fit(l2=1)
+
+
+@pytest.mark.parametrize("l2", [0, 0.5])
+def test_under_an_l1_penalty_the_peak_has_no_way_up(l2, monkeypatch):
+    """The gradient is the penalty's where a weight is not 0, and no steeper than that where it is."""
+    monkeypatch.setattr(module, "MOST_CONJUGATED", 0)
+    text, data = next(ways_to_write(*sentences(np.random.default_rng(4), (4, 5, 3, 6))))
+    model = ppl.model(text).given(data)
+    with mock.patch.object(methods, "maximise", side_effect=AssertionError):
+        fit = model.fit(l1=0.4, l2=l2)
+    gradient = likelihood_of(model).gradient(dict(fit.params))
+    weights = np.append(fit.params["A"], fit.params["W"])
+    slopes = np.append(gradient["A"], gradient["W"]) - l2 * weights
+    is_on = weights != 0
+    assert 0 < is_on.sum() == fit.degrees_of_freedom < 21
+    assert slopes[is_on] == pytest.approx(0.4 * np.sign(weights[is_on]), abs=1e-4)
+    assert np.abs(slopes[~is_on]).max() < 0.4 + 1e-4

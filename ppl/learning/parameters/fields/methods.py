@@ -78,7 +78,7 @@ def _fit_by_exact_likelihood(group: Group, options: Options, likelihood: Likelih
 
 def _fit_log_linear(group: Group, options: Options, likelihood: LogLinearLikelihood) -> Estimate:
     """Go straight to the peak if there is sure to be one, and otherwise search as for any other likelihood."""
-    estimate = likelihood.peak(options) if likelihood.has_one_peak else None
+    estimate = likelihood.penalised_peak(options)
     if estimate is not None:
         return estimate
     if options.restarts is None and not group.hidden:

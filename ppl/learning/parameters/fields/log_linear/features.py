@@ -60,7 +60,7 @@ class Features(NamedTuple):
 
     def _rows(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         matrix = self.occurrences
-        return matrix.indptr.astype(np.int64, copy=False), matrix.indices.astype(np.int64, copy=False), matrix.data
+        return matrix.indptr.astype(np.int64, copy=False), matrix.indices.astype(np.int32, copy=False), matrix.data
 
     def squares(self, uses: np.ndarray) -> np.ndarray:
         """Give the sum of the squares of each weight's feature, over all entries of tables that are used so often."""
@@ -80,13 +80,13 @@ class Features(NamedTuple):
         lengths = np.diff(matrix.indptr)
         longest = lengths.max(initial=0)
         if longest > _MOST_COMPARED:
-            return self, np.arange(len(lengths))
+            return self, np.arange(len(lengths), dtype=np.int64)
         columns = []
         for n in range(longest):
             place = np.minimum(matrix.indptr[:-1] + n, matrix.nnz - 1)
             columns += [np.where(n < lengths, part[place], -1) for part in (matrix.indices, matrix.data)]
         numbers, examples = distinct_rows(columns, len(lengths))
-        return self._replace(occurrences=matrix[examples]), numbers
+        return self._replace(occurrences=matrix[examples]), numbers.astype(np.int64)
 
 
 def features_of(placed: Sequence[Placed], tables: int, shape: tuple[int, ...], weights: int) -> Features:
@@ -123,7 +123,7 @@ def _padded(by_pattern: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
 # The products with `occurrences`, whose rows start at `starts`. SciPy's take thrice as long on so few columns.
 
 
-@kernel("void(i8[::1], i8[::1], f8[::1], i8, f8[::1], f8[::1], f8[::1])")
+@kernel("void(i8[::1], i4[::1], f8[::1], i8, f8[::1], f8[::1], f8[::1])")
 def _gather(
     starts: np.ndarray,
     patterns: np.ndarray,
@@ -137,18 +137,18 @@ def _gather(
         for k in range(0, size, 4):
             total = get4(base, table * size + k)
             for n in range(unsigned(starts[table]), unsigned(starts[table + 1])):
-                total = multiply_add(splat(values[n]), get4(by_pattern, patterns[n] * size + k), total)
+                total = multiply_add(splat(values[n]), get4(by_pattern, np.int64(patterns[n]) * size + k), total)
             put(tables, table * size + k, total)
 
 
-@kernel("void(i8[::1], i8[::1], f8[::1], i8, f8[::1], f8[::1])")
+@kernel("void(i8[::1], i4[::1], f8[::1], i8, f8[::1], f8[::1])")
 def _scatter(
     starts: np.ndarray, patterns: np.ndarray, values: np.ndarray, size: int, tables: np.ndarray, by_pattern: np.ndarray
 ) -> None:
     for table in range(len(starts) - 1):
         for n in range(starts[table], starts[table + 1]):
             value = splat(values[n])
-            first = patterns[n] * size
+            first = np.int64(patterns[n]) * size
             for k in range(0, size, 4):
                 put(
                     by_pattern,

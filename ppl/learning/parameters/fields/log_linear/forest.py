@@ -47,9 +47,9 @@ def forest_of(is_present: np.ndarray, edges: np.ndarray) -> Forest:
     joined = graph(np.hstack([edges, [np.full(len(roots), count), roots]]), count + 1)
     order, predecessors = csgraph.breadth_first_order(joined, count, directed=False)
     cells = order[1:]
-    nodes = np.full(count + 1, -1)
+    nodes = np.full(count + 1, -1, np.int32)
     nodes[cells] = np.arange(len(cells))
-    return Forest(nodes[:count], len(roots), nodes[predecessors[cells]])
+    return Forest(nodes[:count], len(roots), nodes[predecessors[cells]].astype(np.int64))
 
 
 class LogTables(NamedTuple):

@@ -1,4 +1,4 @@
-"""The likelihood of a log-linear field whose graph is a forest, and the search for its peak under an L2 penalty.
+"""The likelihood of a log-linear field whose graph is a forest, and the search for its peak under a penalty.
 
 The log likelihood is log Z with the observed cells held, less log Z with them free. Its gradient is likewise the
 features' counts less their expected counts (Sutton and McCallum 2012, section 5.1).
@@ -28,8 +28,8 @@ from ppl.learning.parameters.fields.log_linear.forest import (
 from ppl.learning.parameters.fields.log_linear.terms import Numbering, Occurrences, Term, occurrences, terms_of
 from ppl.learning.parameters.groups import Group
 from ppl.learning.parameters.likelihood import Likelihood
-from ppl.learning.parameters.records import Estimate, Options, Values
-from ppl.optimise.concave import concave_ascent, inner
+from ppl.learning.parameters.records import Estimate, Options, Parameter, Values
+from ppl.optimise.concave import Penalty, concave_ascent, inner
 from ppl.optimise.hessian import MOST_CONJUGATED
 
 _LANES = 4  # the states are padded to a multiple of this
@@ -143,36 +143,41 @@ class LogLinearLikelihood(Likelihood):
         log_likelihood, gradient = self._of_read_weights(self._weights.flatten(values)[self._is_read])
         return log_likelihood, self._with_unread_zero(gradient)
 
-    @property
-    def has_one_peak(self) -> bool:
-        """Whether nothing is hidden and every weight has an L2 penalty, which makes the objective strongly concave."""
-        parameters = self.group.parameters.values()
-        return not self.group.hidden and all(parameter.l2 and not parameter.l1 for parameter in parameters)
+    def penalised_peak(self, options: Options) -> Estimate | None:
+        """Climb straight to the peak, if nothing is hidden and each weight has a penalty. Otherwise give None.
 
-    def peak(self, options: Options) -> Estimate | None:
-        """Climb to the one peak, where the weights whose features are never on are 0.
-
-        Give None if the search may have stalled on badly scaled inputs, where measuring the Hessian would help.
+        The weights whose features are never on are then 0. With few weights, a search that measures the Hessian can be
+        afforded, so None is also given unless this one is sure not to have stalled on badly scaled inputs.
         """
         parameters = self.group.parameters
+        if self.group.hidden or not all(parameter.l1 or parameter.l2 for parameter in parameters.values()):
+            return None
 
-        def of_read(arrays: dict[str, np.ndarray | float]) -> np.ndarray:
+        def by_weight(of_parameter: Callable[[Parameter], Any]) -> np.ndarray:
+            arrays = {name: of_parameter(parameter) for name, parameter in parameters.items()}
             return self._weights.flatten(arrays)[self._is_read].astype(float)
-
-        start = of_read({name: 0.0 if each.value is None else each.value for name, each in parameters.items()})
-        l2 = of_read({name: parameter.l2 for name, parameter in parameters.items()})
 
         def report(iteration: int, objective: float) -> None:
             options.report(f"L-BFGS, objective {objective:,.4f}", iteration / (iteration + 100))
 
+        start = by_weight(lambda parameter: 0.0 if parameter.value is None else parameter.value)
+        l1 = by_weight(lambda parameter: parameter.l1)
+        penalty = Penalty(l1 if l1.any() else None, by_weight(lambda parameter: parameter.l2))
         end = concave_ascent(
-            self._of_read_weights, start, l2, self._curvatures(), options.max_iterations, options.tolerance, report
+            self._of_read_weights, start, penalty, self._curvatures(), options.max_iterations, options.tolerance, report
         )
         if end.has_settled and not end.is_near_peak and self.group.freedom <= MOST_CONJUGATED:
             return None
         values = self._with_unread_zero(end.point)
-        log_likelihood = end.history[-1] + inner(l2 * end.point, end.point) / 2
-        return Estimate("exact likelihood by L-BFGS", values, log_likelihood, end.history, end.has_settled)
+        held_at_zero = sum(np.count_nonzero(values[name] == 0) for name in parameters if parameters[name].l1)
+        return Estimate(
+            method="exact likelihood by L-BFGS",
+            values=values,
+            log_likelihood=end.history[-1] + penalty.at(end.point),
+            history=end.history,
+            converged=end.has_settled,
+            freedom=self.group.freedom - int(held_at_zero),
+        )
 
     def _curvatures(self) -> np.ndarray:
         """Guess the diagonal of minus the Hessian, from the features' mean squares under uniform states."""

@@ -22,6 +22,7 @@ from ppl.ir.evaluate import Scope
 from ppl.ir.expr import Expr, Index
 from ppl.ir.graph import Event, Node
 from ppl.ir.inlining import signature
+from ppl.ir.ops import number
 from ppl.ir.traversal import memoised, replace_reads
 
 _BYTES_PER_ENTRY = 64  # of an occurrence, or of one state of a pattern, while the matrices are built
@@ -135,37 +136,46 @@ def occurrences(term: Term, arrays: Mapping[str, np.ndarray], memory: float) -> 
     """Evaluate a term on the data. Any fault is left for the general path to explain."""
     parts = [term.coefficient] if term.weight is None else [term.coefficient, term.weight]
     keys = _data_in(parts, term.plates)
-    values, *columns = _where_on(term, [*term.cells, *keys], arrays, memory)
-    cells = np.array(columns[: len(term.cells)], float).reshape(len(term.cells), len(values))
-    key_columns = columns[len(term.cells) :]
+    values, cells, *key_columns = _where_on(term, keys, arrays, memory)
     patterns, examples = distinct_rows(key_columns, len(values))
 
     pattern = ir.counter(len(examples))
     scope = Scope(arrays).over([pattern, *term.states])
     _require_room(math.prod(scope.shape), memory)
-    by_pattern = {key: ir.lookup(column[examples], pattern) for key, column in zip(keys, key_columns, strict=True)}
+    by_pattern = {
+        key: ir.lookup(number(column[examples]), pattern) for key, column in zip(keys, key_columns, strict=True)
+    }
     coefficients = scope.full(_replaced(term.coefficient, by_pattern)).astype(float)
-    _require_finite(values, cells)
     if term.weight is None:
         _require_finite(np.maximum(coefficients, 0))  # minus infinity rules a state out
-        return Occurrences(cells.astype(np.intp), values, patterns, coefficients, None)
+        return Occurrences(cells, values, patterns, coefficients, None)
     weights = np.where(coefficients == 0, 0, scope.full(_replaced(term.weight, by_pattern)))
     _require_finite(coefficients, weights)
-    return Occurrences(cells.astype(np.intp), values, patterns, coefficients, weights.astype(np.intp))
+    return Occurrences(cells, values, patterns, coefficients, weights.astype(np.intp))
 
 
-def _where_on(term: Term, exprs: Sequence[Expr], arrays: Mapping[str, np.ndarray], memory: float) -> list[np.ndarray]:
-    """List the term's value, and those of some expressions, in the cells where the first is not zero."""
+def _where_on(term: Term, keys: Sequence[Expr], arrays: Mapping[str, np.ndarray], memory: float) -> list[np.ndarray]:
+    """List the term's value, the cells that it reads and each of some keys, wherever that value is not zero."""
     blocks = []
     count = 0
-    for scope in in_blocks(arrays, term.plates):
+    for scope in in_blocks(arrays, term.plates, length=8):
         values = scope.full(term.value)
         on = np.unravel_index(np.flatnonzero(values != 0), scope.shape)
-        count += len(on[0])
+        values = values[on].astype(float)
+        count += len(values)
         _require_room(count, memory)
         there = scope.where(on)
-        blocks.append([values[on].astype(float), *map(there.full, exprs)])
-    return [np.concatenate(column) for column in zip(*blocks, strict=True)]
+        cells = np.reshape([there.full(cell) for cell in term.cells], (len(term.cells), len(values)))
+        _require_finite(values, cells)
+        blocks.append([values, cells.astype(np.int32), *[_narrowed(there.full(key)) for key in keys]])
+    return [np.concatenate(column, axis=-1) for column in zip(*blocks, strict=True)]
+
+
+def _narrowed(column: np.ndarray) -> np.ndarray:
+    """Keep whole numbers in half the room, if they fit."""
+    if column.dtype.kind == "i" and np.abs(column).max(initial=0) < 2**31:
+        return column.astype(np.int32)
+    return column
 
 
 def _data_in(exprs: Sequence[Expr], plates: Sequence[Index]) -> list[Expr]:
@@ -191,13 +201,18 @@ def _replaced(expr: Expr, replacements: Mapping[Expr, Expr]) -> Expr:
 
 def distinct_rows(columns: Sequence[np.ndarray], count: int) -> tuple[np.ndarray, np.ndarray]:
     """Number the distinct rows of a table. Give each row's number, and a row that has each number."""
-    numbers = np.zeros(count, np.intp)
+    numbers = np.zeros(count, np.int32)
     for n, column in enumerate(columns):
-        distinct, codes = np.unique(column, return_inverse=True)
-        numbers = np.unique(numbers * len(distinct) + codes, return_inverse=True)[1] if n else codes
+        ranks = _ranks(column)
+        numbers = _ranks(numbers.astype(np.int64) * count + ranks) if n else ranks
     examples = np.zeros(numbers.max(initial=-1) + 1, np.intp)
-    examples[numbers] = np.arange(count)
+    examples[numbers] = np.arange(count, dtype=np.int32)
     return numbers, examples
+
+
+def _ranks(column: np.ndarray) -> np.ndarray:
+    """Give the place of each number among the distinct ones."""
+    return np.searchsorted(np.unique(column), column).astype(np.int32)
 
 
 def _require_finite(*arrays: np.ndarray) -> None:
