@@ -23,7 +23,7 @@ from generator.drafting import random_study
 import ppl
 from ppl.api import loading, state
 from ppl.elaborate import program
-from ppl.infer.elimination import strategies
+from ppl.infer.elimination import strategies, tiling
 
 CHAIN = "z[0] ~ Categorical(start); z[t] ~ Categorical(A[z[t-1]])\n"
 EMIT = "x[t] ~ Normal(mu[z[t]], sd[z[t]])\n"
@@ -54,6 +54,10 @@ TEXTS = [
     "z[last] ~ Categorical(start); z[t] ~ Categorical(A[z[t+1]])\n" + EMIT,
     "z[0] ~ Categorical(start); z[t] ~ Categorical(if u[t] > 0 then A[z[t-1]] else start)\n" + EMIT,
     "z[s, 0] ~ Categorical(start); z[s, t] ~ Categorical(A[z[s, t-1]]); xs[s, t] ~ Normal(mu[z[s, t]], 1)",
+    "z[s, first] ~ Categorical(start); z[s, t] ~ Categorical(A[z[s, t-1]]); lists[s, t] ~ Normal(mu[z[s, t]], 1)",
+    "z[s] ~ Categorical(start); lists[s, t] ~ Normal(mu[z[s]], 1); top[s] = z[s] == 1 and lists[s, last] > 0",
+    "z[s, 0] ~ Normal(0, 5); z[s, t] ~ Normal(z[s, t-1], 1); lists[s, t] ~ Normal(z[s, t], 1)",
+    "z[s, t] ~ Bernoulli(sigmoid(lists[s, t] - mean(lists[s])))",
     "z[t] ~ Categorical(start)\n" + EMIT,
     "z[t] ~ Categorical(A[c[t]])\n" + EMIT,
     "z[t] ~ Bernoulli(0.4); c[t] ~ Binomial(2 + d[t], if z[t] then 0.2 else 0.7)",
@@ -83,6 +87,7 @@ COLUMNS = {
     "d": lambda rng, n: rng.integers(rng.integers(1, 4), size=n),
     "w": lambda rng, n: rng.choice(["a", "b", "c"], n),
     "xs": lambda rng, n: rng.normal(size=(rng.choice([1, 2, 3, 5, n % 9 + 1]), n)),
+    "lists": lambda rng, n: [rng.normal(size=rng.integers(n // 2, n + 2)) for _ in range(rng.integers(2, 5))],
 }
 PARAMETERS = {
     "start": lambda rng: rng.dirichlet(np.ones(3)),
@@ -104,6 +109,8 @@ class History(NamedTuple):
 
 def spoilt(rng, values):
     """Now and then, an array with something wrong or unusual about it."""
+    if isinstance(values, list):
+        return [spoilt(rng, values[0]), *values[1:]]
     values = np.array(values, dtype=object if values.dtype.kind in "UO" else float)
     if not values.size or not values.ndim:
         return values
@@ -284,10 +291,11 @@ def check(seed):
     history = history_of(seed)
     loading._remembered.cache_clear()
     work = {"rebound": collections.Counter(), "fresh": collections.Counter()}
-    with counting_work(work["rebound"]):
-        rebound = outcomes(history)
-    with counting_work(work["fresh"]), without_templates():
-        fresh = outcomes(history)
+    with mock.patch.object(tiling, "TILE", 300 if seed % 5 == 0 else tiling.TILE):  # so that a chain has many tiles
+        with counting_work(work["rebound"]):
+            rebound = outcomes(history)
+        with counting_work(work["fresh"]), without_templates():
+            fresh = outcomes(history)
     for number, (actual, expected) in enumerate(zip(rebound, fresh, strict=True)):
         np.testing.assert_equal(actual, expected, f"seed {seed}, turn {number} of\n{history.text}")
     return work

@@ -13,6 +13,7 @@ from ppl.infer.log_joint import is_complete
 from ppl.ir import expr as ir
 from ppl.ir.evaluate import Scope
 from ppl.ir.graph import Evidence, Field, Graph, Node
+from ppl.ir.placeholders import decide
 
 DEFAULT_MEMORY = 4e9  # bytes
 MOST_WORK = 2e11  # multiply-adds, which take a minute or two
@@ -49,7 +50,11 @@ def is_unknown(problem: Problem, name: str) -> bool:
     if is_complete(observed):
         return False
     node = graph.nodes[name]
-    return node.defined is ir.TRUE or bool(np.any(np.isnan(observed) & defined_cells(graph, node)))
+    return node.defined is ir.TRUE or decide(_lacks_a_defined_cell, graph, node, observed)
+
+
+def _lacks_a_defined_cell(graph: Graph, node: Node, observed: np.ndarray) -> bool:
+    return bool(np.any(np.isnan(observed) & defined_cells(graph, node)))
 
 
 def unknowns(problem: Problem) -> list[str]:

@@ -62,6 +62,15 @@ def derive(function: Callable[..., T], *args: Any, shape: Sequence[int] | None =
     return function(*args) if trace is None else trace.derive(function, args, shape)
 
 
+def derive_each(kind: type[T], function: Callable[..., T], *args: Any) -> T:
+    """As `derive`, for a function that gives a named tuple of some `kind`. Each field is a placeholder of its own."""
+    result = derive(function, *args)
+    if type(result) is not Placeholder:
+        return result
+    fields = kind._fields  # type: ignore[attr-defined]
+    return kind(*[derive(getattr, result, name) for name in fields])
+
+
 def is_open(*values: Any) -> bool:
     """Whether there is a placeholder anywhere in some values."""
     trace = recorder.get()

@@ -103,6 +103,11 @@ USES = {
         lambda rng, n: {"x": rng.normal(size=(n - 90, n))},
         ppl.Model.infer,
     ),
+    "sequences of unequal length": (
+        lambda rng: ppl.model(SEQUENCES).given(parameters(rng)),
+        lambda rng, n: {"x": [rng.normal(size=n - row) for row in range(n - 90)]},
+        ppl.Model.infer,
+    ),
     "two chains": (lambda rng: ppl.model(DBN).given(parameters(rng, "start A")), normal, ppl.Model.map),
     "a mixture": (lambda rng: ppl.model(MIXTURE).given(parameters(rng, "start mu sd")), normal, ppl.Model.infer),
 }

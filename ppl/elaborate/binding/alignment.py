@@ -256,6 +256,17 @@ def scatter(array: np.ndarray, node: Node, shown_cells: Sequence[Any], values: n
     array[tuple(positions[exists] for positions in kept_cells)] = values[exists]
 
 
+def in_sequences(node: Node, data: Data, values: np.ndarray) -> np.ndarray:
+    """The array of a ragged node, from the `values` of data for all of it."""
+    return derive(_in_sequences, node, data, values, shape=node.shape)
+
+
+def _in_sequences(node: Node, data: Data, values: np.ndarray) -> np.ndarray:
+    array = np.full(node.shape, np.nan)
+    scatter(array, node, cells_of(node.name, data, node.shown_axes, node.span), values)
+    return array
+
+
 def outside_sequence(node: Node, shown_cell: Sequence[Any]) -> DataError:
     cell = replace(node, axes=node.shown_axes).show_cell(shown_cell)
     hint = "give the sequence that step, with its other values missing"
@@ -264,8 +275,11 @@ def outside_sequence(node: Node, shown_cell: Sequence[Any]) -> DataError:
 
 def positions_of_rows(symbol: Symbol, data: Data, key: int) -> np.ndarray:
     """For each row of a long table, its position along the axis of one key."""
-    positions = positions_along(symbol.name, data, key, symbol.axes[key].domain, symbol.span)
-    return positions[data.places[key]]
+    return derive(_positions_of_rows, symbol.name, data, key, symbol.axes[key].domain, symbol.span)
+
+
+def _positions_of_rows(name: str, data: Data, key: int, domain: Domain, span: Span) -> np.ndarray:
+    return positions_along(name, data, key, domain, span)[data.places[key]]
 
 
 def cells_with_rows(symbol: Symbol, data: Data) -> np.ndarray | None:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from ppl.data.arrays import Data
-from ppl.elaborate.binding.alignment import add_clues, cells_of, lay_out, scatter, wrong_rank
+from ppl.elaborate.binding.alignment import add_clues, cells_of, in_sequences, lay_out, scatter, wrong_rank
 from ppl.elaborate.binding.encoding import encode
 from ppl.elaborate.binding.evidence import sure_cells
 from ppl.elaborate.binding.excerpts import Excerpt
@@ -178,6 +178,8 @@ class Assignments:
         domain = node.domain if symbol.domain is not None else None
         values = encode(replace(node, axes=tuple(axes)), data, domain, self._context.notes)
         is_scattered = node.layout is not None and bool(data.shape or assignment.picks)
+        if is_scattered and earlier is None and not assignment.picks:
+            return in_sequences(node, data, values)
         if not is_scattered:
             values = lay_out(node.name, data, axes, values, node.span)
             if values.shape == node.shape:

@@ -23,6 +23,7 @@ from ppl.elaborate.sequences.packing import MOST_CELLS_PER_ROW, laid_out
 from ppl.elaborate.text.outline import mentions
 from ppl.elaborate.time.steps import Steps, at_every_label, check_calendar, steps_of_rows
 from ppl.errors import DataError, Incomplete
+from ppl.ir.placeholders import decide, derive, derive_each
 
 #: A long table with no time plate is an array with missing cells. Past this size, if most are missing, it is ragged.
 MOST_CELLS_OF_A_TABLE = 1 << 24
@@ -234,14 +235,12 @@ def _sequences_along(context: Context, axes: tuple[Axis, ...], tables: Sequence[
     for table in tables:
         places = match_axes(axes, table.axes)
         if places is not None:
-            cells = np.ravel_multi_index([table.positions[place] for place in places], shape)
-            cells_by_name[table.name] = np.unique(cells)
+            cells_by_name[table.name] = derive(_cells_at, [table.positions[place] for place in places], shape)
             if not table.is_keyed and len(table.axes) == len(axes):
                 lists.append(table.name)
     _require_same_lengths(context, lists, cells_by_name)
 
-    all_cells = np.unique(np.concatenate(list(cells_by_name.values())))
-    steps = Steps(*np.divmod(all_cells, time.domain.size))
+    steps = derive_each(Steps, _steps_in, list(cells_by_name.values()), time.domain.size)
     if _is_stepped(context, [time]) and not _is_stepped(context, axes):  # only the calendar is stepped through
         steps = at_every_label(time, steps)
     elif time.root.lagged:
@@ -251,9 +250,22 @@ def _sequences_along(context: Context, axes: tuple[Axis, ...], tables: Sequence[
     return sequences
 
 
+def _cells_at(positions: Sequence[np.ndarray], shape: Sequence[int]) -> np.ndarray:
+    return _sorted_distinct(np.ravel_multi_index(positions, shape))
+
+
+def _steps_in(cells: Sequence[np.ndarray], calendar_size: int) -> Steps:
+    return Steps(*np.divmod(_sorted_distinct(np.concatenate(cells)), calendar_size))
+
+
+def _sorted_distinct(numbers: np.ndarray) -> np.ndarray:
+    """Rows mostly come in order, which is far quicker to see than they are to sort."""
+    return numbers if (numbers[1:] > numbers[:-1]).all() else np.unique(numbers)
+
+
 def _require_same_lengths(context: Context, names: Sequence[str], cells_by_name: Mapping[str, np.ndarray]) -> None:
     for name in names[1:]:
-        if not np.array_equal(cells_by_name[name], cells_by_name[names[0]]):
+        if not decide(np.array_equal, cells_by_name[name], cells_by_name[names[0]]):
             raise DataError(
                 f"the lists of `{name}` differ in length from those of `{names[0]}`, which has the same sequences",
                 context.symbols[name].span,

@@ -22,6 +22,7 @@ from ppl.ir import expr as ir
 from ppl.ir.domain import Label
 from ppl.ir.expr import Expr, Index
 from ppl.ir.layout import Layout
+from ppl.ir.placeholders import decide, derive, derive_each
 
 
 class Offset(NamedTuple):
@@ -59,6 +60,44 @@ class Ragged(NamedTuple):
         return self.axes[-1]
 
 
+class _Steps(NamedTuple):
+    """The arrays of some `Sequences`: three over the owners, and three over the steps."""
+
+    length: np.ndarray
+    first: np.ndarray
+    last: np.ndarray
+    sequence: np.ndarray
+    step: np.ndarray
+    position: np.ndarray
+
+
+def _counted(sequence: np.ndarray, position: np.ndarray, shape: tuple[int, ...], labels: int, ahead: int) -> _Steps:
+    """Count the steps of each sequence on a calendar of so many `labels`, and add some `ahead` of each."""
+    length = np.bincount(sequence, minlength=math.prod(shape))
+    has_steps = length > 0
+    stop = np.cumsum(length)
+    first = np.where(has_steps, position.take(stop - length, mode="clip"), labels)
+    last = np.where(has_steps, position[stop - 1], -1)
+
+    all_sequences, step = numbered_items(np.where(has_steps, length + ahead, 0))
+    steps_ahead = step - length[all_sequences] + 1
+    all_positions = last[all_sequences] + steps_ahead
+    all_positions[steps_ahead <= 0] = position
+    return _Steps(length.reshape(shape), first.reshape(shape), last.reshape(shape), all_sequences, step, all_positions)
+
+
+def _skips_labels(length: np.ndarray, first: np.ndarray, last: np.ndarray) -> bool:
+    return bool(np.any((length > 0) & (last - first + 1 > length)))
+
+
+def _along_owner(sequence: np.ndarray, shape: tuple[int, ...], owner: int) -> np.ndarray:
+    return sequence if len(shape) == 1 else np.unravel_index(sequence, shape)[owner]
+
+
+def _all_equal(lengths: np.ndarray, length: int) -> bool:
+    return bool(np.all(lengths == length))
+
+
 class Sequences:
     """Where a method takes `axes`, those are the axes of an array that are the owners and then time, as in `Ragged`."""
 
@@ -73,21 +112,17 @@ class Sequences:
         #: How many steps a forecast adds to each sequence.
         self.ahead = time.domain.size - time.past.size
 
-        length = np.bincount(sequence, minlength=math.prod(self.shape))
-        has_steps = length > 0
-        stop = np.cumsum(length)
-        first = np.where(has_steps, position.take(stop - length, mode="clip"), time.domain.size)
-        last = np.where(has_steps, position[stop - 1], -1)
+        steps = derive_each(_Steps, _counted, sequence, position, self.shape, time.domain.size, self.ahead)
         #: For each sequence: how many steps its data has, and where the first and the last of those lie.
-        self.length = length.reshape(self.shape)
-        self.ends = {"first": first.reshape(self.shape), "last": last.reshape(self.shape)}
-        self.skips_labels = bool(np.any(has_steps & (last - first + 1 > length)))
-
+        self.length = steps.length
+        self.ends = {"first": steps.first, "last": steps.last}
+        self.skips_labels = decide(_skips_labels, steps.length, steps.first, steps.last)
         #: For each step, a forecast's too: its sequence, its number in that, and its position on the calendar.
-        self.sequence, self.step = numbered_items(np.where(has_steps, length + self.ahead, 0))
-        steps_ahead = self.step - length[self.sequence] + 1
-        self.position = last[self.sequence] + steps_ahead
-        self.position[steps_ahead <= 0] = position
+        self.sequence = steps.sequence
+        self.step = steps.step
+        self.position = steps.position
+        self._owner_rows = [derive(_along_owner, self.sequence, self.shape, n) for n in range(len(owners))]
+        self._fill_calendar = decide(_all_equal, self.length, time.past.size)
 
     def labels_of(self, number: int) -> list[Label]:
         """The labels that pick one sequence."""
@@ -101,7 +136,7 @@ class Sequences:
 
     def shown_rows(self) -> tuple[np.ndarray, ...]:
         """For each step, its position along each owner and along time."""
-        return (*np.unravel_index(self.sequence, self.shape), self.position)
+        return (*self._owner_rows, self.position)
 
     def from_end(self, word: str, owners: Sequence[Expr], steps: Expr) -> Expr:
         """The position on the calendar that lies some steps from a sequence's `first` or `last`."""
@@ -109,8 +144,7 @@ class Sequences:
 
     def inside(self, owners: Sequence[Expr], position: Expr, ahead: bool = False) -> Expr:
         """Whether a sequence has a step at a position. With `ahead`, the steps of a forecast count."""
-        fill_calendar = np.all(self.length == self.time.past.size)
-        if fill_calendar and (ahead or not self.ahead):
+        if self._fill_calendar and (ahead or not self.ahead):
             return ir.TRUE
         first = ir.lookup(self.ends["first"], *owners)
         last = ir.lookup(self.ends["last"], *owners)

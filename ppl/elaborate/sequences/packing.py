@@ -32,6 +32,7 @@ from ppl.ir.domain import Domain
 from ppl.ir.expr import Expr, Index
 from ppl.ir.graph import CASE
 from ppl.ir.layout import Layout, Slots
+from ppl.ir.placeholders import decide
 from ppl.ir.ranges import offset_from
 from ppl.ir.traversal import rewrite, walk
 from ppl.syntax.printer import show_label, show_name
@@ -47,12 +48,15 @@ def laid_out(owners: Sequence[Axis], time: Axis, sequence: np.ndarray, position:
     """Some sequences in the simplest layout that suits them."""
     on_calendar = Sequences(owners, time, sequence, position)
     count = math.prod(on_calendar.shape)
-    affordable = max(MOST_CELLS_PER_ROW * len(sequence), FEW_CELLS)
-    if count * time.past.size <= affordable and not on_calendar.skips_labels:
+    if decide(_is_affordable, count * time.past.size, sequence) and not on_calendar.skips_labels:
         return on_calendar
     are_cases = any(CASE in axis.root.names for axis in owners)  # each case has its own evidence, and so its own lane
-    shares_lanes = count * on_calendar.length.max() > affordable and not are_cases
+    shares_lanes = not _is_affordable(count * on_calendar.length.max(), sequence) and not are_cases
     return PackedSequences(owners, time, sequence, position, shares_lanes)
+
+
+def _is_affordable(cells: int, rows: np.ndarray) -> bool:
+    return bool(cells <= max(MOST_CELLS_PER_ROW * len(rows), FEW_CELLS))
 
 
 class _Cell(NamedTuple):

@@ -13,15 +13,7 @@ import numpy as np
 
 from ppl.data.arrays import Data
 from ppl.data.sparse import SparseArray
-from ppl.elaborate.binding.alignment import (
-    add_clues,
-    cells_of,
-    lay_out,
-    lay_out_rows,
-    positions_along,
-    scatter,
-    wrong_rank,
-)
+from ppl.elaborate.binding.alignment import add_clues, in_sequences, lay_out, lay_out_rows, positions_along, wrong_rank
 from ppl.elaborate.binding.encoding import encode
 from ppl.elaborate.context import Context, Symbol
 from ppl.elaborate.domains.cell_types import read_type, type_checked
@@ -198,8 +190,7 @@ class _Input:
             if len(self._line.keys) == 1 and data.shape and data.axis(0) is not None:
                 array = self._with_written_rows(node, data, array)
         else:
-            array = np.full(node.shape, np.nan)
-            scatter(array, node, cells_of(node.name, data, axes, node.span), values)
+            array = in_sequences(node, data, values)
         self._context.constants[node.name] = array
 
     def _with_written_rows(self, node: Node, data: Data, array: np.ndarray) -> np.ndarray:

@@ -16,6 +16,7 @@ from ppl.elaborate.context import Context
 from ppl.elaborate.plates.axes import Axis, Clue, Kind
 from ppl.elaborate.plates.dates import are_dates_as_numbers, clocks
 from ppl.errors import DataError, TooLarge
+from ppl.ir.placeholders import derive_each
 from ppl.syntax.printer import show_label
 
 _FROM_DATA = (Kind.KEYS, Kind.LABELLED, Kind.VALUES)
@@ -84,13 +85,17 @@ def _source_in_data(time: Axis) -> Clue | None:
 
 def at_every_label(time: Axis, rows: Steps) -> Steps:
     """A step at every position from each sequence's first to its last."""
+    return derive_each(Steps, _with_gaps_filled, rows, time.title)
+
+
+def _with_gaps_filled(rows: Steps, title: str) -> Steps:
     numbers, first_row, row_count = np.unique(rows.sequence, return_index=True, return_counts=True)
     first = rows.position[first_row]
     last = rows.position[first_row + row_count - 1]
     lengths = last - first + 1
     if lengths.sum() > MOST_DENSE_CELLS:
         raise TooLarge(
-            f"with their gaps, the sequences along {time.title} have {lengths.sum():,} steps, "
+            f"with their gaps, the sequences along {title} have {lengths.sum():,} steps, "
             f"past the limit of {MOST_DENSE_CELLS:,}",
             hint="count time in larger units, or number each sequence's rows",
         )
