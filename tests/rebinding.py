@@ -7,6 +7,7 @@ a copy that keeps no templates. `python tests/rebinding.py FIRST COUNT` checks t
 import collections
 import contextlib
 import functools
+import os
 import random
 import re
 import sys
@@ -291,7 +292,9 @@ def check(seed):
     history = history_of(seed)
     loading._remembered.cache_clear()
     work = {"rebound": collections.Counter(), "fresh": collections.Counter()}
-    with mock.patch.object(tiling, "TILE", 300 if seed % 5 == 0 else tiling.TILE):  # so that a chain has many tiles
+    small_tiles = mock.patch.object(tiling, "TILE", 300 if seed % 5 == 0 else tiling.TILE)
+    one_thread = mock.patch.dict(os.environ, PPL_THREADS="1")  # of several faults, an error tells of the first found
+    with small_tiles, one_thread:
         with counting_work(work["rebound"]):
             rebound = outcomes(history)
         with counting_work(work["fresh"]), without_templates():

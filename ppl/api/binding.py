@@ -1,7 +1,7 @@
 """`given`, `do` and `cases`: from one state to the next.
 
 New observations of a variable usually leave the graph as it is. They are then only encoded, and the graph keeps its
-cached plans. Any other change elaborates the model again.
+cached plans. Any other change gives a new graph: by elaboration, or from a template that `elaborate/reuse.py` has kept.
 """
 
 from __future__ import annotations

@@ -67,12 +67,9 @@ def _from_model_file(path: Path) -> State:
 def from_source(source: Source, path: Path | None = None) -> State:
     """Parse and elaborate a text. Its imports are found from its file's folder, or else from the current one."""
     text = _remembered(source) if len(source.text) <= _LONGEST_REMEMBERED else _parsed(source)
-    statements = text.statements
-    has_imports = any(isinstance(line, t.Import) for line in statements)
-    if has_imports and path is None:
-        text = Text.with_imports(inline_imports(statements, Path()), source)
-    elif has_imports and path is not None:
-        text = Text.with_imports(inline_imports(statements, path.parent, (path.resolve(),)), source)
+    if any(isinstance(line, t.Import) for line in text.statements):
+        folder, importers = (Path(), ()) if path is None else (path.parent, (path.resolve(),))
+        text = text.inlined(inline_imports(text.statements, folder, importers))
 
     state = State(text).settled()
     if state.program is not None:

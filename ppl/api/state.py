@@ -46,6 +46,7 @@ class Text:
         self.span = Span(source, 0, 0)
         #: Its elaborations so far, to which new data may only need to be bound.
         self.templates = Templates()
+        self._inlined: Text | None = None
         self._asking: dict[Hashable, Text] = {}
 
     @classmethod
@@ -53,6 +54,15 @@ class Text:
         """The text of a source whose `import` lines have given way to what they import."""
         text = cls(statements, source, parsed=True)
         text.verbatim = False
+        return text
+
+    def inlined(self, statements: Sequence[t.Statement]) -> Text:
+        """This text with its imports in place. That is kept, for the sake of its templates, until they change."""
+        text = self._inlined
+        if text is None or _with_places(text.statements) != _with_places(statements):
+            text = Text.with_imports(statements, self.source)
+            if len(statements) <= _LONGEST_REBOUND:
+                self._inlined = text
         return text
 
     @cached_property
@@ -277,6 +287,11 @@ class State(NamedTuple):
     def given_keys(self) -> list[str]:
         """The keys that have been given a value, and have not been withdrawn since."""
         return [key for key, value in self.values.items() if value is not None]
+
+
+def _with_places(statements: Sequence[t.Statement]) -> list[tuple[t.Statement, Span]]:
+    """Statements by themselves are equal wherever they stand, and their errors would show other lines."""
+    return [(line, line.span) for line in statements]
 
 
 def _wording(questions: Sequence[t.Expr]) -> Hashable:

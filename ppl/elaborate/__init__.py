@@ -21,6 +21,7 @@ From the bottom up, each part imports only from those that are listed before it:
     statements/      reading each kind of line
     graph.py         the last step: order the nodes, and find which are discrete
     program.py       the steps, in order
+    reuse.py         takes those steps only once for data that differs in its values and lengths
     networks.py      a shorter way for a network that another format has given as tables
     summaries.py     finds the parts of an elaborated text that reduce all the rows to known values
 """

@@ -355,7 +355,7 @@ def _as_fraction(number: float) -> Fraction | None:
 
 
 def _of_number(number: float) -> Denominator:
-    if not math.isfinite(number):  # neither infinity nor a missing value is ever rounded
+    if isinstance(number, int) or not math.isfinite(number):  # neither infinity nor a missing value is ever rounded
         return 1
     fraction = _as_fraction(number)
     return None if fraction is None else fraction.denominator

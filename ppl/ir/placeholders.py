@@ -149,8 +149,13 @@ def _is_number(value: Any) -> bool:
     return type(value) in (Length, bool, int, float) or isinstance(value, np.integer | np.floating)
 
 
+def _computed(left: Any, symbol: str, right: Any) -> Length:
+    is_whole = symbol != "/" and isinstance(left, int) and isinstance(right, int)
+    return Length(_formula(left, symbol, right), int if is_whole else float)
+
+
 def _arithmetic(symbol: str) -> Callable[[Length, Any], Any]:
-    return lambda length, other: Length(_formula(length, symbol, other))
+    return lambda length, other: _computed(length, symbol, other)
 
 
 def _comparison(symbol: str) -> Callable[[Length, Any], bool]:
@@ -166,11 +171,14 @@ def _comparison(symbol: str) -> Callable[[Length, Any], bool]:
 class Length(Placeholder):
     """The length of a plate, or a number that is computed from such lengths."""
 
-    __class__ = int  # type: ignore[assignment]
-
-    def __init__(self, formula: str | None = None) -> None:
+    def __init__(self, formula: str | None = None, kind: type = int) -> None:
         #: A Python expression for it, in terms of `copies`. The data gives the lengths that have no other.
         self.formula = formula or f"copies[{id(self)}]"
+        self._kind = kind
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        return self._kind
 
     __add__ = __radd__ = _arithmetic("+")
     __mul__ = __rmul__ = _arithmetic("*")
@@ -188,7 +196,7 @@ class Length(Placeholder):
     __hash__ = refuse
 
     def __rsub__(self, other: Any) -> Any:
-        return Length(_formula(other, "-", self))
+        return _computed(other, "-", self)
 
     def __neg__(self) -> Any:
         return 0 - self
@@ -245,8 +253,4 @@ def length_of(items: Sized) -> int:
 
 def whole(number: float) -> int:
     """`int(number)`, where that may be a `Length`."""
-    return number if type(number) is Length and decide(_is_int, number) else int(number)
-
-
-def _is_int(number: float) -> bool:
-    return type(number) is int
+    return number if type(number) is Length and isinstance(number, int) else int(number)

@@ -275,16 +275,24 @@ def _traced(
     bounds: dict[str, Any] = {name: Placeholder() for name in evidence.bounds}
     open_evidence = Evidence(values, bounds, ())
     trace = Trace(_copies_for(open_graph, open_evidence, graph, evidence))
+    is_key_small = False
     try:
-        events, *open_about = origin.opened([evidence.events, *about])
+        events, *open_about = _small(origin.opened([evidence.events, *about]), trace)
+        is_key_small = True
         template = trace.run(lambda: make(open_graph, Evidence(values, bounds, events), *open_about))
-        if not is_worth_keeping([template.result, events, open_about], trace.copies):
-            raise Needed
+        _small(template.result, trace)
     except Exception:
         template = Template(trace, _NOT_KEPT, Recipe([], ()))
     plan = _Plan(key, open_graph, open_evidence, template)
-    origin.open.plans.add(plan)
+    if is_key_small:
+        origin.open.plans.add(plan)
     return plan, trace.copies
+
+
+def _small(value: T, trace: Trace) -> T:
+    if not is_worth_keeping(value, trace.copies):
+        raise Needed
+    return value
 
 
 def _copies_for(open_graph: Graph, open_evidence: Evidence, graph: Graph, evidence: Evidence) -> Copies:

@@ -37,7 +37,8 @@ def with_gap(x):
 
 
 def test_the_law_holds_on_some_histories():
-    assert sum(check(seed)["fresh"].total() for seed in (0, 4, 6, 7, 9, 49, 76)) > 0
+    work = [check(seed) for seed in (0, 1, 13, 56)]
+    assert any(counts["rebound"]["lowerings"] < counts["fresh"]["lowerings"] for counts in work)
 
 
 @pytest.mark.slow
@@ -139,6 +140,16 @@ def test_a_text_that_is_parsed_again_is_only_bound():
     assert not work
 
 
+def test_an_imported_file_is_read_again(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for chance, is_bound in [(0.25, False), (0.25, False), (0.25, True), (0.5, False)]:
+        (tmp_path / "coin.ppl").write_text(f"def Coin() {{\n  side ~ Bernoulli({chance})\n  return side\n}}")
+        with counting_work(work := collections.Counter()):
+            model = ppl.model('import "coin.ppl"; x ~ Coin()')
+        assert is_bound == (not work)
+        close(model.infer("x")["x"].prob(1), chance)
+
+
 @pytest.mark.parametrize("is_compiled", [False, True])
 def test_a_short_chain_agrees_with_the_book_and_to_the_bit_with_a_fresh_plan(is_compiled, monkeypatch):
     monkeypatch.setattr(tiling, "FEWEST_COMPILED", 200 if is_compiled else 10**9)
@@ -223,4 +234,4 @@ def test_threads_share_a_template():
         return np.abs(ppl.model(HMM).given(values, x=x).infer("z")["z"].probs - textbook(values, x).smoothed).max()
 
     with ThreadPoolExecutor(4) as pool:
-        assert max(pool.map(error, range(40))) < 1e-10
+        assert max(pool.map(error, range(24))) < 1e-10

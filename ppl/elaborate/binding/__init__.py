@@ -8,4 +8,5 @@ sequences.py        finds the sequences of unequal length in the data
 withheld.py         the labels of the evidence that `prior()` took away
 excerpts.py         the lines of a prediction, and the labels that its plates keep
 future_inputs.py    the inputs of a forecast
+sketches.py         what differs between two sets of data, for `reuse.py`
 """

@@ -51,6 +51,8 @@ def as_time(label: str) -> datetime | None:
 
 def _as_times(labels: Sequence[Label]) -> list[datetime]:
     """All the labels as times, or none if one of them is no time."""
+    if isinstance(labels, range):
+        return []
     times = []
     for label in labels:
         time = as_time(label) if isinstance(label, str) else None
@@ -105,7 +107,8 @@ def on_one_clock(labels: Sequence[str]) -> np.ndarray:
 
 
 def has_shuffled_dates(domain: Domain) -> bool:
-    elapsed = _instants(domain.labels, _as_times(domain.labels))
+    times = _as_times(domain.labels)
+    elapsed = _instants(domain.labels, times) if times else []
     return elapsed != sorted(elapsed)
 
 

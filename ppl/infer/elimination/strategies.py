@@ -246,7 +246,7 @@ def _attempt(
             return refusals[lowered_as]
         root = lower_region(model, outermost, goal, arrays, limit)
     except (TooLarge, Unsupported) as refusal:
-        refusals[lowered_as] = refusal
+        refusals[lowered_as] = refusal.with_traceback(None)  # whose frames would keep the data alive
         return refusal
     return Elimination(model, root, goal, strategy, was_split)
 
