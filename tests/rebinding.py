@@ -43,6 +43,7 @@ TEXTS = [
     CHAIN + EMIT + "plate t in n; late[t] = z[t] == 1 and t > n / 2",
     CHAIN + EMIT + "plate t in 1..n",
     CHAIN + EMIT + "ones = sum(z[t] == 1 for t where t < 6)",
+    CHAIN + EMIT + "ever = any(z[t] == 2 and x[t] > 2 for t)",
     CHAIN + "x[t] ~ Normal(mu[z[t]] + u[t] - mean(u), 1)",
     CHAIN + "x[t] ~ Normal(mu[z[t]] + t / size(u), 1) where u[t] > -1",
     CHAIN + "x[0] ~ Normal(0, 1); x[t] ~ Normal(mu[z[t]] + 0.5 * x[t-1], 1)",

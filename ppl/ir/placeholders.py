@@ -142,7 +142,7 @@ def _operand(value: Any) -> str:
         return value.formula
     if not _is_number(value):
         refuse()
-    return repr(value.item() if isinstance(value, np.generic) else value)
+    return f"({value.item() if isinstance(value, np.generic) else value!r})"
 
 
 def _is_number(value: Any) -> bool:
@@ -150,7 +150,7 @@ def _is_number(value: Any) -> bool:
 
 
 def _computed(left: Any, symbol: str, right: Any) -> Length:
-    is_whole = symbol != "/" and isinstance(left, int) and isinstance(right, int)
+    is_whole = symbol not in ("/", "**") and isinstance(left, int) and isinstance(right, int)
     return Length(_formula(left, symbol, right), int if is_whole else float)
 
 
@@ -197,6 +197,9 @@ class Length(Placeholder):
 
     def __rsub__(self, other: Any) -> Any:
         return _computed(other, "-", self)
+
+    def __rpow__(self, other: Any) -> Any:
+        return _computed(other, "**", self)
 
     def __neg__(self) -> Any:
         return 0 - self
