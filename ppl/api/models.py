@@ -141,15 +141,16 @@ class Model:
         memory: Memory = None,
         **sampler: Any,
     ) -> Plan:
-        """The plan that `infer` would run, and the methods that declined.
+        """The plan that `infer` would run, and the methods that declined. In place of names, it takes one query.
 
         With `steps`, it shows the working as a textbook does. That may name a kind: "elimination", "junction-tree", or
         "map" for the most probable values. `order` lists the names or cells to eliminate first.
         """
         options = as_options(method, None, sampler)
+        state, asked = model_queries.inference_for(self._state, names, options, memory)
         if steps:
-            return questions.explain_steps(self._state, names, options, filter, order, memory, as_kind(steps))
-        return questions.explain(self._state, names, options, filter, order, memory)
+            return questions.explain_steps(state, asked, options, filter, order, memory, as_kind(steps))
+        return questions.explain(state, asked, options, filter, order, memory)
 
     @vouched
     def query(

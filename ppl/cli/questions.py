@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 from ppl.api.arguments import METHOD_KEYS, declared_options
 from ppl.api.models import Model
+from ppl.api.queries.answering import texts_of_queries
 from ppl.api.working import KINDS
 from ppl.cli.answers import answer, posterior_of
 from ppl.cli.binding import (
@@ -42,8 +43,9 @@ def add_options(parser: argparse.ArgumentParser, command: str) -> None:
     add_model_options(parser, names=command != "check")
     parser.set_defaults(options={})
     add = parser.add_argument
-    if command == "run":
+    if command in ("run", "explain"):
         add("--query", metavar="'P(...)'", action="append", default=[], help="P(a = 1 | b = 0), or E(expr)")
+    if command == "run":
         add_save_option(parser, "posterior")
     if command in ("run", "map", "sample"):
         add_attempt_option(parser)
@@ -154,15 +156,20 @@ def _sample(model: Model, args: argparse.Namespace) -> _Output:
 
 def _explain(model: Model, args: argparse.Namespace) -> _Output:
     steps = args.steps_of or args.steps
-    names = args.names
+    names = [*args.names, *args.query]
+    notes = []
     if steps and not names:  # the working is that of what `ppl run` would answer
         names = [name.removeprefix("`") for name in model._state.require_program().asked]
+        queries = texts_of_queries(model._state)
+        if queries and not names:
+            names = queries[:1]
+            notes.append(f"this is the working for `{queries[0]}`; `--query` asks for another")
     keywords = {"method": args.method, "filter": args.filter, "order": args.order, "memory": args.memory}
     plan = model.explain(*names, steps=steps, **keywords, **args.options)
     record = {name: value for name, value in vars(plan).items() if name != "steps"}
     if plan.steps is not None:
         record["steps"] = plan.steps.sections
-    return _Output(record, str(plan))
+    return _Output(record, str(plan), notes)
 
 
 def _check(model: Model, args: argparse.Namespace) -> _Output:

@@ -17,7 +17,7 @@ from ppl.elaborate.expressions.functions import read_call, unknown_function
 from ppl.elaborate.expressions.matrices import dot
 from ppl.elaborate.expressions.reductions import read_reduction
 from ppl.elaborate.expressions.subscripts import read_position, read_subscript
-from ppl.elaborate.expressions.transposes import is_transpose, read_operand, read_transpose
+from ppl.elaborate.expressions.transposes import is_transpose, read_operand, read_transpose, refuse_slips_of_matrices
 from ppl.elaborate.plates.axes import Axis, Kind, anonymous
 from ppl.elaborate.terms import (
     Origin,
@@ -215,6 +215,7 @@ def _chain(context: Context, node: t.Chain) -> Term:
         return _logic(operator, operands, node.span)
     if operator in ("+", "-"):
         return elementwise(node.span, operands, partial(_sum, node.operators))
+    refuse_slips_of_matrices(context, node, operands)
     return _left_to_right(context, node, operands)
 
 

@@ -207,7 +207,10 @@ def _hint_for_offset(expr: ir.Within, position: float, point: Scope, has_lines: 
     hint = f"end this line with `where {condition}`"
     if has_lines:
         label = show_label(expr.domain.labels[here])
-        return f"add a line for `{show_name(expr.name)}[{label}]`, or {hint}"
+        name = show_name(expr.name)
+        hint = f"add a line for `{name}[{label}]`, or {hint}"
+        if position < 0 and label == "0":
+            return f"if your first step is `{name}[1]`, add `plate {index.name} in 1..n`; otherwise {hint}"
     return hint
 
 

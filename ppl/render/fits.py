@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from ppl.errors import listing
-from ppl.render.text import MOST_ROWS, first_cells, number, plain, table
+from ppl.render.text import MOST_ROWS, amount, first_cells, number, plain, table
 
 
 def show_fit(fit: Any, errors: Mapping[str, Any] | None) -> str:
@@ -39,7 +39,7 @@ def _estimates(fit: Any, errors: Mapping[str, Any]) -> list[str]:
         for title, cell in first_cells(name, fit.coords[name]):
             row = [title, number(estimates[cell])]
             if has_errors:
-                row.append(number(np.asarray(errors[name])[cell]))
+                row.append(amount(np.asarray(errors[name])[cell]))
             rows.append(row)
         left_out += max(0, estimates.size - MOST_ROWS)
     lines = [table(rows)]

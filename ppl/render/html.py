@@ -12,7 +12,7 @@ import numpy as np
 
 from ppl.errors import plural
 from ppl.infer.marginals import Marginal
-from ppl.render.text import Coords, count_cells, first_cells, footer, marginal_rows, number, plain
+from ppl.render.text import Coords, amount, count_cells, first_cells, footer, marginal_rows, plain
 
 _MOST_ROWS = 20
 _MOST_COLUMNS = 12
@@ -161,7 +161,7 @@ def _array_table(name: str, values: np.ndarray, coords: Coords, error: Any) -> _
 def _with_error(value: Any, error: float) -> str:
     if np.isnan(error):
         return plain(value)
-    return f"{plain(value)} ± {number(error)}"
+    return f"{plain(value)} ± {amount(error)}"
 
 
 def _row_for_the_rest(count: int) -> list[list[str]]:

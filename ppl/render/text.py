@@ -29,13 +29,18 @@ class Rows(NamedTuple):
 
 
 def number(value: Any) -> str:
+    """A value that may be a probability, which four decimals must not make look certain."""
+    if 1e-14 < 1 - value < 5e-5:
+        return f"1 - {1 - value:.1e}"
+    return amount(value)
+
+
+def amount(value: Any) -> str:
     """Four decimals, or four significant digits where those would hide a value's size."""
     if math.isnan(value):
         return "-"
-    if 0 < 1 - value < 5e-5:  # Four decimals would make this look certain.
-        if 1 - value > 1e-14:
-            return f"1 - {1 - value:.1e}"
-        return f"{value:.4g}"
+    if 0 < 1 - value <= 1e-14:
+        return "1"
     if value != 0 and not 1e-3 <= abs(value) < 1e6:
         return f"{value:.4g}"
     if value % 1 == 0:
@@ -154,7 +159,7 @@ def _rows_of_moments(marginal: Marginal, shown: Sequence[tuple[str, Position]]) 
     rows = [headings]
     for title, cell in shown:
         row = [title]
-        row += [number(array[cell]) for array in arrays]
+        row += [amount(array[cell]) for array in arrays]
         if has_parameters:
             row.append(_distribution_at(distribution, cell))
         rows.append(row)

@@ -10,6 +10,7 @@ from typing import NamedTuple
 from lark import Token
 
 from ppl.errors import ModelError, Span
+from ppl.syntax.mending import as_bernoulli
 from ppl.syntax.tokens import MEASURE_WORDS
 
 TABLE_FORM = (
@@ -67,8 +68,11 @@ def _call_on_the_left(line: _Line) -> ModelError | None:
     inside, sign, right_side = call.groups()
     if word in MEASURE_WORDS:
         hint = "write `a ~ Bernoulli(0.2)`, or all of a variable's rows at once: `b ~ Table(a) { 0: 0.1; 1: 0.9 }`"
-        if re.match(r"[^\W\d]\w*\(", right_side) and "=" not in inside.partition("|")[0]:
+        event, _, conditions = inside.partition("|")
+        if re.match(r"[^\W\d]\w*\(", right_side) and "=" not in event:
             hint = f"write `{inside} ~ {right_side}`"
+        elif re.fullmatch(r"[\d./]+", right_side) and (bernoulli := as_bernoulli(event, conditions, right_side)):
+            hint = f"write `{bernoulli}`, and likewise for each such line"
         return ModelError("a probability is not given by an equation", word.value, hint)
     if word not in ("log", "ln", "logit", "sqrt"):
         return None
@@ -107,7 +111,11 @@ def _table_rows(line: _Line) -> ModelError | None:
     rows = line.tokens[start + 1 : line.stop + 1]
     is_in_braces = "{" in rows[:-1] and rows[-1].type in ("NUMBER", "NUMBERS", "CURLY", "_SEPARATOR")
     ends_in_number = len(rows) > 1 and rows[-2].type in ("NUMBER", "NUMBERS", "SQUARE")
-    if rows[0] == "{" or (is_in_braces and ends_in_number) or (rows[-1].type == "NUMBERS" and rows[-2] == ")"):
+    if rows[0] == "{":
+        bar = re.search(r"\|(.*?)[~∼]", line.span.text)
+        hint = f"write `Table({bar[1].strip() if bar else ''}) {{`, with its parents, if any, in the parentheses"
+        return ModelError("a table lists its parents", line.place, hint)
+    if (is_in_braces and ends_in_number) or (rows[-1].type == "NUMBERS" and rows[-2] == ")"):
         return ModelError("this is not how a table's rows are written", line.place, TABLE_FORM)
     return None
 

@@ -10,6 +10,7 @@ from lark import Token
 
 from ppl.errors import ModelError, Source, Span, did_you_mean
 from ppl.syntax.blackboard_slips import blackboard_slip
+from ppl.syntax.mending import mended
 from ppl.syntax.tokens import STATEMENT_WORDS
 
 
@@ -47,12 +48,13 @@ _SLIPS = [
     _Slip(r"(?<=[\w)\]]) ?//(?= ?[\d(])", "`//` is not an operator", "write `floor(a / b)`, or `#` for a comment"),
     _Slip(r"//|/\*", *_COMMENT),
     _Slip(r"^\s*%", *_COMMENT),
-    _Slip(r"&&?|[∧∩]", "this is not an operator", "write `and`"),
-    _Slip(r"[∨∪]", "this is not an operator", "write `or`"),
+    _Slip(r"&&?|∩", "this is not an operator", "write `and`"),
+    _Slip("∪", "this is not an operator", "write `or`"),
     _Slip(r"\|\|[^|]+\|\|", "these bars are not an operator", "write `sqrt(v . v)` for a length, and `or` for either"),
     _Slip(r"\|\|", "`||` is not an operator", "write `or`"),
     _Slip(r"(?<=[\w)\]])!(?!=)", "`!` is not an operator", "write a factorial as `exp(lgamma(n + 1))`"),
-    _Slip(r"!(?!=)|¬", "this is not an operator", "write `not`"),
+    _Slip(r"!(?!=)", "this is not an operator", "write `not`"),
+    _Slip(r"∈", "`∈` is not an operator", "write `in` for a test or a plate, and `x: {0, 1}` for a type"),
     _Slip(r"∝", "`∝` does not define a distribution", "declare variables with `var`, and give each `potential` a line"),
     _Slip(r"=>|->", "an arrow has no meaning here", "write an arm as `0: value`, and an edge as `b ~ Table(a)`"),
     _Slip(r"\?", "`?` is not an operator", "write `if c then a else b`"),
@@ -68,7 +70,8 @@ _SLIPS = [
 
 _QUOTED = r'"(?:[^"\\]|\\.)*"|[“”][^“”]*[“”]|`[^`]+`'
 _PLATE_HINT = "a line repeats over the indexes on its left: write `y[i] ~ ...`, and `plate i in N` for the size"
-_GAP_HINT = "an operator or a comma is missing before it"
+_GAP_HINT = "an operator or a comma is missing before it: numbers multiply with `*`, and matrices with ` . `"
+_LONGEST_MENDED = 200  # characters
 _ENDS_VALUE = ("NAME", "NUMBER", "CLOSE", "SQUARE")
 _SPELLINGS = {"CLOSE": ")", "SQUARE": "]", "CURLY": "}", "THEN": "then", "ELSE": "else", "_ARMS": "{"}
 
@@ -77,7 +80,20 @@ def stray_character(source: Source, position: int) -> ModelError:
     """The error for a character that starts no token."""
     span = Span(source, position, position + 1)
     hint = "a name with unusual characters goes in backticks, and a label in double quotes"
-    return _known_slip(span) or ModelError(f"unexpected character {span.text!r}", span, hint)
+    error = _known_slip(span) or ModelError(f"unexpected character {span.text!r}", span, hint)
+    return _with_line_mended(error, span)
+
+
+def _with_line_mended(error: ModelError, place: Span) -> ModelError:
+    """The error with its line as it should be written, if a slip with one meaning lies at or before the place."""
+    line, _, _ = place.source.text[place.line_start :].partition("\n")
+    line, _, _ = line.partition("#")
+    if len(line) > _LONGEST_MENDED or re.search(_QUOTED, line):
+        return error
+    rewritten = mended(line.strip())
+    if rewritten.startswith(line[: place.end - place.line_start].strip()):
+        return error
+    return ModelError(error.message, error.span, f"write `{rewritten}`")
 
 
 def unexpected(stream: Sequence[Token], n: int, expected: Collection[str]) -> ModelError:
@@ -92,9 +108,9 @@ def unexpected(stream: Sequence[Token], n: int, expected: Collection[str]) -> Mo
     if error is not None:
         return error
     hint = _hint_on_opening(stop) or _hint_on_token(stop) or _hint_on_expected(stop)
-    if token.type in ("_SEPARATOR", "$END"):
-        return ModelError("the statement ends too early", token.value, hint)
-    return ModelError(f"unexpected `{token}`", token.value, hint)
+    is_end = token.type in ("_SEPARATOR", "$END")
+    message = "the statement ends too early" if is_end else f"unexpected `{token}`"
+    return _with_line_mended(ModelError(message, token.value, hint), token.value)
 
 
 def _start_of_table(stream: Sequence[Token], start: int) -> int:
@@ -156,6 +172,8 @@ def _hint_on_opening(stop: _Stop) -> str | None:
 def _hint_on_token(stop: _Stop) -> str | None:
     """A hint from the token that the parser met. The first rule that fits gives it."""
     token, previous, first, place, expected = stop
+    if token.type == "IF" and first.type == "NAME" and "WHERE" in expected:
+        return "write `y ~ if c then A else B`, or a line for each case: `y | c = 1 ~ A` and `y | c = 0 ~ B`"
     if token.type == "IF" or (token in ("elif", "else") and "ELSE" not in expected):
         return "write `if c then a else b`, in parentheses when it is part of a larger expression"
     if token.type == "NOT" and previous.type in ("PLUS", "MINUS", "TIMES", "DOT", "POWER", "COMPARE"):

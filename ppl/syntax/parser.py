@@ -28,7 +28,7 @@ from ppl.syntax.tables import parser_of
 #: Of operations within operations. Later passes recurse, and this keeps them inside Python's usual limit.
 DEEPEST_TREE = 100
 
-_PLAIN_OPERATORS = {"−": "-", "–": "-", "‑": "-", "≤": "<=", "≥": ">=", "≠": "!="}
+_PLAIN_OPERATORS = {"−": "-", "–": "-", "‑": "-", "≤": "<=", "≥": ">=", "≠": "!=", "∨": "or", "∧": "and", "¬": "not"}
 _MOST_INTEGER_DIGITS = 18  # a longer number may not fit 64 bits, and is read as a float
 
 Exprs = tuple[t.Expr, ...]

@@ -36,6 +36,7 @@ _LEGEND = (
 )
 _TRANSITION = Math("state = A (the state before) + b + Normal(0, Q)", r"x_t = A x_{t-1} + b + \mathcal{N}(0, Q)")
 _OBSERVATION = Math("y = C state + Normal(0, R)", r"y_t = C x_t + \mathcal{N}(0, R)")
+_READINGS = "Here y is what was observed, less any known term in its mean."
 _M_PREDICTED = Math("m-", "m^-")
 _P_PREDICTED = Math("P-", "P^-")
 _SMOOTHER_GAIN = Math("P A_next' (P-_next)^-1", r"P A_{t+1}^\top (P^-_{t+1})^{-1}")
@@ -74,7 +75,7 @@ class KalmanWorking:
             return [*updates, *self._cut_short("update"), self._answer("The posterior", posteriors)]
 
         steps = sections_for(len(self._steps), self._step, "step")
-        sections = [Section("The Kalman filter", [_TRANSITION, _OBSERVATION, _LEGEND]), *steps]
+        sections = [Section("The Kalman filter", [_TRANSITION, _OBSERVATION, _READINGS, _LEGEND]), *steps]
         if is_filtered or self._omitted:
             posteriors = [step.updated for step in self._filtered]
             return [*sections, *self._cut_short("step"), self._answer("Given the past", posteriors, in_time_only=True)]
@@ -166,7 +167,8 @@ class KalmanWorking:
         blocks.append(quantity(_labelled("prior covariance", _P_PREDICTED), NOTHING, model.Q))
         if not model.y.size:
             return Section("A Gaussian update", [*blocks, "Nothing is observed, so that is the posterior."])
-        blocks += [_OBSERVATION, *[quantity(n.symbol(letter), NOTHING, getattr(model, letter)) for letter in "yC"]]
+        blocks += [_OBSERVATION, _READINGS]
+        blocks += [quantity(n.symbol(letter), NOTHING, getattr(model, letter)) for letter in "yC"]
         is_independent = np.count_nonzero(model.R) == np.count_nonzero(np.diag(model.R))
         if is_independent:
             blocks.append(quantity(n.phrase(n.words("the diagonal of"), n.symbol("R")), NOTHING, np.diag(model.R)))

@@ -114,6 +114,28 @@ def test_each_case_has_its_own_table_and_variance(lawn):
     assert cases.query("Var(R)") == pytest.approx(rain * (1 - rain))
 
 
+def test_a_row_that_a_case_rules_out_is_empty_and_no_fault(lawn):
+    probs = lawn.cases({"G": [0, 1]}).query("P(R = 1 | G = _)").probs
+    assert np.isnan(probs).tolist() == [[False, True], [True, False]]
+
+
+def test_a_partly_observed_array_after_the_bar_is_refused():
+    coin = ppl.model("p ~ Beta(2, 2); x[i] ~ Ber(p)").given(x=[1, 1, None])
+    with pytest.raises(ppl.ModelError, match="not wholly observed"):
+        coin.query("E[p | x]")
+    assert coin.query("E[p | x = 1]") == pytest.approx(5 / 7)
+
+
+def test_the_working_of_a_query_has_its_conditions(lawn, tmp_path, capsys):
+    path = tmp_path / "coin.ppl"
+    path.write_text("p ~ Beta(2, 2); x ~ Bin(10, p); query E[p | x = 7]")
+    main(["explain", str(path), "--steps"])
+    assert "Beta(9, 5)" in capsys.readouterr().out
+    working = lawn.explain("P(R = 1 | do(S = 1), G)", steps=True).steps
+    tables = [block for block in working.sections[-1]["blocks"] if block["kind"] == "table"]
+    assert np.ravel(tables[-1]["values"]) == pytest.approx(rows(joint(sprinkler=1)[:, :, 1].sum((1, 2))))
+
+
 def test_a_posterior_answers_as_its_model_does(lawn):
     wet = lawn.given(G=1)
     post = wet.infer("R")

@@ -161,6 +161,9 @@ def test_a_bar_may_list_what_lies_behind_and_what_is_idle():
         ("y ~ dbin(.5, 3)", "trials first"),
         ("y ~ dmnorm(m, T)", "precision="),
         ("y ~ NB(3, .5)", "mean, dispersion"),
+        ("A = eye(2); B = A^-1", r"inverse\(A\)`, or `1 / A"),
+        ("L = eye(2); S = L * L^T", "for the matrix product"),
+        ("L = eye(2); S = L . L^T; T = 3", r"transpose\(L\)"),
         ("y = 3!", "factorial"),
         ("y = a // 2", "floor"),
     ],
@@ -168,6 +171,34 @@ def test_a_bar_may_list_what_lies_behind_and_what_is_idle():
 def test_refusals(text, message):
     with pytest.raises(ppl.ModelError, match=message):
         ppl.model("a ~ Ber(.5); b ~ Ber(.5)\n" + text).infer()
+
+
+@pytest.mark.parametrize(
+    ("typed", "meant"),
+    [
+        ("P(A | B, ¬E) = 0.94", "A | B = 1, E = 0 ~ Ber(0.94)"),
+        ("P(¬B) = .2", "B ~ Ber(1 - .2)"),
+        ("A, B ∈ {0, 1}", "var A: {0, 1}; var B: {0, 1}"),
+        ("var s[i, j], u: {-1, 1}", "var s[i, j]: {-1, 1}; var u: {-1, 1}"),
+        ("R_t | R_{t-1} ~ Ber(0.3 + 0.4 R_{t-1})", "R[t] | R[t-1] ~ Ber(0.3 + 0.4 * R[t-1])"),
+        ("z[t] = z[t-1] + w[t], w[t] ~ N(0, 1)", "z[t] = z[t-1] + w[t]; w[t] ~ N(0, 1)"),
+        ("m[k] ~ N(0, 10^2), k = 1..2", "m[k] ~ N(0, 10^2); plate k in 1..2"),
+        ("m[k] ~ N(0, 1), k = 1, ..., K", "m[k] ~ N(0, 1); plate k in 1..K"),
+        ("observe x = (1, 0, 1)", "observe x = [1, 0, 1]"),
+        ("y ~ Ber(0.2 + 0.53 Z)", "y ~ Ber(0.2 + 0.53 * Z)"),
+    ],
+)
+def test_a_slip_with_one_meaning_gets_its_line_mended(typed, meant):
+    with pytest.raises(ppl.ModelError) as caught:
+        ppl.model(typed)
+    assert f"write `{meant}`" in caught.value.hint
+    assert parse(Source("", meant))
+
+
+def test_signs_of_logic_and_entries_with_no_brackets():
+    model = ppl.model("a ~ Ber(.2); b ~ Cat(.6, .4); w ~ Dir(1, 3)")
+    assert model.query("P(¬a ∧ b ∨ a)") == pytest.approx(0.8 * 0.4 + 0.2)
+    assert model.query("E[w[1]]") == pytest.approx(0.75)
 
 
 def test_a_potential_is_a_weight():

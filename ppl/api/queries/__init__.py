@@ -3,5 +3,6 @@
 respondent   what is asked of a model, in `api/model_queries.py`, or of a posterior, in `api/asking/`
 answering    arithmetic on measures, `do`, and variances
 tables       the measures in which a variable has no value
+as_inference a query as evidence and names, for `explain`
 writing      the plain measures as text
 """

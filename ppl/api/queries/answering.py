@@ -18,6 +18,7 @@ from ppl.errors import ModelError
 from ppl.infer.notices import failures
 from ppl.infer.problem import is_unknown
 from ppl.infer.result import ValueResult, from_several
+from ppl.ir.domain import Domain
 from ppl.ir.ops import OPS
 from ppl.syntax import tree as t
 from ppl.syntax.printer import show
@@ -56,6 +57,30 @@ def answer_query(respondent: Respondent, text: object, hint_for_name: str) -> An
     return Answer(result, title_of(question, evaluation.numbers))
 
 
+class Reading(NamedTuple):
+    """A measure that is ready to be answered."""
+
+    #: After the measure's interventions.
+    respondent: Respondent
+    #: Without those, and without the conditions that only name data.
+    measure: t.Measure
+    #: The same with its interventions, in the user's text.
+    as_written: t.Measure
+    #: If it is a table: for each of its parts, the labels or None.
+    axes: Sequence[Domain | None]
+
+
+def read_measure(respondent: Respondent, measure: t.Measure) -> Reading:
+    conditions = tuple(node for node in measure.conditions if not _is_observed_array(respondent.state, node))
+    as_written = replace(measure, conditions=conditions)
+    if len(conditions) < len(measure.conditions):
+        measure = measure_of(measure.kind, measure.subjects, conditions, measure)
+    respondent, measure = _intervened(respondent, measure)
+    program, _ = respondent.state.asking([measure])
+    (question,) = program.questions.values()
+    return Reading(respondent, measure, as_written, question.domains)
+
+
 class _Evaluation:
     def __init__(self, respondent: Respondent) -> None:
         self._respondent = respondent
@@ -65,20 +90,13 @@ class _Evaluation:
         self.numbers: list[t.Measure] = []
 
     def measure(self, measure: t.Measure) -> ValueResult:
-        observed = [node for node in measure.conditions if _is_observed_array(self._respondent.state, node)]
-        rest = measure
-        if observed:
-            measure = replace(measure, conditions=tuple(node for node in measure.conditions if node not in observed))
-            rest = measure_of(measure.kind, measure.subjects, measure.conditions, measure)
-        respondent, rest = _intervened(self._respondent, rest)
-        program, _ = respondent.state.asking([rest])
-        (question,) = program.questions.values()
-        if question.domains:
+        reading = read_measure(self._respondent, measure)
+        if reading.axes:
             from ppl.api.queries.tables import tabulate  # which a plain query does without
 
-            return tabulate(respondent, rest, question.domains, _number)
-        self.numbers.append(measure)
-        return _number(respondent, rest)
+            return tabulate(reading.respondent, reading.measure, reading.axes, _number)
+        self.numbers.append(reading.as_written)
+        return _number(reading.respondent, reading.measure)
 
     def arithmetic(self, node: t.Expr) -> Any:
         if not measures_in(node):
@@ -138,7 +156,12 @@ def _is_observed_array(state: State, condition: t.Expr) -> bool:
     node = problem.graph.nodes.get(condition.id)
     if node is None or all(index is problem.graph.case for index in node.axes):
         return False
-    return not is_unknown(problem, node.name)
+    if not is_unknown(problem, node.name):
+        return True
+    if node.name in problem.evidence.values:
+        hint = f"the data is a condition already, so leave it out; to say that every cell is 1, write `{node.name} = 1`"
+        raise ModelError(f"`{node.name}` is not wholly observed", condition.span, hint)
+    return False
 
 
 # Interventions

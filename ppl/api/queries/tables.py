@@ -18,6 +18,7 @@ from ppl.api.state import State
 from ppl.elaborate.text.lines import cell_of
 from ppl.elaborate.text.measures import Part, parts_of
 from ppl.errors import ImpossibleEvidence, ModelError, TooLarge
+from ppl.infer.notices import ImpossibleRows
 from ppl.infer.problem import is_unknown
 from ppl.infer.result import ValueResult, from_several
 from ppl.ir.domain import BOOL, Domain, Label
@@ -63,7 +64,14 @@ def tabulate(
     values = values.reshape([plate.size for plate in plates] + [axis.domain.size for axis in axes])
     titles = [axis.title for axis in axes]
     answer = ConditionalTable(titles, [axis.domain for axis in axes], plates, values, len(table.row_axes), measure.kind)
-    return from_several(answer, present)
+    result = from_several(answer, present)
+    in_every_row = set.intersection(*[set(row.warnings) for row in present])
+    warnings = [
+        warning for warning in result.warnings if warning in in_every_row or not isinstance(warning, ImpossibleRows)
+    ]
+    return result._replace(
+        warnings=warnings
+    )  # a row that one case rules out is NaN there, and is no fault of that case
 
 
 class _Table:

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from ppl.elaborate.context import Context
 from ppl.elaborate.expressions.matrices import transposed
 from ppl.elaborate.terms import Term
+from ppl.errors import ModelError
 from ppl.syntax import tree as t
 
 
@@ -17,7 +20,7 @@ def is_transpose(context: Context, node: t.Expr) -> bool:
             return False
     if "T" in context.outline.named_numbers and context.lacks_data("T"):
         return rank > 0
-    if rank == 2:
+    if rank == 2 and node.operands[1].span.text == "T":
         warning = f"`{node.span.text}` raises each entry to the power `T`, since this model has a `T` of its own"
         context.warnings.append(f"{warning}; for the transpose, write `transpose({base.span.text})`")
     return False
@@ -25,6 +28,32 @@ def is_transpose(context: Context, node: t.Expr) -> bool:
 
 def read_transpose(context: Context, node: t.Chain) -> Term:
     return transposed(context.term(node.operands[0]), node.span)
+
+
+def refuse_slips_of_matrices(context: Context, chain: t.Chain, operands: Sequence[Term]) -> None:
+    """On a blackboard `L * L^T` and `A^-1` are of whole matrices, while `*` and `^` go entry by entry."""
+    matrices = [node for node, term in zip(chain.operands, operands, strict=True) if len(term.axes) == 2]
+    if chain.operators == ("^",) and t.literal(chain.operands[1]) == -1 and matrices:
+        name = matrices[0].span.text
+        hint = f"write `inverse({name})`, or `1 / {name}` for the reciprocal of each entry"
+        raise ModelError("this power of a matrix can be read in two ways", chain.span, hint)
+    if "*" in chain.operators and "." not in chain.operators and len(matrices) > 1:
+        for node in matrices:
+            if _base_of_transpose(context, node) and not node.span.text.lstrip("(").startswith("transpose"):
+                hint = "write ` . ` for the matrix product; to multiply entry by entry, write `transpose(...)`"
+                raise ModelError("`*` beside a transpose can be read in two ways", chain.span, hint)
+    if "." in chain.operators:
+        for node in matrices:
+            _refuse_power_of_own_t(context, node)
+
+
+def _refuse_power_of_own_t(context: Context, factor: t.Expr) -> None:
+    match factor:
+        case t.Chain(operands=(base, t.Name(id="T") as exponent), operators=("^",)) if exponent.span.text == "T":
+            if not is_transpose(context, factor):
+                name = base.span.text
+                hint = f"write `transpose({name})`, or `{name}^(T)` to raise each entry to that power"
+                raise ModelError("this model has a `T` of its own, so this can be read in two ways", factor.span, hint)
 
 
 def read_operand(context: Context, chain: t.Chain, place: int) -> Term:

@@ -276,6 +276,8 @@ def unknown_name(context: Context, use: t.Name) -> Incomplete:
     if correction is not None:
         return Misspelt(message, use.span, correction)
     hint = "define it, or give it as data"
+    if use.id == "I":
+        hint += "; the identity matrix of size 3 is `eye(3)`"
     if use.id in NAMED_NUMBERS:
         hint += f"; it is not the number in a model that has `{use.id}[k]` or `1 - {use.id}`"
     return Incomplete(message, use.span, hint)

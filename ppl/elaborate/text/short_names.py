@@ -26,6 +26,7 @@ _BY_FULL_NAME = {
     "Poisson": ("Po", "Poi", "Pois"),
     "Uniform": ("U", "Unif"),
 }
+_OF_ONE_VECTOR = ("Categorical", "Dirichlet")
 FULL_NAMES = {short: full for full, shorts in _BY_FULL_NAME.items() for short in shorts}
 
 
@@ -41,6 +42,10 @@ def with_full_names(statement: t.Statement, defs: Collection[str]) -> t.Statemen
         if not isinstance(node, t.Call) or node.function not in FULL_NAMES or node.function in defs:
             return node
         full_name = FULL_NAMES[node.function]
-        return node if full_name in defs else replace(node, function=full_name)
+        if full_name in defs:
+            return node
+        if full_name in _OF_ONE_VECTOR and len(node.args) > 1:  # as in `Cat(0.6, 0.4)`
+            node = replace(node, args=(t.Array(node.args[0].span.to(node.args[-1].span), node.args),))
+        return replace(node, function=full_name)
 
     return spell_out(statement)
