@@ -4,6 +4,7 @@ import itertools
 import json
 import math
 import pickle
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -50,7 +51,8 @@ factor -b * (x[i, t] - x[i, t+1])^2 / 2
 
 @pytest.fixture(params=["eliminated", pytest.param("native", marks=pytest.mark.slow)])
 def either(request, monkeypatch):
-    """Each way to the exact likelihood of a finite field."""
+    """Each general way to the exact likelihood of a finite field. That by sparse features has its own tests."""
+    monkeypatch.setattr(methods, "LogLinearLikelihood", mock.Mock(side_effect=ppl.Unsupported("not here")))
     if request.param == "eliminated":
         monkeypatch.setattr(methods, "_WIDEST_COMPILED", -1)
 

@@ -120,7 +120,7 @@ def _padded(by_pattern: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
     return padded.ravel()
 
 
-# The products with `occurrences`, whose rows start at `starts`. SciPy's take thrice as long on so few columns.
+# The products with `occurrences`, whose rows start at `starts`. SciPy's are slower on so few columns.
 
 
 @kernel("void(i8[::1], i4[::1], f8[::1], i8, f8[::1], f8[::1], f8[::1])")

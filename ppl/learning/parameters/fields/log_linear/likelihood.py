@@ -1,7 +1,7 @@
 """The likelihood of a log-linear field whose graph is a forest, and the search for its peak under a penalty.
 
 The log likelihood is log Z with the observed cells held, less log Z with them free. Its gradient is likewise the
-features' counts less their expected counts (Sutton and McCallum 2012, section 5.1).
+features' counts less their expected counts.
 """
 
 from __future__ import annotations
