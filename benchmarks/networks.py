@@ -25,6 +25,8 @@ _TRIAL = 500  # queries
 _MOST_CELLS_HERE = 3e7  # of cliques, past which the peer gets a process of its own
 #: Those with fewer than 20 variables are answered in a millisecond or so, and the peer cannot read child.bif.
 _NOT_LOADED = ("asia", "cancer", "earthquake", "sachs", "survey", "child")
+#: The peer takes minutes to run out of memory on these, so it is tried only if they are asked for by name.
+_PAST_MEMORY = ("link",)
 _EARLIER_CELLS = 2e9  # of cliques, in all the queries that come before the timed ones
 _MOST_EARLIER = 300
 Evidence = dict[str, str]
@@ -116,6 +118,9 @@ def marginals(data: Path, threads: int, only: Sequence[str]) -> Iterator[Row]:
         count = 1 + (400 if cells < 2000 else 100 if cells < 10**5 else 20 if cells < 10**6 else 8)
         evidence = draw_evidence(path, count + min(_MOST_EARLIER, int(_EARLIER_CELLS / cells)))
         ours, answers = our_marginals(path, evidence[:count], evidence[count:])
+        if name in _PAST_MEMORY and not only:
+            yield Row(name, ours, None, "", "")
+            continue
         theirs, expected, peer = fastest_peer(path, evidence[:count], threads, cells)
         agreement = require_close(name, greatest_difference(answers, expected), 1e-10) if expected else ""
         yield Row(name, ours, theirs, peer, agreement)
@@ -144,20 +149,20 @@ def first_answer(data: Path, threads: int, only: Sequence[str]) -> Iterator[Row]
         with tempfile.TemporaryDirectory() as folder:
             path = Path(folder) / f"{name}.bif"
             path.write_bytes(gzip.decompress(zipped.read_bytes()))
-            yield _first_answer_row(name, path)
+            yield _first_answer_row(name, path, () if name in _PAST_MEMORY and not only else ENGINES)
 
 
-def _first_answer_row(name: str, path: Path) -> Row:
+def _first_answer_row(name: str, path: Path, engines: Sequence[str]) -> Row:
     """On a small network the sides take turns, and each has the best of its mean times."""
     cells = ppl.load(path).explain().cells
-    is_small = path.stat().st_size < 10**5
-    evidence = draw_evidence(path, 1 + (10 if is_small else 3))
+    is_small = path.stat().st_size < 10**6 and cells < 10**7
+    evidence = draw_evidence(path, 1 + (5 if is_small else 3))
     ours = math.inf
     runs: list[Any] = []
     for _ in range(3 if is_small else 1):
         seconds, answers = timed(lambda observed: our_answer(ppl.load(path), observed), evidence)
         ours = min(ours, seconds)
-        for engine in ENGINES:
+        for engine in engines:
             if result := safely(cells, peer_first_answers, path, evidence, engine):
                 runs.append((*result, engine))
     if not runs:

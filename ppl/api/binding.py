@@ -29,6 +29,7 @@ from ppl.errors import DataError, Error, listing, warn
 from ppl.ir.graph import Evidence
 
 _PLAIN_TYPES = {str, int, float, bool, type(None)}
+_MOST_CODES = 10_000  # of labels, that are kept for one model
 
 
 def warn_of_change(old: State, new: State) -> None:
@@ -152,9 +153,14 @@ def _as_data(values: Mapping[str, Any]) -> dict[str, Data]:
 def observed(program: Program, evidence: Evidence, new: Mapping[str, Any]) -> Evidence | None:
     """The evidence with some new observations, or None if those might change the graph."""
     values = dict(evidence.values)
+    codes = program.graph.probes.setdefault("codes", {})  # of the labels that have been observed so far
     for name, value in new.items():
         if type(value) in _PLAIN_TYPES:
-            code = _label_code(program, name, value)
+            code = codes.get((name, value))
+            if code is None:
+                code = _label_code(program, name, value)
+                if code is not None and len(codes) < _MOST_CODES:
+                    codes[name, value] = code
             if code is not None:
                 values[name] = code
                 continue

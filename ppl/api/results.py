@@ -39,10 +39,14 @@ class Posterior(Mapping[str, Marginal]):
 
     def __getitem__(self, name: str) -> Marginal:
         """The marginal of a name. That of any other variable, cell or expression is worked out from this posterior."""
-        marginal = self._held(name) or self._further().marginal(name)
+        inferred = self._inferred
+        if inferred.asked is None and type(name) is str and name in inferred.problem.graph.nodes:
+            marginal = inferred.result.marginal(name)  # as a query does for each variable, so it is spared a call
+        else:
+            marginal = self._marginal(name)
         if marginal._node.layout is None:
             return marginal
-        return spread(marginal, self._inferred.problem.memory)
+        return spread(marginal, inferred.problem.memory)
 
     def __iter__(self) -> Iterator[str]:
         if self._inferred.asked is None:

@@ -85,22 +85,22 @@ class NetworkBuilder:
 
     def shape(self, key: str, parents: Sequence[str], span: Span) -> tuple[int, ...]:
         """The shape of the table that a variable is about to get: an axis for each parent, and then its own."""
-        family = (*parents, key)
-        for member in family:
+        shape = []
+        for member in (*parents, key):
             if member not in self.labels:
                 hint = did_you_mean(member, self.labels) or "declare it"
                 raise ModelError(f"`{member}` is not declared", span, hint)
+            shape.append(len(self.labels[member]))
         if key in self._tables:
             raise ModelError(f"`{key}` has a second table", span, "remove one")
         if len(set(parents)) < len(parents):
             raise ModelError(f"`{key}` has one parent twice", span, "remove one")
-        shape = tuple([len(self.labels[member]) for member in family])
         if is_too_large(shape):
             raise TooLarge(f"the table of `{key}` is past the limit of {TABLE_LIMITS}", span)
         if math.prod(shape) > self._room:
             message = f"with that of `{key}`, the tables imply more entries than the limit of {MOST_IMPLIED:,}"
             raise TooLarge(message, span)
-        return shape
+        return tuple(shape)
 
     def fill(self, key: str, parents: Sequence[str], values: np.ndarray, span: Span, weights: bool = False) -> None:
         """Give a variable a table from its numbers, among which its own labels vary fastest.

@@ -50,14 +50,14 @@ class VariableElimination(Method):
     title = "junction tree"
 
     def plan(self, problem: Problem, query: Query, context: Context) -> Plan | Declined | None:
+        in_general = partial(self._plan_stages, problem, query, context)
+        plan = None
         if isinstance(query, EvidenceQuery) or (isinstance(query, MarginalsQuery) and not (query.order or query.time)):
             from ppl.infer.elimination.networks.answers import plan_network
 
-            plan = plan_network(problem, query, lambda: _answer(self._plan_stages(problem, query, context)))
-            if plan is not None:
-                return plan
-        in_general = partial(self._plan_stages, problem, query, context)
-        return _plan_short_chain(problem, query, in_general) or in_general()
+            names = query.names if isinstance(query, MarginalsQuery) else None
+            plan = plan_network(problem, names, lambda: _answer(in_general()))
+        return plan or _plan_short_chain(problem, query, in_general) or in_general()
 
     def _plan_stages(self, problem: Problem, query: Query, context: Context) -> Plan | Declined | None:
         make_plan: Callable[[], Plan | Declined]

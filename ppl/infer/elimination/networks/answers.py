@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -18,54 +18,72 @@ from ppl.infer.log_joint import relevant
 from ppl.infer.marginals import Marginal
 from ppl.infer.plan import Plan
 from ppl.infer.problem import Problem
-from ppl.infer.query import EvidenceQuery, MarginalsQuery
 from ppl.infer.result import MarginalsResult, ValueResult
+from ppl.ir.graph import Graph
 
 
-def plan_network(problem: Problem, query: MarginalsQuery | EvidenceQuery, in_general: Callable[[], Any]) -> Plan | None:
-    """The plan, if the model is a network whose tree is within the budget, and the evidence is all values.
+class _Question:
+    """Some variables of a network that are asked about, and the search for a tree of all that matter to those."""
 
+    def __init__(self, graph: Graph, network: Network, names: Sequence[str], search: Search) -> None:
+        self.names = names
+        self.nodes = [graph.nodes[name] for name in names]
+        self.columns = Columns(network, names)
+        self.search = search
+
+
+class _Marginals(dict[str, Marginal]):
+    """Those that were asked for. Any other name that is read is observed, or is a constant."""
+
+    __slots__ = ("_problem",)
+
+    def __init__(self, problem: Problem, question: _Question, probabilities: np.ndarray) -> None:
+        each = map(probabilities.__getitem__, question.columns.slices)
+        super().__init__(zip(question.names, map(Marginal, question.nodes, each), strict=False))
+        self._problem = problem
+
+    def __missing__(self, name: str) -> Marginal:
+        return known_marginal(self._problem, name)
+
+
+def plan_network(problem: Problem, names: tuple[str, ...] | None, in_general: Callable[[], Any]) -> Plan | None:
+    """The plan for the marginals of some names or, with None, for the evidence alone.
+
+    There is one if the model is a network whose tree is within the budget, and the evidence is all values.
     `in_general` answers where the evidence turns out to be so unlikely that it takes logarithms, or is impossible.
     """
-    graph = problem.graph
-    evidence = problem.evidence
-    network = network_of(graph)
-    if network is None or evidence.bounds or evidence.events:
+    graph, evidence, memory, _ = problem
+    if len(graph.finite_scalars) < len(graph.variables) or evidence.bounds or evidence.events:
         return None
-    search, columns = _question(problem, network, query.names if isinstance(query, MarginalsQuery) else ())
-    plan = search.best()
-    if plan is None or plan.bytes > problem.memory:
+    if names is graph.visible and len(names) == len(graph.variables):  # then the evidence prunes nothing
+        question = graph.cached("all marginals", lambda: _question(problem, graph.visible))
+    else:
+        question = _question(problem, names or ())
+    plan = question and question.search.best()
+    if question is None or plan is None or plan.bytes > memory:
         return None
 
     def run() -> Any:
-        search.runs += 1
-        probability, marginals = plan.run(evidence.values, columns)
-        if not probability > TINY:
+        question.search.runs += 1
+        likelihood, probabilities = plan.run(evidence.values, question.columns)
+        if not likelihood > TINY:
             return in_general()
-        if isinstance(query, EvidenceQuery):
-            return ValueResult(JUNCTION_TREE, math.log(probability))
-        return MarginalsResult(JUNCTION_TREE, _reader(problem, marginals, columns), math.log(probability))
+        if names is None:
+            return ValueResult(JUNCTION_TREE, math.log(likelihood))
+        marginals = _Marginals(problem, question, probabilities)
+        return MarginalsResult(JUNCTION_TREE, marginals.__getitem__, math.log(likelihood))
 
-    return Plan(JUNCTION_TREE, run, lambda: describe_tree(graph, plan.tree, network.names, plan.bytes))
+    return Plan(JUNCTION_TREE, run, lambda: describe_tree(graph, plan.tree, plan.network.names, plan.bytes))
 
 
-def _question(problem: Problem, network: Network, names: tuple[str, ...]) -> tuple[Search, Columns]:
-    """The search for a tree of the variables that matter, and the places of those that are asked about."""
+def _question(problem: Problem, names: Sequence[str]) -> _Question | None:
     graph = problem.graph
-    if names is graph.visible and len(names) == len(network.names):
-        return graph.cached("all marginals", lambda: (Search(network, range(len(names))), Columns(network, names)))
-    variables = sorted(network.numbers[name] for name in relevant(graph, problem.evidence, names))
+    network = graph.cached("network", lambda: network_of(graph))
+    if network is None:
+        return None
+    asked = [name for name in names if name in network.numbers]
+    variables: Sequence[int] = range(len(network.names))
+    if len(asked) < len(variables):
+        variables = sorted([network.numbers[name] for name in relevant(graph, problem.evidence, asked)])
     search = graph.cached(("network", *variables), lambda: Search(network, variables))
-    return search, Columns(network, [name for name in names if name in network.numbers])
-
-
-def _reader(problem: Problem, marginals: np.ndarray, columns: Columns) -> Callable[[str], Marginal]:
-    nodes = problem.graph.nodes
-    places = columns.of_name
-
-    def marginal(name: str) -> Marginal:
-        if name in places:
-            return Marginal(nodes[name], marginals[places[name]])
-        return known_marginal(problem, name)
-
-    return marginal
+    return _Question(graph, network, asked, search)

@@ -24,21 +24,22 @@ _MOST_WORK = 4e8  # multiply-adds: the kernel cannot be interrupted
 _LARGEST_KEPT = 1 << 26  # numbers in a workspace that is kept for the next run
 _SHARE = 0.2  # of a tree's work: the time of one run, against that of the search, since evidence and zeros spare most
 _WORK_PER_VARIABLE = 2e5  # of runs, before they are worth even the shortest new search
-_GROWTH = 4  # of the runs, from one search to the next
+_GROWTH = 8  # of the runs, from one search to the next
+_LEAST_SAVING = 0.05  # of the cost: after a search that saves less, the next is put off for longer
 
 
 class Columns:
     """Where the marginals of some variables lie in a run's result."""
 
     def __init__(self, network: Network, names: Iterable[str]) -> None:
-        self.of_name: dict[str, slice] = {}
+        self.slices = []
         self.width = 0
         starts = [UNWANTED] * len(network.names)
         for name in names:
             variable = network.numbers[name]
             starts[variable] = self.width
             self.width += network.sizes[variable]
-            self.of_name[name] = slice(starts[variable], self.width)
+            self.slices.append(slice(starts[variable], self.width))
         self.starts = np.array(starts, np.int64)
 
 
@@ -111,13 +112,18 @@ class Search:
         return self._best
 
     def _search(self, runs: int) -> None:
+        before = self._best
         tree = search_tree(self._sum_product, _SHARE * runs, _MOST_WORK)
         if tree.work <= _MOST_WORK:
             plan = NetworkPlan(self._network, tree, self._origins)
-            if self._best is None or plan.cost < self._best.cost:
+            if before is None or plan.cost < before.cost:
                 self._best = plan
-        if self._best is None or _SHARE * runs * self._best.tree.work >= MOST_AT_STAKE:
+
+        best = self._best
+        if best is None or _SHARE * runs * best.tree.work >= MOST_AT_STAKE:
             self._runs_before_next = math.inf
-        else:
-            worth_a_search = _WORK_PER_VARIABLE * len(self._origins) / self._best.tree.work
-            self._runs_before_next = max(_GROWTH * runs, worth_a_search)
+            return
+        has_paid = before is None or best.cost < (1 - _LEAST_SAVING) * before.cost
+        growth = _GROWTH if has_paid else 4 * _GROWTH
+        worth_a_search = _WORK_PER_VARIABLE * len(self._origins) / best.tree.work
+        self._runs_before_next = max(growth * runs, worth_a_search)

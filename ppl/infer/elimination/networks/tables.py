@@ -49,22 +49,16 @@ class Network:
 
 def network_of(graph: Graph) -> Network | None:
     """The graph as a network, or None if some variable is not a single cell with a table."""
-    if not graph.variables or len(graph.finite_scalars) < len(graph.variables):
-        return None
-    return graph.cached("network", lambda: _network(graph))
-
-
-def _network(graph: Graph) -> Network | None:
     conditionals = []
     for name in graph.variables:
         node = graph.nodes[name]
-        if node.role != "random" or node.field or node.defined is not ir.TRUE:
+        if node.role != "random" or node.axes or node.field or node.defined is not ir.TRUE:
             return None
         conditional = _stored(graph, node) or _computed(graph, node)
         if conditional is None:
             return None
         conditionals.append(conditional)
-    return Network(graph, conditionals)
+    return Network(graph, conditionals) if conditionals else None
 
 
 def _stored(graph: Graph, node: Node) -> _Conditional | None:
