@@ -13,7 +13,7 @@ import numpy as np
 
 from ppl.infer.elimination.networks.kernels import layout as at
 from ppl.infer.elimination.networks.kernels.layout import UNOBSERVED, A, B, C, arrange, cut_leaf, group_variables
-from ppl.infer.elimination.networks.kernels.moving import SHORTEST_RUN, gather, list_offsets, scatter
+from ppl.infer.elimination.networks.kernels.moving import most_offsets, restore, store
 from ppl.infer.elimination.networks.kernels.products import EVERYWHERE, clear, multiply
 from ppl.native.kernels import kernel, step, unsigned
 from ppl.native.simd import get
@@ -55,7 +55,7 @@ def propagate(
         arrange(merges[n], count, sizes, variables, tables, axes, nests[n])
     largest = _place(tables)
 
-    offsets = np.empty(_most_offsets(sizes, largest), np.int64)
+    offsets = np.empty(most_offsets(sizes, largest), np.int64)
     _pass_up(merges, nests, sizes, tables, axes, entries, len(origins), offsets, memory)
     root = tables[-1, at.ADDRESS]
     evidence = memory[root]
@@ -70,8 +70,7 @@ def propagate(
                 table = merges[n, role]
                 _read_marginals(table, role * largest, sizes, tables, axes, sources, columns, memory, marginals)
                 if table >= len(origins) and tables[table, at.IS_NEEDED]:  # the adjoint takes its table's place
-                    run = list_offsets(table, sizes, tables, axes, offsets)
-                    scatter(memory, table, tables, role * largest, offsets, run)
+                    restore(memory, table, sizes, tables, axes, offsets, role * largest)
         _normalise(sizes, observed, columns, marginals)
     return evidence
 
@@ -87,15 +86,6 @@ def _place(tables: np.ndarray) -> int:
         tables[table, at.ADDRESS] = address
         address += tables[table, at.CELLS]
     return largest
-
-
-@step
-def _most_offsets(sizes: np.ndarray, largest: int) -> int:
-    """The room that `list_offsets` may need."""
-    longest_axis = 1
-    for size in sizes:
-        longest_axis = max(longest_axis, size)
-    return min(largest, SHORTEST_RUN * longest_axis) + largest // SHORTEST_RUN + 1
 
 
 @step
@@ -122,8 +112,7 @@ def _pass_up(
                 multiply(memory, nests[n], (C, A, B), (0, *operands), EVERYWHERE)
             elif table >= leaf_count:
                 continue
-            run = list_offsets(table, sizes, tables, axes, offsets)
-            gather(memory, table, tables, source, tables[table, at.ORIGIN], offsets, run)
+            store(memory, table, sizes, tables, axes, offsets, source)
 
 
 @step

@@ -10,7 +10,7 @@ import numpy as np
 
 from ppl.infer.elimination.networks.kernels.layout import LENGTH
 from ppl.native.kernels import step
-from ppl.native.simd import accumulate, across, get, get4, put, splat
+from ppl.native.simd import accumulate, dot, get, get4, put, splat
 
 EVERYWHERE = -1
 _QUAD = 4
@@ -48,7 +48,7 @@ def multiply(
                 elif not is_summed:
                     _add_products(memory, out + cell, x_at, y_at, length)
                 elif support == EVERYWHERE or get(memory, support + cell):
-                    put(memory, out + cell, get(memory, out + cell) + _dot(memory, x_at, y_at, length))
+                    put(memory, out + cell, get(memory, out + cell) + dot(memory, x_at, memory, y_at, length))
                 cell += out_stride
                 x_at += x_stride
                 y_at += y_stride
@@ -79,21 +79,6 @@ def _add_products(memory: np.ndarray, out: int, x: int, y: int, length: int) -> 
     while k < length:
         put(memory, out + k, accumulate(get(memory, out + k), get(memory, x + k), get(memory, y + k), False))
         k += 1
-
-
-@step
-def _dot(memory: np.ndarray, x: int, y: int, length: int) -> float:
-    """The sum of x[k] * y[k]."""
-    totals = splat(0.0)
-    k = 0
-    while k + _QUAD <= length:
-        totals = accumulate(totals, get4(memory, x + k), get4(memory, y + k), False)
-        k += _QUAD
-    total = across(totals, False)
-    while k < length:
-        total = accumulate(total, get(memory, x + k), get(memory, y + k), False)
-        k += 1
-    return total
 
 
 @step
