@@ -129,8 +129,11 @@ def marginals(data: Path, threads: int, only: Sequence[str]) -> Iterator[Row]:
 def peer_first_answers(path: Path, evidence: Sequence[Evidence], engine: str) -> tuple[float, Any]:
     pyagrum.setNumberOfThreads(1)
 
+    nets = []  # a table cannot be read once its network is gone
+
     def answer(observed: Evidence) -> dict[str, Any]:
         net = pyagrum.loadBN(str(path))
+        nets.append(net)
         inference = getattr(pyagrum, engine)(net)
         inference.setNumberOfThreads(1)
         inference.setEvidence(observed)
