@@ -2,6 +2,7 @@
 
 The search for a tree takes no longer than the runs that are known to be wanted. At first that is one. A tree that has
 been run many times is expected to be run as often again, so it is searched for afresh, and for that much longer.
+Another tree would break ties and use random numbers in another way, so modes and draws do not come from here.
 """
 
 from __future__ import annotations
