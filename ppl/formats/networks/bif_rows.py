@@ -25,21 +25,17 @@ def usual_table(body: str, parent_labels: Sequence[Sequence[str]], shape: tuple[
     rows = _rows_in_order(body, parent_labels, math.prod(shape[:-1]))
     if rows is None:
         return None
-    size = shape[-1]
-    text = " ; ".join(rows)
-    words = text.replace(",", " ").split()
-    if len(words) + 1 != len(rows) * (size + 1):
-        return None
-    del words[size :: size + 1]  # these are the semicolons, or else one is left that is no number
-    try:
-        numbers = list(map(float, words))
-    except ValueError:
-        return None
-    if "-" in text and min(numbers) < 0:
-        return None
-    for row in zip(*[iter(numbers)] * size, strict=True):
-        if not abs(sum(row) - 1) <= ROW_TOLERANCE:
+    numbers: list[float] = []
+    for row in rows:
+        try:
+            values = list(map(float, row.replace(",", " ").split()))
+        except ValueError:
             return None
+        if len(values) != shape[-1] or not abs(sum(values) - 1) <= ROW_TOLERANCE:
+            return None
+        numbers += values
+    if "-" in body and min(numbers) < 0:
+        return None
     return np.array(numbers).reshape(shape)
 
 

@@ -52,15 +52,18 @@ def plan_network(problem: Problem, names: tuple[str, ...] | None, in_general: Ca
     There is one if the model is a network whose tree is within the budget, and the evidence is all values.
     `in_general` answers where the evidence turns out to be so unlikely that it takes logarithms, or is impossible.
     """
-    graph, evidence, memory, _ = problem
+    graph = problem.graph
+    evidence = problem.evidence
     if len(graph.finite_scalars) < len(graph.variables) or evidence.bounds or evidence.events:
         return None
     if names is graph.visible and len(names) == len(graph.variables):  # then the evidence prunes nothing
         question = graph.cached("all marginals", lambda: _question(problem, graph.visible))
     else:
         question = _question(problem, names or ())
-    plan = question and question.search.best()
-    if question is None or plan is None or plan.bytes > memory:
+    if question is None:
+        return None
+    plan = question.search.best()
+    if plan is None or plan.bytes > problem.memory:
         return None
 
     def run() -> Any:

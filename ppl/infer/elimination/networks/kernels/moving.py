@@ -1,7 +1,7 @@
 """Copy a table between the order in which it is given or computed, and the order in which it is stored.
 
 A table may have twenty short axes. So the offsets of its last few axes are listed once, and so are those of the others.
-A cell's place is then the sum of one from each list. Where the last axes lie alike in both orders, they are copied whole.
+A cell's place is then the sum of one from each list. Last axes that lie alike in both orders are copied whole.
 """
 
 from __future__ import annotations
