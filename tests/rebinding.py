@@ -42,6 +42,7 @@ TEXTS = [
     CHAIN + EMIT + "ahead[t] = z[t+1] where t < 70",
     CHAIN + EMIT + "plate t in n; late[t] = z[t] == 1 and t > n / 2",
     CHAIN + EMIT + "plate t in 1..n",
+    CHAIN + EMIT + "plate t in T",
     CHAIN + EMIT + "ones = sum(z[t] == 1 for t where t < 6)",
     CHAIN + EMIT + "ever = any(z[t] == 2 and x[t] > 2 for t)",
     CHAIN + "x[t] ~ Normal(mu[z[t]] + u[t] - mean(u), 1)",
@@ -89,6 +90,7 @@ COLUMNS = {
     "d": lambda rng, n: rng.integers(rng.integers(1, 4), size=n),
     "w": lambda rng, n: rng.choice(["a", "b", "c"], n),
     "xs": lambda rng, n: rng.normal(size=(rng.choice([1, 2, 3, 5, n % 9 + 1]), n)),
+    "T": lambda rng, n: np.array(n + (rng.random() < 0.15)),
     "lists": lambda rng, n: [rng.normal(size=rng.integers(n // 2, n + 2)) for _ in range(rng.integers(2, 5))],
 }
 PARAMETERS = {

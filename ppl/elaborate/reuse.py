@@ -106,7 +106,7 @@ class Templates:
         given = pattern.match(inputs)
         if given is None:
             raise Needed
-        trace = Trace(given.copy())
+        trace = Trace(given.copy(), pattern.lengths.values())
         template = trace.run(lambda: _with_fixed_labels(_unless_incomplete(elaborate, pattern.inputs)))
         leaves = {**given, **dict.fromkeys(template.derived_ids)}
         if not is_worth_keeping(template.result, leaves):

@@ -46,6 +46,8 @@ class Recorder(Protocol):
 
     def is_open(self, value: Any) -> bool: ...
 
+    def as_length(self, number: Any) -> Length: ...
+
 
 recorder: ContextVar[Recorder | None] = ContextVar("recorder", default=None)
 
@@ -75,6 +77,14 @@ def is_open(*values: Any) -> bool:
     """Whether there is a placeholder anywhere in some values."""
     trace = recorder.get()
     return trace is not None and trace.is_open(values)
+
+
+def as_length(number: np.ndarray) -> Any:
+    """The `Length` that the placeholder for a single number is equal to, as the `n` of `plate i in n` may be."""
+    trace = recorder.get()
+    if trace is None:
+        refuse()
+    return trace.as_length(number)
 
 
 def refuse(*_: Any, **__: Any) -> NoReturn:
@@ -178,6 +188,7 @@ class Length(Placeholder):
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:
+        """So that `isinstance` answers as it would for the real number."""
         return self._kind
 
     __add__ = __radd__ = _arithmetic("+")

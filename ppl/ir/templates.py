@@ -9,13 +9,15 @@ from __future__ import annotations
 
 import math
 import threading
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from copy import copy
 from typing import Any, Generic, NamedTuple, TypeVar
 
+import numpy as np
+
 from ppl.ir.copying import Recipe, signature
 from ppl.ir.graph import Evidence, Graph
-from ppl.ir.placeholders import Copies, Length, Needed, OpenArray, Placeholder, compiled, recorder
+from ppl.ir.placeholders import Copies, Length, Needed, OpenArray, Placeholder, compiled, recorder, refuse
 from ppl.runtime.latest import Latest
 
 T = TypeVar("T")
@@ -65,8 +67,9 @@ def _is_small_array(value: Any) -> bool:
 class Trace:
     """The record of some work on placeholders. `copies` has the data at hand, which decides the way that it goes."""
 
-    def __init__(self, copies: Copies) -> None:
+    def __init__(self, copies: Copies, lengths: Iterable[Length] = ()) -> None:
         self.copies = copies
+        self._lengths = list(lengths)
         self.is_spoilt = False
         #: Each comparison of lengths, with its outcome.
         self.comparisons: dict[str, bool] = {}
@@ -92,6 +95,12 @@ class Trace:
 
     def is_open(self, value: Any) -> bool:
         return Recipe([value], self.copies).is_open
+
+    def as_length(self, number: Any) -> Length:
+        for length in self._lengths:
+            if self.decide(np.array_equal, (number, length)):
+                return length
+        refuse()
 
     def decide(self, function: Callable[..., T], args: Sequence[Any]) -> T:
         key = (function, *map(id, args))

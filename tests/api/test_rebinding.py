@@ -90,6 +90,11 @@ USES = {
     "filtered": (hmm, normal, lambda model: model.infer("z", filter="t")),
     "query": (hmm, normal, lambda model: model.query("P(z[last] = 1 | z[0] = 2)")),
     "missing cells": (hmm, lambda rng, n: {"x": with_gap(rng.normal(size=n))}, ppl.Model.infer),
+    "a size that is given": (
+        lambda rng: ppl.model(HMM + "plate t in T").given(parameters(rng)),
+        lambda rng, n: normal(rng, n) | {"T": n},
+        ppl.Model.infer,
+    ),
     "a frame": (hmm, lambda rng, n: pd.DataFrame(normal(rng, n)), ppl.Model.infer),
     "parameters": (lambda _: ppl.model(HMM), lambda rng, n: parameters(rng) | normal(rng, n), ppl.Model.infer),
     "a fitted model": (fitted, normal, ppl.Model.infer),

@@ -16,8 +16,8 @@ from ppl.elaborate.plates.axes import LARGEST_DOMAIN, Axis, Clue, Kind
 from ppl.elaborate.text.lines import written_name
 from ppl.elaborate.text.outline import mentions
 from ppl.errors import DataError, Incomplete, ModelError, Span, TooLarge, nearest, plural
+from ppl.ir import placeholders
 from ppl.ir.domain import Domain, Label, tidy
-from ppl.ir.placeholders import counting
 from ppl.syntax import tree as t
 from ppl.syntax.printer import show_label
 
@@ -122,7 +122,10 @@ def whole_number(context: Context, node: t.Expr, what: str) -> Callable[[], int]
         if expr.free or not context.is_constant(expr):
             hint = "give the plate its greatest size, and leave cells out with `where`"
             raise ModelError(f"{what} must be a constant", node.span, hint)
-        value = float(context.evaluate(expr, (), node.span))
+        number = context.evaluate(expr, (), node.span)
+        if placeholders.is_open(number):
+            return placeholders.as_length(number)
+        value = float(number)
         if math.isinf(value):
             hint = (
                 "a domain lists its labels, so give it finitely many, as in `1..100`; "
@@ -144,7 +147,7 @@ def _range(start: int, stop: int, span: Span) -> Domain:
     is_exact_as_float = max(-start, stop) <= 2**53
     if stop - start > LARGEST_DOMAIN or not is_exact_as_float:
         raise TooLarge(f"this domain has more labels than the limit of {LARGEST_DOMAIN:,}", span, "make it smaller")
-    return Domain(counting(start, stop))
+    return Domain(placeholders.counting(start, stop))
 
 
 # Open sizes

@@ -109,12 +109,13 @@ def _plan_short_chain(problem: Problem, query: Query, in_general: Callable[[], A
     if graph.origin is None or not is_plain or Loop not in map(type, graph.steps):
         return None
     key: Any = (type(query), query, problem.memory, problem.limits_work)
-    chain, steps = kept(graph, problem.evidence, key, partial(_short_chain, problem, query))
-    if chain.value is None:
+    shared, steps = kept(graph, problem.evidence, key, partial(_short_chain, problem, query))
+    chain = shared.value
+    if chain is None:
         return None
 
     def run() -> Any:
-        return chain.value.answer(problem, steps) or _answer(in_general())
+        return chain.answer(problem, steps) or _answer(in_general())
 
     return Plan(JUNCTION_TREE, run, lambda: in_general().describe())
 
@@ -123,7 +124,8 @@ def _short_chain(real: Problem, query: Any, graph: Graph, evidence: Evidence) ->
     """The short chain, with its length, if `_plan_stages` would give a plan at once and that plan is one."""
     from ppl.infer.elimination.short_chains import short_chain  # which a model's first query does without
 
-    if graph is real.graph or graph.fields:
+    is_template = graph is not real.graph  # as it is not where nothing could be kept
+    if not is_template or graph.fields:
         return Shared(None), 0
     problem = real._replace(graph=graph, evidence=evidence)
     if isinstance(query, ModeQuery):
