@@ -83,27 +83,13 @@ def _sorted(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     orders |= np.arange(count)
     keys.sort()
     orders &= last_bits
-    in_order = np.empty_like(rows)
-    is_sorted = np.empty(len(rows), bool)
-    _gather.call(rows, orders, in_order, is_sorted)
+    row_starts = np.arange(0, rows.size, count)
+    in_order = rows.take(orders + row_starts[:, None])
+    is_sorted = (in_order[:, :-1] <= in_order[:, 1:]).all(axis=1)
     for cell in np.flatnonzero(~is_sorted):
         orders[cell] = np.argsort(rows[cell])
         in_order[cell] = rows[cell, orders[cell]]
     return orders, in_order
-
-
-@kernel("void(f8[:, ::1], i8[:, ::1], f8[:, ::1], b1[::1])")
-def _gather(rows: np.ndarray, orders: np.ndarray, in_order: np.ndarray, is_sorted: np.ndarray) -> None:
-    """Put each row in an order, and say whether it then increases."""
-    for cell in range(len(rows)):
-        increases = True
-        previous = -math.inf
-        for n in range(rows.shape[1]):
-            value = rows[cell, unsigned(orders[cell, n])]
-            in_order[cell, n] = value
-            increases &= previous <= value
-            previous = value
-        is_sorted[cell] = increases
 
 
 @lru_cache(maxsize=4)

@@ -36,7 +36,7 @@ class Listed(NamedTuple):
 METHODS = (
     Listed("exact", "elimination.method:VariableElimination"),
     Listed("exact", "closed.method:ClosedForms"),
-    Listed(None, "monte_carlo.method:AncestralSampling"),
+    Listed(None, "monte_carlo.exact_draws:AncestralSampling"),
     Listed(None, "mcmc.method:ConjugateGibbs"),
     Listed("nuts", "mcmc.method:Nuts"),
     Listed("importance", "monte_carlo.method:LikelihoodWeighting"),

@@ -11,6 +11,8 @@ from ppl.native.calls import run
 from ppl.native.gradient import Differentiable, Evaluator
 from ppl.native.kernels import kernel
 
+_DRAWS_OF_SAMPLER = 1000  # so many positions come only from a sampler, whose own kernels are native
+
 
 def arrays_at(function: Differentiable, positions: np.ndarray, names: Collection[str]) -> dict[str, np.ndarray]:
     """Give each named array with the axes (position, cell). The cells are in the order in which they are stored."""
@@ -26,6 +28,8 @@ def arrays_at(function: Differentiable, positions: np.ndarray, names: Collection
 def replayed(evaluator: Evaluator, positions: np.ndarray, watched: np.ndarray) -> np.ndarray:
     """Give what some of an evaluator's memory holds after a call at each position, as (position, cell)."""
     kept = np.empty((len(positions), len(watched)))
+    if len(positions) >= _DRAWS_OF_SAMPLER:
+        _replay.expect_much_work()
     _replay.call(*evaluator.addresses, np.array(positions, float, order="C"), evaluator.position, watched, kept)
     return kept
 

@@ -77,6 +77,11 @@ class Kernel:
         """Give the function as machine code, which is loaded or compiled if need be."""
         return self._native or shielded(self._link)
 
+    def expect_much_work(self) -> None:
+        """Skip the Python tier from now on, which would only spend the price of machine code before paying it."""
+        if not _ALWAYS_PYTHON:
+            self.native()
+
     def _in_either_tier(self, *args: Any) -> Any:
         call = Call(self.function, parse(self.signature), args)
         if _ALWAYS_PYTHON:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -13,7 +13,6 @@ from ppl.infer.closed.marginals import Marginals
 from ppl.infer.continuous import continuous_unknowns
 from ppl.infer.elimination.answers import Exactly, goal_for, known_marginal, marginals_from
 from ppl.infer.elimination.description import describe
-from ppl.infer.elimination.exact import Solution
 from ppl.infer.elimination.lowering.factors import Goal
 from ppl.infer.elimination.queries import JUNCTION_TREE, impossible_rows, solve
 from ppl.infer.gaussian.posterior import Gaussian
@@ -27,6 +26,9 @@ from ppl.ir import expr as ir
 from ppl.ir import ops
 from ppl.ir.evaluate import Scope, as_positions
 from ppl.ir.graph import Question
+
+if TYPE_CHECKING:
+    from ppl.infer.elimination.exact import Solution
 
 _CLIQUES_LISTED = 12
 

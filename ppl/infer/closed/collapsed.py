@@ -5,12 +5,11 @@ from __future__ import annotations
 import math
 from collections.abc import Collection, Sequence
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from ppl.infer.continuous_parts import Part
-from ppl.infer.elimination.exact import Solution
 from ppl.infer.elimination.lowering.factors import Goal
 from ppl.infer.elimination.partition import directed
 from ppl.infer.elimination.queries import solve
@@ -18,6 +17,9 @@ from ppl.infer.integration.integrated import Integrated
 from ppl.infer.problem import Problem
 from ppl.infer.query import Probe
 from ppl.ir import expr as ir
+
+if TYPE_CHECKING:
+    from ppl.infer.elimination.exact import Solution
 
 
 class Solved(NamedTuple):

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Collection, Mapping
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -15,7 +16,6 @@ from ppl.infer.closed.answers import describe_collapsed
 from ppl.infer.closed.collapsed import Collapsed, collapsed
 from ppl.infer.continuous import continuous_unknowns, names_read
 from ppl.infer.elimination.completion import Completion
-from ppl.infer.elimination.exact import Solution
 from ppl.infer.elimination.lowering.factors import Goal
 from ppl.infer.elimination.queries import ANCESTRAL, blank_rows, impossible_rows, traced_values
 from ppl.infer.plan import Description, Plan, tried
@@ -24,6 +24,9 @@ from ppl.infer.query import DrawsQuery
 from ppl.infer.result import DrawsResult, NamedDraws
 from ppl.infer.rewriting.conditioning import conditioned
 from ppl.runtime.threads import seed_for
+
+if TYPE_CHECKING:
+    from ppl.infer.elimination.exact import Solution
 
 _CELLS_AT_ONCE = 1 << 20
 

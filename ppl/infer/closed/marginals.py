@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 from functools import partial
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -14,7 +15,6 @@ from ppl.errors import TooLarge, Unsupported
 from ppl.infer.closed.collapsed import Collapsed
 from ppl.infer.conjugate.posterior import Conjugates
 from ppl.infer.continuous_parts import Part, observations
-from ppl.infer.elimination.exact import Solution
 from ppl.infer.elimination.queries import blank_rows
 from ppl.infer.gaussian.posterior import Gaussian
 from ppl.infer.marginals import Marginal, one_hot
@@ -25,6 +25,9 @@ from ppl.ir.domain import Domain
 from ppl.ir.evaluate import Scope
 from ppl.ir.faults import checked
 from ppl.ir.graph import Node
+
+if TYPE_CHECKING:
+    from ppl.infer.elimination.exact import Solution
 
 _MOST_CELLS_IN_COVARIANCE = 1 << 13
 

@@ -7,9 +7,7 @@ time linear in the data, so planning does it, and the plan keeps the result.
 from __future__ import annotations
 
 from ppl.infer.closed import answers, draws, measures, modes
-from ppl.infer.closed.online import kalman_step
 from ppl.infer.continuous import continuous_unknowns, hidden_from_draws, integrated_names
-from ppl.infer.elimination.online import Belief
 from ppl.infer.plan import Context, Declined, Method, Plan, tried
 from ppl.infer.problem import Problem, is_unknown
 from ppl.infer.query import (
@@ -57,6 +55,8 @@ class ClosedForms(Method):
             case CovarianceQuery():
                 return tried(answers.covariance(problem, query, context.exactly))
             case FilterStepQuery() if _may_be_gaussian(problem, query):
+                from ppl.infer.closed.online import kalman_step
+
                 return tried(kalman_step(problem, query))
         return Declined("there is no continuous unknown to integrate out")
 
@@ -69,6 +69,8 @@ def _may_be_mixture(problem: Problem, query: Query) -> bool:
 
 
 def _may_be_gaussian(problem: Problem, query: FilterStepQuery) -> bool:
+    from ppl.infer.elimination.online import Belief  # only a filter needs the `online` files
+
     graph = problem.graph
     has_finite = any(graph.nodes[name].domain for name in graph.variables)
     return not has_finite and not isinstance(query.belief, Belief)

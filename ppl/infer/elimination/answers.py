@@ -9,14 +9,13 @@ from __future__ import annotations
 import itertools
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from ppl.distributions.discrete import CATEGORICAL
 from ppl.distributions.family import Family
 from ppl.errors import Unsupported
-from ppl.infer.elimination.exact import Solution
 from ppl.infer.elimination.lowering.factors import Goal
 from ppl.infer.elimination.queries import JUNCTION_TREE, blank_rows, impossible_rows
 from ppl.infer.marginals import Marginal, one_hot
@@ -30,6 +29,9 @@ from ppl.ir.branching import map_branches
 from ppl.ir.domain import BOOL
 from ppl.ir.graph import Evidence, Graph, Node
 from ppl.ir.templates import kept
+
+if TYPE_CHECKING:
+    from ppl.infer.elimination.exact import Solution
 
 #: Puts a question to the planner, and returns its exact result.
 Exactly = Callable[[Problem, Query], Any]

@@ -7,13 +7,12 @@ it is. An expectation is split by linearity into terms that each read few variab
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from ppl.distributions.densities import arguments
 from ppl.errors import ImpossibleEvidence, TooLarge
-from ppl.infer.elimination.exact import Solution
 from ppl.infer.elimination.lowering.factors import Goal
 from ppl.infer.elimination.queries import JUNCTION_TREE, blank_rows, impossible_rows, solve, within_budget
 from ppl.infer.problem import Problem, is_unknown
@@ -24,6 +23,9 @@ from ppl.ir.branching import branches, map_branches
 from ppl.ir.evidence import absorb
 from ppl.ir.expr import Expr, Index
 from ppl.ir.graph import Event, Node, Question
+
+if TYPE_CHECKING:
+    from ppl.infer.elimination.exact import Solution
 
 #: An expression, and the plates over which it is summed.
 Term = tuple[Expr, tuple[Index, ...]]

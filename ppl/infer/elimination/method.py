@@ -13,6 +13,7 @@ from ppl.infer.elimination.budget import require_affordable
 from ppl.infer.elimination.description import describe
 from ppl.infer.elimination.lowering.factors import Goal
 from ppl.infer.elimination.measures import finite_measure
+from ppl.infer.elimination.networks.answers import plan_network
 from ppl.infer.elimination.partition import log_partition
 from ppl.infer.elimination.queries import (
     ANCESTRAL,
@@ -53,8 +54,6 @@ class VariableElimination(Method):
         in_general = partial(self._plan_stages, problem, query, context)
         plan = None
         if isinstance(query, EvidenceQuery) or (isinstance(query, MarginalsQuery) and not (query.order or query.time)):
-            from ppl.infer.elimination.networks.answers import plan_network
-
             names = query.names if isinstance(query, MarginalsQuery) else None
             plan = plan_network(problem, names, lambda: _answer(in_general()))
         return plan or _plan_short_chain(problem, query, in_general) or in_general()

@@ -9,14 +9,13 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from ppl.errors import ImpossibleEvidence, ModelError, TooLarge, Unsupported, listing
 from ppl.infer.continuous import integrated_names
 from ppl.infer.elimination.budget import cheapest_elimination, require_affordable
-from ppl.infer.elimination.exact import Solution
 from ppl.infer.elimination.lowering.factors import Goal
 from ppl.infer.elimination.lowering.fields import Normaliser, log_volume, unweighted
 from ppl.infer.elimination.strategies import Elimination, symbolic_plan
@@ -25,6 +24,9 @@ from ppl.infer.problem import Problem
 from ppl.infer.query import Probe
 from ppl.ir import expr as ir
 from ppl.ir.graph import Event, Evidence, Field, Graph
+
+if TYPE_CHECKING:
+    from ppl.infer.elimination.exact import Solution
 
 
 class Directed(NamedTuple):
@@ -187,6 +189,8 @@ def unsatisfiable(field: Field, facts: Iterable[str] = ()) -> ImpossibleEvidence
 
 
 def _eliminate(problem: Problem, goal: Goal) -> Solution:
+    from ppl.infer.elimination.exact import Solution
+
     flat = directed(problem, goal.names).problem
     elimination = cheapest_elimination(flat, goal)
     require_affordable(elimination, flat)

@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from ppl.errors import ImpossibleEvidence, Unsupported
 from ppl.infer.elimination.budget import cheapest_elimination, require_affordable
 from ppl.infer.elimination.conflict import explain_conflict
-from ppl.infer.elimination.exact import Solution
 from ppl.infer.elimination.lowering.factors import Goal
 from ppl.infer.elimination.partition import Directed, directed, refuse_filtering
 from ppl.infer.elimination.strategies import Elimination
@@ -21,6 +20,9 @@ from ppl.ir import expr as ir
 from ppl.ir.faults import not_finite
 from ppl.ir.graph import Evidence, Node
 from ppl.runtime.threads import seed_for
+
+if TYPE_CHECKING:
+    from ppl.infer.elimination.exact import Solution
 
 JUNCTION_TREE = exact_method("junction tree")
 ANCESTRAL = exact_method("ancestral sampling")
@@ -37,6 +39,8 @@ class Prepared(NamedTuple):
 
         If a field's Z is out of reach, and the goal is more than the evidence, then its `log_total` is None.
         """
+        from ppl.infer.elimination.exact import Solution  # a model with nothing finite is planned without the kernels
+
         problem = self.directed.original
         goal = self.elimination.goal
         solution = Solution(self.elimination, self.directed.problem.evidence, *trace)

@@ -19,7 +19,6 @@ from ppl.distributions.densities import arguments
 from ppl.distributions.own import OwnFamily, OwnNoise
 from ppl.errors import Span, Unsupported
 from ppl.infer.forward.categorical import draw_rows
-from ppl.infer.forward.own import draw_own
 from ppl.infer.forward.partial_vectors import completed_normals
 from ppl.infer.forward.truncated import TruncatedNoise, draw_truncated
 from ppl.ir import expr as ir
@@ -222,6 +221,8 @@ class Sampler:
         if isinstance(expr, TruncatedNoise):
             return draw_truncated(expr, scope, self.rng)
         if isinstance(expr, OwnNoise):
+            from ppl.infer.forward.own import draw_own  # which few models need
+
             return draw_own(expr, scope, self.rng)
         if expr.kind == "categorical":
             return self._draw_categorical(expr.args[0], scope)  # type: ignore[arg-type]

@@ -22,15 +22,12 @@ from ppl.infer.log_joint import relevant
 from ppl.infer.mcmc.change_points import ChangePoints, as_choices
 from ppl.infer.mcmc.extending import describe_rounds
 from ppl.infer.mcmc.gibbs.lowering.discontinuities import discontinuous_unknowns, stepped_names
-from ppl.infer.mcmc.gibbs.sampler import GIBBS, run_gibbs, scheme_for, thinning
-from ppl.infer.mcmc.gibbs.state import Scheme
-from ppl.infer.mcmc.gibbs.updates import conjugates
 from ppl.infer.mcmc.nuts.sampler import NUTS, bytes_for, run_nuts, sampled_names
 from ppl.infer.mcmc.options import CHAIN_OPTIONS, ChainOptions, chain_options
+from ppl.infer.mcmc.peak_notes import JUMPS
 from ppl.infer.plan import Context, Declined, Description, Plan, shown
-from ppl.infer.problem import BYTES_PER_DRAWN_CELL, Problem, count_cells, fields_under, is_unknown, real_fields
+from ppl.infer.problem import Problem, count_cells, fields_under, is_unknown, real_fields
 from ppl.infer.query import DrawsQuery, MarginalsQuery, Query
-from ppl.infer.relabelling.matching import Relabelling
 from ppl.infer.result import DrawsResult
 from ppl.infer.simplify.rolling import Rolled, rolled
 from ppl.infer.starts.scales import scales_of
@@ -45,8 +42,6 @@ _MOST_SUMMED_PER_CELL = 1e5
 _MOST_FOR_NUTS = 1000
 #: Unknown cells, if belief propagation can answer instead.
 _MOST_FOR_GIBBS = 50_000
-
-_JUMPS = "a search finds the starts, and if it finds separate peaks, the chains jump between them"
 
 
 class Nuts(Sampler):
@@ -77,13 +72,15 @@ class Nuts(Sampler):
             return run_nuts(flat, query.names, chain, context.options.seed)
 
         def describe_nuts() -> Description:
+            from ppl.infer.relabelling.matching import Relabelling
+
             reason = Relabelling(target.problem).explained(_what_nuts_samples(target))
             if change_points:
                 reason += f"; for {shown(change_points.intervals)}, that sum is over the intervals between thresholds"
             if in_plates:
                 reason += f"; {sum(map(len, in_plates.lines.values())):,} like lines are compiled as plates"
             if needs_search(target) or scales_of(target):
-                reason += f"; {_JUMPS}"
+                reason += f"; {JUMPS}"
             reason += f"; {describe_rounds(chain)}"
             size = bytes_for(target, chain)
             if size > problem.memory:  # the run refuses, since any other sampler would do badly
@@ -259,7 +256,9 @@ class Gibbs(Sampler):
         return Declined(f"belief propagation is quicker on {cells:,} unknown cells", last_resort=make_plan)
 
     def plan_draws(self, problem: Problem, query: DrawsQuery, context: Context) -> Plan | Declined:
-        return _plan_gibbs(slabbed(directed(problem, query.names).problem), query, context)
+        from ppl.infer.mcmc.gibbs.planning import plan_gibbs  # NUTS starts without it
+
+        return plan_gibbs(slabbed(directed(problem, query.names).problem), query, context)
 
     def suits_retry(self, problem: Problem, query: Query) -> bool:
         """With no discrete unknown and no jump, it would only run NUTS again."""
@@ -282,42 +281,6 @@ class ConjugateGibbs(Sampler):
         names = sampled_names(flat, query.names)
         if count_cells(flat.graph, names) <= _MOST_FOR_NUTS or flat.graph.fields:
             return None
-        hidden = Hidden(flat.graph, flat.evidence)
-        has_finite = any(node.domain for node in hidden.nodes.values())
-        if not has_finite or not conjugates(hidden).keys() >= set(names):
-            return None
-        return _plan_gibbs(flat, query, context)
+        from ppl.infer.mcmc.gibbs.planning import plan_if_conjugate
 
-
-def _plan_gibbs(flat: Problem, query: DrawsQuery, context: Context) -> Plan | Declined:
-    options = context.options
-    scheme = scheme_for(flat, query.names)
-    chain = chain_options(options)
-    kept = chain.chains * (chain.draws // thinning(flat, scheme, options))
-    size = BYTES_PER_DRAWN_CELL * kept * scheme.sites.length
-
-    run = partial(run_gibbs, flat, query.names, options)
-
-    def describe_gibbs() -> Description:
-        reason = Relabelling(flat).explained(_what_gibbs_draws(scheme))
-        return Description(f"{reason}; {_JUMPS}; {describe_rounds(chain)}", size)
-
-    plan = Plan(GIBBS, run, describe_gibbs)
-    if scheme.factors.blocking.unblocked:
-        return Declined("zeros tie together more cells than one block holds", last_resort=lambda: plan)
-    return plan
-
-
-def _what_gibbs_draws(scheme: Scheme) -> str:
-    steps = []
-    if scheme.sites.names:
-        step = f"the {plural(int(scheme.sites.free.sum()), 'cell')} of {shown(scheme.sites.names)}"
-        blocks = scheme.factors.blocking.blocks
-        if blocks:
-            step += f", in {plural(len(blocks), 'block')} where they are tied"
-        steps.append(step)
-    if scheme.conjugate_updates:
-        steps.append(f"{shown(update.node.name for update in scheme.conjugate_updates)} by conjugacy")
-    if scheme.nuts_names:
-        steps.append(f"{shown(scheme.nuts_names)} by NUTS")
-    return f"each sweep draws, given all else, {'; then '.join(steps)}"
+        return plan_if_conjugate(flat, names, query, context)

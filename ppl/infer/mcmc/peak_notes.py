@@ -10,6 +10,9 @@ import numpy as np
 from ppl.errors import as_written, listing
 from ppl.infer.notices import Failure, PeaksUnweighed
 
+#: What the plan of either sampler says of peaks.
+JUMPS = "a search finds the starts, and if it finds separate peaks, the chains jump between them"
+
 _MOST_NAMED = 4
 
 

@@ -5,11 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable
 from functools import partial
 
-from ppl.errors import ModelError, TooLarge, as_written
+from ppl.errors import ModelError, as_written
 from ppl.infer.elimination.partition import Directed, directed, refuse_filtering
 from ppl.infer.estimates import Sampler, slabbed
 from ppl.infer.hidden import Hidden
-from ppl.infer.log_joint import relevant
 from ppl.infer.monte_carlo.importance import IMPORTANCE, run_importance
 from ppl.infer.monte_carlo.particles import FILTER, SMOOTHER, particle_count, run_particles
 from ppl.infer.monte_carlo.proposals import Proposals
@@ -17,43 +16,14 @@ from ppl.infer.monte_carlo.rejection import REJECTION, draws_to_accept, rejectio
 from ppl.infer.monte_carlo.timeline import timeline_for
 from ppl.infer.options import DRAWS
 from ppl.infer.plan import Context, Declined, Description, Plan, shown
-from ppl.infer.problem import BYTES_PER_DRAWN_CELL, Problem, fields_under, is_unknown, require_room
-from ppl.infer.query import DrawsQuery, MarginalsQuery, Query
+from ppl.infer.problem import BYTES_PER_DRAWN_CELL, Problem, require_room
+from ppl.infer.query import DrawsQuery, Query
 from ppl.infer.relabelling.matching import Relabelling
 from ppl.infer.result import DrawsResult
 from ppl.ir.graph import Loop
 
 #: The least share of the draws in a trial of likelihood weighting that must be effective.
 _LEAST_EFFICIENCY = 0.002
-
-
-class AncestralSampling(Sampler):
-    """Estimates from exact draws, which can often be made where exact marginals cannot."""
-
-    title = "ancestral sampling"
-
-    def plan(self, problem: Problem, query: Query, context: Context) -> Plan | Declined | None:
-        if isinstance(query, DrawsQuery):  # the exact methods have declined that very question
-            return None
-        is_past_budget = isinstance(context.refusal, TooLarge)
-        if isinstance(query, MarginalsQuery) and is_past_budget and _all_under_evidence(problem, query):
-            return Declined("exact draws would take the same elimination as exact marginals")
-        return super().plan(problem, query, context)
-
-    def plan_draws(self, problem: Problem, query: DrawsQuery, context: Context) -> Plan | Declined:
-        exact = context.ask("exact", problem, query, context.options)
-        if not isinstance(exact, Plan):
-            return Declined("what the evidence bears on cannot be drawn exactly")
-        reason = "exact draws can be made, so it is estimated from independent ones"
-        return exact._replace(describe=lambda: exact.describe()._replace(reason=reason))
-
-
-def _all_under_evidence(problem: Problem, query: MarginalsQuery) -> bool:
-    """Whether nothing that is asked can be drawn forwards."""
-    graph = problem.graph
-    names = [name for name in query.names if is_unknown(problem, name)]
-    eliminated = relevant(graph, problem.evidence, fields_under(graph, names))
-    return all(name in eliminated and graph.nodes[name].domain for name in names)
 
 
 class _Chainless(Sampler):

@@ -1,6 +1,6 @@
 """Label switching: the components of a mixture can change places, so draws must be matched before they are averaged.
 
-`matching.py` is the way in. The symmetries are found from the model's `lines.py` in three steps:
+`matching.py` is the way in. Unless `glance.py` rules them out, symmetries are found from the model's `lines.py`:
 
 - `candidates.py` reads off what would have to be permuted together,
 - `invariance.py` checks which labels can then change places and leave each line as it was,

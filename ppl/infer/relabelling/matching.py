@@ -8,18 +8,16 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from ppl.errors import TooLarge, Unsupported, as_written, listing, plural
-from ppl.infer.log_joint import relevant
 from ppl.infer.plan import shown
-from ppl.infer.problem import Problem, is_unknown
+from ppl.infer.problem import Problem
 from ppl.infer.relabelling.assignment import Block, Pivot, best_orders, fit_pivot, pivot_at
 from ppl.infer.relabelling.candidates import Candidate, candidates
 from ppl.infer.relabelling.components import Features, leading_member, stated_orders
+from ppl.infer.relabelling.glance import may_mix
 from ppl.infer.relabelling.groups import Groups, find_groups
 from ppl.infer.relabelling.invariance import exchangeable_labels
 from ppl.infer.relabelling.lines import Lines, Values
 from ppl.infer.relabelling.symmetry import Symmetry
-from ppl.ir import expr as ir
-from ppl.ir.traversal import walk
 
 #: The pivot is fitted to as many draws as have this many numbers, within the next two limits.
 _NUMBERS_FOR_PIVOT = 1 << 21
@@ -184,25 +182,13 @@ def _orders(symmetry: Symmetry, features: Features, pivots: Sequence[Pivot | Non
 
 
 def _find(problem: Problem) -> list[Symmetry]:
-    if not _may_mix(problem):
+    if not may_mix(problem):
         return []
     with contextlib.suppress(Unsupported, TooLarge):
         lines = Lines(problem)
         symmetries = [_confirmed(lines, candidate) for candidate in candidates(lines)]
         return [symmetry for symmetry in symmetries if symmetry is not None]
     return []
-
-
-def _may_mix(problem: Problem) -> bool:
-    """Rule most models out at a glance: a mixture has a finite unknown, or else a sum."""
-    graph = problem.graph
-    if not graph.has_continuous or not problem.has_evidence:
-        return False
-    nodes = [graph.nodes[name] for name in relevant(graph, problem.evidence)]
-    if any(node.domain and node.role == "random" and is_unknown(problem, node.name) for node in nodes):
-        return True
-    exprs = [*(node.expr for node in nodes), *(event.expr for event in problem.evidence.events)]
-    return any(isinstance(part, ir.Reduce) for expr in exprs for part in walk(expr))
 
 
 def _confirmed(lines: Lines, candidate: Candidate) -> Symmetry | None:

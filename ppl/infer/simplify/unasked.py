@@ -12,7 +12,6 @@ from ppl.errors import Error
 from ppl.infer.elimination.partition import directed
 from ppl.infer.estimates import slabbed
 from ppl.infer.hidden import Hidden
-from ppl.infer.monte_carlo.proposals import Proposals
 from ppl.infer.options import Options
 from ppl.infer.plan import Plan
 from ppl.infer.problem import Problem
@@ -55,6 +54,8 @@ def _require_possible(problem: Problem, part: Part, plan_any: PlanAny) -> None:
 def _some_prior_draw_fits(problem: Problem) -> bool:
     try:
         flat = slabbed(directed(problem, ()).problem)
+        from ppl.infer.monte_carlo.proposals import Proposals  # which few models need
+
         hidden = Hidden(flat.graph, flat.evidence)
         return Proposals(hidden, hidden.weights).has_fitting_draw()
     except Error:  # as for an improper prior, which a chain can start from all the same

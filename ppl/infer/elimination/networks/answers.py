@@ -4,15 +4,14 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from ppl.infer.elimination.answers import known_marginal
 from ppl.infer.elimination.description import describe_tree
 from ppl.infer.elimination.kernels.steps import TINY
-from ppl.infer.elimination.networks.plans import Columns, Search
-from ppl.infer.elimination.networks.tables import Network, network_of
+from ppl.infer.elimination.networks.tables import network_of
 from ppl.infer.elimination.queries import JUNCTION_TREE
 from ppl.infer.log_joint import relevant
 from ppl.infer.marginals import Marginal
@@ -21,14 +20,17 @@ from ppl.infer.problem import Problem
 from ppl.infer.result import MarginalsResult, ValueResult
 from ppl.ir.graph import Graph
 
+if TYPE_CHECKING:
+    from ppl.infer.elimination.networks.plans import Columns, Search
+
 
 class _Question:
     """Some variables of a network that are asked about, and the search for a tree of all that matter to those."""
 
-    def __init__(self, graph: Graph, network: Network, names: Sequence[str], search: Search) -> None:
+    def __init__(self, graph: Graph, names: Sequence[str], columns: Columns, search: Search) -> None:
         self.names = names
         self.nodes = [graph.nodes[name] for name in names]
-        self.columns = Columns(network, names)
+        self.columns = columns
         self.search = search
 
 
@@ -84,9 +86,11 @@ def _question(problem: Problem, names: Sequence[str]) -> _Question | None:
     network = graph.cached("network", lambda: network_of(graph))
     if network is None:
         return None
+    from ppl.infer.elimination.networks.plans import Columns, Search  # whose kernel only a network needs
+
     asked = [name for name in names if name in network.numbers]
     variables: Sequence[int] = range(len(network.names))
     if len(asked) < len(variables):
         variables = sorted([network.numbers[name] for name in relevant(graph, problem.evidence, asked)])
     search = graph.cached(("network", *variables), lambda: Search(network, variables))
-    return _Question(graph, network, asked, search)
+    return _Question(graph, asked, Columns(network, asked), search)

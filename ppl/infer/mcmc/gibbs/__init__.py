@@ -8,5 +8,5 @@
 - `start.py` searches for a first state that is possible.
 - `placing.py` moves that state to the user's `init`, or to where a survey of the density suggests.
 - `peaks.py` finds the peaks in which chains are stuck, and `jumps.py` moves a chain between them.
-- `sampler.py` runs the chains on a model, and warns where their draws cannot be trusted.
+- `sampler.py` runs the chains on a model, and warns where their draws cannot be trusted. `planning.py` offers that.
 """

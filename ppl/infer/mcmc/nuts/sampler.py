@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import partial
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -21,18 +21,20 @@ from ppl.infer.mcmc.nuts.centring import Centring, centring_diagnostics
 from ppl.infer.mcmc.nuts.chain import NutsChain, NutsRecord
 from ppl.infer.mcmc.nuts.kernels.transition import STATS
 from ppl.infer.mcmc.nuts.peaks.shares import scale_failures
-from ppl.infer.mcmc.nuts.peaks.weighing import Weighing
 from ppl.infer.mcmc.options import ChainOptions
 from ppl.infer.mcmc.peak_notes import Findings
 from ppl.infer.mcmc.running import Chains
 from ppl.infer.problem import Problem
-from ppl.infer.relabelling.matching import Relabelling
+from ppl.infer.relabelling.glance import may_mix
 from ppl.infer.result import DrawsResult, approximate_method
-from ppl.infer.starts.survey import Survey, require_held_scales
+from ppl.infer.starts.survey import Survey, needs_search, require_held_scales
 from ppl.ir.graph import Graph, Loop, names_in
 from ppl.native.gradient import Evaluator
 from ppl.runtime.shipping import Recipe
 from ppl.runtime.threads import seed_for
+
+if TYPE_CHECKING:
+    from ppl.infer.mcmc.nuts.peaks.weighing import Weighing
 
 NUTS = approximate_method("NUTS")
 
@@ -111,21 +113,19 @@ def run_nuts(problem: Problem, wanted: Collection[str], options: ChainOptions, s
     starts = survey.starts(options.chains, options.init)
     origins = [Origin(*pair) for pair in zip(chain_seeds, starts, strict=True)]
     recipe = Recipe(collapsed_target, problem, names)
-    find_summits = partial(_find_summits, target, options)
-    summits = [peak.position for peak in survey.peaks]
-    weighing = Weighing(target, recipe, summits, find_summits, options, seed_for(shared_seed, 5))
+    weighing = _weighing(target, recipe, survey, options, seed_for(shared_seed, 5))
 
     def start_chains(options: ChainOptions) -> Callable[[int], Sample]:
         """Make new chains. After divergences this is called again, with options for smaller steps."""
         plain = partial(Chains, "NUTS", partial(_new_chain, options=options), target, recipe, origins)
-        run_to = weighing.runner(plain, options)
+        run_to = weighing.runner(plain, options) if weighing else plain().run_to
 
         def sample_to(draws: int) -> Sample:
             """Run the chains to a length. This may be called again with a greater one."""
             records = run_to(draws)
             sample = _draw(records, target, options._replace(draws=draws), seed_for(shared_seed, 2))
             sample = _match_components(problem, sample)
-            return _with_findings(sample, weighing.findings(records))
+            return _with_findings(sample, weighing.findings(records)) if weighing else sample
 
         return sample_to
 
@@ -155,6 +155,18 @@ def _survey_budget(options: ChainOptions) -> int:
     return max(_SURVEYED_PER_TRANSITION * options.chains * options.iterations, _LEAST_SURVEYED)
 
 
+def _weighing(
+    target: Target, recipe: Recipe, survey: Survey, options: ChainOptions, seed: np.random.SeedSequence
+) -> Weighing | None:
+    """Prepare to weigh the posterior's peaks, unless it is known to have just one."""
+    summits = [peak.position for peak in survey.peaks]
+    if not summits and not needs_search(target):
+        return None
+    from ppl.infer.mcmc.nuts.peaks.weighing import Weighing
+
+    return Weighing(target, recipe, summits, partial(_find_summits, target, options), options, seed)
+
+
 def _find_summits(target: Target, options: ChainOptions, seed: np.random.SeedSequence) -> list[np.ndarray]:
     survey = Survey(target, np.random.default_rng(seed), _survey_budget(options))
     return [peak.position for peak in survey.peaks]
@@ -181,6 +193,10 @@ def _draw(records: Sequence[NutsRecord], target: Target, options: ChainOptions, 
 
 def _match_components(problem: Problem, sample: Sample) -> Sample:
     """Where components can swap labels, give each the same label in every draw."""
+    if not may_mix(problem):
+        return sample
+    from ppl.infer.relabelling.matching import Relabelling
+
     relabelling = Relabelling(problem)
     return sample._replace(values=relabelling.matched(sample.values), notes=[*sample.notes, *relabelling.notes])
 

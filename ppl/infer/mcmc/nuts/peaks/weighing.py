@@ -21,7 +21,6 @@ from ppl.infer.mcmc.nuts.peaks.search import FindSummits, Search
 from ppl.infer.mcmc.options import ChainOptions
 from ppl.infer.mcmc.peak_notes import Findings, describe_peaks, impassable_warning, unfinished_warning
 from ppl.infer.mcmc.running import Chain, Chains
-from ppl.infer.starts.survey import needs_search
 from ppl.runtime.threads import seed_for
 
 
@@ -60,7 +59,7 @@ class Weighing:
 
     @property
     def _is_settled(self) -> bool:
-        return self._atlas is not None or not (self._summits or needs_search(self._target))
+        return self._atlas is not None
 
     def runner(self, plain: Callable[[], Chains], options: ChainOptions) -> Callable[[int], list[Any]]:
         """Give a function like `Chains.run_to`. It runs the `plain` chains unless they prove to miss some peak."""
