@@ -41,6 +41,20 @@ def test_a_plain_query_imports_only_what_it_needs():
     assert not imported & {*SLOW_LIBRARIES, *of_others, *[f"ppl.{name}" for name in of_ours]}
 
 
+@pytest.mark.parametrize(
+    "command", ["run examples/casino.ppl", "run examples/tracker.ppl", "fit examples/gaussian_net.ppl"]
+)
+def test_a_small_lesson_imports_no_slow_library(command):
+    assert not imported_by(*command.split()) & {*SLOW_LIBRARIES}
+
+
+def test_nuts_is_planned_without_the_other_samplers():
+    imported = imported_by("explain", "examples/eight_schools.ppl")
+    others = ["elimination.exact", "mcmc.gibbs.sampler", "mcmc.nuts.peaks.weighing"]
+    assert "ppl.infer.mcmc.nuts.sampler" in imported
+    assert not imported & {"numba", "scipy", *[f"ppl.infer.{name}" for name in others]}
+
+
 def test_the_tables_of_a_build_serve_until_the_grammar_changes(tmp_path, monkeypatch):
     grammar = Path(shutil.copy(ROOT / "grammar" / "ppl.lark", tmp_path))
     parser_of(tmp_path)
@@ -52,6 +66,6 @@ def test_the_tables_of_a_build_serve_until_the_grammar_changes(tmp_path, monkeyp
 
 
 @pytest.mark.parametrize("shape", [(0,), (1,), (40,), (5, 6)])
-def test_the_stand_ins_agree_with_numpy(shape):
+def test_distinct_values_are_those_of_numpy(shape):
     values = np.random.default_rng(0).integers(-5, 5, shape)
     np.testing.assert_array_equal(distinct(values), np.unique(values), strict=True)

@@ -20,6 +20,7 @@ from ppl.ir.graph import Node
 from ppl.ir.ops import OPS
 from ppl.ir.placeholders import decide
 from ppl.ir.traversal import memoised
+from ppl.runtime.sorting import distinct
 
 MOST_VALUES = 10_000
 _MOST_ROUNDS = 1000  # along an endless plate
@@ -275,10 +276,9 @@ def _between(low: float, high: float) -> Values:
 
 def _distinct(values: Any) -> Values:
     """The set of an array's values, without its faults."""
-    distinct = np.unique(np.asarray(values, dtype=float))
-    if distinct.size > MOST_VALUES:
-        return None
-    return distinct[~np.isnan(distinct)]
+    numbers = np.asarray(values, dtype=float)
+    in_order = distinct(numbers[~np.isnan(numbers)])
+    return None if in_order.size > MOST_VALUES else in_order
 
 
 def _union(sets: Sequence[Values]) -> Values:

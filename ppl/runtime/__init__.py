@@ -5,5 +5,5 @@
 - `guards` reports a lack of memory or of stack as an error of ppl's.
 - `latest` remembers a result for as long as the same arrays come again.
 - `pickling` has results pickled as plain values.
-- `sorting` stands in for two functions of NumPy's that are slow to start.
+- `sorting` stands in for a function of NumPy's that is slow to start.
 """

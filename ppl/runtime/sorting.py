@@ -1,4 +1,4 @@
-"""NumPy's `unique` and `median` for plain arrays. Its own import `numpy.ma`, which takes longer than a small query."""
+"""A stand-in for `np.unique`, whose first call imports `numpy.ma`. That takes longer than a small query does."""
 
 from __future__ import annotations
 

@@ -9,8 +9,8 @@ from __future__ import annotations
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
+from ppl.infer.elimination.kernels.alignment import whole_vectors
 from ppl.infer.elimination.kernels.tree import Scope
-from ppl.infer.elimination.kernels.workspace import whole_vectors
 from ppl.infer.elimination.lowering.stages import Stage
 from ppl.infer.elimination.lowering.unrolling import Block
 

@@ -8,7 +8,7 @@ In the order in which a sum of products passes through them:
     rotation.py     a cheaper pairing of the tree's tables
     axes.py         the order of each table's axes
     schedule.py     from a tree to steps (`steps.py`), each with its nest of loops (`loops.py`)
-    workspace.py    the memory in which the steps run, which `transfer.py` fills
+    workspace.py    the memory in which the steps run, which `transfer.py` fills and `alignment.py` pads
     sum_product.py  the kernel that runs any steps; `specialised/` compiles those that repeat very often
     trace.py        the trace back, for most probable values and for draws
 """

@@ -7,11 +7,12 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from ppl.infer.elimination.kernels import steps as s
+from ppl.infer.elimination.kernels.alignment import VECTOR, whole_vectors
 from ppl.infer.elimination.kernels.schedule import Schedule
 from ppl.infer.elimination.kernels.steps import Semiring
 from ppl.infer.elimination.kernels.sum_product import KERNELS
@@ -24,16 +25,8 @@ if TYPE_CHECKING:
 
 _LARGEST_KEPT = 1 << 26  # numbers in a workspace that is kept for the next run
 _WORK_PER_CALL = 2e8  # a kernel cannot be interrupted, so it returns about every 100 ms
-_VECTOR = 4  # numbers
 _RESERVED = 8  # addresses, for the unit and LEAST_SCALE
 _MOST_LOOPS = 64
-
-Size = TypeVar("Size", int, np.ndarray)
-
-
-def whole_vectors(size: Size) -> Size:
-    """A size rounded up, so that what follows it is aligned for vector loads."""
-    return (size + _VECTOR - 1) // _VECTOR * _VECTOR
 
 
 class _Group(NamedTuple):
@@ -351,6 +344,6 @@ class Workspace:
 
 def _aligned(size: int) -> np.ndarray:
     """An empty array that starts at a whole vector."""
-    memory = np.empty(size + _VECTOR)
-    start = -memory.ctypes.data // memory.itemsize % _VECTOR
+    memory = np.empty(size + VECTOR)
+    start = -memory.ctypes.data // memory.itemsize % VECTOR
     return memory[start : start + size]
