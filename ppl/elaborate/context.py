@@ -134,6 +134,8 @@ class Context:
         self.last_clues: list[Callable[[], None]] = []
         #: By the `id` of each `w^T` that stands before a dot: the vector, which is neither a row nor a column.
         self.transposed_vectors: dict[int, Term] = {}
+        #: Checks that need the constants' values, to make once the nodes have been built.
+        self.last_checks: list[Callable[[], None]] = []
         self.open_sizes: dict[str, list[SizedAxis]] = {}
         self.stepped: list[SteppedRead] = []
         #: The labels of the inputs whose lines list both those and the data, as `save` does; with each one's name.

@@ -145,6 +145,8 @@ def _elaborate(outline: Outline, given: Given) -> tuple[Program, Context]:
     interventions = intervene(context, imposed)
     context.interventions = interventions
     events, questions = _build_statements(context, reading, given.horizon)
+    for check in context.last_checks:
+        check()
     check_unordered(context)
     require_orders(context)
     coded = check_codes(context)

@@ -15,9 +15,14 @@ from ppl.elaborate.expressions.choices import read_choice
 from ppl.elaborate.expressions.comparisons import read_comparison
 from ppl.elaborate.expressions.functions import read_call, unknown_function
 from ppl.elaborate.expressions.matrices import dot
+from ppl.elaborate.expressions.matrix_notation import (
+    is_transpose,
+    read_operand,
+    read_transpose,
+    refuse_slips_of_matrices,
+)
 from ppl.elaborate.expressions.reductions import read_reduction
 from ppl.elaborate.expressions.subscripts import read_position, read_subscript
-from ppl.elaborate.expressions.transposes import is_transpose, read_operand, read_transpose, refuse_slips_of_matrices
 from ppl.elaborate.plates.axes import Axis, Kind, anonymous
 from ppl.elaborate.terms import (
     Origin,

@@ -38,7 +38,15 @@ def blackboard_slip(tokens: Sequence[Token], stop: int) -> ModelError | None:
     """The error for a statement that starts with these tokens, if the parser stopped at one of the known slips."""
     rest = itertools.takewhile(lambda token: token.type not in ("_SEPARATOR", "$END"), tokens[stop + 1 :])
     line = _Line([*tokens[: stop + 1], *rest], stop)
-    for check in (_raised_index, _call_on_the_left, _bar_before_equals, _row_of_factors, _table_rows):
+    for check in (
+        _raised_index,
+        _square_on_the_left,
+        _argmax,
+        _call_on_the_left,
+        _bar_before_equals,
+        _row_of_factors,
+        _table_rows,
+    ):
         error = check(line)
         if error is not None:
             return error
@@ -53,6 +61,21 @@ def _raised_index(line: _Line) -> ModelError | None:
     index = left_side[1]
     mended = re.sub(rf"\^(\{{\({index}\)\}}|\{{{index}\}}|\({index}\)|{index}\b)", f"[{index}]", line.span.text)
     return ModelError("an index goes in square brackets, since `^` is a power", line.place, f"write `{mended}`")
+
+
+def _square_on_the_left(line: _Line) -> ModelError | None:
+    """`σ² ~ ...`"""
+    if line.stop != 1 or not re.match(r"\w+?(²|\^2)\s*[~∼=]", line.span.text):
+        return None
+    hint = "give the variance a name, as in `v ~ InverseGamma(a, b)`, and then write `N(m, variance=v)`"
+    return ModelError("a left side is one name, and cannot be a square", line.place, hint)
+
+
+def _argmax(line: _Line) -> ModelError | None:
+    if not any(re.fullmatch(r"arg_?max(_\w+)?|MAP|MPE", token) for token in line.tokens[: line.stop + 1]):
+        return None
+    hint = 'take this line out, and run `ppl map FILE z`; in Python, call `model.map("z")`'
+    return ModelError("the most probable values are not asked for in the text", line.place, hint)
 
 
 def _call_on_the_left(line: _Line) -> ModelError | None:

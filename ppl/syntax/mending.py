@@ -10,6 +10,7 @@ _CELL = rf"{_NAME}(?:\[[^\]]*\])?"
 
 #: Each pattern, with what takes its place.
 _REWRITES = [
+    (rf"^{_NAME}\(({_CELL}(?:, *{_CELL})*)\) *= *(\[[-+\d\s.,\[\]]*\])$", r"potential \2[\1]"),  # phi(A, B) = [[...]]
     (r"\^\{\((\w+)\)\}", r"[\1]"),  # x^{(i)}
     (r"\^\{([^{}]*)\}", r"^(\1)"),  # a^{-1}
     (rf"(?<![\w\])])\(({_NUMBER}(?:, *{_NUMBER})+)\)", r"[\1]"),  # (1, 0, 1)
@@ -22,9 +23,21 @@ _REWRITES = [
 def mended(line: str) -> str:
     """The line as it should be written. It is unchanged if it has none of these slips."""
     line = _with_subscripts(line)
+    line = re.sub(r"\{(\d+), *(?:(\d+), *)*?(?:\.\.\.|…) *, *(\w+)\}", _as_range, _uniform_over_labels(line))
     for pattern, replacement in _REWRITES:
         line = re.sub(pattern, replacement, line)
     return _declared_apart(line)
+
+
+def _uniform_over_labels(line: str) -> str:
+    return re.sub(r"\b(?:Uniform|Unif|U)(?=\(\{)", "DiscreteUniform", line)
+
+
+def _as_range(listing: re.Match[str]) -> str:
+    """`{0, 1, ..., 10}` is a range, and `{0, 2, ..., 10}` is not."""
+    first = [int(number) for number in re.findall(r"\d+(?=,)", listing[0])]
+    is_by_ones = first == list(range(first[0], first[0] + len(first)))
+    return f"{first[0]}..{listing[3]}" if is_by_ones else listing[0]
 
 
 def _with_subscripts(line: str) -> str:

@@ -309,7 +309,7 @@ def _identifier(token: Token) -> str:
     if token.startswith("`"):
         return unicodedata.normalize("NFKC", token[1:-1])
     if not token.isascii() and not token.replace(".", "_").isidentifier():
-        hint = "write a power with `^`, or put the name in backticks"
+        hint = "write a value as `x = 0` and a power with `^`, or put the name in backticks"
         raise ModelError(f"`{token}` is not a name", _span_of(token), hint)
     return unicodedata.normalize("NFKC", str(token))
 

@@ -1,6 +1,7 @@
 """Superscripts as slides have them: the transposes of `w^T x` and `wᵀx`, and the square of `σ²`.
 
-A lone `A^T` is left as a power, since `T` may be the user's own. `elaborate/expressions/transposes.py` settles that.
+A lone `A^T` is left as a power, since `T` may be the user's own.
+`elaborate/expressions/matrix_notation.py` settles that.
 """
 
 from __future__ import annotations

@@ -119,6 +119,18 @@ def test_a_row_that_a_case_rules_out_is_empty_and_no_fault(lawn):
     assert np.isnan(probs).tolist() == [[False, True], [True, False]]
 
 
+def test_an_observed_count_after_the_bar_stands_for_its_value():
+    births = ppl.model("p ~ Beta(1, 1); y ~ Bin(980, p); observe y = 437")
+    assert births.query("E[p | y]") == pytest.approx(438 / 982)
+
+
+def test_a_condition_that_repeats_part_of_the_data_is_doubted():
+    coin = ppl.model("p ~ Beta(1, 1); x[i] ~ Ber(p)").given(x=[1, 1])
+    with pytest.warns(ppl.ModelWarning, match="given all the data for `x`"):
+        assert coin.query("E[p | x[0] = 1]") == pytest.approx(3 / 4)
+    assert coin.query("E[p | x[0] = 1, x[1] = 1]") == pytest.approx(3 / 4)
+
+
 def test_a_partly_observed_array_after_the_bar_is_refused():
     coin = ppl.model("p ~ Beta(2, 2); x[i] ~ Ber(p)").given(x=[1, 1, None])
     with pytest.raises(ppl.ModelError, match="not wholly observed"):

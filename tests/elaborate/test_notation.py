@@ -164,6 +164,13 @@ def test_a_bar_may_list_what_lies_behind_and_what_is_idle():
         ("A = eye(2); B = A^-1", r"inverse\(A\)`, or `1 / A"),
         ("L = eye(2); S = L * L^T", "for the matrix product"),
         ("L = eye(2); S = L . L^T; T = 3", r"transpose\(L\)"),
+        ("A = [[.9, .1], [.5, .5]]; B = A^2", r"`A \. A`"),
+        ("A = [[1, 2], [3, 4]]; B = A²", r"A\^\(2\)"),
+        ("query P(a^1 | b^0)", "a = 1"),
+        ("v[i] ~ Ber(.5); query P(a | v != [1, 1])", "any"),
+        ("y ~ Normal(0, 3²)", "variance="),
+        ("σ² ~ InverseGamma(3, 2)", "give the variance a name"),
+        ("query argmax P(a | b)", "ppl map"),
         ("y = 3!", "factorial"),
         ("y = a // 2", "floor"),
     ],
@@ -184,6 +191,8 @@ def test_refusals(text, message):
         ("z[t] = z[t-1] + w[t], w[t] ~ N(0, 1)", "z[t] = z[t-1] + w[t]; w[t] ~ N(0, 1)"),
         ("m[k] ~ N(0, 10^2), k = 1..2", "m[k] ~ N(0, 10^2); plate k in 1..2"),
         ("m[k] ~ N(0, 1), k = 1, ..., K", "m[k] ~ N(0, 1); plate k in 1..K"),
+        ("u ~ Uniform({0, 1, ..., 10})", "u ~ DiscreteUniform(0..10)"),
+        ("phi(A, B) = [[30, 5], [1, 10]]", "potential [[30, 5], [1, 10]][A, B]"),
         ("observe x = (1, 0, 1)", "observe x = [1, 0, 1]"),
         ("y ~ Ber(0.2 + 0.53 Z)", "y ~ Ber(0.2 + 0.53 * Z)"),
     ],
@@ -193,6 +202,24 @@ def test_a_slip_with_one_meaning_gets_its_line_mended(typed, meant):
         ppl.model(typed)
     assert f"write `{meant}`" in caught.value.hint
     assert parse(Source("", meant))
+
+
+def test_powers_of_other_matrices_go_entry_by_entry():
+    model = ppl.model("D = [[0, 2], [2, 0]]; A = [[.9, .1], [.5, .5]]; B = D^2 + A^(2)")
+    assert model.infer("B")["B"].mean == pytest.approx(np.array([[0.81, 4.01], [4.25, 0.25]]))
+
+
+def test_a_square_in_normal_keeps_its_meaning_with_a_warning():
+    with pytest.warns(ppl.ModelWarning, match="variance=2\\^2"):
+        model = ppl.model("x ~ Normal(0, 2^2)")
+    assert model.infer()["x"].sd == pytest.approx(4)
+
+
+def test_the_square_of_a_positive_scale_is_fitted_by_em():
+    model = ppl.model("z[i] ~ Ber(.5); x[i] | z[i] = c ~ N(m[c], s[c]^2); param m[c]; param s[c]: positive")
+    fit = model.given(x=[-11, -9, 8, 12]).fit(seed=0)
+    assert "EM" in fit.method
+    assert sorted(fit.params["s"]) == pytest.approx([1, 2])
 
 
 def test_signs_of_logic_and_entries_with_no_brackets():

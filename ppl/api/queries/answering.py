@@ -71,7 +71,7 @@ class Reading(NamedTuple):
 
 
 def read_measure(respondent: Respondent, measure: t.Measure) -> Reading:
-    conditions = tuple(node for node in measure.conditions if not _is_observed_array(respondent.state, node))
+    conditions = tuple(node for node in measure.conditions if not _names_data(respondent.state, node))
     as_written = replace(measure, conditions=conditions)
     if len(conditions) < len(measure.conditions):
         measure = measure_of(measure.kind, measure.subjects, conditions, measure)
@@ -148,17 +148,22 @@ def _constant(respondent: Respondent, node: t.Expr) -> ValueResult:
     return respondent.value(measure_of("E", [node], [], node))
 
 
-def _is_observed_array(state: State, condition: t.Expr) -> bool:
-    """Whether a condition only names data that the model has already, as the `y` of `E[p | y]` may."""
+def _names_data(state: State, condition: t.Expr) -> bool:
+    """Whether a condition only names data that the model has already, as the `y` of `E[p | y]` may.
+
+    One binary variable is the event that it is 1, whatever its data.
+    """
     if not isinstance(condition, t.Name):
         return False
     problem = state.problem()
     node = problem.graph.nodes.get(condition.id)
-    if node is None or all(index is problem.graph.case for index in node.axes):
+    if node is None:
         return False
+    is_array = any(index is not problem.graph.case for index in node.axes)
+    has_many_labels = node.domain is not None and not set(node.domain.labels[:3]) <= {0, 1}
     if not is_unknown(problem, node.name):
-        return True
-    if node.name in problem.evidence.values:
+        return is_array or has_many_labels
+    if is_array and node.name in problem.evidence.values:
         hint = f"the data is a condition already, so leave it out; to say that every cell is 1, write `{node.name} = 1`"
         raise ModelError(f"`{node.name}` is not wholly observed", condition.span, hint)
     return False

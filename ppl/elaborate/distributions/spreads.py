@@ -8,15 +8,22 @@ from __future__ import annotations
 from dataclasses import replace
 
 from ppl.elaborate.context import Context
+from ppl.elaborate.text.lines import cell_of
 from ppl.elaborate.text.short_names import BLACKBOARD_NORMAL
 from ppl.errors import ModelError
 from ppl.syntax import tree as t
 from ppl.syntax.printer import show
 
+_POSITIVE = ("Exponential", "Gamma", "InverseGamma", "LogNormal")
+
 
 def with_spread_named(context: Context, node: t.Expr) -> t.Expr:
     """A call of `N` as the `Normal` or the `MvNormal` that it stands for. Any other node is left as it is."""
-    if not isinstance(node, t.Call) or node.function != BLACKBOARD_NORMAL:
+    if not isinstance(node, t.Call):
+        return node
+    if node.function == "Normal" and len(node.args) == 2:
+        _doubt_square(context, node)
+    if node.function != BLACKBOARD_NORMAL:
         return node
     spreads = [*node.args[1:], *[keyword.value for keyword in node.keywords if keyword.name != "mean"]]
     if len(spreads) != 1:
@@ -26,9 +33,37 @@ def with_spread_named(context: Context, node: t.Expr) -> t.Expr:
         return _over_vectors(node)
     if len(node.args) < 2 or t.literal(spread) == 1:
         return replace(node, function="Normal")
+    match spread:
+        case t.Chain(operands=(sd, t.Number(value=2)), operators=("^",)) if _is_positive(context, sd):
+            return t.Call(node.span, "Normal", (node.args[0], sd))  # the form that the closed forms of fits know
     if _is_sum_of_squares(spread):
         return t.Call(node.span, "Normal", node.args[:1], (t.Keyword(spread.span, "variance", spread),))
     raise _in_doubt(node)
+
+
+def _doubt_square(context: Context, call: t.Call) -> None:
+    """`Normal(m, s^2)` has s^2 as its standard deviation, which is seldom what was meant."""
+    mean, spread = call.args
+    match spread:
+        case t.Chain(operands=(_, t.Number(value=2) as exponent), operators=("^",)):
+            doubt = f"the second argument of `Normal` is a standard deviation, and `{spread.span.text}` is a square"
+            forms = f"write `Normal({show(mean)}, variance={show(spread)})`, or `sd=` if that is meant"
+            if exponent.span.text == "²":
+                raise ModelError(doubt, spread.span, forms)
+            context.warnings.append(f"{doubt}; {forms}")
+
+
+def _is_positive(context: Context, node: t.Expr) -> bool:
+    """Whether the text shows that a name or a cell is positive, by its type or by its distribution."""
+    name, _ = cell_of(node)
+    outline = context.outline
+    declaration = outline.params.get(name) or outline.data.get(name)
+    lines = outline.lines.get(name, [])
+    types = [statement.target.type for statement in (declaration, *lines) if statement is not None]
+    if any(isinstance(type, t.Name) and type.id == "positive" for type in types):
+        return True
+    values = [line.value for line in lines]
+    return bool(values) and all(isinstance(value, t.Call) and value.function in _POSITIVE for value in values)
 
 
 def _over_vectors(call: t.Call) -> t.Call:

@@ -73,6 +73,7 @@ _EXPLAINED_NAMES = {
     "write `Normal(mean, sd)` for the distribution, or `sqrt(v . v)` for a vector's length": ("norm",),
     "write `sigmoid(x)` for the function, or `Logistic(loc, scale)` for the distribution": ("logistic",),
     "write `Gamma(shape, rate)` for the distribution, or `exp(lgamma(x))` for the function": ("gamma",),
+    "for the most probable values of some variables, run `ppl map` or call `model.map`": ("argmax", "MAP", "MPE"),
     "write `inverse(A)` for a matrix, or `1 / x` for a number": ("inv",),
     "write `0..n - 1` or `1..n`: a range has both its ends": ("range",),
     "write `sd`, which divides by n - 1, where NumPy's `std` divides by n": ("std",),

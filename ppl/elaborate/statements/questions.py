@@ -26,6 +26,7 @@ from ppl.ir.expr import Expr, Index
 from ppl.ir.graph import CASE, Event, Question
 from ppl.ir.traversal import replace_reads
 from ppl.syntax import tree as t
+from ppl.syntax.printer import show
 
 #: The most cells in a joint: of finite quantities, and of real ones.
 MOST_JOINT_AXES = 30
@@ -135,9 +136,22 @@ def read_question(context: Context, node: t.Measure) -> Callable[[], Question]:
         return lambda: _build_joint(context, subjects, node)._replace(conditions=_events(context, conditions))
     if node.kind != "P" and len(subjects) != 1:
         raise ModelError(f"`{node.kind}(...)` takes one expression", node.span, "ask for each in turn")
+    for part, _ in parts:
+        if part.role == "condition" or (part.role == "subject" and node.kind == "P"):
+            _refuse_unclear_event(context, part.node)
     for subject in subjects:
         subject.expect(0, f"what `{node.kind}(...)` asks about")
     return lambda: _build_measure(context, node, parts)
+
+
+def _refuse_unclear_event(context: Context, event: t.Expr) -> None:
+    match event:
+        case t.Chain(operands=(t.Name() | t.Subscript() as variable, t.Number() as value), operators=("^",)):
+            hint = f"for a value as Koller and Friedman write it, write `{show(variable)} = {show(value)}`"
+            raise ModelError("a power is no event", event.span, hint)
+        case t.Chain(operands=sides, operators=("!=",)) if all(context.term(side).axes for side in sides):
+            hint = f"write `any({show(event)})` if some cell differs, or `all({show(event)})` if each does"
+            raise ModelError("`!=` between arrays can be read in two ways", event.span, hint)
 
 
 def _build_measure(context: Context, node: t.Measure, parts: Sequence[ReadPart]) -> Question:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
@@ -25,9 +25,29 @@ def measure(problem: Problem, question: Question, options: Options) -> ValueResu
     given = problem._replace(evidence=absorb(problem.graph, problem.evidence, question.conditions))
     subject = subject_of(problem.graph, question)
     result: ValueResult = planner.answer(given, ExpectationQuery(subject, question), options)
+    result = result._replace(warnings=[*_doubts_about_conditions(problem, given, question), *result.warnings])
     if np.ndim(result.value) == 0:
         return result._replace(value=float(result.value))
     return result
+
+
+def _doubts_about_conditions(problem: Problem, given: Problem, question: Question) -> Iterator[str]:
+    """Conditions that repeat only some of an array's data look like a question about that part alone."""
+    conditions = question.conditions
+    if (
+        question.plates
+        or any(event.plates for event in conditions)
+        or len(given.evidence.events) > len(problem.evidence.events)
+    ):
+        return
+    for name in sorted({name for event in conditions for name in event.expr.names} & problem.evidence.values.keys()):
+        before = problem.evidence.values[name]
+        is_unchanged = np.array_equal(before, given.evidence.values[name], equal_nan=True)
+        if is_unchanged and np.count_nonzero(~np.isnan(before)) > sum(name in event.expr.names for event in conditions):
+            yield (
+                f"`{question.span.text}` is given all the data for `{name}`, and not just the cells after its bar; "
+                "for those alone, leave the data out, or ask `infer` with a filter"
+            )
 
 
 def distribution(problem: Problem, question: Question, domains: Sequence[Domain], options: Options) -> ValueResult:

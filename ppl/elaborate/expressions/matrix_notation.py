@@ -1,13 +1,19 @@
-"""`A^T`, which is a transpose in one model and a power in the next; and the transposed vector of `w^T x`."""
+"""Matrices as a blackboard has them: `w^T x`, and `A^T`, which is a transpose in one model and a power in the next.
+
+`*` and `^` go entry by entry. Where a lecture would mean a matrix product by them, they are refused.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 
+import numpy as np
+
 from ppl.elaborate.context import Context
 from ppl.elaborate.expressions.matrices import transposed
 from ppl.elaborate.terms import Term
 from ppl.errors import ModelError
+from ppl.ir.expr import Index
 from ppl.syntax import tree as t
 
 
@@ -37,6 +43,8 @@ def refuse_slips_of_matrices(context: Context, chain: t.Chain, operands: Sequenc
         name = matrices[0].span.text
         hint = f"write `inverse({name})`, or `1 / {name}` for the reciprocal of each entry"
         raise ModelError("this power of a matrix can be read in two ways", chain.span, hint)
+    if chain.operators == ("^",) and matrices and matrices[0] is chain.operands[0]:
+        _refuse_matrix_power(context, chain, operands[0])
     if "*" in chain.operators and "." not in chain.operators and len(matrices) > 1:
         for node in matrices:
             if _base_of_transpose(context, node) and not node.span.text.lstrip("(").startswith("transpose"):
@@ -45,6 +53,30 @@ def refuse_slips_of_matrices(context: Context, chain: t.Chain, operands: Sequenc
     if "." in chain.operators:
         for node in matrices:
             _refuse_power_of_own_t(context, node)
+
+
+def _refuse_matrix_power(context: Context, power: t.Chain, matrix: Term) -> None:
+    """`D^2` squares each distance. But `A²`, and a whole power of a transition matrix, may be matrix products."""
+    base, exponent = power.operands
+    count = t.literal(exponent)
+    if not isinstance(count, int) or count < 2 or exponent.span.text.startswith("("):
+        return
+    name = base.span.text
+    hint = f"write `{name} . {name}` for a matrix product, or `{name}^({count})` for the power of each entry"
+    error = ModelError("this power of a matrix can be read in two ways", power.span, hint)
+    if not exponent.span.text.isascii():
+        raise error
+
+    def check() -> None:
+        rows, columns = (Index("_", axis.domain) for axis in matrix.axes)
+        entry = matrix.number(rows, columns)
+        if rows.domain != columns.domain or not context.is_constant(entry) or entry.free != {rows, columns}:
+            return
+        values = context.evaluate(entry, [rows, columns], power.span)
+        if values.min() >= 0 and any(np.allclose(values.sum(axis), 1, atol=1e-3) for axis in (0, 1)):
+            raise error
+
+    context.last_checks.append(check)
 
 
 def _refuse_power_of_own_t(context: Context, factor: t.Expr) -> None:
