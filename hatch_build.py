@@ -12,4 +12,4 @@ class ParserTables(BuildHookInterface):
         """Write them into grammar/, which a wheel takes whole and an editable install reads in place."""
         root = Path(self.root)
         tables = runpy.run_path(str(root / "ppl" / "syntax" / "tables.py"))  # importing ppl would need NumPy
-        tables["parser_of"](root / "grammar")
+        tables["kept_tables"](root / "grammar")

@@ -1,16 +1,15 @@
 """What a small problem may not wait for. Each case runs in a process of its own, and lists what that imported."""
 
-import shutil
 import subprocess
 import sys
 from pathlib import Path
 
-import lark.lark
+import lark
 import numpy as np
 import pytest
 
 from ppl.runtime.sorting import distinct
-from ppl.syntax.tables import parser_of
+from ppl.syntax import tables
 
 ROOT = Path(__file__).parent.parent
 SLOW_LIBRARIES = ["IPython", "llvmlite", "matplotlib", "networkx", "numba", "pandas", "pygments", "scipy"]
@@ -55,14 +54,38 @@ def test_nuts_is_planned_without_the_other_samplers():
     assert not imported & {"numba", "scipy", *[f"ppl.infer.{name}" for name in others]}
 
 
-def test_the_tables_of_a_build_serve_until_the_grammar_changes(tmp_path, monkeypatch):
-    grammar = Path(shutil.copy(ROOT / "grammar" / "ppl.lark", tmp_path))
-    parser_of(tmp_path)
-    monkeypatch.setattr(lark.lark, "load_grammar", lambda *args: pytest.fail("the tables are worked out"))
-    parser_of(tmp_path, lark.Transformer())
-    grammar.write_text(grammar.read_text("utf-8") + "// changed\n", "utf-8")
-    with pytest.raises(pytest.fail.Exception):
-        parser_of(tmp_path)
+def test_the_tables_of_a_build_serve_wherever_they_are_installed_unless_stale_or_damaged(tmp_path, monkeypatch):
+    times_worked_out = []
+    work_out = tables._worked_out
+    monkeypatch.setattr(tables, "_worked_out", lambda grammar: times_worked_out.append(1) or work_out(grammar))
+
+    class Words(lark.Transformer):
+        def start(self, tokens):
+            return "".join(tokens)
+
+    def check(text, times):
+        assert tables.parser_of(installed, Words()).parse(text) == text
+        assert len(times_worked_out) == times
+
+    built = tmp_path / "built"
+    built.mkdir()
+    (built / "ppl.lark").write_text("start: /a/+")
+    tables.kept_tables(built)
+    installed = built.rename(tmp_path / "installed")
+    check("aa", times=1)
+
+    (installed / "ppl.lark").write_text("start: /b/+")
+    check("bb", times=2)
+    monkeypatch.setattr(lark, "__version__", "another")
+    check("bb", times=3)
+    kept = installed / "ppl.tables"
+    kept.write_bytes(kept.read_bytes()[:-9])
+    check("bb", times=4)
+    check("bb", times=4)
+
+    kept.unlink()
+    kept.mkdir()  # it can be neither read nor written, even by root
+    check("bb", times=5)
 
 
 @pytest.mark.parametrize("shape", [(0,), (1,), (40,), (5, 6)])

@@ -344,7 +344,7 @@ def test_ctrl_c_does_not_wait_for_a_shielded_call_and_does_not_stop_it():
 
 def installed(folder):
     for name, place in {"ppl": "ppl", "grammar": "ppl/grammar", "stdlib": "ppl/stdlib"}.items():
-        shutil.copytree(ROOT / name, folder / place, ignore=shutil.ignore_patterns("__pycache__"))
+        shutil.copytree(ROOT / name, folder / place, ignore=shutil.ignore_patterns("__pycache__", "ppl.tables"))
     return {key: x for key, x in os.environ.items() if key != "NUMBA_CACHE_DIR"} | {"PYTHONPATH": str(folder)}
 
 
@@ -355,6 +355,7 @@ def test_an_install_with_nowhere_to_write_works(tmp_path):
     env = installed(tmp_path) | dict.fromkeys(["HOME", "XDG_CACHE_HOME"], os.devnull) | {"PPL_KERNELS": "native"}
     for package in list(tmp_path.rglob("__init__.py")):
         (package.parent / "__pycache__").touch()
+    (tmp_path / "ppl" / "grammar" / "ppl.tables").mkdir()
     before = sorted(tmp_path.rglob("*"))
     done = python(
         "from ppl.cli import command; command()", "run", ROOT / "examples/sprinkler.ppl", env=env, cwd=tmp_path
