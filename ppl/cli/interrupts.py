@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import signal
-import socket
+import sys
 import threading
 from typing import Any, NoReturn
 
@@ -17,20 +17,20 @@ def watch_for_interrupts() -> None:
     if signal.getsignal(signal.SIGINT) is not signal.default_int_handler:  # as for a job in the background
         return
     heard = threading.Event()
-    reader, writer = socket.socketpair()
+    reader, writer = os.pipe()
 
     def interrupt(*_: Any) -> NoReturn:
         heard.set()
         raise KeyboardInterrupt
 
     def watch() -> None:
-        with reader, writer:
-            while number := reader.recv(1):  # written as the signal arrives, before Python's handler can run
-                if number[0] == signal.SIGINT and not heard.wait(_PATIENCE):
-                    os._exit(INTERRUPTED)
-                heard.clear()
+        while number := os.read(reader, 1):  # written as the signal arrives, before Python's handler can run
+            if number[0] == signal.SIGINT and not heard.wait(_PATIENCE):
+                os._exit(INTERRUPTED)
+            heard.clear()
 
-    writer.setblocking(False)
-    signal.set_wakeup_fd(writer.fileno())
+    if sys.platform != "win32":  # Windows does not ask for this
+        os.set_blocking(writer, False)
+    signal.set_wakeup_fd(writer)
     signal.signal(signal.SIGINT, interrupt)
     threading.Thread(target=watch, daemon=True).start()
