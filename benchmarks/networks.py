@@ -119,7 +119,7 @@ def marginals(data: Path, threads: int, only: Sequence[str]) -> Iterator[Row]:
         evidence = draw_evidence(path, count + min(_MOST_EARLIER, int(_EARLIER_CELLS / cells)))
         ours, answers = our_marginals(path, evidence[:count], evidence[count:])
         if name in _PAST_MEMORY and not only:
-            yield Row(name, ours, None, "", "")
+            yield Row(name, ours, None, "", "", failure="not run")
             continue
         theirs, expected, peer = fastest_peer(path, evidence[:count], threads, cells)
         agreement = require_close(name, greatest_difference(answers, expected), 1e-10) if expected else ""
@@ -168,6 +168,8 @@ def _first_answer_row(name: str, path: Path, engines: Sequence[str]) -> Row:
         for engine in engines:
             if result := safely(cells, peer_first_answers, path, evidence, engine):
                 runs.append((*result, engine))
+    if not engines:
+        return Row(name, ours, None, "", "", failure="not run")
     if not runs:
         return Row(name, ours, None, "", "")
     theirs, expected, engine = min(runs, key=lambda run: run[0])

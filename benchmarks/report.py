@@ -7,7 +7,7 @@ import statistics
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from benchmarks.timing import MEMORY, Row
+from benchmarks.timing import Row
 
 PAGE = Path(__file__).parent.parent / "docs" / "benchmarks.md"
 
@@ -18,7 +18,7 @@ def table(name: str, rows: Iterable[Row]) -> Iterator[str]:
     yield "| --- | ---: | ---: | --- | ---: | --- |"
     groups: dict[str, list[float]] = {}
     for row in rows:
-        theirs = f"over {MEMORY / 1e9:g} GB" if row.theirs is None else _milliseconds(row.theirs)
+        theirs = row.failure if row.theirs is None else _milliseconds(row.theirs)
         ratio = "" if row.ratio is None else f"{row.ratio:,.1f}"
         yield f"| {row.work} | {_milliseconds(row.ours)} | {theirs} | {row.peer} | {ratio} | {row.agreement} |"
         groups.setdefault(row.group, []).extend([row.ratio] if row.ratio else [])

@@ -14,7 +14,7 @@ MEMORY = 6 * 10**9
 
 
 class Row(NamedTuple):
-    """Seconds for each side. The peer has none where it ran out of memory."""
+    """Seconds for each side. Where the peer has none, `failure` says why."""
 
     work: str
     ours: float
@@ -24,6 +24,7 @@ class Row(NamedTuple):
     agreement: str
     #: What its summary starts with, if a table has several.
     group: str = ""
+    failure: str = f"over {MEMORY / 1e9:g} GB"
 
     @property
     def ratio(self) -> float | None:
