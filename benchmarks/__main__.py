@@ -80,7 +80,6 @@ def main() -> None:
     if unknown := set(options.suites) - {*SUITES, *ALONE}:
         parser.error(f"there is no suite {unknown.pop()}")
     _keep_to_cores(options.threads)
-    os.environ["PPL_KERNELS"] = "native"  # so that one call warms a kernel up, whatever the cache holds
     for name in options.suites or [*SUITES, *ALONE]:
         lines = []
         arguments = options.data, options.threads, options.only
