@@ -19,12 +19,16 @@ def table(name: str, rows: Iterable[Row]) -> Iterator[str]:
     groups: dict[str, list[float]] = {}
     for row in rows:
         theirs = row.failure if row.theirs is None else _milliseconds(row.theirs)
-        ratio = "" if row.ratio is None else f"{row.ratio:,.1f}"
+        ratio = "" if row.ratio is None else _ratio(row.ratio)
         yield f"| {row.work} | {_milliseconds(row.ours)} | {theirs} | {row.peer} | {ratio} | {row.agreement} |"
         groups.setdefault(row.group, []).extend([row.ratio] if row.ratio else [])
     for group, ratios in groups.items():
         if len(ratios) > 2:
-            yield f"\n{group}Geometric mean {statistics.geometric_mean(ratios):.1f}, least {min(ratios):.1f}."
+            yield f"\n{group}Geometric mean {_ratio(statistics.geometric_mean(ratios))}, least {_ratio(min(ratios))}."
+
+
+def _ratio(ratio: float) -> str:
+    return f"{ratio:,.1f}" if ratio >= 1 else f"{ratio:.2f}"
 
 
 def _milliseconds(seconds: float) -> str:
