@@ -22,6 +22,7 @@ from ppl.api.step_plans import Slice, StepPlans
 from ppl.api.values import UnknownName
 from ppl.api.windows import reach_of, time_axes, window_index
 from ppl.data.conversion import as_data
+from ppl.data.masks import without_masks
 from ppl.elaborate.program import Program
 from ppl.elaborate.text.outline import Outline
 from ppl.elaborate.text.right_sides import family_of, leaves
@@ -229,6 +230,7 @@ def _as_slice(
     names: Outline, values: Mapping[str, Any], axes: Mapping[str, int], shapes: Mapping[str, tuple[int, ...]]
 ) -> Slice:
     """Check the values of one step, against the model and against the `shapes` that they had before."""
+    values = without_masks(dict(values))
     arrays = _like_those_before(values, shapes)
     if arrays is not None:
         return arrays

@@ -63,7 +63,7 @@ def command() -> NoReturn:
         for stream in filter(None, (sys.stdout, sys.stderr)):
             stream.flush()
     except OSError:
-        if status != INTERRUPTED:
+        if not status:
             sys.exit(status)  # Python's own exit reports that output was lost
     # An ordinary exit would free every object in turn, and wait for threads that Ctrl-C has left inside a kernel.
     os._exit(status)

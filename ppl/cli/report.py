@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from ppl.cli.spool import json_pieces
+from ppl.errors import DataError
 from ppl.runtime.resources import write_bytes
 
 
@@ -38,8 +39,17 @@ def write_report(report: Report, caught: Sequence[str], as_json: bool) -> None:
     if report.path:
         write_bytes(report.path, map(str.encode, pieces))
     else:
+        _print(pieces)
+
+
+def _print(pieces: Iterable[str]) -> None:
+    try:
         sys.stdout.writelines(pieces)
         sys.stdout.flush()
+    except BrokenPipeError:  # the reader has seen enough, which is no fault
+        raise
+    except OSError as error:
+        raise DataError(f"cannot write the output: {error.strerror}") from None
 
 
 def _text_pieces(report: Report) -> Iterable[str]:

@@ -3,8 +3,8 @@
 Values in memory are at this level:
 
 - `arrays` has `Data`, the one form that every value takes, and `conversion` makes it from any Python value. That
-  draws on `labels` for text and categories, `nested` for uneven lists, `narrow` for short floats and `sparse` for
-  sparse matrices.
+  draws on `labels` for text and categories, `nested` for uneven lists, `narrow` for short floats, `masks` for
+  masked arrays and `sparse` for sparse matrices.
 - `tables` has named columns, `alignment` pairs their rows by label, and `keys` turns a long table into arrays.
   `tidy` goes the other way.
 - `estimators` holds a scikit-learn estimator as a value, and `scalars` checks a numeric argument.

@@ -26,6 +26,7 @@ from ppl.data.labels import (
     time_label,
     with_categories,
 )
+from ppl.data.masks import without_masks
 from ppl.data.narrow import has_narrow_part, is_narrow, items_of, widened, widened_lists, widened_pandas, widened_series
 from ppl.data.nested import is_list, numbered_items, uneven_level
 from ppl.data.sparse import from_sparse, from_sparse_list, has_sparse_item, is_sparse
@@ -57,6 +58,8 @@ def as_data(name: str, value: Any) -> Data:
         return from_sparse(name, value)
     if isinstance(value, list | tuple) and has_sparse_item(value):
         return from_sparse_list(name, value)
+    if isinstance(value, list | tuple | dict):
+        value = without_masks(value)
     if isinstance(value, Mapping):
         return _from_mapping(name, value)
     if isinstance(value, list | tuple) and value and all(hasattr(row, "keys") for row in value):

@@ -153,11 +153,17 @@ def _compressed(name: str, matrices: Sequence[Any]) -> Any:
 
     if any(matrix.dtype.kind not in "biuf" for matrix in matrices):
         raise DataError(f"`{name}` is a sparse matrix that does not hold real numbers")
-    parts = [matrix.tocsr() for matrix in matrices]
+    parts = [_by_rows(matrix) for matrix in matrices]
     lengths = np.concatenate([np.diff(part.indptr) for part in parts])
     values = np.concatenate([widened(part.data[: part.nnz]) for part in parts])
     columns = np.concatenate([part.indices[: part.nnz] for part in parts])
     stacked = sparse.csr_array((values, columns, np.append(0, np.cumsum(lengths))), (len(lengths), parts[0].shape[1]))
-    stacked.sum_duplicates()
     stacked.eliminate_zeros()
     return stacked
+
+
+def _by_rows(matrix: Any) -> Any:
+    """An entry that is stored twice is added up in the matrix's own type, in which true and true make true."""
+    rows = matrix.tocsr(copy=True)
+    rows.sum_duplicates()
+    return rows

@@ -1,8 +1,8 @@
 """Lark's lexer and LALR parser for the grammar, and the file that keeps their tables.
 
 Working the tables out takes longer than all the rest of a small query, so `grammar/build_hook.py` does it when the
-package is built. That runs this file alone, which therefore imports nothing of ppl's. Lark's own `cache` option would not serve,
-since it takes a file that has been moved for a stale one.
+package is built. That runs this file alone, which therefore imports nothing of ppl's. Lark's own `cache` option
+would not serve, since it takes a file that has been moved for a stale one.
 
 The file is a digest and then the tables. The digest covers those, the grammar and lark's version. So a file that is
 stale, damaged or half written counts as absent.

@@ -175,3 +175,19 @@ def test_lengths_of_time_need_a_unit(unit):
     waits = np.array([1, 2], "m8[D]").astype(f"m8[{unit}]")
     with pytest.raises(ppl.DataError, match="lengths of time"):
         ppl.model("x[i] ~ Exponential(1)").given(x=waits)
+
+
+def test_masks_hold_inside_lists_and_dicts_and_in_a_filter():
+    rows = np.ma.masked_equal([[20.0, -999], [20, 20]], -999)
+    mean = ppl.model("mu ~ Normal(0, 100); y[s, t] ~ Normal(mu, 1)")
+    for value in (rows, list(rows), [list(row) for row in rows], {"a": rows[0], "b": rows[1]}):
+        assert mean.given(y=value).infer("mu")["mu"].mean == pytest.approx(60 / (3 + 1e-4))
+
+    walk = ppl.model(
+        "x[first] ~ Normal(0, 100); x[t] ~ Normal(x[t-1], 1); y[t, j] ~ Normal(x[t], 1); u[t] ~ Normal(x[t], 1)"
+    )
+    masked = plain = walk.online()
+    for step in range(12):
+        masked = masked.update(y=rows[step % 2], u=rows[0, 1 - step % 2])
+        plain = plain.update(y=[20, 20 if step % 2 else None], u=20 if step % 2 else None)
+    assert masked.log_evidence == pytest.approx(plain.log_evidence)

@@ -115,3 +115,10 @@ def test_a_wide_regression_has_no_dense_design(never_dense):
         fit = model.given(x=x, y=y).fit(l2=1)
     assert (dense.method, fit.method) == ("Newton's method", "L-BFGS")
     assert fit.params["w"] == pytest.approx(dense.params["w"], abs=1e-5)
+
+
+def test_a_true_entry_that_is_stored_twice_is_true():
+    twice = sparse.csr_array(([True] * 3, [0, 0, 1], [0, 3]), shape=(1, 2))
+    model = ppl.model("y[i] ~ Normal(w . x[i], 1)").given(w=[10, 1], x=twice)
+    assert model.infer("y")["y"].mean == pytest.approx([11])
+    assert twice.nnz == 3
