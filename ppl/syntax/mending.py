@@ -7,37 +7,42 @@ import re
 _NAME = r"[^\W\d]\w*"
 _NUMBER = r"[-+]?\d*\.?\d+"
 _CELL = rf"{_NAME}(?:\[[^\]]*\])?"
+_DOTS = r"(?:\.\.\.|…)"
+_WORDS = "then|else|for|in|where|and|or|xor|by|if"
 
 #: Each pattern, with what takes its place.
 _REWRITES = [
-    (rf"^{_NAME}\(({_CELL}(?:, *{_CELL})*)\) *= *(\[[-+\d\s.,\[\]]*\])$", r"potential \2[\1]"),  # phi(A, B) = [[...]]
-    (r"\^\{\((\w+)\)\}", r"[\1]"),  # x^{(i)}
-    (r"\^\{([^{}]*)\}", r"^(\1)"),  # a^{-1}
-    (rf"(?<![\w\])])\(({_NUMBER}(?:, *{_NUMBER})+)\)", r"[\1]"),  # (1, 0, 1)
-    (r"(?<![\w.])(\d*\.?\d+) +(?!(?:then|else|for|in|where|and|or|xor|by|if)\b)(?=[^\W\d]|\()", r"\1 * "),  # 2 x
-    (rf"(?<=[)\]]), *({_NAME}) *(?:=|in|∈) *(\w+)(?:\.\.\.?|, *(?:\.\.\.|…) *, *|:)(\w+) *$", r"; plate \1 in \2..\3"),
-    (rf"^([^|]*=[^|]*|.*[~∼].*), *(?={_CELL} *[~∼])", r"\1; "),  # x = a + e, e ~ ...
+    # phi(A, B) = [[30, 5], [1, 10]]
+    (rf"^{_NAME}\(({_CELL}(?:, *{_CELL})*)\) *= *(\[[-+\d\s.,\[\]]*\])$", r"potential \2[\1]"),
+    # x^{(i)}, and a^{-1}
+    (r"\^\{\((\w+)\)\}", r"[\1]"),
+    (r"\^\{([^{}]*)\}", r"^(\1)"),
+    # (1, 0, 1)
+    (rf"(?<![\w\])])\(({_NUMBER}(?:, *{_NUMBER})+)\)", r"[\1]"),
+    # 2 x
+    (rf"(?<![\w.])(\d*\.?\d+) +(?!(?:{_WORDS})\b)(?=[^\W\d]|\()", r"\1 * "),
+    # ..., k = 1..K
+    (rf"(?<=[)\]]), *({_NAME}) *(?:=|in|∈) *(\w+)(?:\.\.\.?|, *{_DOTS} *, *|:)(\w+) *$", r"; plate \1 in \2..\3"),
+    # x = a + e, e ~ ...
+    (rf"^([^|]*=[^|]*|.*[~∼].*), *(?={_CELL} *[~∼])", r"\1; "),
 ]
 
 
 def mended(line: str) -> str:
     """The line as it should be written. It is unchanged if it has none of these slips."""
     line = _with_subscripts(line)
-    line = re.sub(r"\{(\d+), *(?:(\d+), *)*?(?:\.\.\.|…) *, *(\w+)\}", _as_range, _uniform_over_labels(line))
+    line = re.sub(r"\b(?:Uniform|Unif|U)(?=\(\{)", "DiscreteUniform", line)
+    line = re.sub(rf"\{{(?:\d+, *)+{_DOTS} *, *(\w+)\}}", _as_range, line)
     for pattern, replacement in _REWRITES:
         line = re.sub(pattern, replacement, line)
     return _declared_apart(line)
-
-
-def _uniform_over_labels(line: str) -> str:
-    return re.sub(r"\b(?:Uniform|Unif|U)(?=\(\{)", "DiscreteUniform", line)
 
 
 def _as_range(listing: re.Match[str]) -> str:
     """`{0, 1, ..., 10}` is a range, and `{0, 2, ..., 10}` is not."""
     first = [int(number) for number in re.findall(r"\d+(?=,)", listing[0])]
     is_by_ones = first == list(range(first[0], first[0] + len(first)))
-    return f"{first[0]}..{listing[3]}" if is_by_ones else listing[0]
+    return f"{first[0]}..{listing[1]}" if is_by_ones else listing[0]
 
 
 def _with_subscripts(line: str) -> str:
@@ -50,9 +55,8 @@ def _with_subscripts(line: str) -> str:
 
 def _declared_apart(line: str) -> str:
     """`A, B ∈ {0, 1}` declares the variables of a field."""
-    declaration = re.fullmatch(
-        rf"(?:var +)?({_CELL}(?:, *{_CELL})*) *(?:∈|\bin\b|:) *(\{{[^{{}}]*\}}|\w+\.\.\w+)", line
-    )
+    domain = r"\{[^{}]*\}|\w+\.\.\w+"
+    declaration = re.fullmatch(rf"(?:var +)?({_CELL}(?:, *{_CELL})*) *(?:∈|\bin\b|:) *({domain})", line)
     if declaration is None:
         return line
     cells = re.findall(_CELL, declaration[1])

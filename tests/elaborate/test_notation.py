@@ -165,7 +165,7 @@ def test_a_bar_may_list_what_lies_behind_and_what_is_idle():
         ("L = eye(2); S = L * L^T", "for the matrix product"),
         ("L = eye(2); S = L . L^T; T = 3", r"transpose\(L\)"),
         ("A = [[.9, .1], [.5, .5]]; B = A^2", r"`A \. A`"),
-        ("A = [[1, 2], [3, 4]]; B = A²", r"A\^\(2\)"),
+        ("A = [[1, 2], [3, 4]]; B = A²", r"A\^\(\+2\)"),
         ("query P(a^1 | b^0)", "a = 1"),
         ("v[i] ~ Ber(.5); query P(a | v != [1, 1])", "any"),
         ("y ~ Normal(0, 3²)", "variance="),
@@ -205,7 +205,7 @@ def test_a_slip_with_one_meaning_gets_its_line_mended(typed, meant):
 
 
 def test_powers_of_other_matrices_go_entry_by_entry():
-    model = ppl.model("D = [[0, 2], [2, 0]]; A = [[.9, .1], [.5, .5]]; B = D^2 + A^(2)")
+    model = ppl.model("D = [[0, 2], [2, 0]]; A = [[.9, .1], [.5, .5]]; B = D^2 + A^(+2)")
     assert model.infer("B")["B"].mean == pytest.approx(np.array([[0.81, 4.01], [4.25, 0.25]]))
 
 

@@ -26,7 +26,7 @@ def is_transpose(context: Context, node: t.Expr) -> bool:
             return False
     if "T" in context.outline.named_numbers and context.lacks_data("T"):
         return rank > 0
-    if rank == 2 and node.operands[1].span.text == "T":
+    if rank == 2:
         warning = f"`{node.span.text}` raises each entry to the power `T`, since this model has a `T` of its own"
         context.warnings.append(f"{warning}; for the transpose, write `transpose({base.span.text})`")
     return False
@@ -34,58 +34,6 @@ def is_transpose(context: Context, node: t.Expr) -> bool:
 
 def read_transpose(context: Context, node: t.Chain) -> Term:
     return transposed(context.term(node.operands[0]), node.span)
-
-
-def refuse_slips_of_matrices(context: Context, chain: t.Chain, operands: Sequence[Term]) -> None:
-    """On a blackboard `L * L^T` and `A^-1` are of whole matrices, while `*` and `^` go entry by entry."""
-    matrices = [node for node, term in zip(chain.operands, operands, strict=True) if len(term.axes) == 2]
-    if chain.operators == ("^",) and t.literal(chain.operands[1]) == -1 and matrices:
-        name = matrices[0].span.text
-        hint = f"write `inverse({name})`, or `1 / {name}` for the reciprocal of each entry"
-        raise ModelError("this power of a matrix can be read in two ways", chain.span, hint)
-    if chain.operators == ("^",) and matrices and matrices[0] is chain.operands[0]:
-        _refuse_matrix_power(context, chain, operands[0])
-    if "*" in chain.operators and "." not in chain.operators and len(matrices) > 1:
-        for node in matrices:
-            if _base_of_transpose(context, node) and not node.span.text.lstrip("(").startswith("transpose"):
-                hint = "write ` . ` for the matrix product; to multiply entry by entry, write `transpose(...)`"
-                raise ModelError("`*` beside a transpose can be read in two ways", chain.span, hint)
-    if "." in chain.operators:
-        for node in matrices:
-            _refuse_power_of_own_t(context, node)
-
-
-def _refuse_matrix_power(context: Context, power: t.Chain, matrix: Term) -> None:
-    """`D^2` squares each distance. But `A²`, and a whole power of a transition matrix, may be matrix products."""
-    base, exponent = power.operands
-    count = t.literal(exponent)
-    if not isinstance(count, int) or count < 2 or exponent.span.text.startswith("("):
-        return
-    name = base.span.text
-    hint = f"write `{name} . {name}` for a matrix product, or `{name}^({count})` for the power of each entry"
-    error = ModelError("this power of a matrix can be read in two ways", power.span, hint)
-    if not exponent.span.text.isascii():
-        raise error
-
-    def check() -> None:
-        rows, columns = (Index("_", axis.domain) for axis in matrix.axes)
-        entry = matrix.number(rows, columns)
-        if rows.domain != columns.domain or not context.is_constant(entry) or entry.free != {rows, columns}:
-            return
-        values = context.evaluate(entry, [rows, columns], power.span)
-        if values.min() >= 0 and any(np.allclose(values.sum(axis), 1, atol=1e-3) for axis in (0, 1)):
-            raise error
-
-    context.last_checks.append(check)
-
-
-def _refuse_power_of_own_t(context: Context, factor: t.Expr) -> None:
-    match factor:
-        case t.Chain(operands=(base, t.Name(id="T") as exponent), operators=("^",)) if exponent.span.text == "T":
-            if not is_transpose(context, factor):
-                name = base.span.text
-                hint = f"write `transpose({name})`, or `{name}^(T)` to raise each entry to that power"
-                raise ModelError("this model has a `T` of its own, so this can be read in two ways", factor.span, hint)
 
 
 def read_operand(context: Context, chain: t.Chain, place: int) -> Term:
@@ -107,3 +55,65 @@ def _base_of_transpose(context: Context, node: t.Expr) -> t.Expr | None:
         case t.Chain() if is_transpose(context, node):
             return node.operands[0]
     return None
+
+
+# What a lecture would mean of whole matrices
+
+
+def refuse_slips_of_matrices(context: Context, chain: t.Chain, operands: Sequence[Term]) -> None:
+    matrices = [node for node, term in zip(chain.operands, operands, strict=True) if len(term.axes) == 2]
+    if "." in chain.operators:
+        for matrix in matrices:
+            _refuse_power_of_own_t(context, matrix)
+    elif "*" in chain.operators and len(matrices) > 1:
+        _refuse_times_transpose(context, chain, matrices)
+    elif chain.operators == ("^",) and len(operands[0].axes) == 2:
+        _refuse_matrix_power(context, chain, operands[0])
+
+
+def _refuse_power_of_own_t(context: Context, factor: t.Expr) -> None:
+    """`A^T . x`, in a model that has a `T`."""
+    match factor:
+        case t.Chain(operands=(base, t.Name(id="T")), operators=("^",)) if not is_transpose(context, factor):
+            name = base.span.text
+            hint = f"write `transpose({name})`, or `{name}^(+T)` to raise each entry to that power"
+            raise ModelError("this model has a `T` of its own, so this can be read in two ways", factor.span, hint)
+
+
+def _refuse_times_transpose(context: Context, product: t.Chain, matrices: Sequence[t.Expr]) -> None:
+    """`L * L^T`"""
+    for matrix in matrices:
+        is_spelled_out = matrix.span.text.lstrip("(").startswith("transpose")
+        if _base_of_transpose(context, matrix) and not is_spelled_out:
+            hint = "write ` . ` for the matrix product; to multiply entry by entry, write `transpose(...)`"
+            raise ModelError("`*` beside a transpose can be read in two ways", product.span, hint)
+
+
+def _refuse_matrix_power(context: Context, power: t.Chain, matrix: Term) -> None:
+    """`D^2` squares each distance. But `A^-1`, `A²` and a whole power of a transition matrix may be of the matrix."""
+    base, exponent = power.operands
+    name = base.span.text
+    count = t.literal(exponent)
+    message = "this power of a matrix can be read in two ways"
+    if count == -1:
+        raise ModelError(message, power.span, f"write `inverse({name})`, or `1 / {name}` for each entry's reciprocal")
+    if not isinstance(count, int) or count < 2:
+        return
+
+    def check() -> None:
+        is_raised = not exponent.span.text.isascii()
+        if is_raised or _is_transition_matrix(context, matrix):
+            hint = f"write `{name} . {name}` for a matrix product, or `{name}^(+{count})` for the power of each entry"
+            raise ModelError(message, power.span, hint)
+
+    context.last_checks.append(check)
+
+
+def _is_transition_matrix(context: Context, matrix: Term) -> bool:
+    """Whether it is known and square, and its rows or its columns are probabilities."""
+    rows, columns = (Index("_", axis.domain) for axis in matrix.axes)
+    entry = matrix.number(rows, columns)
+    if rows.domain != columns.domain or not context.is_constant(entry) or entry.free != {rows, columns}:
+        return False
+    values = context.evaluate(entry, [rows, columns], matrix.span)
+    return values.min() >= 0 and any(np.allclose(values.sum(axis), 1, atol=1e-3) for axis in (0, 1))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections import Counter
 from collections.abc import Iterator, Sequence
 
 import numpy as np
@@ -34,16 +35,15 @@ def measure(problem: Problem, question: Question, options: Options) -> ValueResu
 def _doubts_about_conditions(problem: Problem, given: Problem, question: Question) -> Iterator[str]:
     """Conditions that repeat only some of an array's data look like a question about that part alone."""
     conditions = question.conditions
-    if (
-        question.plates
-        or any(event.plates for event in conditions)
-        or len(given.evidence.events) > len(problem.evidence.events)
-    ):
+    are_single_cells = not question.plates and not any(event.plates for event in conditions)
+    are_values = len(given.evidence.events) == len(problem.evidence.events)
+    if not (are_single_cells and are_values):
         return
-    for name in sorted({name for event in conditions for name in event.expr.names} & problem.evidence.values.keys()):
+    counts = Counter(name for event in conditions for name in event.expr.names)
+    for name in sorted(counts.keys() & problem.evidence.values.keys()):
         before = problem.evidence.values[name]
         is_unchanged = np.array_equal(before, given.evidence.values[name], equal_nan=True)
-        if is_unchanged and np.count_nonzero(~np.isnan(before)) > sum(name in event.expr.names for event in conditions):
+        if is_unchanged and np.count_nonzero(~np.isnan(before)) > counts[name]:
             yield (
                 f"`{question.span.text}` is given all the data for `{name}`, and not just the cells after its bar; "
                 "for those alone, leave the data out, or ask `infer` with a filter"
