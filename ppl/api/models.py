@@ -147,9 +147,9 @@ class Model:
         "map" for the most probable values. `order` lists the names or cells to eliminate first.
         """
         options = as_options(method, None, sampler)
-        state, asked = model_queries.inference_for(self._state, names, options, memory)
+        state, asked, kind = model_queries.inference_for(self._state, names, options, memory)
         if steps:
-            return questions.explain_steps(state, asked, options, filter, order, memory, as_kind(steps))
+            return questions.explain_steps(state, asked, options, filter, order, memory, as_kind(steps) or kind)
         return questions.explain(state, asked, options, filter, order, memory)
 
     @vouched

@@ -131,6 +131,14 @@ def test_a_condition_that_repeats_part_of_the_data_is_doubted():
     assert coin.query("E[p | x[0] = 1, x[1] = 1]") == pytest.approx(3 / 4)
 
 
+def test_what_is_observed_already_is_pointed_out():
+    coin = ppl.model("p ~ Beta(1, 1); y ~ Ber(p); observe y = 0")
+    with pytest.raises(ppl.ImpossibleEvidence, match="observed to be 0"):
+        coin.query("E[p | y]")
+    with pytest.warns(ppl.ModelWarning, match="for its likelihood"):
+        assert coin.query("P(y = 0 | p = .5)") == 1
+
+
 def test_a_partly_observed_array_after_the_bar_is_refused():
     coin = ppl.model("p ~ Beta(2, 2); x[i] ~ Ber(p)").given(x=[1, 1, None])
     with pytest.raises(ppl.ModelError, match="not wholly observed"):

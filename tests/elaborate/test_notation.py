@@ -163,7 +163,12 @@ def test_a_bar_may_list_what_lies_behind_and_what_is_idle():
         ("y ~ NB(3, .5)", "mean, dispersion"),
         ("A = eye(2); B = A^-1", r"inverse\(A\)`, or `1 / A"),
         ("L = eye(2); S = L * L^T", "for the matrix product"),
-        ("L = eye(2); S = L . L^T; T = 3", r"transpose\(L\)"),
+        ("L = eye(2); S = L . L^T; T = 3; plate t in T", r"transpose\(L\)"),
+        ("w = [1, 2]; y = w^T . w; T = 3; plate t in T", r"transpose\(w\)"),
+        ("A = eye(2); S = eye(2); V = A * S * transpose(A)", "for the matrix product"),
+        ("S = eye(2); y ~ N([0, 0], S^2)", r"`S \. S`"),
+        ("y ~ Unif(1..6)", "DiscreteUniform"),
+        ("w ~ N([0, 0], 1); query P(w | a)", "`query w`"),
         ("A = [[.9, .1], [.5, .5]]; B = A^2", r"`A \. A`"),
         ("A = [[1, 2], [3, 4]]; B = A²", r"A\^\(\+2\)"),
         ("query P(a^1 | b^0)", "a = 1"),
@@ -213,6 +218,20 @@ def test_a_square_in_normal_keeps_its_meaning_with_a_warning():
     with pytest.warns(ppl.ModelWarning, match="variance=2\\^2"):
         model = ppl.model("x ~ Normal(0, 2^2)")
     assert model.infer()["x"].sd == pytest.approx(4)
+
+
+@pytest.mark.parametrize(
+    ("text", "warning", "mean"),
+    [
+        ("y ~ LogNormal(0, .5^2)", "looks like a variance", np.exp(0.5**4 / 2)),
+        ("T = 3; w = [1, 2]; y = w^T . [3, 4]", "for the transpose", 35),
+        ("a ~ Ber(.5); y ~ Table(a) { _: .1; 1: .9 }", "never reached", 0.1),
+    ],
+)
+def test_old_texts_that_look_like_slips_keep_their_meaning_and_warn(text, warning, mean):
+    with pytest.warns(ppl.ModelWarning, match=warning):
+        model = ppl.model(text)
+    assert model.infer("y")["y"].mean == pytest.approx(mean)
 
 
 def test_the_square_of_a_positive_scale_is_fitted_by_em():

@@ -25,6 +25,11 @@ def binomial(model, variable, head):
     )
 
 
+def _is_hidden(pattern, earlier):
+    """Such a row is never reached, and would get a warning."""
+    return "_" not in pattern and any(all(a in ("_", b) for a, b in zip(row, pattern, strict=True)) for row in earlier)
+
+
 def table(model, variable, head, word="Table"):
     parents = [model.read(variable.plates) for _ in range(model.rng.choice([1, 2]))]
     patterns = list(itertools.product(*[[*parent.labels, "_"] for _, _, parent in parents]))
@@ -33,7 +38,8 @@ def table(model, variable, head, word="Table"):
     form = "{}" if word == "Table" else "Categorical({})"
     arms = "; ".join(
         f"{', '.join(x if x == '_' else quote(x) for x in pattern)}: {form.format(row)}"
-        for pattern, row in zip(patterns, rows, strict=True)
+        for number, (pattern, row) in enumerate(zip(patterns, rows, strict=True))
+        if not _is_hidden(pattern, patterns[:number])
     )
     subjects = ", ".join(text for text, _, _ in parents)
     chooser = f"Table({subjects})" if word == "Table" else f"match {subjects}"

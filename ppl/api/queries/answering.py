@@ -14,7 +14,7 @@ from ppl.api.state import State
 from ppl.elaborate.text.measures import Part, measures_in, parts_of
 from ppl.elaborate.text.notation import read_questions
 from ppl.elaborate.text.outline import mentions
-from ppl.errors import ModelError
+from ppl.errors import ImpossibleEvidence, ModelError
 from ppl.infer.notices import failures
 from ppl.infer.problem import is_unknown
 from ppl.infer.result import ValueResult, from_several
@@ -161,6 +161,12 @@ def _names_data(state: State, condition: t.Expr) -> bool:
         return False
     is_array = any(index is not problem.graph.case for index in node.axes)
     has_many_labels = node.domain is not None and not set(node.domain.labels[:3]) <= {0, 1}
+    value = problem.evidence.values.get(node.name)
+    if not node.axes and not has_many_labels and node.domain is not None and value == 0:
+        hint = f"for the value that it has, leave it out or write `{node.name} = 0`"
+        raise ImpossibleEvidence(
+            f"`{node.name}` stands for `{node.name} = 1`, but is observed to be 0", condition.span, hint
+        )
     if not is_unknown(problem, node.name):
         return is_array or has_many_labels
     if is_array and node.name in problem.evidence.values:

@@ -17,6 +17,8 @@ from ppl.syntax import tree as t
 class Inference(NamedTuple):
     state: State
     names: list[str]
+    #: The kind of working that it needs, if it is about the joint of the names.
+    kind: str | None = None
 
 
 def as_inference(respondent: Respondent, measure: t.Measure) -> Inference:
@@ -32,7 +34,9 @@ def as_inference(respondent: Respondent, measure: t.Measure) -> Inference:
             names.append(key_of(_variable_of(part.node)))
         elif not (reading.axes and part.is_bare_name):
             events.append(part.node)
-    return Inference(_observing(reading.respondent.state, events), list(dict.fromkeys(names)))
+    names = list(dict.fromkeys(names))
+    kind = "elimination" if measure.kind == "P" and len(names) > 1 else None
+    return Inference(_observing(reading.respondent.state, events), names, kind)
 
 
 def _with_axes(reading: Reading) -> list[tuple[Part, bool]]:

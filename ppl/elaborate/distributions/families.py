@@ -86,6 +86,11 @@ def read_family(context: Context, call: t.Call, family: Family, outcome: Outcome
 def _match_arguments(call: t.Call, family: Family) -> list[_Written]:
     """What a call gives for each of the family's parameters, by position or by name."""
     parameters = family.parameters
+    if family.name == "Uniform" and len(call.args) == 1 and isinstance(call.args[0], t.Interval | t.Labels):
+        hint = (
+            f"write `DiscreteUniform({call.args[0].span.text})` for these labels, or `Uniform(lo, hi)` for an interval"
+        )
+        raise ModelError("Uniform is over real numbers, and takes two ends", call.span, hint)
     if len(call.args) > len(parameters):
         hint = (
             "put the probabilities in brackets: `Categorical([0.2, 0.8])`" if family is CATEGORICAL else _usage(family)

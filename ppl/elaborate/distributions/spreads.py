@@ -21,7 +21,7 @@ def with_spread_named(context: Context, node: t.Expr) -> t.Expr:
     """A call of `N` as the `Normal` or the `MvNormal` that it stands for. Any other node is left as it is."""
     if not isinstance(node, t.Call):
         return node
-    if node.function == "Normal" and len(node.args) == 2:
+    if node.function in ("Normal", "LogNormal") and len(node.args) == 2:
         _doubt_square(context, node)
     if node.function != BLACKBOARD_NORMAL:
         return node
@@ -30,7 +30,7 @@ def with_spread_named(context: Context, node: t.Expr) -> t.Expr:
         return replace(node, function="Normal")  # which says what is lacking
     (spread,) = spreads
     if len(context.term(spread).axes) == 2:
-        return _over_vectors(node)
+        return _over_vectors(node, spread)
     if len(node.args) < 2 or t.literal(spread) == 1:
         return replace(node, function="Normal")
     match spread:
@@ -44,13 +44,16 @@ def with_spread_named(context: Context, node: t.Expr) -> t.Expr:
 def _doubt_square(context: Context, call: t.Call) -> None:
     """`Normal(m, s^2)` has s^2 as its standard deviation, which is seldom what was meant."""
     mean, spread = call.args
-    match spread:
-        case t.Chain(operands=(_, t.Number(value=2) as exponent), operators=("^",)):
-            doubt = f"the second argument of `Normal` is a standard deviation, and `{spread.span.text}` is a square"
-            forms = f"write `Normal({show(mean)}, variance={show(spread)})`, or `sd=` if that is meant"
-            if exponent.span.text == "²":
-                raise ModelError(doubt, spread.span, forms)
-            context.warnings.append(f"{doubt}; {forms}")
+    if not _is_sum_of_squares(spread):
+        return
+    doubt = f"`{spread.span.text}` looks like a variance, but `{call.function}` takes a standard deviation"
+    if call.function == "Normal":
+        forms = f"write `Normal({show(mean)}, variance={show(spread)})`, or `sd=` if that is meant"
+    else:
+        forms = f"write `sqrt({show(spread)})`, or `sigma=` if that is meant"
+    if "²" in spread.span.text:
+        raise ModelError(doubt, spread.span, forms)
+    context.warnings.append(f"{doubt}; {forms}")
 
 
 def _is_positive(context: Context, node: t.Expr) -> bool:
@@ -66,7 +69,11 @@ def _is_positive(context: Context, node: t.Expr) -> bool:
     return bool(values) and all(isinstance(value, t.Call) and value.function in _POSITIVE for value in values)
 
 
-def _over_vectors(call: t.Call) -> t.Call:
+def _over_vectors(call: t.Call, spread: t.Expr) -> t.Call:
+    match spread:
+        case t.Chain(operands=(base, t.Number(value=2)), operators=("^",)):
+            hint = f"write `{show(base)} . {show(base)}`, or `{show(base)}^(+2)` for the square of each entry"
+            raise ModelError("the square of this matrix can be read in two ways", spread.span, hint)
     keywords = [replace(keyword, name="cov") if keyword.name == "variance" else keyword for keyword in call.keywords]
     return t.Call(call.span, "MvNormal", call.args, tuple(keywords))
 

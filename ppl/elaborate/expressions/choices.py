@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from itertools import compress
 from typing import NamedTuple
 
 from ppl.elaborate.context import Context
@@ -60,6 +61,12 @@ class Rows:
             if len(arm.patterns) != len(subjects):
                 message = f"this row has {plural(len(arm.patterns), 'pattern')} for {plural(len(subjects), 'value')}"
                 raise ModelError(message, arm.span, "write one for each, with `_` for any value")
+        hidden = _first_hidden(arms)
+        if hidden is not None:
+            row = ", ".join(pattern.span.text for pattern in hidden.patterns)
+            context.warnings.append(
+                f"the row `{row}` at {hidden.span} is never reached, since an earlier one covers it"
+            )
 
     def _read_subject(self, node: t.Expr) -> Term:
         subject = exact_term(self._context, self._context.term(node)).expect(0, "what a row is chosen by")
@@ -129,6 +136,18 @@ class Rows:
             if value is not None:
                 tests.append(ir.equal(subject.at(), value))
         return ir.apply("and", *tests)
+
+
+def _first_hidden(arms: Sequence[t.Arm]) -> t.Arm | None:
+    """The first arm with a label for every subject that an earlier arm fits too."""
+    earlier: dict[tuple[bool, ...], set[tuple[object, ...]]] = {}  # by which of their patterns are labels
+    for arm in arms:
+        labels = tuple(map(t.literal, arm.patterns))
+        are_labels = tuple(label is not None for label in labels)
+        if all(are_labels) and any(tuple(compress(labels, kept)) in rows for kept, rows in earlier.items()):
+            return arm
+        earlier.setdefault(are_labels, set()).add(tuple(compress(labels, are_labels)))
+    return None
 
 
 def _uncovered(patterns: Sequence[Pattern], domains: Sequence[Domain | None]) -> list[str] | None:

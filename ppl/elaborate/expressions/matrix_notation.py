@@ -12,6 +12,7 @@ import numpy as np
 from ppl.elaborate.context import Context
 from ppl.elaborate.expressions.matrices import transposed
 from ppl.elaborate.terms import Term
+from ppl.elaborate.text.outline import mentions
 from ppl.errors import ModelError
 from ppl.ir.expr import Index
 from ppl.syntax import tree as t
@@ -27,9 +28,13 @@ def is_transpose(context: Context, node: t.Expr) -> bool:
     if "T" in context.outline.named_numbers and context.lacks_data("T"):
         return rank > 0
     if rank == 2:
-        warning = f"`{node.span.text}` raises each entry to the power `T`, since this model has a `T` of its own"
-        context.warnings.append(f"{warning}; for the transpose, write `transpose({base.span.text})`")
+        _doubt_power(context, node)
     return False
+
+
+def _doubt_power(context: Context, power: t.Chain) -> None:
+    warning = f"`{power.span.text}` raises each entry to the power `T`, since this model has a `T` of its own"
+    context.warnings.append(f"{warning}; for the transpose, write `transpose({power.operands[0].span.text})`")
 
 
 def read_transpose(context: Context, node: t.Chain) -> Term:
@@ -63,8 +68,8 @@ def _base_of_transpose(context: Context, node: t.Expr) -> t.Expr | None:
 def refuse_slips_of_matrices(context: Context, chain: t.Chain, operands: Sequence[Term]) -> None:
     matrices = [node for node, term in zip(chain.operands, operands, strict=True) if len(term.axes) == 2]
     if "." in chain.operators:
-        for matrix in matrices:
-            _refuse_power_of_own_t(context, matrix)
+        for factor in chain.operands:
+            _refuse_power_of_own_t(context, factor)
     elif "*" in chain.operators and len(matrices) > 1:
         _refuse_times_transpose(context, chain, matrices)
     elif chain.operators == ("^",) and len(operands[0].axes) == 2:
@@ -72,20 +77,26 @@ def refuse_slips_of_matrices(context: Context, chain: t.Chain, operands: Sequenc
 
 
 def _refuse_power_of_own_t(context: Context, factor: t.Expr) -> None:
-    """`A^T . x`, in a model that has a `T`."""
+    """`A^T . x`, in a model that has a `T`. If that is the size of a plate, it is hardly meant as an exponent."""
     match factor:
-        case t.Chain(operands=(base, t.Name(id="T")), operators=("^",)) if not is_transpose(context, factor):
-            name = base.span.text
-            hint = f"write `transpose({name})`, or `{name}^(+T)` to raise each entry to that power"
-            raise ModelError("this model has a `T` of its own, so this can be read in two ways", factor.span, hint)
+        case t.Chain(operands=(base, t.Name(id="T")), operators=("^",)) if context.term(base).axes:
+            if is_transpose(context, factor):
+                return
+            if "T" in mentions(*context.outline.of_kind(t.Plates)):
+                name = base.span.text
+                hint = f"write `transpose({name})`, or `{name}^(+T)` to raise each entry to that power"
+                raise ModelError("`T` is the size of a plate, so this can be read in two ways", factor.span, hint)
+            _doubt_power(context, factor)
 
 
 def _refuse_times_transpose(context: Context, product: t.Chain, matrices: Sequence[t.Expr]) -> None:
-    """`L * L^T`"""
+    """`L * L^T`, and `A * S * transpose(A)`. Of two factors, `A * transpose(A)` may well go entry by entry."""
     for matrix in matrices:
+        base = _base_of_transpose(context, matrix)
         is_spelled_out = matrix.span.text.lstrip("(").startswith("transpose")
-        if _base_of_transpose(context, matrix) and not is_spelled_out:
-            hint = "write ` . ` for the matrix product; to multiply entry by entry, write `transpose(...)`"
+        is_sandwich = len(matrices) > 2 and base in matrices
+        if base is not None and (is_sandwich or not is_spelled_out):
+            hint = "write ` . ` for the matrix product; to go entry by entry, give the transpose a line of its own"
             raise ModelError("`*` beside a transpose can be read in two ways", product.span, hint)
 
 

@@ -140,7 +140,10 @@ def read_question(context: Context, node: t.Measure) -> Callable[[], Question]:
         if part.role == "condition" or (part.role == "subject" and node.kind == "P"):
             _refuse_unclear_event(context, part.node)
     for subject in subjects:
-        subject.expect(0, f"what `{node.kind}(...)` asks about")
+        if subject.axes:
+            written = subject.span.text
+            hint = f"for the marginals of all its cells, write `query {written}` or use `infer`; or ask about one cell"
+            raise ModelError(f"`{node.kind}(...)` asks about single values, and this is an array", subject.span, hint)
     return lambda: _build_measure(context, node, parts)
 
 

@@ -12,7 +12,7 @@ from ppl.elaborate.terms import translation
 from ppl.errors import ModelError
 from ppl.infer import planner
 from ppl.infer.options import Options
-from ppl.infer.problem import Problem, with_lines
+from ppl.infer.problem import Problem, is_unknown, with_lines
 from ppl.infer.query import ExpectationQuery, MarginalsQuery
 from ppl.infer.result import ValueResult
 from ppl.ir import expr as ir
@@ -33,12 +33,18 @@ def measure(problem: Problem, question: Question, options: Options) -> ValueResu
 
 
 def _doubts_about_conditions(problem: Problem, given: Problem, question: Question) -> Iterator[str]:
-    """Conditions that repeat only some of an array's data look like a question about that part alone."""
+    """Conditions that repeat only some of an array's data look like a question about that part alone.
+
+    Likewise, conditions on a subject that is observed look like a question about its likelihood.
+    """
     conditions = question.conditions
     are_single_cells = not question.plates and not any(event.plates for event in conditions)
     are_values = len(given.evidence.events) == len(problem.evidence.events)
     if not (are_single_cells and are_values):
         return
+    asked = {name for subject in question.subjects for name in subject.names}.difference(problem.graph.constants)
+    if conditions and asked and not any(is_unknown(problem, name) for name in asked):
+        yield f"`{question.span.text}` asks about what is observed already; for its likelihood, leave that data out"
     counts = Counter(name for event in conditions for name in event.expr.names)
     for name in sorted(counts.keys() & problem.evidence.values.keys()):
         before = problem.evidence.values[name]
