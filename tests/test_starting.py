@@ -41,7 +41,8 @@ def test_a_plain_query_imports_only_what_it_needs():
 
 
 @pytest.mark.parametrize(
-    "command", ["run examples/casino.ppl", "run examples/tracker.ppl", "fit examples/gaussian_net.ppl"]
+    "command",
+    ["run examples/casino.ppl", "run examples/tracker.ppl", "fit examples/gaussian_net.ppl"],
 )
 def test_a_small_lesson_imports_no_slow_library(command):
     assert not imported_by(*command.split()) & {*SLOW_LIBRARIES}
@@ -49,9 +50,23 @@ def test_a_small_lesson_imports_no_slow_library(command):
 
 def test_nuts_is_planned_without_the_other_samplers():
     imported = imported_by("explain", "examples/eight_schools.ppl")
-    others = ["elimination.exact", "mcmc.gibbs.sampler", "mcmc.nuts.peaks.weighing"]
+    others = ["elimination.exact", "mcmc.gibbs.sampler", "mcmc.nuts.peaks.weighing", "gaussian.posterior"]
     assert "ppl.infer.mcmc.nuts.sampler" in imported
     assert not imported & {"numba", "scipy", *[f"ppl.infer.{name}" for name in others]}
+
+
+def test_a_small_conjugate_update_imports_no_slow_library(tmp_path):
+    model = tmp_path / "coin.ppl"
+    model.write_text("bias ~ Beta(2, 2); heads ~ Binomial(8, bias); observe heads = 6; query bias")
+    assert not imported_by("run", model) & {*SLOW_LIBRARIES}
+
+
+def test_a_small_density_with_an_unknown_shape_is_compiled_without_scipy(tmp_path):
+    model = tmp_path / "shape.ppl"
+    model.write_text("a ~ Exponential(1); b ~ Gamma(a, 2); n ~ Poisson(b); observe n = 3; query a")
+    imported = imported_by("explain", model)
+    assert "ppl.native.linker" in imported
+    assert "scipy" not in imported
 
 
 def test_the_tables_of_a_build_serve_wherever_they_are_installed_unless_stale_or_damaged(tmp_path, monkeypatch):

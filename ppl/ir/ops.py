@@ -291,7 +291,7 @@ OPS: dict[str, Op] = {
     "tanh": _function(np.tanh, lambda f, y, x: 1 - y**2, CFunction("tanh")),
     "sigmoid": _function(_sigmoid, lambda f, y, x: y * f.sigmoid(-x), Formula(_native_sigmoid)),
     "softplus": _function(_softplus, lambda f, y, x: f.sigmoid(x), Formula(_native_softplus)),
-    "lgamma": _function(special.from_scipy("gammaln"), lambda f, y, x: f.digamma(x), CFunction("lgamma")),
+    "lgamma": _function(special.lgamma, lambda f, y, x: f.digamma(x), CFunction("lgamma")),
     "erf": _function(special.from_scipy("erf"), special.erf_derivative, CFunction("erf")),
     "normal_cdf": _function(special.from_scipy("ndtr"), special.normal_density, SciPyFunction("ndtr")),
     "abs": Op(
@@ -309,7 +309,7 @@ OPS: dict[str, Op] = {
     "decay": Op(_on_reals(_decay), partials=(lambda f, y, x: -y * f.sign(x),)),
     "log1p_of_share": Op(_on_reals(np.log1p), partials=(lambda f, y, x: 1 / (1 + x),)),
     # Special functions, for the distributions
-    "digamma": _scipy("psi"),
+    "digamma": Op(_on_reals(special.from_scipy("psi"))),
     "log_normal_cdf": _scipy("log_ndtr", special.inverse_mills_ratio),
     "erfcx": _scipy("erfcx", special.erfcx_derivative),
     "i0e": _scipy("i0e", special.i0e_derivative),

@@ -16,6 +16,8 @@ import numpy as np
 
 NEAR_ONE = 0.5  # the complement below which `beta_cdf` reads that, and not the value
 _RELATIVE_STEP = 1e-4
+_FEW_CELLS = 64  # a loop in Python takes some microseconds for so many
+_LARGEST_FOR_LGAMMA = 1e300  # soon after which Python's overflows
 
 
 def from_scipy(name: str) -> Callable[..., Any]:
@@ -27,6 +29,16 @@ def from_scipy(name: str) -> Callable[..., Any]:
         return getattr(scipy.special, name)(*args)
 
     return compute
+
+
+def lgamma(x: Any) -> Any:
+    """The log of the gamma function. For a few positive numbers it is Python's, so a small model loads no SciPy."""
+    x = np.asarray(x)
+    if x.size <= _FEW_CELLS:
+        cells = x.ravel().tolist()
+        if all(0 < cell < _LARGEST_FOR_LGAMMA for cell in cells):
+            return np.array([math.lgamma(cell) for cell in cells]).reshape(x.shape)[()]
+    return from_scipy("gammaln")(x)
 
 
 def beta_cdf(a: Any, b: Any, p: Any, q: Any) -> np.ndarray:

@@ -18,14 +18,14 @@ Emitted code is written for one model, as the text of an LLVM function:
 llvm.py          Builds that text.
 emit.py          The instructions for one cell of an expression.
 instructions.py  The instructions for one operation.
-maths.py         An `exp` and a `log` that vectorise.
+maths.py         An `exp` and a `log` that vectorise, and `digamma`.
 symbols.py       The C functions of NumPy and SciPy.
 storing.py       The arrays that the statements of `ppl.autodiff` write to.
 lapack.py        The calls for those about matrices.
 loops.py         The loops for the others.
 fusing.py        Which of those statements can share a loop.
 gradient.py      A log density and its gradient, as one function.
-batches.py       That function at many positions.
+batches.py       That function at many positions, by the kernel in `replay.py`.
 generate.py      Fills in nodes' cells in order.
 recurrences.py   The native loop with which it does so for a long recurrence.
 """

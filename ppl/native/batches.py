@@ -7,9 +7,8 @@ from collections.abc import Collection
 
 import numpy as np
 
-from ppl.native.calls import run
 from ppl.native.gradient import Differentiable, Evaluator
-from ppl.native.kernels import kernel
+from ppl.native.replay import replay
 
 _DRAWS_OF_SAMPLER = 1000  # so many positions come only from a sampler, whose own kernels are native
 
@@ -29,18 +28,6 @@ def replayed(evaluator: Evaluator, positions: np.ndarray, watched: np.ndarray) -
     """Give what some of an evaluator's memory holds after a call at each position, as (position, cell)."""
     kept = np.empty((len(positions), len(watched)))
     if len(positions) >= _DRAWS_OF_SAMPLER:
-        _replay.expect_much_work()
-    _replay.call(*evaluator.addresses, np.array(positions, float, order="C"), evaluator.position, watched, kept)
+        replay.expect_much_work()
+    replay.call(*evaluator.addresses, np.array(positions, float, order="C"), evaluator.position, watched, kept)
     return kept
-
-
-@kernel("void(i8, i8, f8[:, ::1], f8[::1], f8[::1], f8[:, ::1])")
-def _replay(
-    function: int, arrays: int, positions: np.ndarray, position: np.ndarray, watched: np.ndarray, kept: np.ndarray
-) -> None:
-    for n in range(len(positions)):
-        for d in range(len(position)):
-            position[d] = positions[n, d]
-        run(function, arrays, 0)
-        for cell in range(len(watched)):
-            kept[n, cell] = watched[cell]

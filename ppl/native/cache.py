@@ -22,7 +22,7 @@ import numpy as np
 
 from ppl.native.arithmetic import FEATURES
 
-_IMPORT = re.compile(r"^(?:from ([\w.]+) )?import (\([^)]*\)|.*)", re.MULTILINE)
+_IMPORT = re.compile(r"\n(?:from ([\w.]+) )?import (\([^)]*\)|.*)")  # `^` would be tried at every character
 _DIGEST_BYTES = hashlib.sha256().digest_size
 _NATIVE = Path(__file__).parent
 _READ_BY_COMPILER = ("arithmetic.py", "parts.py", "signatures.py")
@@ -185,7 +185,7 @@ def _imported_files(path: str, package: str) -> list[str]:
 def _imported_names(source: str) -> list[str]:
     """Every dotted name that may be a module. They are read from the text, since a number forgets its origin."""
     names = []
-    for parent, items in _IMPORT.findall(source):
+    for parent, items in _IMPORT.findall("\n" + source):
         words = re.findall(r"[\w.]+", items)
         if parent:
             names.append(parent)

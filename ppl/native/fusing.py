@@ -72,7 +72,7 @@ def _is_irregular(read: Expr, index: Index | None) -> bool:
 
 def _is_one_at_a_time(op: str) -> bool:
     is_call = isinstance(OPS[op].native, CFunction | SciPyFunction) and op not in _VECTOR_FUNCTIONS
-    return is_call or op in ("rarely", "pow", "beta_cdf", "log_fraction")
+    return is_call or op in ("rarely", "pow", "digamma", "beta_cdf", "log_fraction")
 
 
 def fused(statements: Iterable[Statement]) -> Iterator[Statement | Fused]:

@@ -190,6 +190,8 @@ class Instructions:
                 return Value(maths.decay(self.function, self.real(x).name))
             case "log1p_of_share", [x]:
                 return Value(maths.log1p_of_share(self.function, self.real(x).name))
+            case "digamma", [x]:
+                return Value(maths.digamma(self.function, self.real(x).name))
             case "beta_cdf", _:
                 return self._beta_cdf(*args)
             case "log_fraction", _:
@@ -230,6 +232,8 @@ class Instructions:
     def _exp_or_log(self, op: str, x: Value) -> Value:
         if self.is_seldom:
             return self._call_c(op, x)
+        if op != "log1p" and not self.function.depth:  # there is no loop to vectorise, and a call compiles sooner
+            return self._call_c(f"llvm.{op}.f64", x)
         vectorisable = {"exp": maths.exp, "log": maths.log, "log1p": maths.log1p}[op]
         return Value(vectorisable(self.function, x.name))
 

@@ -67,6 +67,8 @@ class Function:
         self._declarations: dict[str, str] = {}
         self._register_count = 0
         self._array_count = 0
+        #: How many loops lie around the next instruction.
+        self.depth = 0
 
     def fresh(self) -> str:
         """Name a new register or label."""
@@ -120,14 +122,17 @@ class Function:
 
     def call(self, result: str, name: str, *args: tuple[str, str], flags: str = "") -> str:
         """Call a function whose result has the type `result`. Each argument is a type and a value."""
-        types = ", ".join(type for type, _ in args)
-        self._declarations.setdefault(name, f"declare {result} @{name}({types})")
+        self.declare(result, name, *[type for type, _ in args])
         operands = ", ".join(f"{type} {value}" for type, value in args)
         instruction = f"call {flags} {result} @{name}({operands})"
         if result == "void":
             self.do(instruction)
             return ""
         return self.let(instruction)
+
+    def declare(self, result: str, name: str, *types: str) -> None:
+        """Make a function of LLVM's or of a library known, unless it is already."""
+        self._declarations.setdefault(name, f"declare {result} @{name}({', '.join(types)})")
 
     def include(self, name: str, definition: str) -> str:
         """Add another function for this one to call."""
@@ -151,7 +156,9 @@ class Function:
         end = self.fresh()
         self._end_block(f"br label {body}", following=body)
         position = self.load("i64", counter)
+        self.depth += 1
         yield position
+        self.depth -= 1
         next_position = self.let(f"add nsw i64 {position}, {step}")
         self.store("i64", next_position, counter)
         more = self.let(f"icmp ne i64 {next_position}, {stop}")
@@ -183,11 +190,14 @@ class Function:
         return "\n".join([*self._declarations.values(), f"define {header} {{", *body, "}"])
 
     def _text(self, result: str) -> str:
-        """`@run` unpacks a table of addresses for `@body`, whose parameters promise that no two arrays overlap."""
+        """`@run` unpacks a table of addresses for `@body`, whose parameters promise that no two arrays overlap.
+
+        `alwaysinline` has it inlined at once. LLVM would otherwise optimise it on its own, and again inside `@run`.
+        """
         arrays = range(self._array_count)
         parameters = "".join(f"ptr noalias %array{n}, " for n in arrays) + "i64 %start, i64 %stop"
         lines = [
-            self.definition(f"internal i64 @body({parameters})", f"ret i64 {result}"),
+            self.definition(f"internal i64 @body({parameters}) alwaysinline", f"ret i64 {result}"),
             "define i64 @run(ptr %arrays, i64 %start, i64 %stop) {",
             *[f"%place{n} = getelementptr ptr, ptr %arrays, i64 {n}" for n in arrays],
             *[f"%array{n} = load ptr, ptr %place{n}" for n in arrays],

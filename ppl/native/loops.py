@@ -107,7 +107,7 @@ def _is_always_zero(expr: Expr) -> bool:
 def _calls_special_function(expr: Expr) -> bool:
     """These take one number at a time, so a loop that calls one cannot be vectorised."""
     ops = {part.op for part in walk(expr) if isinstance(part, ir.Apply)}
-    return any(op in ("lgamma", "beta_cdf") or isinstance(OPS[op].native, SciPyFunction) for op in ops)
+    return any(op in ("lgamma", "digamma", "beta_cdf") or isinstance(OPS[op].native, SciPyFunction) for op in ops)
 
 
 class _Writer(Storer):

@@ -1,8 +1,10 @@
-"""An `exp` and a `log` for emitted code, in LLVM's assembly language, where a comment starts with a semicolon.
+"""Functions for emitted code, in LLVM's assembly language, where a comment starts with a semicolon.
 
-The C library's take one number at a time, so a loop that calls them cannot be vectorised. These are plain arithmetic,
-good to a unit or two in the last place, which LLVM inlines. Both reduce the argument to a small range by way of a
-double's binary exponent, and sum a series there.
+The C library's `exp` and `log` take one number at a time, so a loop that calls them cannot be vectorised. These are
+plain arithmetic, good to a unit or two in the last place, which LLVM inlines. Both reduce the argument to a small range
+by way of a double's binary exponent, and sum a series there.
+
+The C library has no `digamma`, and SciPy's takes longer to import than a small model does to sample.
 """
 
 from __future__ import annotations
@@ -18,6 +20,16 @@ _LN2_LOW = literal(1.9082149292705877e-10)
 _BITS_OF_ONE = 0x3FF0000000000000
 _BITS_OF_ROOT_HALF = 0x3FE6A09E667F3BCD
 _BITS_OF_2_TO_THE_52 = 0x4330000000000000
+_BERNOULLI_NUMBERS = {
+    2: 1 / 6,
+    4: -1 / 30,
+    6: 1 / 42,
+    8: -1 / 30,
+    10: 5 / 66,
+    12: -691 / 2730,
+    14: 7 / 6,
+    16: -3617 / 510,
+}
 
 
 def exp(function: Function, x: str) -> str:
@@ -48,6 +60,14 @@ def decay(function: Function, x: str) -> str:
 def log1p_of_share(function: Function, x: str) -> str:
     """Write log(1 + x) for an x from 0 to 1, where the series needs no reduction and there are no edges."""
     name = function.include("own.log1p_of_share", _LOG1P_OF_SHARE)
+    return function.call("double", name, ("double", x))
+
+
+def digamma(function: Function, x: str) -> str:
+    """Write the derivative of `lgamma`. Near a root, its error is small beside 1 but not beside its value."""
+    for called in ("llvm.log.f64", "llvm.roundeven.f64", "tan"):
+        function.declare("double", called, "double")
+    name = function.include("own.digamma", _DIGAMMA)
     return function.call("double", name, ("double", x))
 
 
@@ -177,5 +197,44 @@ _LOG = f"""define internal double @own.log(double %x, double %lost) alwaysinline
 %inside = select i1 %positive, double %usual, double %edge
 %endless = fcmp oeq double %x, {literal(math.inf)}
 %result = select i1 %endless, double %x, double %inside
+ret double %result
+}}"""
+
+_DIGAMMA = f"""define internal double @own.digamma(double %x) noinline {{
+start:
+%negative = fcmp olt double %x, 0.0
+br i1 %negative, label %reflect, label %test
+; psi(x) = psi(1 - x) - pi / tan(pi x), which has no value at a whole number.
+reflect:
+%mirrored = fsub double 1.0, %x
+%nearest = call double @llvm.roundeven.f64(double %x)
+%fraction = fsub double %x, %nearest
+%angle = fmul double %fraction, {literal(math.pi)}
+%tangent = call double @tan(double %angle)
+%quotient = fdiv double {literal(math.pi)}, %tangent
+%pole = fcmp oeq double %fraction, 0.0
+%reflection = select i1 %pole, double {literal(math.nan)}, double %quotient
+br label %test
+; psi(y) = psi(y + 1) - 1 / y, until y is large enough for the series.
+test:
+%y = phi double [%x, %start], [%mirrored, %reflect], [%next, %step]
+%owed = phi double [0.0, %start], [%reflection, %reflect], [%more, %step]
+%inverse = fdiv double 1.0, %y
+%small = fcmp olt double %y, 8.0
+br i1 %small, label %step, label %sum
+step:
+%next = fadd double %y, 1.0
+%more = fadd double %owed, %inverse
+br label %test
+; psi(y) = log(y) - 1 / (2 y) - B2 / (2 y^2) - B4 / (4 y^4) - ...
+sum:
+%log = call double @llvm.log.f64(double %y)
+%z = fmul double %inverse, %inverse
+{_polynomial("%z", [number / n for n, number in _BERNOULLI_NUMBERS.items()])}
+%tail = fmul contract double %series, %z
+%half = fmul contract double %inverse, 0.5
+%correction = fadd contract double %half, %tail
+%psi = fsub double %log, %correction
+%result = fsub double %psi, %owed
 ret double %result
 }}"""

@@ -10,13 +10,12 @@ import numpy as np
 from ppl.errors import Unsupported, listing, plural
 from ppl.infer.closed.collapsed import Collapsed, collapsed
 from ppl.infer.closed.marginals import Marginals
+from ppl.infer.conjugate.posterior import Conjugates
 from ppl.infer.continuous import continuous_unknowns
 from ppl.infer.elimination.answers import Exactly, goal_for, known_marginal, marginals_from
 from ppl.infer.elimination.description import describe
 from ppl.infer.elimination.lowering.factors import Goal
 from ppl.infer.elimination.queries import JUNCTION_TREE, impossible_rows, solve
-from ppl.infer.gaussian.posterior import Gaussian
-from ppl.infer.integration.integrated import SolvedPart
 from ppl.infer.marginals import Marginal
 from ppl.infer.plan import Description, Plan, tried
 from ppl.infer.problem import Problem, is_unknown
@@ -29,6 +28,7 @@ from ppl.ir.graph import Question
 
 if TYPE_CHECKING:
     from ppl.infer.elimination.exact import Solution
+    from ppl.infer.integration.integrated import SolvedPart
 
 _CLIQUES_LISTED = 12
 
@@ -111,7 +111,7 @@ def _require_filterable(model: Collapsed, time: ir.Index | None) -> None:
     if time is None:
         return
     for solved in model.parts:
-        if not isinstance(solved, Gaussian) or solved.part.switches:
+        if isinstance(solved, Conjugates) or solved.part.switches:
             message = f"`{min(solved.part.hidden)}` is not linear-Gaussian by itself, so it cannot be filtered exactly"
             raise Unsupported(message, solved.part.span)
 
@@ -172,7 +172,7 @@ def describe_collapsed(model: Collapsed, solution: Solution | None) -> Descripti
         total = describe(solution.plan, model.problem.memory)
         reasons.append("the finite unknowns are summed out exactly")
     for solved in model.parts:
-        if isinstance(solved, Gaussian):
+        if not isinstance(solved, Conjugates):
             total = total._replace(
                 bytes=int(total.bytes) + int(solved.tree.bytes),
                 cliques=(*total.cliques, *solved.cliques(_CLIQUES_LISTED)),

@@ -16,7 +16,6 @@ from ppl.infer.closed.collapsed import Collapsed
 from ppl.infer.conjugate.posterior import Conjugates
 from ppl.infer.continuous_parts import Part, observations
 from ppl.infer.elimination.queries import blank_rows
-from ppl.infer.gaussian.posterior import Gaussian
 from ppl.infer.marginals import Marginal, one_hot
 from ppl.infer.mixtures import Component, Mixture, Normals, element_of, normal_components
 from ppl.ir import expr as ir
@@ -28,6 +27,7 @@ from ppl.ir.graph import Node
 
 if TYPE_CHECKING:
     from ppl.infer.elimination.exact import Solution
+    from ppl.infer.gaussian.posterior import Gaussian
 
 _MOST_CELLS_IN_COVARIANCE = 1 << 13
 
@@ -44,9 +44,9 @@ class Marginals:
 
     def __contains__(self, name: str) -> bool:
         solved = self.model.owners.get(name)
-        if isinstance(solved, Gaussian):
-            return name in solved.hidden
-        return solved is not None and name in solved.nodes
+        if isinstance(solved, Conjugates):
+            return name in solved.nodes
+        return solved is not None and name in solved.hidden
 
     def __getitem__(self, name: str) -> Marginal:
         solved = self.model.owners[name]
@@ -93,8 +93,8 @@ class Marginals:
             if name not in self:
                 outside.setdefault(name, []).append(column)
                 continue
-            solved = self.model.owners[name]
-            if not isinstance(solved, Gaussian):
+            solved = self.model.gaussian_owner(name)
+            if solved is None:
                 raise _no_covariance()
             by_part.setdefault(solved, []).append(column)
         mixtures = [solved for solved in by_part if solved.part.switches]

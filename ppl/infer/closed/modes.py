@@ -6,6 +6,7 @@ The mode of a Gaussian is its mean. Once that is observed, what is left is a que
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -14,13 +15,15 @@ from ppl.infer.closed.collapsed import collapsed
 from ppl.infer.continuous import continuous_unknowns, integrated_names
 from ppl.infer.elimination.answers import Exactly
 from ppl.infer.elimination.queries import most_probable
-from ppl.infer.gaussian.posterior import Gaussian
 from ppl.infer.problem import Problem, is_unknown, known_values, unknowns
 from ppl.infer.query import EvidenceQuery, ModeQuery
 from ppl.infer.result import ModeResult, exact_method, together
 from ppl.ir import expr as ir
 from ppl.ir.branching import branches, map_branches
 from ppl.ir.evaluate import Scope
+
+if TYPE_CHECKING:
+    from ppl.infer.gaussian.posterior import Gaussian
 
 
 def mode(problem: Problem, query: ModeQuery, exactly: Exactly) -> ModeResult:
@@ -57,8 +60,8 @@ def _gaussian_owners(problem: Problem, reals: Sequence[str], below_summed_out: s
     owners = {}
     for name in reals:
         node = graph.nodes[name]
-        solved = model.owners.get(name)
-        if not isinstance(solved, Gaussian) or solved.part.switches:
+        solved = model.gaussian_owner(name)
+        if solved is None or solved.part.switches:
             raise Unsupported(f"the mode of `{name}` has no closed form that ppl knows", node.span)
         if node.role != "random" and name in below_summed_out:
             raise Unsupported(f"`{name}` depends on unknowns that are summed out", node.span, "name those too")

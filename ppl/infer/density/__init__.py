@@ -9,6 +9,7 @@ factors.py         computes with the Cholesky factor of an unknown matrix, in th
 walls.py           bounds an unknown that is an end of the support of some data
 summing.py         sums the finite unknowns out
 block.py           integrates a block of normal unknowns out
+tree_integral.py   does so by the Gaussian junction tree
 two_level/         does so group by group, for a block such as a mixed model has
 propriety.py       refuses an intrinsic field that the evidence does not hold
 starts.py          finds a point at which the density is finite, or says why there is none

@@ -11,7 +11,7 @@ import math
 from collections import ChainMap
 from collections.abc import Collection, Sequence
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -19,12 +19,9 @@ from ppl.errors import Span, TooLarge, listing
 from ppl.infer.continuous_parts import time_of, with_descendants
 from ppl.infer.density.two_level.integral import TwoLevel, two_level
 from ppl.infer.gaussian.kernels.ordering import junction_tree
-from ppl.infer.gaussian.kernels.passes import evidence_and_gradient
-from ppl.infer.gaussian.kernels.smoother import Smoother, draw_from_each
 from ppl.infer.gaussian.kernels.system import ROWS, WIDTH
 from ppl.infer.gaussian.lowering.equations import Equations, NotGaussian, equations, fixed_cells
 from ppl.infer.gaussian.lowering.layout import Layout
-from ppl.infer.gaussian.posterior import require_proper
 from ppl.infer.log_joint import log_joint
 from ppl.infer.problem import Problem, is_unknown
 from ppl.infer.rewriting.affine import NotAffine
@@ -35,12 +32,11 @@ from ppl.ir.faults import checked
 from ppl.ir.graph import Node
 from ppl.ir.inlining import Inliner
 from ppl.ir.traversal import replace_reads
-from ppl.native.batches import arrays_at
-from ppl.native.gradient import Differentiable, Evaluator, Objective
+from ppl.native.gradient import Differentiable, Objective
 
-_NUMBERS = "`equations"
-_TABLES = "`conditionals"
-_ENTRIES_AT_ONCE = 1 << 18  # of the tables from which the cells are drawn back
+if TYPE_CHECKING:
+    from ppl.infer.density.tree_integral import TreeIntegral
+
 _CHEAP_WORK = 3e4  # multiply-adds: a gradient through the block that costs no more always pays
 _DEAREST = 60  # otherwise, it may cost this many times a plain gradient
 _FEW_ROWS = 5  # of evidence for each cell; with more, the data holds the cells and there is no funnel
@@ -247,6 +243,16 @@ class Block:
             )
         return two_level(self._system, list(self._layout.spans.values()), blocks)
 
+    @cached_property
+    def _by_tree(self) -> TreeIntegral:
+        from ppl.infer.density.tree_integral import TreeIntegral  # a block of two levels starts without its kernels
+
+        return TreeIntegral(self._layout, self._system, self._tree, self._with_data)
+
+    @property
+    def _integral(self) -> TwoLevel | TreeIntegral:
+        return self._two_level or self._by_tree
+
     @property
     def pays(self) -> bool:
         """Whether sampling is likely to go better with the block integrated out, though each gradient costs more."""
@@ -269,16 +275,7 @@ class Block:
 
     def add_to(self, objective: Objective) -> None:
         """Add its log evidence to a density in which the other unknowns have been defined."""
-        if self._two_level:
-            self._two_level.add_to(objective)
-            return
-        tree = self._tree
-        objective.declare((tree.numbers,), _NUMBERS, plain=True)
-        for start, strides, value in self._layout.pieces:
-            offsets = [index * stride for index, stride in strides.items()]
-            place = ir.apply("add", *offsets, ir.Const(start))
-            objective.assign(ir.Read(_NUMBERS, [place]), self._with_data(value), strides)
-        self._add_kernel_call(objective)
+        self._integral.add_to(objective)
 
     def _with_data(self, value: ir.Expr) -> ir.Expr:
         """Put the known arrays in place of their reads, since the rest of the density does not have a child's."""
@@ -288,47 +285,16 @@ class Block:
 
         return replace_reads(value, value.names - self._lines.varying, looked_up)
 
-    def _add_kernel_call(self, objective: Objective) -> None:
-        """Pass `evidence_and_gradient` its arguments in its order: their sizes, the tree, and room to work in."""
-        tree = self._tree
-        system = self._system
-        positions = len(tree.head)
-        entries = max(1, tree.entries)
-        sizes = [tree.numbers, len(tree.factors), len(tree.cells), positions, len(tree.cliques)]
-        sizes += [len(system.factors), entries, tree.widest, len(system.values)]
-        structure = [tree.factors, tree.cells, tree.head, tree.following, tree.cliques, system.values]
-        tables = objective.declare((entries,), _TABLES, plain=True)
-        scratch_sizes = [entries, (tree.widest + 1) ** 2, 2 * positions, positions, positions, 2]
-        scratch = [objective.declare((size,)) for size in scratch_sizes]
-        objective.add_external(evidence_and_gradient(), _NUMBERS, np.array(sizes), *structure, tables, *scratch)
-
     def require_proper(self, function: Differentiable, position: np.ndarray) -> None:
         """Refuse flat priors that the evidence does not pin down, as judged at one position of the density."""
-        if not self._layout.flat(self._system).size:
-            return
-        numbers = np.zeros(self._tree.numbers)
-        fill_numbers = Evaluator(function, {_NUMBERS: numbers})
-        fill_numbers(position)
-        system = self._system._replace(numbers=numbers[: self._layout.size])
-        require_proper(Smoother(system, self._tree), self._layout, self.nodes)
+        if self._layout.flat(self._system).size:
+            self._by_tree.require_proper(function, position, self.nodes)
 
     def draw(self, function: Differentiable, positions: np.ndarray, rng: np.random.Generator) -> dict[str, np.ndarray]:
         """Draw the block once for each of the density's `positions`."""
-        if self._two_level:
-            cells = self._two_level.draw(function, positions, rng)
-        else:
-            cells = self._draw_by_tree(function, positions, rng)
+        cells = self._integral.draw(function, positions, rng)
         draws = {}
         for name in self.hidden:
             flat = cells[:, self._layout.spans[name]]
             draws[name] = flat.reshape(-1, *self.nodes[name].shape)
         return draws
-
-    def _draw_by_tree(self, function: Differentiable, positions: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        """Give the system's cells, as (draw, cell)."""
-        cells = np.repeat(self._system.values[None], len(positions), axis=0)
-        length = max(1, _ENTRIES_AT_ONCE // max(1, self._tree.entries))
-        for start in range(0, len(positions), length):
-            tables = arrays_at(function, positions[start : start + length], [_TABLES])[_TABLES]
-            cells[start : start + length, self._tree.order] = draw_from_each(self._tree, tables, rng)
-        return cells

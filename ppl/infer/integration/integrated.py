@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -17,8 +18,6 @@ from ppl.distributions.densities import dist
 from ppl.infer.conjugate.posterior import Conjugates
 from ppl.infer.continuous_parts import Part
 from ppl.infer.gaussian.lowering.equations import is_gaussian
-from ppl.infer.gaussian.lowering.linear_part import LinearLines
-from ppl.infer.gaussian.posterior import Gaussian
 from ppl.infer.integration.splitting import find_parts
 from ppl.infer.log_joint import relevant
 from ppl.infer.problem import Problem, is_unknown
@@ -27,7 +26,11 @@ from ppl.ir.faults import not_finite
 from ppl.ir.graph import Event, Evidence, Graph
 from ppl.ir.templates import kept
 
-SolvedPart = Gaussian | Conjugates
+if TYPE_CHECKING:  # the Gaussian kernels are imported only where a part is Gaussian
+    from ppl.infer.gaussian.lowering.linear_part import LinearLines
+    from ppl.infer.gaussian.posterior import Gaussian
+
+    SolvedPart = Gaussian | Conjugates
 
 
 class Integrated:
@@ -43,14 +46,17 @@ class Integrated:
         write = partial(_written_parts, names, hidden, memory)
         key = ("parts", frozenset(names), frozenset(hidden), memory)
         about = () if time is None else (time,)
-        self.parts: list[SolvedPart] = []
-        for written in kept(directed.graph, directed.evidence, key, write, *about):
-            self.parts.append(Gaussian(written) if isinstance(written, LinearLines) else written)
+        self.parts = [_solved(written) for written in kept(directed.graph, directed.evidence, key, write, *about)]
 
         #: The part that answers for each name. A finite child that other lines read is the eliminator's.
         self.owners: dict[str, SolvedPart] = {}
         for solved in self.parts:
             self.owners |= {name: solved for name in solved.part.nodes if name not in solved.part.switches}
+
+    def gaussian_owner(self, name: str) -> Gaussian | None:
+        """The part that answers for a name, if there is one and it is Gaussian."""
+        solved = self.owners.get(name)
+        return None if isinstance(solved, Conjugates) else solved
 
     @cached_property
     def rest(self) -> Problem:
@@ -124,10 +130,20 @@ def _written_parts(
     written: list[LinearLines | Conjugates] = []
     for part in find_parts(graph, evidence, relevant(graph, evidence, names), hidden, memory):
         if is_gaussian(part.nodes[name] for name in part.hidden):
+            from ppl.infer.gaussian.lowering.linear_part import LinearLines
+
             written.append(LinearLines(part, names, memory, time))
         else:
             written.append(Conjugates(part, names))
     return written
+
+
+def _solved(written: LinearLines | Conjugates) -> SolvedPart:
+    if isinstance(written, Conjugates):
+        return written
+    from ppl.infer.gaussian.posterior import Gaussian
+
+    return Gaussian(written)
 
 
 def _ties_cases(part: Part) -> bool:
