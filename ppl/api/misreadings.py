@@ -34,6 +34,8 @@ def refuse_to_set_observed_inputs(state: State, keys: Iterable[str]) -> None:
 
 def refuse_to_give_set_inputs(state: State, keys: Collection[str]) -> None:
     """Data for an input that `do` has set would undo the intervention."""
+    if not state.set_inputs:
+        return
     names = state.text.outline
     both = state.set_inputs.intersection(keys) & names.inputs.keys()
     if both:

@@ -221,7 +221,7 @@ class State(NamedTuple):
     def _given(self, names: Outline) -> Given:
         values: dict[str, Data | None] = {}
         for key, value in {**names.written, **self.values}.items():
-            values[key] = None if value is None else as_data(key, value)
+            values[key] = value if value is None or type(value) is Data else as_data(key, value)
         given = Given(values, self.interventions, self.horizon, self.excerpt, self.seen)
         if self.withheld is not None:
             newer = {owner(names, key) for key in self.newer_keys}

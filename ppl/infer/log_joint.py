@@ -33,6 +33,7 @@ from ppl.ir.graph import Evidence, Graph, Node
 from ppl.ir.inlining import Inliner
 from ppl.ir.order import components
 from ppl.ir.placeholders import decide
+from ppl.ir.templates import SMALL
 
 SEEN = "`seen"
 
@@ -187,7 +188,10 @@ def is_complete(values: ArrayLike) -> bool:
 
 
 def _has_no_nan(values: ArrayLike) -> bool:
-    return not math.isnan(np.minimum.reduce(values, axis=None, initial=0))
+    """The least value is NaN if any is. `argmin` starts sooner than a reduction does, but may copy the array."""
+    array = np.asarray(values)
+    least = array.item(array.argmin()) if 0 < array.size <= SMALL else array.min(initial=0)
+    return not math.isnan(least)
 
 
 def whole_value(node: Node, cell: Expr) -> Expr:

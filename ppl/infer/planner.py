@@ -145,7 +145,7 @@ def _ask_exact_methods(problem: Problem, query: Query, options: Options) -> Roun
     if options.is_auto:
         problem = Problem(problem.graph, problem.evidence, problem.memory, limits_work=True)
     context = Context(options, plan, _ask_by_key)
-    if not isinstance(query, MarginalsQuery | DrawsQuery) or not problem.graph.has_continuous:
+    if not isinstance(query, (MarginalsQuery, DrawsQuery)) or not problem.graph.has_continuous:
         return _ask_in_turn(map(load, _EXACT), problem, query, context)
     # A refusal is kept, since on a small model it takes as long as the sampler that follows it.
     refusals: dict[Any, Round] = problem.graph.cached("refusals", dict, problem.evidence)

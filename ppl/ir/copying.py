@@ -15,6 +15,7 @@ the objects would be.
 from __future__ import annotations
 
 import gc
+import inspect
 from collections.abc import Callable, Container, Hashable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property
@@ -157,15 +158,13 @@ class Recipe:
             return
         if is_always_copied:
             attributes["original"] = original
-        changes = []
+        own = {}
         for name, value in walked.items():
             if id(value) in self._variables:
-                changes.append(f"{name!r}: {self._name(value)}")
+                own[name] = self._name(value)
             elif type(value) in _MUTABLE:
-                changes.append(f"{name!r}: {self._constant(value.copy())}.copy()")
-        twin = self._write(original, f"new({self._constant(type(original))})")
-        own = ", ".join([f"**{self._constant(attributes)}", *changes])
-        self._lines.append(f"assign({twin}, '__dict__', {{{own}}})")
+                own[name] = f"{self._constant(value.copy())}.copy()"
+        self._write_object(original, attributes, own)
 
     # Writing
 
@@ -180,14 +179,27 @@ class Recipe:
         self._lines.append(f"{variable} = {copy}")
         return variable
 
+    def _write_object(self, original: Any, attributes: dict[str, Any], own: Mapping[str, str]) -> None:
+        """`own` has the code for those of the attributes that the copy does not share."""
+        kind = type(original)
+        twin = self._write(original, f"new({self._constant(kind)})")
+        if _takes_assignments(kind, attributes):  # which is quicker than to give it a dict
+            for name, value in attributes.items():
+                self._lines.append(f"{twin}.{name} = {own.get(name) or self._constant(value)}")
+            return
+        self._lines.append(f"own = {self._constant(attributes)}.copy()")
+        self._lines += [f"own[{name!r}] = {code}" for name, code in own.items()]
+        self._lines.append(f"assign({twin}, '__dict__', own)")
+
     def _write_collection(self, original: Any) -> None:
         kind = type(original)
         items = f"({self._listed(original)},)"
         if kind is tuple:
             self._write(original, items)
         elif kind is frozenset:
-            variable = self._write(original, self._frozen_sets.get(items, f"frozenset({items})"))
-            self._frozen_sets[items] = variable
+            if items not in self._frozen_sets:
+                self._frozen_sets[items] = self._write(original, f"frozenset({items})")
+            self._variables[id(original)] = self._frozen_sets[items]
         else:
             self._write(original, f"{self._constant(getattr(kind, '_make', kind))}({items})")
 
@@ -251,6 +263,13 @@ def _is_plain_object(value: Any) -> bool:
     kind = type(value)
     is_ours = kind.__module__.startswith("ppl.")
     return is_ours and kind.__new__ is object.__new__ and hasattr(value, "__dict__") and not hasattr(kind, "__slots__")
+
+
+def _takes_assignments(kind: type, names: Iterable[str]) -> bool:
+    """Whether assigning to each of some attributes just stores the value, as it does not in a frozen dataclass."""
+    if kind.__setattr__ is not object.__setattr__:  # type: ignore[comparison-overlap]
+        return False
+    return all(name.isidentifier() and not inspect.isdatadescriptor(getattr(kind, name, None)) for name in names)
 
 
 def _held_by(value: Any) -> list[Any]:

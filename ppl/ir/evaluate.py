@@ -8,7 +8,7 @@ that memory stays bounded. A fault, such as a subscript outside its plate, gives
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence, Set
 from typing import Any
 
 import numpy as np
@@ -79,6 +79,13 @@ class Scope:
         inner._outer = self
         inner._added = tuple(positions)
         return inner
+
+    def on(self, arrays: Mapping[str, Any], unchanged: Set[str]) -> Scope:
+        """The same cells with other arrays. What was computed from the `unchanged` names alone is kept."""
+        scope = Scope(arrays, self.indexes, self.shape, self.slots, self.noise)
+        scope.runs = self.runs.copy()
+        scope._results = {part: value for part, value in self._results.items() if part.names <= unchanged}
+        return scope
 
     def alone(self) -> Scope:
         """This scope, no longer sharing results with those that it was made from."""
@@ -175,8 +182,8 @@ class Scope:
 
 def with_rank(values: Any, rank: int) -> np.ndarray:
     """The values with axes of length 1 in front, up to `rank` axes in all."""
-    padding = (1,) * (rank - np.ndim(values))
-    return np.reshape(values, padding + np.shape(values))
+    array = np.asarray(values)
+    return array.reshape((1,) * (rank - array.ndim) + array.shape)
 
 
 def as_positions(values: Any) -> Any:

@@ -26,6 +26,7 @@ T = TypeVar("T")
 Copies = dict[int, Any]
 
 _LONGEST_FORMULA = 2000  # characters
+_IDENTITIES = {("+", 0), ("-", 0), ("*", 1)}  # operations that a formula can do without
 
 
 class Needed(Exception):
@@ -160,6 +161,8 @@ def _is_number(value: Any) -> bool:
 
 
 def _computed(left: Any, symbol: str, right: Any) -> Length:
+    if type(right) is int and (symbol, right) in _IDENTITIES:
+        return left
     is_whole = symbol not in ("/", "**") and isinstance(left, int) and isinstance(right, int)
     return Length(_formula(left, symbol, right), int if is_whole else float)
 

@@ -34,17 +34,17 @@ class Native:
         self.call = _SIGNATURE(self.address)
 
     def __call__(self, arrays: Sequence[np.ndarray], start: int, stop: int) -> int:
-        return self.call(address_table(arrays), start, stop)
+        return self.call(address_table(*map(address_of, arrays)), start, stop)
 
 
-def address_table(arrays: Sequence[np.ndarray], more: Sequence[int] = ()) -> ctypes.Array[ctypes.c_void_p]:
-    """The first argument of a compiled function: the addresses of some arrays, and `more`. It keeps none alive."""
-    return (ctypes.c_void_p * (len(arrays) + len(more)))(*map(address_of, arrays), *more)
+def address_table(*addresses: int) -> bytes:
+    """The first argument of a compiled function. It keeps none of the arrays alive."""
+    return struct.pack("P" * len(addresses), *addresses)
 
 
 def address_of(array: np.ndarray) -> int:
     try:
-        return ctypes.addressof(ctypes.c_char.from_buffer(array.data))  # which is twice as quick as the other way
+        return ctypes.addressof(ctypes.c_char.from_buffer(array))  # which is twice as quick as the other way
     except (TypeError, ValueError):  # it is empty, or cannot be written to
         return array.ctypes.data
 

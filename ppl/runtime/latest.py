@@ -22,8 +22,8 @@ class Latest(Generic[T]):
         if entry is None:
             return None
         references, result = entry
-        for reference, array in zip(references, arrays, strict=True):
-            if reference() is not array:
+        for n, array in enumerate(arrays):
+            if references[n]() is not array:
                 return None
         return result
 

@@ -86,7 +86,7 @@ def _form(data: Data | None) -> Any:
     if data is None or type(data) is not Data:
         return type(data)
     labels = _typed(data.labels) if data.categorical else data.labels is None
-    axes = [_typed(labels) for labels in data.axes]
+    axes = list(map(_typed, data.axes))
     return type(data.values), data.values.dtype, data.values.ndim, labels, len(data.places), axes, _other_fields(data)
 
 

@@ -321,9 +321,10 @@ def underflows(tile: Tile, seen: int) -> bool:
 
 def log_growth(tile: Tile) -> np.ndarray:
     """What a tile's forward pass adds to the log evidence, as (row, kept assignment)."""
-    scales = tile.workspace.scales[:, :, : len(tile.shift)]
-    logs = _log_product(scales) if tile.workspace.linear else scales.sum(axis=0)
-    return logs.T + tile.shift[:, None]
+    workspace, shift, _ = tile
+    scales = workspace.scales[:, :, : len(shift)]
+    logs = _log_product(scales) if workspace.linear else np.add.reduce(scales)
+    return (logs + shift).T
 
 
 def _log_product(factors: np.ndarray) -> np.ndarray:

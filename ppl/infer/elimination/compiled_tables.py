@@ -21,7 +21,7 @@ from ppl.ir.expr import Expr, Index
 from ppl.ir.ops import OPS
 from ppl.ir.traversal import rewrite, walk
 from ppl.native.emit import Emitter
-from ppl.native.instructions import REAL, WHOLE, Value
+from ppl.native.instructions import REAL, WHOLE, NotNative, Value
 from ppl.native.llvm import Function, Native, address_of, address_table
 from ppl.runtime.latest import Latest
 
@@ -148,7 +148,7 @@ class _Operands:
 
 def _native(values: Any) -> np.ndarray:
     values = np.asarray(values)
-    return np.asarray(values, float if values.dtype.kind == "f" else np.int64, order="C").view()
+    return np.asarray(values, float if values.dtype.kind == "f" else np.int64, "C").view()
 
 
 class _Emitter(Emitter):
@@ -259,21 +259,28 @@ class TableWriter:
         #: Whether it gives the very bits that NumPy does.
         self.is_exact = all(_is_exact(part) for part in walk(self._operands.exprs[0]))
 
-    def bound(self, given: Mapping[str, Any], constants: Container[str]) -> Writer:
-        """The writer of the tables for some values of the nodes, of which nobody writes to the `constants`."""
+    def bound(self, given: Mapping[str, Any], constants: Container[str]) -> Writer | None:
+        """The writer of the tables for some values of the nodes, of which nobody writes to the `constants`.
+
+        There is none if some operation has no native form.
+        """
         as_given = self._operands.as_given(given)
         worked_out = self._operands.worked_out(given, constants)
         shapes = [(array.dtype, array.shape[1:]) for array in as_given.values()]
         call = self._call
         if call is None or call.worked_out is not worked_out or call.shapes != shapes:
             arrays = as_given | worked_out
-            code = self._code(arrays)
+            try:
+                code = self._code(arrays)
+            except NotNative:
+                return None
             later = code.arguments(arrays)[len(as_given) :]
             call = self._call = _Call(worked_out, shapes, code.native, later, list(map(address_of, later)))
 
         def write(tables: np.ndarray, run: range) -> None:
             assert tables.flags.c_contiguous and tables.size == len(run) * self._size
-            call.native.call(address_table([tables, *as_given.values()], call.addresses), run.start, run.stop)
+            addresses = address_table(address_of(tables), *map(address_of, as_given.values()), *call.addresses)
+            call.native.call(addresses, run.start, run.stop)
 
         return write
 

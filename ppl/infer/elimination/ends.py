@@ -7,13 +7,13 @@ those tables swapped for the one step.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
-from ppl.infer.elimination.fixed_tables import Fixed, FixedBlocks, table_expr
+from ppl.infer.elimination.fixed_tables import FixedBlocks, names_read, table_expr
 from ppl.infer.elimination.kernels.workspace import Segment
 from ppl.infer.elimination.loading import Loader, Tile, simplified
 from ppl.infer.elimination.lowering.stages import Stage
@@ -77,15 +77,25 @@ class Ends:
         in_order = sorted(by_step, key=lambda step: (step < 0, step))
         self._by_step = [(step, FixedBlocks(by_step[step])) for step in in_order]
         self._swapped = {n for blocks in by_step.values() for n in blocks}
-        self._latest: Latest[Swaps] = Latest()
+        every_block = [*middle.fixed_blocks, *(block for own in by_step.values() for block in own.values())]
+        self._names = sorted({name for block in every_block for name in names_read(block)})
+        #: Those of logarithms, and then the linear ones.
+        self._latest: tuple[Latest[Swaps], ...] = (Latest(), Latest())
 
     def swaps(self, inputs: Inputs, linear: bool) -> Swaps | None:
         """The tables for one sweep, or None if there is a fault in one."""
+        constants = inputs.faults.graph.constants
+        arrays = list(map(constants.get, self._names))
+        swaps = self._latest[linear].get(arrays)
+        if swaps is None:
+            swaps = self._arranged(inputs, linear)
+            if swaps is not None and all(name in constants for name in self._names):
+                self._latest[linear].put(arrays, swaps)
+        return swaps
+
+    def _arranged(self, inputs: Inputs, linear: bool) -> Swaps | None:
         usual = self._middle.fixed_tables(inputs, linear)
         own = [blocks.tables(inputs, linear) for _, blocks in self._by_step]
-        return self._latest.get([*usual, *own]) or self._arranged(usual, own)
-
-    def _arranged(self, usual: Sequence[Fixed], own: Sequence[Fixed]) -> Swaps | None:
         tables = {n: fixed.tables[n] for fixed in usual for n in self._swapped.intersection(fixed.tables)}
         shifts = {n: shift for fixed in usual for n, shift in fixed.shifts.items()}
         if len(tables) < len(self._swapped):
@@ -96,9 +106,7 @@ class Ends:
                 return None
             shift = fixed.shift - sum(shifts[n] for n in fixed.tables)
             in_order.append(_Swap(step, tables | fixed.tables, shift, fixed.depth))
-        swaps = Swaps(tables, in_order)
-        self._latest.put([*usual, *own], swaps)
-        return swaps
+        return Swaps(tables, in_order)
 
 
 def swappable_ends(stage: Stage, middle: Loader, most: int) -> Ends | None:

@@ -100,6 +100,7 @@ class Loader:
         self._constant_blocks = FixedBlocks(constant)
         self._steady_blocks = FixedBlocks(steady)
         self._fixed_blocks = {*constant, *steady}
+        self._changing = tuple(n for n in range(len(self.blocks)) if n not in self._fixed_blocks)
         #: Whether each block differs between lanes: those of the factors, of the children, and of the marks.
         self._laned = [not expr.free.isdisjoint(region.batch) for expr in exprs] + [True] * len(stage.children)
         if stage.marked:
@@ -126,6 +127,11 @@ class Loader:
     def narrowed(self, block: Block) -> Block:
         """The block, simplified for the steps that this serves."""
         return block if self._simplify is None else simplified(block, self._simplify)
+
+    @property
+    def fixed_blocks(self) -> list[Block]:
+        """Those that are the same in every tile."""
+        return [self.blocks[n] for n in self._fixed_blocks]
 
     def fixed_tables(self, inputs: Inputs, linear: bool) -> tuple[Fixed, Fixed]:
         """The constant tables, and the steady ones."""
@@ -179,6 +185,27 @@ class Loader:
             return None
         self._mark(workspace, arrays)
         return Tile(workspace, shift, depth)
+
+    def reload_sequence(self, inputs: Inputs, mode: Mode, steps: int) -> Tile | None:
+        """Load a new sequence of one tile into the workspace of an earlier run, if native code can write all of it."""
+        layout = self._layouts.get((mode, self.length, self._changing, True))
+        if layout is None or self._steady_blocks.blocks or self._marks:
+            return None
+        workspace = layout.spare()
+        if workspace is None:
+            return None
+        workspace.count = steps
+        _, _, shift, depth = self._constants[workspace.linear]
+        shifts = np.zeros((steps if workspace.linear else 1, 1))
+        for n in self._changing:
+            write = self._bound_writer(inputs, n, may_round=workspace.linear and not mode.traced)
+            if write is not None:
+                write(workspace.block(n), range(steps))
+                depth += self._normalise(workspace, n, shifts) * len(self.stage.sum_product.blocks[n])
+            if write is None or math.isnan(depth):
+                workspace.release()
+                return None
+        return Tile(workspace, shifts.sum(axis=0) + steps * shift if workspace.linear else shifts[0], depth)
 
     def bytes(self, mode: Mode) -> int:
         """At most what the workspace of one tile takes."""
@@ -318,20 +345,19 @@ class Loader:
 
     def _writer(self, inputs: Inputs, scope: Scope, n: int, may_round: bool) -> Writer | None:
         """Native code for a block's tables, if they change from one iteration to the next and can have that."""
-        from ppl.infer.elimination.compiled_tables import TableWriter
-        from ppl.native.instructions import NotNative
-
         if n not in self._writers:
+            from ppl.infer.elimination.compiled_tables import TableWriter
+
             expr = table_expr(self.blocks[n])
             cells = self.native_cells(self.blocks[n], scope)
             self._writers[n] = TableWriter(expr, cells) if cells and cells.along in expr.free else None
-        writer = self._writers[n]
+        return self._bound_writer(inputs, n, may_round)
+
+    def _bound_writer(self, inputs: Inputs, n: int, may_round: bool) -> Writer | None:
+        writer = self._writers.get(n)
         if writer is None or not (may_round or writer.is_exact):
             return None
-        try:
-            return writer.bound(inputs.arrays, inputs.faults.graph.constants)
-        except NotNative:
-            return None
+        return writer.bound(inputs.arrays, inputs.faults.graph.constants)
 
 
 def simplified(block: Block, simplify: Simplifier) -> Block:

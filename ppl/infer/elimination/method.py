@@ -104,7 +104,7 @@ def _answer(reply: Plan | Declined | None) -> Any:
 def _plan_short_chain(problem: Problem, query: Query, in_general: Callable[[], Any]) -> Plan | None:
     """The plan for a copy of a template, if the template's is a short chain. All its choices were made for that."""
     graph = problem.graph
-    is_plain = isinstance(query, MarginalsQuery | ModeQuery | EvidenceQuery) and filtered_plate(query) is None
+    is_plain = isinstance(query, (MarginalsQuery, ModeQuery, EvidenceQuery)) and filtered_plate(query) is None
     if graph.origin is None or not is_plain or Loop not in map(type, graph.steps):
         return None
     key: Any = (type(query), query, problem.memory, problem.limits_work)

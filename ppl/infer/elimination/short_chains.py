@@ -17,9 +17,10 @@ from ppl.infer.elimination.answers import known_marginal
 from ppl.infer.elimination.chains import initial_carry, log_growth, underflows
 from ppl.infer.elimination.kernels.steps import Semiring
 from ppl.infer.elimination.kernels.workspace import Workspace
-from ppl.infer.elimination.loading import Mode
+from ppl.infer.elimination.loading import Loader, Mode, Tile
 from ppl.infer.elimination.lowering.factors import Arrays
 from ppl.infer.elimination.lowering.stages import Stage
+from ppl.infer.elimination.lowering.unrolling import Block
 from ppl.infer.elimination.queries import JUNCTION_TREE
 from ppl.infer.elimination.sharing import is_narrow, template_loaders
 from ppl.infer.elimination.strategies import Elimination
@@ -30,6 +31,7 @@ from ppl.infer.problem import Problem
 from ppl.infer.result import MarginalsResult, ModeResult, ValueResult
 from ppl.ir import expr as ir
 from ppl.ir.evaluate import Scope
+from ppl.runtime.latest import Latest
 
 _ONE_ROW = range(1)
 
@@ -43,8 +45,10 @@ class ShortChain:
         self._loaders = template_loaders(stage, plan.model.graph)
         self._mode = Mode(first_semiring(stage.sum_product), bool(plan.goal.marginals), bool(plan.goal.maximise))
         self._initial = initial_carry(stage, self._mode.semiring)
-        self._carried = stage.sum_product.carried_in
-        self._carried_shape = [stage.sum_product.sizes[variable] for variable in self._carried]
+        self._scopes: Latest[dict[Block, Scope]] = Latest()
+        sizes = stage.sum_product.sizes
+        #: The variables that one step hands to the next, with their sizes, from the last to the first.
+        self._carried = [(variable, sizes[variable]) for variable in reversed(stage.sum_product.carried_in)]
 
     @property
     def is_one_tile(self) -> bool:
@@ -72,21 +76,38 @@ class ShortChain:
     def _forward(self, problem: Problem, steps: int) -> tuple[Workspace | None, float]:
         """Load the tile, and run the forward algorithm on it. Give its workspace and the log evidence."""
         _, loader, _, ends = self._loaders
-        time = self._stage.region.time
-        assert loader is not None and ends is not None and time is not None
+        assert loader is not None and ends is not None
         arrays = Arrays(problem.graph, problem.evidence.values)
         inputs = Inputs(arrays, Faults(problem.graph, 0.0), (), {})
         swaps = ends.swaps(inputs, self._mode.semiring == Semiring.LINEAR)
         if swaps is None:
             return None, math.nan
-        scope = Scope(arrays, shape=(1,)).over([time], [range(steps)])
-        tile = swaps.applied(loader.load(inputs, scope, _ONE_ROW, self._mode, steps), range(steps), steps)
+        tile = loader.reload_sequence(inputs, self._mode, steps) or self._load(loader, inputs, steps)
+        tile = swaps.applied(tile, range(steps), steps)
         workspace = tile.workspace
         workspace.carry_in[:] = self._initial
         workspace.least_scale = 1.0
         if inputs.faults.first is not None or underflows(tile, workspace.run(workspace.layout.forward)):
             return None, math.nan
         return workspace, log_growth(tile).item()
+
+    def _load(self, loader: Loader, inputs: Inputs, steps: int) -> Tile:
+        """Load the tile afresh. What NumPy works out from the constants alone is kept while those stay the same."""
+        time = self._stage.region.time
+        assert time is not None
+        constants = inputs.faults.graph.constants
+        unchanged = {*constants, ir.Variable.NAME}
+        arrays = list(constants.values())
+        earlier = self._scopes.get(arrays) or {}
+        for block, scope in earlier.items():
+            inputs.shared[block] = scope.on(inputs.arrays, unchanged)
+
+        over_steps = Scope(inputs.arrays, shape=(1,)).over([time], [range(steps)])
+        tile = loader.load(inputs, over_steps, _ONE_ROW, self._mode, steps)
+        if not earlier:
+            evaluated = filter(inputs.shared.__contains__, loader.blocks)
+            self._scopes.put(arrays, {block: inputs.shared[block].on({}, unchanged) for block in evaluated})
+        return tile
 
     def _smoothed(self, problem: Problem, workspace: Workspace, log_total: float) -> MarginalsResult:
         """Run the backward algorithm, from a beta of 1."""
@@ -108,10 +129,9 @@ class ShortChain:
         """Trace back from the best state of the last step, as Viterbi's algorithm does."""
         stage = self._stage
         states = np.empty((1, workspace.count + 1, len(stage.sum_product.sizes), 1), dtype=np.int32)
-        last = states[0, -1, :, 0]
         best = int(workspace.carry_out.argmax())
-        for variable, size in zip(self._carried[::-1], self._carried_shape[::-1], strict=True):
-            best, last[variable] = divmod(best, size)
+        for variable, size in self._carried:
+            best, states[0, -1, variable, 0] = divmod(best, size)
         workspace.trace(states, None)
 
         path = {}

@@ -94,5 +94,6 @@ def _evaluate(block: Block, scope: Scope, noted: Faults) -> np.ndarray:
         values = np.where(faulty, noted.stand_in, values)
     block_rank = len(block.states) + 1
     outer_shape = values.shape[block_rank:]
-    values = np.broadcast_to(values, scope.shape[:block_rank] + outer_shape)
+    if values.shape[:block_rank] != scope.shape[:block_rank]:
+        values = np.broadcast_to(values, scope.shape[:block_rank] + outer_shape)
     return values.reshape(block.size, -1, *outer_shape).swapaxes(0, 1)

@@ -18,7 +18,7 @@ from ppl.infer.elimination.kernels.steps import Semiring
 from ppl.infer.elimination.kernels.sum_product import KERNELS
 from ppl.infer.elimination.kernels.trace import TraceTables, trace_back, trace_tables
 from ppl.infer.elimination.kernels.tree import UNIT
-from ppl.native.llvm import Native, address_table
+from ppl.native.llvm import Native, address_of, address_table
 
 if TYPE_CHECKING:
     from ppl.infer.elimination.kernels.specialised.passes import Recurrence
@@ -200,7 +200,8 @@ class Workspace:
         self.memory = _aligned(layout.size)
         self.memory[UNIT] = self.one
         self.memory[s.LEAST_SCALE] = 1
-        self._addresses = address_table([self.memory, self.memory])
+        self._address = address_of(self.memory)
+        self._addresses = address_table(self._address, self._address)
         self._kernel = KERNELS[schedule.semiring]
         self._counters = np.zeros(_MOST_LOOPS, dtype=np.int64)
         self._scales = self._view(schedule.scales)
@@ -320,7 +321,7 @@ class Workspace:
         code = self.layout.trace_code
         segments = self._in_segments(iterations - 1, backwards=True)
         if code is not None:
-            addresses = [address_table([self.memory, states[draw]]) for draw in range(draws)]
+            addresses = [address_table(self._address, address_of(states[draw])) for draw in range(draws)]
             for start, stop in segments:
                 for of_draw in addresses:
                     code.call(of_draw, start, stop)

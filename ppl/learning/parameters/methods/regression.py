@@ -67,7 +67,7 @@ class _Regression:
         self._present = self.design.coefficients(present)
 
     def fit(self, options: Options) -> Estimate | None:
-        """Fit the coefficients and the widths in turn, until the objective settles. With no widths, once is enough."""
+        """Fit the coefficients and the widths in turn, until the objective settles."""
         group = self._group
         widths = self._form.widths.parameters
         values = any_start(group) if widths else {}
@@ -96,7 +96,8 @@ class _Regression:
                 settled = True
                 break
             regressions = self._regressions(values)
-            settled = bool(history) and objective - history[-1] <= options.margin(objective)
+            has_stopped_rising = bool(history) and objective - history[-1] <= options.margin(objective)
+            settled = has_stopped_rising or not self._form.widths_move_coefficients
             history.append(max([objective, *history[-1:]]))
             if settled:
                 break

@@ -63,6 +63,12 @@ class RegressionForm(NamedTuple):
         is_binary = law.family.name == "Bernoulli" and self.term.node.domain == (law.outcomes or BOOL)
         return is_binary and len(self.terms) == 1
 
+    @property
+    def widths_move_coefficients(self) -> bool:
+        """Whether the best coefficients depend on the widths, which may weigh rows against others or a penalty."""
+        is_penalised = any(self.group.parameters[name].penalised for name in self.coefficients)
+        return is_penalised or not self.weight.free.isdisjoint(self.predictor.row_plates)
+
 
 def regression_form(group: Group) -> RegressionForm | None:
     """Tell whether a group's parameters are the unbounded coefficients of one linear predictor, and perhaps a width."""
