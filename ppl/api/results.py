@@ -5,7 +5,7 @@ What a plain query does not need is imported by the method that uses it, so that
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from ppl.api.arguments import Names, as_names, as_options
@@ -29,24 +29,24 @@ if TYPE_CHECKING:
 class Posterior(Mapping[str, Marginal]):
     """Each asked name's `Marginal`, and how they were reached."""
 
-    __slots__ = ("_inferred", "_inquiry")
+    __slots__ = ("_every_name", "_inferred", "_inquiry", "_marginal_of")
 
     def __init__(self, inferred: Inferred) -> None:
         self._inferred = inferred
         self._inquiry: Inquiry | None = None
+        # A query reads a marginal for each variable, so these two are kept at hand.
+        self._every_name: Container[str] = inferred.problem.graph.nodes if inferred.asked is None else ()
+        self._marginal_of = inferred.result.marginal
 
     # The marginals
 
     def __getitem__(self, name: str) -> Marginal:
         """The marginal of a name. That of any other variable, cell or expression is worked out from this posterior."""
-        inferred = self._inferred
-        if inferred.asked is None and type(name) is str and name in inferred.problem.graph.nodes:
-            marginal = inferred.result.marginal(name)  # as a query does for each variable, so it is spared a call
-        else:
-            marginal = self._marginal(name)
+        is_at_hand = type(name) is str and name in self._every_name
+        marginal = self._marginal_of(name) if is_at_hand else self._marginal(name)
         if marginal._node.layout is None:
             return marginal
-        return spread(marginal, inferred.problem.memory)
+        return spread(marginal, self._inferred.problem.memory)
 
     def __iter__(self) -> Iterator[str]:
         if self._inferred.asked is None:

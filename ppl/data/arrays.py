@@ -119,9 +119,16 @@ class Data:
         return range(int(least), int(greatest) + 1)
 
     @classmethod
+    def of_floats(cls, array: np.ndarray) -> Data:
+        """`Data(array)`, made sooner: the other fields are left to the class, which holds their defaults."""
+        data = object.__new__(cls)
+        vars(data)["values"] = array
+        return data
+
+    @classmethod
     def of_integers(cls, array: np.ndarray, whole_range: range) -> Data:
         """Integers whose range is known, which spares a search for it."""
-        data = cls(array.astype(float))
+        data = cls.of_floats(array.astype(float))
         vars(data)["whole_range"] = whole_range
         return data
 

@@ -101,7 +101,7 @@ def _from_array_like(name: str, value: Any) -> Data:
     except (ValueError, RecursionError):
         return _from_uneven_lists(name, value)
     if array is value and array.dtype == np.float64:
-        return Data(array.copy("K"))
+        return Data.of_floats(array.copy("K"))
     if array.dtype.kind in "iu" and array.size:
         least = int(np.minimum.reduce(array, axis=None))
         greatest = int(np.maximum.reduce(array, axis=None))

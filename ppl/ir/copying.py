@@ -267,7 +267,7 @@ def _is_plain_object(value: Any) -> bool:
 
 def _takes_assignments(kind: type, names: Iterable[str]) -> bool:
     """Whether assigning to each of some attributes just stores the value, as it does not in a frozen dataclass."""
-    if kind.__setattr__ is not object.__setattr__:  # type: ignore[comparison-overlap]
+    if kind.__setattr__ is not object.__setattr__:
         return False
     return all(name.isidentifier() and not inspect.isdatadescriptor(getattr(kind, name, None)) for name in names)
 

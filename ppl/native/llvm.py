@@ -44,7 +44,7 @@ def address_table(*addresses: int) -> bytes:
 
 def address_of(array: np.ndarray) -> int:
     try:
-        return ctypes.addressof(ctypes.c_char.from_buffer(array))  # which is twice as quick as the other way
+        return ctypes.addressof(ctypes.c_char.from_buffer(array.data))  # which is twice as quick as the other way
     except (TypeError, ValueError):  # it is empty, or cannot be written to
         return array.ctypes.data
 

@@ -175,6 +175,29 @@ def test_a_short_chain_agrees_with_the_book_and_to_the_bit_with_a_fresh_plan(is_
     assert len(answers) >= 8 and all(answers)
 
 
+@pytest.mark.parametrize("is_compiled", [False, True])
+def test_what_a_short_chain_keeps_of_its_parameters_serves_those_alone(is_compiled, monkeypatch):
+    monkeypatch.setattr(tiling, "FEWEST_COMPILED", 200 if is_compiled else 10**9)
+    monkeypatch.setattr(loading, "_WORTH_OF_PAST", 1)
+    reloaded = []
+    reload = loading.Loader.reload_sequence
+    monkeypatch.setattr(loading.Loader, "reload_sequence", lambda *args: reloaded.append(reload(*args)) or reloaded[-1])
+    rng = np.random.default_rng(2)
+    chain = parameters(rng, "start A")
+    for _ in range(3):
+        values = chain | parameters(rng, "mu sd")
+        model = ppl.model(HMM).given(values)
+        for length in LENGTHS:
+            x = rng.normal(size=length)
+            close(model.given(x=x).infer("z")["z"].probs, textbook(values, x).smoothed)
+            best = model.given(x=x).map("z")
+        with without_templates():
+            assert best.log_prob == ppl.model(HMM).given(values, x=x).map("z").log_prob
+        with pytest.raises(ppl.Error):
+            model.given(x=np.append(x, np.inf)).infer("z")
+    assert any(reloaded) == is_compiled
+
+
 # It is safe
 
 

@@ -187,15 +187,18 @@ class Loader:
         return Tile(workspace, shift, depth)
 
     def reload_sequence(self, inputs: Inputs, mode: Mode, steps: int) -> Tile | None:
-        """Load a new sequence of one tile into the workspace of an earlier run, if native code can write all of it."""
+        """Load a new sequence of one tile into the workspace of an earlier run, by native code alone.
+
+        The workspace still holds the constant tables. A steady one, or one with a fault, is left to `load`.
+        """
         layout = self._layouts.get((mode, self.length, self._changing, True))
-        if layout is None or self._steady_blocks.blocks or self._marks:
+        if layout is None or self._marks:
             return None
-        workspace = layout.spare()
+        tables, _, shift, depth = self._constants[mode.semiring == Semiring.LINEAR]
+        workspace = layout.spare() if len(tables) == len(self._fixed_blocks) else None
         if workspace is None:
             return None
         workspace.count = steps
-        _, _, shift, depth = self._constants[workspace.linear]
         shifts = np.zeros((steps if workspace.linear else 1, 1))
         for n in self._changing:
             write = self._bound_writer(inputs, n, may_round=workspace.linear and not mode.traced)

@@ -70,7 +70,7 @@ def well_conditioned_inverse(matrix: np.ndarray) -> np.ndarray | None:
     The products of the two diagonals are the inputs' variance inflation factors, 1 / (1 - R²).
     """
     diagonal = matrix.diagonal().tolist()
-    if not all(1e-200 < entry < 1e200 for entry in diagonal):
+    if not _are_between(diagonal, 1e-200, 1e200):
         return None
     try:
         if max(diagonal) < _UNEVEN * min(diagonal):
@@ -80,8 +80,13 @@ def well_conditioned_inverse(matrix: np.ndarray) -> np.ndarray | None:
             inverse = np.linalg.inv(matrix / units) / units
     except np.linalg.LinAlgError:
         return None
-    inflations = map(operator.mul, diagonal, inverse.diagonal().tolist())
-    return inverse if all(0 < factor < 1 / _ILL_CONDITIONED for factor in inflations) else None
+    inflations = list(map(operator.mul, diagonal, inverse.diagonal().tolist()))
+    return inverse if _are_between(inflations, 0, 1 / _ILL_CONDITIONED) else None
+
+
+def _are_between(numbers: list[float], low: float, high: float) -> bool:
+    """`min` and `max` may pass over a NaN, which the sum does not."""
+    return low < min(numbers) and max(numbers) < high and not math.isnan(sum(numbers))
 
 
 def has_large_offset(inputs: np.ndarray) -> bool:

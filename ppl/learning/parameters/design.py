@@ -133,7 +133,8 @@ class Design:
         elements = math.prod(index.size for index in summand.over)
         scope = self._rows_scope.over(summand.over) if summand.over else self._rows_scope
         inputs = _filled(scope, part.shared).reshape(elements, self.rows)
-        inputs[:, uncounted] = 0
+        if len(uncounted):
+            inputs[:, uncounted] = 0
         reads = np.ones((elements, self.plate.size), bool)
         if not ir.is_const(part.by_regression, 1):
             factors = Scope(self._arrays).over([*summand.over, self.plate]).full(part.by_regression)

@@ -81,24 +81,31 @@ def variances_of(parameter: Parameter, value: np.ndarray) -> np.ndarray:
     return np.asarray(variances).reshape(-1, length, length)
 
 
-def _floor_units(parameter: Parameter, variances: np.ndarray) -> np.ndarray:
-    """Give what to divide a stack of variances by, so that the floor is the identity matrix."""
+def _floors(parameter: Parameter, variances: np.ndarray) -> np.ndarray:
+    """Give the floor of each entry on the diagonals of a stack of variances."""
     assert parameter.spread is not None
     length = variances.shape[-1]
     shape = parameter.shape[:-1] if parameter.rank else parameter.shape
     # A matrix whose correlations are any nearer to singular would be made so by rounding.
     diagonals = variances.diagonal(axis1=1, axis2=2).reshape(-1, *shape)
-    roots = np.sqrt(np.maximum(parameter.spread.floor, _ROUNDING * length * diagonals)).reshape(-1, length)
+    return np.maximum(parameter.spread.floor, _ROUNDING * length * diagonals).reshape(-1, length)
+
+
+def _units(floors: np.ndarray) -> np.ndarray:
+    """Give what to divide a stack of variances by, so that the floor is the identity matrix."""
+    roots = np.sqrt(floors)
     return roots[:, :, None] * roots[:, None]
 
 
-def _are_all_above(matrices: np.ndarray, least: float) -> bool:
-    """Tell whether every eigenvalue in a stack is above some number. This is quicker than finding them."""
-    length = matrices.shape[-1]
+def _are_all_above(variances: np.ndarray, floors: np.ndarray) -> bool:
+    """Tell whether each matrix less its floor is positive definite. This is quicker than finding eigenvalues."""
+    length = variances.shape[-1]
     if length == 1:
-        return bool(matrices.min(initial=np.inf) > least)
+        return bool((variances[:, 0] > floors).all())
+    lowered = variances.copy()
+    lowered.reshape(-1, length * length)[:, :: length + 1] -= floors
     try:
-        np.linalg.cholesky(matrices - least * np.eye(length))
+        np.linalg.cholesky(lowered)
     except np.linalg.LinAlgError:
         return False
     return True
@@ -110,10 +117,10 @@ def floored(parameter: Parameter, variances: np.ndarray) -> np.ndarray:
     In units of the floor, those have the same eigenvectors, and each eigenvalue below 1 raised to 1.
     """
     assert parameter.spread is not None
-    units = _floor_units(parameter, variances)
-    in_units = variances / units
-    if not _are_all_above(in_units, 1):
-        eigenvalues, vectors = np.linalg.eigh(in_units)
+    floors = _floors(parameter, variances)
+    if not _are_all_above(variances, floors):
+        units = _units(floors)
+        eigenvalues, vectors = np.linalg.eigh(variances / units)
         raised_values = np.maximum(eigenvalues, 1)
         raised = (vectors * raised_values[:, None]) @ vectors.swapaxes(1, 2) * units
         is_below = eigenvalues[:, 0] < 1
@@ -130,10 +137,10 @@ def collapsed(parameters: Mapping[str, Parameter], values: Values) -> Values:
         if parameter.spread is None:
             continue
         variances = variances_of(parameter, values[name])
-        in_units = variances / _floor_units(parameter, variances)
-        if _are_all_above(in_units, parameter.spread.margin):
+        floors = _floors(parameter, variances)
+        if _are_all_above(variances, parameter.spread.margin * floors):
             continue
-        on_floor = np.linalg.eigvalsh(in_units)[:, 0] < parameter.spread.margin
+        on_floor = np.linalg.eigvalsh(variances / _units(floors))[:, 0] < parameter.spread.margin
         if on_floor.any():
             plates = len(parameter.shape) - parameter.rank
             masks[name] = on_floor.reshape(parameter.shape[:plates])

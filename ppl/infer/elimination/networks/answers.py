@@ -28,8 +28,8 @@ class _Question:
     """Some variables of a network that are asked about, and the search for a tree of all that matter to those."""
 
     def __init__(self, graph: Graph, names: Sequence[str], columns: Columns, search: Search) -> None:
-        self.names = names
-        self.nodes = [graph.nodes[name] for name in names]
+        #: Each one's name, its node, and where its marginal lies in a run's result.
+        self.asked = [(name, graph.nodes[name], place) for name, place in zip(names, columns.slices, strict=True)]
         self.columns = columns
         self.search = search
 
@@ -40,8 +40,8 @@ class _Marginals(dict[str, Marginal]):
     __slots__ = ("_problem",)
 
     def __init__(self, problem: Problem, question: _Question, probabilities: np.ndarray) -> None:
-        each = map(probabilities.__getitem__, question.columns.slices)
-        super().__init__(zip(question.names, map(Marginal, question.nodes, each), strict=False))
+        for name, node, columns in question.asked:
+            self[name] = Marginal(node, probabilities[columns])
         self._problem = problem
 
     def __missing__(self, name: str) -> Marginal:

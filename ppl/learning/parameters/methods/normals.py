@@ -14,7 +14,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Hashable
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -272,7 +272,7 @@ class Normals:
                 step = term.mean.by_bin(steps[term.mean.parameter.name])
                 cross = (sums - weight * step / 2) @ step.swapaxes(1, 2)
                 # After a long step, rounding hides a small variance. It is taken to be no less until the next pass.
-                rounding = 1e-14 * weight * np.square(step) * np.eye(term.length)
+                rounding = 1e-14 * weight * np.square(step) * _identity(term.length)
                 scatter = scatter - cross - cross.swapaxes(1, 2) + rounding
             term.width.pool(scatters, scatter)
         return scatters
@@ -320,6 +320,11 @@ class Normals:
                 error = _errors_of_widths(self.parameters[name], values[name], weight) / abs(self._roles[name].power)
             errors[name] = error.reshape(values[name].shape)
         return errors
+
+
+@lru_cache(maxsize=8)
+def _identity(length: int) -> np.ndarray:
+    return np.eye(length, dtype=bool)
 
 
 def _suits(parameter: Parameter, role: _Role) -> bool:
