@@ -17,6 +17,7 @@ from ppl.errors import Span, TooLarge
 MOST_CELLS = 1 << 26  # that are read one by one
 MOST_DENSE_CELLS = 1 << 28  # that data stored by rows is spread over
 MOST_AXES = 32  # which is as many as NumPy can broadcast
+_FEW_CELLS = 4096
 
 
 @dataclass(frozen=True, eq=False)
@@ -170,6 +171,16 @@ def check_dense_cells(shape: Sequence[int]) -> None:
             f"an array of shape {tuple(shape)} has more cells than the limit of {MOST_DENSE_CELLS:,}",
             hint="write the rows of its table as one plate, and use its keys as subscripts: `a[user[i]]`",
         )
+
+
+def least(array: np.ndarray) -> Any:
+    """The least of one or more numbers, or NaN if there is one. `argmin` starts sooner than `min`, but may copy."""
+    return array.item(array.argmin()) if array.size <= _FEW_CELLS else array.min().item()
+
+
+def greatest(array: np.ndarray) -> Any:
+    """The greatest of one or more numbers, found as `least` is."""
+    return array.item(array.argmax()) if array.size <= _FEW_CELLS else array.max().item()
 
 
 def library(value: Any) -> str:

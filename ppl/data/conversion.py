@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from ppl.data.arrays import MOST_AXES, Data, check_cells, library
+from ppl.data.arrays import MOST_AXES, Data, check_cells, greatest, least, library
 from ppl.data.estimators import as_estimator, is_estimator
 from ppl.data.labels import (
     Labels,
@@ -103,10 +103,10 @@ def _from_array_like(name: str, value: Any) -> Data:
     if array is value and array.dtype == np.float64:
         return Data.of_floats(array.copy("K"))
     if array.dtype.kind in "iu" and array.size:
-        least = int(np.minimum.reduce(array, axis=None))
-        greatest = int(np.maximum.reduce(array, axis=None))
-        if max(-least, greatest) < EXACT:
-            return Data.of_integers(array, range(least, greatest + 1))
+        low = least(array)
+        high = greatest(array)
+        if max(-low, high) < EXACT:
+            return Data.of_integers(array, range(low, high + 1))
     if array.dtype == object and array.ndim == 1 and array.size and all(map(is_list, array)):
         return as_data(name, list(array))
     if array.dtype.kind in "fO" and not is_narrow(array.dtype) and has_narrow_part(value, array.ndim):

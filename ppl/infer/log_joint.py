@@ -22,6 +22,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
+from ppl.data.arrays import least
 from ppl.distributions.densities import log_density, log_probability
 from ppl.errors import Span, Unsupported
 from ppl.infer.links import unrounded
@@ -33,7 +34,6 @@ from ppl.ir.graph import Evidence, Graph, Node
 from ppl.ir.inlining import Inliner
 from ppl.ir.order import components
 from ppl.ir.placeholders import decide
-from ppl.ir.templates import SMALL
 
 SEEN = "`seen"
 
@@ -188,10 +188,8 @@ def is_complete(values: ArrayLike) -> bool:
 
 
 def _has_no_nan(values: ArrayLike) -> bool:
-    """The least value is NaN if any is. `argmin` starts sooner than a reduction does, but may copy the array."""
     array = np.asarray(values)
-    least = array.item(array.argmin()) if 0 < array.size <= SMALL else array.min(initial=0)
-    return not math.isnan(least)
+    return not array.size or not math.isnan(least(array))
 
 
 def whole_value(node: Node, cell: Expr) -> Expr:

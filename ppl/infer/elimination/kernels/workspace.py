@@ -310,7 +310,7 @@ class Workspace:
             if start >= count:
                 continue
             for n, table in tables.items():
-                self._whole_block(n)[:] = table
+                self._whole_block(n)[...] = table
             end = min(stop, count)
             yield (end - 1, start - 1) if backwards else (start, end)
 
@@ -321,7 +321,8 @@ class Workspace:
         code = self.layout.trace_code
         segments = self._in_segments(iterations - 1, backwards=True)
         if code is not None:
-            addresses = [address_table(self._address, address_of(states[draw])) for draw in range(draws)]
+            first = address_of(states)
+            addresses = [address_table(self._address, first + draw * states.strides[0]) for draw in range(draws)]
             for start, stop in segments:
                 for of_draw in addresses:
                     code.call(of_draw, start, stop)
