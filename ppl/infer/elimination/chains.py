@@ -323,8 +323,9 @@ def log_growth(tile: Tile) -> np.ndarray:
     """What a tile's forward pass adds to the log evidence, as (row, kept assignment)."""
     workspace, shift, _ = tile
     scales = workspace.scales[:, :, : len(shift)]
-    logs = _log_product(scales) if workspace.linear else np.add.reduce(scales)
-    return (logs + shift).T
+    if not workspace.linear:  # logarithms are never shifted
+        return np.add.reduce(scales).T
+    return (_log_product(scales) + shift).T
 
 
 def _log_product(factors: np.ndarray) -> np.ndarray:

@@ -220,3 +220,23 @@ def test_whole_newton_steps_reach_what_the_safeguarded_ones_do(line, l2, monkeyp
     assert fit.params["b"] == pytest.approx(expected.params["b"], rel=1e-9)
     assert fit.log_likelihood == pytest.approx(expected.log_likelihood, rel=1e-13)
     assert errors == pytest.approx(expected.standard_errors["b"], rel=1e-9, nan_ok=True)
+
+
+@pytest.mark.parametrize(("width", "l2"), [("s", 0), ("s", 30), ("s[g[i]]", 0)])
+def test_coefficients_are_fitted_again_only_if_the_widths_move_them(width, l2):
+    rng = np.random.default_rng(0)
+    inputs = rng.normal(size=(60, 2))
+    groups = np.arange(60) % 2
+    y = rng.normal(inputs @ [1.0, -2.0], 0.5 + 2 * groups)
+    data = {"X": inputs, "y": y}
+    declaration = "param s: positive"
+    if width != "s":
+        data["g"] = groups
+        declaration = "plate k in 2; param s[k]: positive"
+    model = ppl.model(f"{declaration}; param b[j]; y[i] ~ Normal(sum(b[j] * X[i, j] for j), {width})")
+    fit = model.given(data).fit(l2={"b": l2})
+
+    weighted = inputs.T / np.broadcast_to(fit.params["s"], 2)[groups] ** 2
+    best = np.linalg.solve(weighted @ inputs + l2 * np.eye(2), weighted @ y)
+    assert np.allclose(fit.params["b"], best, atol=1e-4)
+    assert fit.converged and (len(fit.history) == 1) == (width == "s" and not l2)

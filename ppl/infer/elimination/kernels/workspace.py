@@ -310,7 +310,7 @@ class Workspace:
             if start >= count:
                 continue
             for n, table in tables.items():
-                self._whole_block(n)[...] = table
+                self._whole_block(n)[:] = table
             end = min(stop, count)
             yield (end - 1, start - 1) if backwards else (start, end)
 
