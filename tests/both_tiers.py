@@ -14,8 +14,8 @@ from ppl.native.signatures import parse
 
 
 @cache
-def two_tier_kernels():
-    """Each kernel that Python can run, by its name."""
+def all_kernels():
+    """Each kernel of the package, by its name."""
     package = Path(ppl.__file__).parent
     kernels = {}
     for path in sorted(package.rglob("*.py")):
@@ -26,7 +26,12 @@ def two_tier_kernels():
             for key, kernel in value.items() if name.isupper() and isinstance(value, dict) else [("", value)]:
                 if isinstance(kernel, Kernel) and kernel.function.__module__ == module.__name__:
                     kernels[f"{module.__name__}.{name} {key}".strip()] = kernel
-    return {name: kernel for name, kernel in kernels.items() if not kernel.liberties}
+    return kernels
+
+
+def two_tier_kernels():
+    """Each kernel that Python can run, by its name."""
+    return {name: kernel for name, kernel in all_kernels().items() if not kernel.liberties}
 
 
 def compare_tiers(monkeypatch, seconds=math.inf):

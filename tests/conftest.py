@@ -1,10 +1,11 @@
 import gc
+import itertools
 import os
 import signal
 from pathlib import Path
 
 import pytest
-from both_tiers import compare_tiers
+from both_tiers import all_kernels, compare_tiers
 
 from ppl.api import loading
 from ppl.infer.elimination import chains, paths, tiling
@@ -12,6 +13,7 @@ from ppl.infer.elimination import strategies as planner
 from ppl.infer.elimination.kernels import ordering, rotation
 from ppl.infer.elimination.lowering import anchors, split
 from ppl.native import kernels
+from ppl.runtime.resources import without_collecting
 
 ROOT = Path(__file__).parent.parent
 
@@ -20,11 +22,40 @@ def pytest_addoption(parser):
     parser.addoption("--both-tiers", action="store_true", help="make each small call of a kernel in both its tiers")
 
 
+def pytest_configure():
+    """Set up the processes that are yet to start: the workers of `pytest -n`, and those that tests run."""
+    for library in ("OMP", "OPENBLAS", "MKL"):  # whose idle threads would spin on the cores of other workers
+        os.environ.setdefault(f"{library}_NUM_THREADS", "1")
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # or each would compile the package's source again
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """The tests and the libraries that they import stay to the end, so the garbage collector need never see them."""
+    with without_collecting():
+        outcome = yield
+        gc.freeze()
+    return outcome
+
+
 @pytest.fixture(scope="session", autouse=True)
-def machine_code():
+def machine_code(tmp_path_factory):
     """The suite needs every kernel compiled sooner or later, so no time is lost on Python first, nor on a notice."""
     kernels._ALWAYS_NATIVE = True
     kernels._announce_wait = lambda: None
+    if "PYTEST_XDIST_WORKER" in os.environ:
+        compile_a_share(claims=tmp_path_factory.getbasetemp().parent)
+
+
+def compile_a_share(claims):
+    """Compile the kernels of each module that no other worker has claimed, so that no two compile the same."""
+    for module, its_kernels in itertools.groupby(all_kernels().values(), lambda kernel: kernel.function.__module__):
+        try:
+            (claims / module).touch(exist_ok=False)
+        except FileExistsError:
+            continue
+        for kernel in its_kernels:
+            kernel.native()
 
 
 @pytest.fixture(autouse=True)
@@ -49,9 +80,10 @@ def keyboard():
 
 @pytest.fixture(scope="module", autouse=True)
 def short_collections():
-    """Spare the garbage collector the libraries that earlier tests have loaded."""
+    """Spare the garbage collector the libraries that earlier tests have loaded, and let it run less often."""
     gc.collect()
     gc.freeze()
+    gc.set_threshold(20_000)
 
 
 @pytest.fixture(autouse=True)

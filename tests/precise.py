@@ -4,6 +4,10 @@ from functools import cache
 
 import numpy as np
 from mpmath import mp, mpf
+from mpmath.libmp import gammazeta
+
+# Stirling's series is as accurate, and spares the seconds that the gamma function's Taylor coefficients would take.
+gammazeta.MAX_GAMMA_TAYLOR_PREC = 0
 
 NEVER = mp.ninf
 

@@ -128,9 +128,13 @@ def test_each_distribution_in_its_arguments(distribution, value):
     check_with_value(ppl.model(f"{UNKNOWNS}{MATRIX}y ~ {distribution}").given(y=value))
 
 
-@pytest.mark.parametrize(
-    ("distribution", "value"), DISTRIBUTIONS[4:], ids=[distribution for distribution, _ in DISTRIBUTIONS[4:]]
-)
+def bounded_case(distribution, value):
+    """Some tails take seconds to compile, and are made of the same special functions as Binomial's and Gamma's."""
+    is_slow = distribution.startswith(("Beta", "InverseGamma", "NegativeBinomial"))
+    return pytest.param(distribution, value, id=distribution, marks=[pytest.mark.slow] if is_slow else [])
+
+
+@pytest.mark.parametrize(("distribution", "value"), [bounded_case(*case) for case in DISTRIBUTIONS[4:]])
 def test_truncated_and_censored(distribution, value):
     bounds = "real(0.1, 0.45)" if value % 1 else "real(1, 5)"
     text = f"{UNKNOWNS}y: {bounds} ~ {distribution}; z ~ {distribution}; w ~ {distribution}"

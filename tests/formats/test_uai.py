@@ -24,8 +24,8 @@ MARKOV = """MARKOV
 6 1 2 3 4 5 6
 """
 WEIGHTS = np.einsum("a,ab,cb->abc", [0.5, 1.5], [[1, 2], [3, 0]], [[1, 2], [3, 4], [5, 6]])
-QUICK = ["Promedus_24", "Grids_12", "CSP_12", "Segmentation_11", "DBN_11"]
-SLOW = ["Grids_11", "ObjectDetection_11", "Pedigree_11", "Promedus_14", "linkage_16"]
+QUICK = ["Promedus_24", "Grids_12", "CSP_12", "Segmentation_11"]
+SLOW = ["DBN_11", "Grids_11", "ObjectDetection_11", "Pedigree_11", "Promedus_14", "linkage_16"]
 
 
 def loaded(folder, text, evidence=None):

@@ -120,26 +120,38 @@ def test_missing_cells_and_noisy_readings_are_summed_out(either):
     assert fit.log_likelihood == pytest.approx(height)
 
 
+WORDS = ["baba", "anna", "tata", "nana", "abba", "bant", "anta", "tant", "bata", "anna"]
+
+
+def spelling(words):
+    """A field with a weight for each triple of the words' letters."""
+    letters = ", ".join(f'"{letter}"' for letter in sorted(set("".join(words))))
+    text = f"domain L = {{{letters}}}\nplate a in L, b in L, c in L\nvar x[i, t]: L\nparam w[a, b, c]\n"
+    return ppl.model(text + "factor w[x[i, t], x[i, t+1], x[i, t+2]]").given(x=[[*word] for word in words])
+
+
 def test_spelling_over_letter_triples(eliminated, tmp_path):
-    letters, words = "abnt", ["baba", "anna", "tata", "nana", "abba", "bant", "anta", "tant", "bata", "anna"]
-    text = 'domain L = {"a", "b", "n", "t"}\nplate a in L, b in L, c in L\nvar x[i, t]: L\nparam w[a, b, c]\n'
-    model = ppl.model(text + "factor w[x[i, t], x[i, t+1], x[i, t+2]]").given(x=[[*word] for word in words])
-    fit, every = model.fit(l2=0.5), states(range(4), 4)
+    letters = "abnt"
+    fit, every = spelling(WORDS).fit(l2=0.5), states(range(4), 4)
 
     def triples(x):
         return np.eye(64)[x[:, :2] * 16 + x[:, 1:3] * 4 + x[:, 2:]].sum(axis=1)
 
-    w, seen = fit.params["w"].ravel(), triples(np.array([[letters.index(c) for c in word] for word in words]))
+    w, seen = fit.params["w"].ravel(), triples(np.array([[letters.index(c) for c in word] for word in WORDS]))
     chances = special.softmax(triples(every) @ w)
-    assert seen.sum(axis=0) - len(words) * chances @ triples(every) == pytest.approx(0.5 * w, abs=1e-5)
+    assert seen.sum(axis=0) - len(WORDS) * chances @ triples(every) == pytest.approx(0.5 * w, abs=1e-5)
     guess = fit.predict("x", x=[["a", None, "n", "a"]])["x"].probs[0, 1]
     own = chances.reshape([4] * 4)[0, :, 2, 0]
     assert guess == pytest.approx(own / own.sum())
     fit.save(tmp_path / "spelling.ppl")
     loaded = ppl.load(tmp_path / "spelling.ppl").given(x=[["a", None, "n", "a"]])
     assert loaded.infer("x")["x"].probs[0, 1] == pytest.approx(guess, rel=1e-12)
-    with pytest.warns(ppl.ModelWarning, match="no peak"):  # most triples never occur
-        assert not model.fit().converged
+
+
+@pytest.mark.parametrize("words", [["baba", "abba", "abab"], pytest.param(WORDS, marks=pytest.mark.slow)])
+def test_triples_that_never_occur_leave_no_peak(words, eliminated):
+    with pytest.warns(ppl.ModelWarning, match="no peak"):
+        assert not spelling(words).fit().converged
 
 
 def chain_scores(w, A, x, y):
