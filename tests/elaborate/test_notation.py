@@ -167,6 +167,7 @@ def test_a_bar_may_list_what_lies_behind_and_what_is_idle():
         ("w = [1, 2]; y = w^T . w; T = 3; plate t in T", r"transpose\(w\)"),
         ("A = eye(2); S = eye(2); V = A * S * transpose(A)", "for the matrix product"),
         ("S = eye(2); y ~ N([0, 0], S^2)", r"`S \. S`"),
+        ("y[n] ~ N(x[n], 1); observe x = [1, 2]", "with no `observe`"),
         ("y ~ Unif(1..6)", "DiscreteUniform"),
         ("w ~ N([0, 0], 1); query P(w | a)", "`query w`"),
         ("A = [[.9, .1], [.5, .5]]; B = A^2", r"`A \. A`"),

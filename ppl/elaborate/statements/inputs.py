@@ -276,11 +276,20 @@ def unknown_name(context: Context, use: t.Name) -> Incomplete:
     if correction is not None:
         return Misspelt(message, use.span, correction)
     hint = "define it, or give it as data"
+    if _is_observed(context, use.id):
+        hint = f"only a variable can be observed; for an input, write `{use.id} = ...` with no `observe`"
     if use.id == "I":
         hint += "; the identity matrix of size 3 is `eye(3)`"
     if use.id in NAMED_NUMBERS:
         hint += f"; it is not the number in a model that has `{use.id}[k]` or `1 - {use.id}`"
     return Incomplete(message, use.span, hint)
+
+
+def _is_observed(context: Context, name: str) -> bool:
+    """Whether the text has `observe name = ...`."""
+    events = [event for line in context.outline.of_kind(t.Observe) for event in line.events]
+    equations = [event for event in events if isinstance(event, t.Chain) and event.operators == ("=",)]
+    return any(isinstance(left, t.Name) and left.id == name for left, _ in (event.operands for event in equations))
 
 
 def _correction(context: Context, name: str, span: Span) -> str | None:
