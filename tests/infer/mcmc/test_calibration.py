@@ -92,6 +92,7 @@ def test_ranks_are_uniform_in_the_chosen_coordinates():
     assert chance_of_the_ranks() > 1e-3
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::ppl.ModelWarning")
 def test_the_ranks_show_a_dropped_jacobian(monkeypatch):
     change = Cells.change

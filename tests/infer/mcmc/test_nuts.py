@@ -22,7 +22,7 @@ tolerant = pytest.mark.filterwarnings("ignore::ppl.ModelWarning")
 
 
 @tolerant
-@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize("name", [pytest.param(x, marks=pytest.mark.slow) if x == "diamonds" else x for x in MODELS])
 def test_published_posteriors(name, reference):
     folder, (text, data) = reference / "posteriors" / name, MODELS[name]
     expected = json.loads((folder / "reference.json").read_text())
