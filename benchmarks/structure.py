@@ -45,6 +45,7 @@ def _peer(frame: Any, threads: int, *calls: str) -> Callable[[], nx.DiGraph]:
         getattr(learner, call)()
 
     def run() -> nx.DiGraph:
+        pyagrum.setNumberOfThreads(threads)  # PC's tests ignore the learner's own number, and crawl on too few cores
         found = learner.learnPDAG() if "usePC" in calls else learner.learnDAG()
         links = found.edges() if "usePC" in calls else ()
         graph = nx.empty_graph(learner.names(), nx.DiGraph)
