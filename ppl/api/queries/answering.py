@@ -141,11 +141,17 @@ def _constant(respondent: Respondent, node: t.Expr) -> ValueResult:
     label = t.literal(node)
     if isinstance(label, int | float):
         return from_several(float(label), [])
-    names = respondent.state.text.outline
-    for name in sorted(mentions(node) & names.descendants(names.random)):
-        message = f"`{name}` is random, and stands outside every `P(...)` and `E(...)`"
+    random = _random_names(respondent.state, node)
+    if random:
+        message = f"`{min(random)}` is random, and stands outside every `P(...)` and `E(...)`"
         raise ModelError(message, node.span, f"for its mean, write `E({show(node)})`")
     return respondent.value(measure_of("E", [node], [], node))
+
+
+def _random_names(state: State, node: t.Expr) -> set[str]:
+    """The names in an expression that are random, or that rest on one which is."""
+    names = state.text.outline
+    return mentions(node) & names.descendants(names.random)
 
 
 def _names_data(state: State, condition: t.Expr) -> bool:
@@ -161,12 +167,11 @@ def _names_data(state: State, condition: t.Expr) -> bool:
         return False
     is_array = any(index is not problem.graph.case for index in node.axes)
     has_many_labels = node.domain is not None and not set(node.domain.labels[:3]) <= {0, 1}
-    value = problem.evidence.values.get(node.name)
-    if not node.axes and not has_many_labels and node.domain is not None and value == 0:
+    is_one_binary_cell = not node.axes and node.domain is not None and not has_many_labels
+    if is_one_binary_cell and problem.evidence.values.get(node.name) == 0:
+        message = f"`{node.name}` stands for `{node.name} = 1`, but is observed to be 0"
         hint = f"for the value that it has, leave it out or write `{node.name} = 0`"
-        raise ImpossibleEvidence(
-            f"`{node.name}` stands for `{node.name} = 1`, but is observed to be 0", condition.span, hint
-        )
+        raise ImpossibleEvidence(message, condition.span, hint)
     if not is_unknown(problem, node.name):
         return is_array or has_many_labels
     if is_array and node.name in problem.evidence.values:
@@ -204,8 +209,7 @@ def _set_value(respondent: Respondent, node: t.Expr) -> Any:
     label = t.literal(node)
     if label is not None:
         return label
-    names = respondent.state.text.outline
-    if mentions(node) & names.descendants(names.random):
+    if _random_names(respondent.state, node):
         raise ModelError("`do` sets a variable to a fixed value, and this is random", node.span, "write `do(x = 1)`")
     return _constant(respondent, node).value
 

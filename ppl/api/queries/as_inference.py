@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from ppl.api.queries.answering import Reading, read_measure
 from ppl.api.queries.respondent import Respondent
-from ppl.api.queries.writing import key_of
+from ppl.api.queries.writing import all_of, key_of
 from ppl.api.state import State, Text
 from ppl.elaborate.text.lines import cell_of
 from ppl.elaborate.text.measures import Part, parts_of
@@ -58,7 +58,6 @@ def _observing(state: State, events: list[t.Expr]) -> State:
     """The events are one conjunction, since a plain `observe x = 1` would give way to data for `x`."""
     if not events:
         return state
-    span = events[0].span
-    all_hold = t.Chain(span, (*events, t.Number(span, True)), ("and",) * len(events))
+    all_hold = all_of(events)
     lines = [line for line in state.text.statements if not isinstance(line, t.Query)]
-    return state.changed(text=Text([*lines, t.Observe(span, (all_hold,))], state.text.source)).settled()
+    return state.changed(text=Text([*lines, t.Observe(all_hold.span, (all_hold,))], state.text.source)).settled()

@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ppl.api.queries.respondent import Respondent
-from ppl.api.queries.writing import has_label, key_of, measure_of
+from ppl.api.queries.writing import all_of, has_label, key_of, measure_of
 from ppl.api.state import State
 from ppl.elaborate.text.lines import cell_of
 from ppl.elaborate.text.measures import Part, parts_of
@@ -64,14 +64,18 @@ def tabulate(
     values = values.reshape([plate.size for plate in plates] + [axis.domain.size for axis in axes])
     titles = [axis.title for axis in axes]
     answer = ConditionalTable(titles, [axis.domain for axis in axes], plates, values, len(table.row_axes), measure.kind)
-    result = from_several(answer, present)
-    in_every_row = set.intersection(*[set(row.warnings) for row in present])
-    warnings = [
-        warning for warning in result.warnings if warning in in_every_row or not isinstance(warning, ImpossibleRows)
-    ]
-    return result._replace(
-        warnings=warnings
-    )  # a row that one case rules out is NaN there, and is no fault of that case
+    return _from_rows(answer, present)
+
+
+def _from_rows(table: ConditionalTable, rows: Sequence[ValueResult]) -> ValueResult:
+    """A row that one case rules out is NaN there. That is no fault of the case, unless it rules out every row."""
+    result = from_several(table, rows)
+    in_every_row = set.intersection(*[set(row.warnings) for row in rows])
+    warnings = []
+    for warning in result.warnings:
+        if warning in in_every_row or not isinstance(warning, ImpossibleRows):
+            warnings.append(warning)
+    return result._replace(warnings=warnings)
 
 
 class _Table:
@@ -131,9 +135,7 @@ class _Table:
         domains = [axis.domain for axis in self.column_axes]
         if not self._subjects:
             return respondent.distribution(measure_of("P", subjects, conditions, self._measure), domains)
-        span = self._measure.span
-        all_hold = t.Chain(span, (*self._subjects, t.Number(span, True)), ("and",) * len(self._subjects))
-        measure = measure_of("P", [*subjects, all_hold], conditions, self._measure)
+        measure = measure_of("P", [*subjects, all_of(self._subjects)], conditions, self._measure)
         result = respondent.distribution(measure, [*domains, BOOL])
         return result._replace(value=result.value[..., 1])
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from ppl.elaborate.text.measures import parts_of
 from ppl.syntax import tree as t
@@ -23,6 +23,12 @@ def has_label(variable: t.Expr, label: float | str) -> t.Expr:
     span = variable.span
     value = t.Text(span, label) if isinstance(label, str) else t.Number(span, label)
     return t.Chain(span, (variable, value), ("=",))
+
+
+def all_of(events: Sequence[t.Expr]) -> t.Expr:
+    """The event that they all hold. It ends in `and true`, so that even one alone is read as a condition."""
+    span = events[0].span
+    return t.Chain(span, (*events, t.Number(span, True)), ("and",) * len(events))
 
 
 def key_of(variable: t.Expr) -> str:

@@ -24,6 +24,7 @@ from ppl.elaborate.text.notation import in_plain_notation
 from ppl.elaborate.text.sequence_keys import for_one_sequence
 from ppl.errors import ModelError, Span, did_you_mean
 from ppl.ir.graph import CASE
+from ppl.ir.reach import reachable
 from ppl.syntax import tree as t
 from ppl.syntax.printer import show
 
@@ -129,14 +130,7 @@ class Outline:
         for name, parents in self.parents.items():
             for parent in parents:
                 children[parent].append(name)
-        reached: set[str] = set()
-        stack = list(names)
-        while stack:
-            name = stack.pop()
-            if name not in reached and name not in stop:
-                reached.add(name)
-                stack += children.get(name, ())
-        return reached
+        return reachable(names, lambda name: () if name in stop else children.get(name, ())).difference(stop)
 
     @cached_property
     def mentioned_labels(self) -> dict[str, set[str]]:
