@@ -1,9 +1,10 @@
 """Answer a query about a model. Start at `planner.py`.
 
-The planner takes a `problem.py`, a `query.py` and some `options.py`. It asks each method for a `plan.py`, whose run
-gives a `result.py` with its `notices.py`. `simplify/` is what it tries when the exact methods decline, and `questions/`
-has the users' questions that take more than one step. `retrying.py` turns to the next method when an estimate fails,
-and `vouching.py` raises if all do.
+The planner takes a `problem.py`, a `query.py` and some `options.py`. By `asking.py` it gets a method's `plan.py`, whose
+run gives a `result.py` with its `notices.py`. `simplify/` is what it tries when the exact methods decline, and
+`questions/` has the users' questions that take more than one step. `standing_in.py` tries an approximation ahead of a
+sampler that is past its budget. `retrying.py` turns to the next method when an estimate fails, and `vouching.py` raises
+if all do.
 
 The methods, each with a `method.py` that the planner sees:
 
@@ -25,6 +26,7 @@ What they start from:
     forward/               drawing each node after its parents
     steps.py               one step of an online filter, out of its window
     estimates.py           answers from any sampler's `draws.py`, whose worth `diagnostics.py` measures
+    pareto_smoothing.py    the importance weights that check an approximation, and correct its draws
 
 What they give for one variable is in `marginals.py`, `mixtures.py` and `ragged.py`, and `empirical.py` summarises
 draws. `independence/` needs no method: it reads the graph. `pointwise/` gives each observation's log likelihood in each

@@ -12,12 +12,14 @@ from ppl.errors import Error
 from ppl.infer.elimination.completion import Completion
 from ppl.infer.forward.ancestral import in_draws
 from ppl.infer.hidden import Hidden
-from ppl.infer.result import DrawsResult
+from ppl.infer.result import DrawsResult, MarginalsResult, ValueResult
 from ppl.ir import expr as ir
 from ppl.ir.evaluate import Scope
 
 #: The share of the chains' draws that may lie beyond all the new ones.
 _MOST_BEYOND = 0.02
+#: How many standard deviations from a marginal's mean count as beyond it.
+_FAR_OUT = 6.0
 #: How far a log likelihood must pass all those of the new draws to count as beyond them.
 _LIKELIHOOD_MARGIN = 1.0
 #: The likelihood is found for as many draws as these allow.
@@ -33,6 +35,24 @@ def misses_a_region(new: DrawsResult, chains: DrawsResult) -> bool:
     if any(_lie_beyond(chains.draws[name], new.draws[name]) for name in sorted(shared)):
         return True
     return _fit_better(chains.draws, new.draws)
+
+
+def marginals_miss_a_region(new: MarginalsResult | ValueResult, chains: DrawsResult) -> bool:
+    """Tell whether some chains spent real time far out in the tail of a marginal, where a result has no draws."""
+    if not (isinstance(new, MarginalsResult) and isinstance(chains.draws, Completion)):
+        return False
+    nodes = chains.draws.problem.graph.nodes
+    for name, visited in chains.draws.fixed.items():
+        if nodes[name].discrete:
+            continue
+        try:
+            marginal = new.marginal(name)
+            is_beyond = np.abs(visited - marginal.mean) > _FAR_OUT * marginal.sd
+        except (Error, KeyError):  # it has only the names that were asked for
+            continue
+        if np.any((is_beyond & (marginal.sd > 0)).mean(axis=0) > _MOST_BEYOND):
+            return True
+    return False
 
 
 def _lie_beyond(visited: np.ndarray, new: np.ndarray) -> bool:

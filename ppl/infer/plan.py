@@ -36,6 +36,10 @@ class Plan(NamedTuple):
     describe: Callable[[], Description]
     #: The planner fills this in: by its title, why each method that was asked earlier declined.
     declined: Mapping[str, str] = {}
+    #: For chains: about how many cells their first round computes, at its usual length, and the memory that it takes.
+    #: Past the budget of either, "auto" first tries the deterministic approximations.
+    work: float = 0
+    bytes: float = 0
 
 
 class Declined(NamedTuple):
@@ -101,6 +105,8 @@ class Method:
     last_resort_rank = 0
     #: Whether it runs Markov chains, so that `draws` counts those of each.
     runs_chains = False
+    #: Whether it has an error that no longer run would remove, and follows just one peak.
+    is_approximation = False
 
     def plan(self, problem: Problem, query: Query, context: Context) -> Plan | Declined | None:
         """A plan, or the reason for none. It is None for a kind of query that the method never answers.

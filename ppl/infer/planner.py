@@ -3,7 +3,8 @@
 1. Ask the exact methods, in order.
 2. If they decline, drop the lines that define no cell, split the model into independent parts, and ask again.
 3. If an estimate will do, write each Gaussian field as a normal vector, and ask the other methods, in order.
-4. If that estimate fails its checks when it is run, go on to the next method.
+4. If that gives a sampler which is past its budget, try the deterministic approximations ahead of it.
+5. If an estimate fails its checks when it is run, go on to the next method, and to those approximations last of all.
 
 `infer` runs the plan that comes out, and `explain` prints it. Nothing here depends on the user's seed.
 """
@@ -11,17 +12,19 @@
 from __future__ import annotations
 
 import pkgutil
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache, partial
 from typing import Any, NamedTuple
 
 from ppl.errors import Error, TooLarge, Unsupported
+from ppl.infer.asking import Round, ask_in_turn
 from ppl.infer.options import EXACT, Options
 from ppl.infer.plan import Context, Declined, Description, Method, Plan, declined_by, unless_refused
 from ppl.infer.problem import Problem, real_fields
 from ppl.infer.query import DrawsQuery, ExpectationQuery, MarginalsQuery, ModeQuery, Query, filtered_plate
 from ppl.infer.retrying import Offer, with_retries
+from ppl.infer.standing_in import StandIns, past_budget
 from ppl.runtime.resources import age_objects, without_collecting
 
 
@@ -30,6 +33,8 @@ class Listed(NamedTuple):
     key: str | None
     #: Its class, inside `ppl.infer`. A method is imported when it is first asked, so that a small query starts quickly.
     path: str
+    #: Whether it is a deterministic approximation, which "auto" takes only if sampling is past its budget or fails.
+    stands_in: bool = False
 
 
 #: Every method. Those with the key "exact" are asked first and then the others, each group in this order.
@@ -48,7 +53,8 @@ METHODS = (
 )
 _EXACT = [listed for listed in METHODS if listed.key == "exact"]
 _MOST_REFUSALS = 16  # that are kept for one model
-_APPROXIMATE = [listed for listed in METHODS if listed.key != "exact"]
+_APPROXIMATE = [listed for listed in METHODS if listed.key != "exact" and not listed.stands_in]
+_STAND_INS = [listed for listed in METHODS if listed.stands_in]
 
 
 @cache
@@ -87,70 +93,16 @@ def plan(problem: Problem, query: Query, options: Options) -> Plan:
     return _refuse(exact)
 
 
-class Round(NamedTuple):
-    """What came of asking some methods in turn."""
-
-    plan: Plan | None
-    declined: dict[Method, Declined]
-    #: The one that gave the plan.
-    method: Method | None = None
-
-    @property
-    def reasons(self) -> dict[str, str]:
-        return {method.title: declined.reason for method, declined in self.declined.items()}
-
-    @property
-    def errors(self) -> list[Error]:
-        return [declined.error for declined in self.declined.values() if declined.error]
-
-    @property
-    def refusal(self) -> Error:
-        """Of the exact methods' errors: one that a larger budget would cure, or else the more general method's."""
-        past_budget = [error for error in self.errors if isinstance(error, TooLarge)]
-        return (past_budget or self.errors)[-1]
-
-    @property
-    def too_large(self) -> Plan | None:
-        return next((declined.too_large for declined in self.declined.values() if declined.too_large), None)
-
-
-def _ask_in_turn(methods: Iterable[Method], problem: Problem, query: Query, context: Context) -> Round:
-    """Take the first method that gives a plan or, failing that, the best of the last resorts."""
-    declined: dict[Method, Declined] = {}
-    for method in methods:
-        reply = unless_refused(method.plan, problem, query, context)
-        if isinstance(reply, Plan):
-            return _chosen(method, reply, declined)
-        if reply is not None:
-            declined[method] = reply
-
-    for method in sorted(declined, key=lambda method: method.last_resort_rank):
-        last_resort = declined[method].last_resort
-        reply = unless_refused(last_resort) if last_resort else None
-        if isinstance(reply, Plan):
-            del declined[method]
-            return _chosen(method, reply, declined)
-        if reply is not None and isinstance(reply.error, TooLarge):
-            declined[method] = reply
-    return Round(None, declined)
-
-
-def _chosen(method: Method, plan: Plan, declined: dict[Method, Declined]) -> Round:
-    if declined:
-        plan = plan._replace(declined=Round(plan, declined).reasons)
-    return Round(plan, declined, method)
-
-
 def _ask_exact_methods(problem: Problem, query: Query, options: Options) -> Round:
     if options.is_auto:
         problem = Problem(problem.graph, problem.evidence, problem.memory, limits_work=True)
     context = Context(options, plan, _ask_by_key)
     if not isinstance(query, (MarginalsQuery, DrawsQuery)) or not problem.graph.has_continuous:
-        return _ask_in_turn(map(load, _EXACT), problem, query, context)
+        return ask_in_turn(map(load, _EXACT), problem, query, context)
     # A refusal is kept, since on a small model it takes as long as the sampler that follows it.
     refusals: dict[Any, Round] = problem.graph.cached("refusals", dict, problem.evidence)
     key = (query, problem.memory, problem.limits_work, options.method)
-    exact = refusals.get(key) or _ask_in_turn(map(load, _EXACT), problem, query, context)
+    exact = refusals.get(key) or ask_in_turn(map(load, _EXACT), problem, query, context)
     if exact.plan is None and exact.too_large is None and len(refusals) < _MOST_REFUSALS:
         refusals[key] = exact
     return exact
@@ -207,11 +159,16 @@ def _plan_estimate(problem: Problem, query: Query, options: Options, exact: Roun
     if directed is not None:
         return directed._replace(declined={**directed.declined, **exact.reasons})
     context = Context(options, plan, _ask_by_key, refusal)
-    estimates = _ask_in_turn(map(load, _APPROXIMATE), problem, query, context)
-    if estimates.plan is None or estimates.method is None:
+    estimates = ask_in_turn(map(load, _APPROXIMATE), problem, query, context)
+    first = estimates.offer
+    if first is None:
         with _after(refusal):
-            raise [*estimates.errors, refusal][0]
-    estimate = _with_other_methods(Offer(estimates.method, estimates.plan), problem, query, context)
+            estimate = StandIns(problem, query, context).in_place_of(estimates, refusal, map(load, _STAND_INS))
+    elif cause := past_budget(first.plan, problem.memory, options):
+        sampler = first._replace(plan=_with_other_methods(first, problem, query, context, stand_ins=()))
+        estimate = StandIns(problem, query, context).ahead_of(sampler, cause, map(load, _STAND_INS))
+    else:
+        estimate = _with_other_methods(first, problem, query, context, _STAND_INS)
 
     def run() -> Any:
         with _after(refusal):
@@ -220,22 +177,26 @@ def _plan_estimate(problem: Problem, query: Query, options: Options, exact: Roun
     def describe() -> Description:
         return _with_cause(estimate.describe(), refusal, exact.too_large)
 
-    return Plan(estimate.method, run, describe, exact.reasons | estimates.reasons)
+    return Plan(estimate.method, run, describe, exact.reasons | estimates.reasons | dict(estimate.declined))
 
 
-def _with_other_methods(first: Offer, problem: Problem, query: Query, context: Context) -> Plan:
+def _with_other_methods(
+    first: Offer, problem: Problem, query: Query, context: Context, stand_ins: Sequence[Listed]
+) -> Plan:
     """A plan that turns to the other methods if its estimate fails. They are chosen among as they were at first."""
     if first.plan.method.exact or filtered_plate(query) is not None:
         return first.plan
     retry = context._replace(failed=first.method)
 
     def others() -> list[Method]:
-        methods = [method for method in map(load, _APPROXIMATE) if method is not first.method]
+        methods = [method for method in map(load, [*_APPROXIMATE, *stand_ins]) if method is not first.method]
         return [method for method in methods if method.could_take_over(problem, query)]
 
     def choose(methods: Sequence[Method]) -> Offer | None:
-        chosen = _ask_in_turn(methods, problem, query, retry)
-        return Offer(chosen.method, chosen.plan) if chosen.method and chosen.plan else None
+        samplers = [method for method in methods if not method.is_approximation]
+        approximations = [method for method in methods if method.is_approximation]
+        offer = ask_in_turn(samplers, problem, query, retry).offer
+        return offer or StandIns(problem, query, retry).ask(approximations).offer
 
     return with_retries(first, others, choose)
 

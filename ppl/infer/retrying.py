@@ -57,8 +57,8 @@ def _retry(attempt: Any, first: Method, untried: list[Method], choose: Choose) -
     latest = attempt
     while True:
         if any(isinstance(warning, ChainsApart) for warning in latest.warnings):
-            # Other chains could agree only by all missing a region that these have found.
-            untried = [method for method in untried if not method.runs_chains]
+            # Other chains could agree, and an approximation pass, only by missing a region that these have found.
+            untried = [method for method in untried if not (method.runs_chains or method.is_approximation)]
         offer = choose(untried)
         if offer is None:
             return attempt._replace(warnings=[*attempt.warnings, *later_failures])
@@ -69,7 +69,7 @@ def _retry(attempt: Any, first: Method, untried: list[Method], choose: Choose) -
             latest = offer.plan.run()
         except Error:  # as when none of its draws fits the evidence
             continue
-        objection = _objection(latest, failed_chains)
+        objection = _objection(latest, offer.method, failed_chains)
         if objection is None:
             why = f"{latest.method} was used, since {attempt.method} failed its checks"
             return latest._replace(warnings=[*latest.warnings, Caveat(why)])
@@ -78,21 +78,30 @@ def _retry(attempt: Any, first: Method, untried: list[Method], choose: Choose) -
             failed_chains.append(latest)
 
 
-def _objection(result: Any, failed_chains: Sequence[Any]) -> str | None:
+def _objection(result: Any, method: Method, failed_chains: Sequence[Any]) -> str | None:
     """Say why a result cannot take the place of those that failed, if it cannot."""
-    from ppl.infer.corroboration import misses_a_region  # an exact query starts without the samplers' modules
+    from ppl.infer import corroboration  # an exact query starts without the samplers' modules
 
     if failures(result.warnings):
         return "failed its checks too"
     sample = _sample_of(result)
-    if sample is None:
+    if sample is None and not method.is_approximation:
         return None
-    if alarms(sample.warnings):
+    if alarms(checks_of(result)):
         return "fell short of its checks"
-    for chains in map(_sample_of, failed_chains):
-        if chains is not None and misses_a_region(sample, chains):
+    for chains in filter(None, map(_sample_of, failed_chains)):
+        if sample is None:
+            is_missed = corroboration.marginals_miss_a_region(result, chains)
+        else:
+            is_missed = corroboration.misses_a_region(sample, chains)
+        if is_missed:
             return f"missed a region that {chains.method} had found"
     return None
+
+
+def checks_of(result: Any) -> Sequence[str]:
+    """The warnings of a method's own checks. An answer from draws has others besides, such as its standard error."""
+    return (_sample_of(result) or result).warnings
 
 
 def _sample_of(result: Any) -> DrawsResult | None:

@@ -254,6 +254,11 @@ class Block:
         return self._two_level or self._by_tree
 
     @property
+    def reduced(self) -> set[str]:
+        """The children whose cells a gradient does not go through, since they are reduced to sufficient statistics."""
+        return self.nodes.keys() - self._lines.unknowns.keys() if self._two_level else set()
+
+    @property
     def pays(self) -> bool:
         """Whether sampling is likely to go better with the block integrated out, though each gradient costs more."""
         lines = self._lines

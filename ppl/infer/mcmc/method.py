@@ -20,7 +20,7 @@ from ppl.infer.estimates import Sampler, slabbed
 from ppl.infer.hidden import Hidden
 from ppl.infer.log_joint import relevant
 from ppl.infer.mcmc.change_points import ChangePoints, as_choices
-from ppl.infer.mcmc.extending import describe_rounds
+from ppl.infer.mcmc.extending import USUAL_GRADIENTS, describe_rounds, first_round_work
 from ppl.infer.mcmc.gibbs.lowering.discontinuities import discontinuous_unknowns, stepped_names
 from ppl.infer.mcmc.nuts.sampler import NUTS, bytes_for, run_nuts, sampled_names
 from ppl.infer.mcmc.options import CHAIN_OPTIONS, ChainOptions, chain_options
@@ -63,6 +63,7 @@ class Nuts(Sampler):
         target = _target_of(in_plates) if in_plates else collapsed_target(smooth, names)
         _refuse_open_counts(target)
         chain = chain_options(context.options)
+        size = bytes_for(target, chain)
 
         def run() -> DrawsResult:
             if change_points:
@@ -82,12 +83,12 @@ class Nuts(Sampler):
             if needs_search(target) or scales_of(target):
                 reason += f"; {JUMPS}"
             reason += f"; {describe_rounds(chain)}"
-            size = bytes_for(target, chain)
             if size > problem.memory:  # the run refuses, since any other sampler would do badly
                 reason += f"; but it needs {show_bytes(size)}, past the budget of {show_bytes(problem.memory)}"
             return describe(target.plan, problem.memory)._replace(reason=reason, bytes=size)
 
-        plan = Plan(NUTS, run, describe_nuts)
+        work = first_round_work(flat, USUAL_GRADIENTS, target.block.reduced if target.block else ())
+        plan = Plan(NUTS, run, describe_nuts, work=work, bytes=0 if context.options.draws else size)
         if is_auto and not _is_cheap_to_sum(target):
             last_resort = None if context.failed else lambda: plan
             return Declined("summing the finite unknowns out of each gradient would be slow", last_resort=last_resort)

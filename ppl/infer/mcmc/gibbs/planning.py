@@ -7,8 +7,8 @@ from functools import partial
 
 from ppl.errors import plural
 from ppl.infer.hidden import Hidden
-from ppl.infer.mcmc.extending import describe_rounds
-from ppl.infer.mcmc.gibbs.sampler import GIBBS, run_gibbs, scheme_for, thinning
+from ppl.infer.mcmc.extending import USUAL_GRADIENTS, describe_rounds, first_round_work
+from ppl.infer.mcmc.gibbs.sampler import GIBBS, WORK_PER_CELL, run_gibbs, scheme_for, thinning
 from ppl.infer.mcmc.gibbs.state import Scheme
 from ppl.infer.mcmc.gibbs.updates import conjugates
 from ppl.infer.mcmc.options import chain_options
@@ -32,7 +32,8 @@ def plan_gibbs(flat: Problem, query: DrawsQuery, context: Context) -> Plan | Dec
         reason = Relabelling(flat).explained(_what_gibbs_draws(scheme))
         return Description(f"{reason}; {JUMPS}; {describe_rounds(chain)}", size)
 
-    plan = Plan(GIBBS, run, describe_gibbs)
+    passes = WORK_PER_CELL + (USUAL_GRADIENTS if scheme.nuts_names else 0)
+    plan = Plan(GIBBS, run, describe_gibbs, work=first_round_work(flat, passes))
     if scheme.factors.blocking.unblocked:
         return Declined("zeros tie together more cells than one block holds", last_resort=lambda: plan)
     return plan

@@ -40,7 +40,7 @@ _MOST_KEPT = 1 << 26
 _MOST_TRACED = 1000
 #: The work of a sweep, in the cells of a gradient that take as long: for any model, and for each of its cells.
 _WORK_PER_SWEEP = 20_000
-_WORK_PER_CELL = 10
+WORK_PER_CELL = 10
 
 
 class _Sample(NamedTuple):
@@ -217,7 +217,7 @@ def _judged(
     per_gradient = gradient_cost(problem, scheme.hidden.nodes)
     nuts_cells = count_cells(problem.graph, scheme.nuts_names)  # NUTS holds its whole chain, with the gradients
     longest = int(problem.memory / (2 * BYTES_PER_DRAWN_CELL * options.chains * max(1, nuts_cells))) - options.warmup
-    costs = Costs(_WORK_PER_SWEEP + _WORK_PER_CELL * per_gradient, per_gradient, longest)
+    costs = Costs(_WORK_PER_SWEEP + WORK_PER_CELL * per_gradient, per_gradient, longest)
 
     advice = "try more `warmup` and `draws`"
     if has_constraint:
