@@ -131,7 +131,7 @@ def _log_density(distribution: Dist, x: Any) -> Expr:
     if distribution.outcomes is not None:
         return family.log_density(ir.position_of(distribution.outcomes, x), *args)
 
-    inside = _is_possible(distribution, args, x)
+    inside = is_possible(distribution, args, x)
     if family is discrete.CATEGORICAL or family in ordinal.FAMILIES:
         # Its value is a subscript, which must be valid even where it is not used.
         x = select(inside, x, 0)
@@ -141,7 +141,7 @@ def _log_density(distribution: Dist, x: Any) -> Expr:
     return select(inside, density, NEVER)
 
 
-def _is_possible(distribution: Dist, args: Sequence[Expr], x: Expr) -> Expr:
+def is_possible(distribution: Dist, args: Sequence[Expr], x: Expr) -> Expr:
     """Whether a number is in the family's support, and within the bounds."""
     least, greatest = distribution.family.observable or distribution.family.support(*args)
     low, high = _bounds(distribution)

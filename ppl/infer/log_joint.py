@@ -23,12 +23,13 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ppl.data.arrays import least
+from ppl.distributions.atoms import Atoms, log_mass_or_density, mixes_measures
 from ppl.distributions.densities import log_density, log_probability
 from ppl.errors import Span, Unsupported
 from ppl.infer.links import unrounded
 from ppl.ir import expr as ir
-from ppl.ir.branching import branches
-from ppl.ir.evidence import bound_reads
+from ppl.ir.equalities import require_probability
+from ppl.ir.evidence import bound_reads, open_cells
 from ppl.ir.expr import Expr, Index, select
 from ppl.ir.graph import Evidence, Graph, Node
 from ppl.ir.inlining import Inliner
@@ -134,13 +135,9 @@ class LogJoint:
         """
         node = self.nodes[name]
         distribution = self.distribution(name)
-        if _mixes_measures(self.graph, distribution):
-            message = f"`{name}` is observed, but is continuous in one branch and discrete in another"
-            hint = "observe the discrete part as a variable of its own, and give the rest a `where`"
-            raise Unsupported(message, node.span, hint)
         complete = name in self.evidence.values and is_complete(self.evidence.values[name])
 
-        if_observed = cell_density(node, distribution, cell)
+        if_observed = self._at_observation(node, distribution, cell)
         if node.ordered:
             if_observed = if_observed + _ordering(node, distribution, complete)
         if_missing: Expr = ir.ZERO
@@ -154,10 +151,22 @@ class LogJoint:
         likelihood = select(is_missing, if_missing, if_observed)
         return Term(node.plates, select(node.defined, likelihood, 0), node.span, name)
 
+    def _at_observation(self, node: Node, distribution: Expr, cell: Expr) -> Expr:
+        """Give the log density at an observed cell or, where it is an atom of some branch, the log of its mass."""
+        if node.name not in self.evidence.values or not mixes_measures(self.graph, distribution):
+            return cell_density(node, distribution, cell)
+        value = whole_value(node, cell)
+        atoms = Atoms(self.graph, self.graph.nodes[node.name], self._is_known)
+        return log_mass_or_density(distribution, value, self.inliner(atoms.may_hold(value)))
+
+    def _is_known(self, name: str) -> bool:
+        return not open_cells(self.graph, self.evidence, self.graph.nodes[name]).any()
+
     def event_terms(self) -> list[Term]:
         """Give a term for each soft factor, and for each condition the log of its indicator."""
         terms = []
         for event in self.evidence.events:
+            require_probability(self.graph, self.evidence, event)
             log_weight = event.expr if event.soft else ir.log_indicator(event.expr)
             guarded = select(event.guard, log_weight, 0)
             terms.append(Term(event.plates, self.inliner(guarded), event.span))
@@ -203,11 +212,6 @@ def cell_density(node: Node, distribution: Expr, cell: Expr) -> Expr:
     return log_density(distribution, whole_value(node, cell))
 
 
-def is_continuous(branch: Expr) -> bool:
-    """Tell whether one branch of a distribution has a density, as against probabilities or a sure value."""
-    return isinstance(branch, ir.Dist) and not branch.family.discrete
-
-
 def _within_bounds(node: Node, cell: Expr, density: Expr) -> Expr:
     low, high = bound_reads(node)
     return select((cell >= low) & (cell <= high), density, ir.NEVER)
@@ -219,16 +223,6 @@ def _is_missing(node: Node, cell: Expr) -> Expr:
     for index in node.axes[len(node.plates) :]:
         is_missing = ir.Reduce("and", index, ir.TRUE, is_missing)
     return is_missing
-
-
-def _mixes_measures(graph: Graph, distribution: Expr) -> bool:
-    """Tell whether an unknown picks between a density and a probability, whose ratio means nothing."""
-    if not isinstance(distribution, ir.Select):
-        return False
-    if all(graph.is_constant(condition) for condition, _ in distribution.cases):
-        return any(_mixes_measures(graph, branch) for branch in distribution.values)
-    kinds = {is_continuous(branch) for branch in branches(distribution)}
-    return len(kinds) > 1
 
 
 def _ordering(node: Node, distribution: Expr, complete: bool) -> Expr:

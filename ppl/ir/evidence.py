@@ -11,9 +11,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ppl.errors import ImpossibleEvidence, ModelError, Span
+from ppl.errors import ImpossibleEvidence
 from ppl.ir import expr as ir
-from ppl.ir.branching import conjuncts
+from ppl.ir.branching import branches, conjuncts
 from ppl.ir.evaluate import Scope, as_positions
 from ppl.ir.faults import checked
 from ppl.ir.graph import Event, Evidence, Graph, Node
@@ -86,8 +86,6 @@ class _Absorber:
             self.events.append(event)
             return
         node = self._graph.nodes[form.read.name]
-        if form.op == "eq" and node.role == "deterministic" and not node.discrete:
-            raise not_observable(node, event.span)
         is_random = node.role == "random"
         if not self._may_touch(event, form, node):
             self.events.append(event)
@@ -136,6 +134,8 @@ class _Absorber:
             limits = limits[is_open]
         if node.discrete and form.op == "lt":  # a bound is inclusive, so `n < 3` is `n <= 2`
             limits = np.ceil(limits) - 1 if form.on_left else np.floor(limits) + 1
+        elif form.op == "lt" and has_atoms(node):
+            limits = np.nextafter(limits, -np.inf if form.on_left else np.inf)
         low, high = map(np.array, self.bounds.get(node.name) or _unbounded(node))
         if form.on_left:
             np.fmin.at(high.reshape(-1), cells, limits)
@@ -180,11 +180,14 @@ def bound_reads(node: Node) -> list[ir.Read]:
     return [ir.Read(node.name + suffix, node.axes) for suffix in _BOUND_SUFFIXES]
 
 
-def not_observable(node: Node, span: Span | None) -> ModelError:
-    """The error for observing a continuous function of other variables, which has no density of its own."""
-    message = f"`{node.name}` is defined by `=` and is not a whole number, so it cannot be observed"
-    hint = f"observe it through noise, as in `y ~ Normal({node.name}, 0.1)`, or observe an inequality"
-    return ModelError(message, span, hint)
+def is_computed_real(node: Node) -> bool:
+    """Whether a node is a real function of others. It has no density of its own, so its values are equalities."""
+    return node.role == "deterministic" and not node.discrete and node.domain is None
+
+
+def has_atoms(node: Node) -> bool:
+    """Whether some branch of a random node gives a value with a probability, and not with a density."""
+    return any(not isinstance(branch, ir.Dist) or branch.family.discrete for branch in branches(node.body or ir.FAULT))
 
 
 def _form_of(graph: Graph, condition: ir.Expr) -> _Form | None:

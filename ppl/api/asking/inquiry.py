@@ -144,7 +144,7 @@ class Inquiry:
     def value(self, measure: t.Measure) -> ValueResult:
         """The value of a plain `P(...)` or `E(...)`: a number or, after `cases`, one for each row."""
         read, question = reading.read_measure(self._inferred, measure)
-        subject = subject_of(read.problem.graph, question)
+        subject = subject_of(read.problem, question)
         reading.refuse_unpredicted(self._inferred, read.problem, reading.names_in(question), question.span)
         refuse_old_steps(read, [subject, *[event.expr for event in question.conditions]], question.span)
         result = self._measure(read.problem, subject, question)

@@ -13,7 +13,7 @@ from ppl.ir import expr as ir
 from ppl.ir.branching import select_known
 from ppl.ir.domain import Domain
 from ppl.ir.evaluate import Scope
-from ppl.ir.evidence import Comparison, comparisons, not_observable
+from ppl.ir.evidence import Comparison, comparisons, is_computed_real
 from ppl.ir.faults import first_cell
 from ppl.ir.graph import Event, Evidence, Graph, Node
 from ppl.ir.placeholders import decide
@@ -46,7 +46,17 @@ def join_evidence(
         if sure is not None:
             values[name] = _overlaid(sure, values.get(name, sure))
     observed = {name: array[()] for name, array in values.items() if _has_a_value(array)}
-    return Evidence(observed, written.bounds, written.events)
+    computed = [name for name in observed if is_computed_real(graph.nodes[name])]
+    equalities = [_equality(graph.nodes[name], observed.pop(name)) for name in computed]
+    return Evidence(observed, written.bounds, (*written.events, *equalities))
+
+
+def _equality(node: Node, values: np.ndarray) -> Event:
+    """The event that a node has these values, in the cells that are not missing."""
+    assert node.span is not None
+    values = np.asarray(values)
+    has_value = ir.lookup(np.asarray(~np.isnan(values)), *node.axes)
+    return Event(ir.equal(node.cell, ir.lookup(values, *node.axes)), node.axes, has_value, node.span)
 
 
 def _overlaid(below: np.ndarray | None, above: np.ndarray) -> np.ndarray:
@@ -98,8 +108,6 @@ def check_observable(graph: Graph, data: Arrays, with_labels_checked: Container[
         node = graph.nodes[name]
         if name in graph.constants:
             decide(_require_equal, node, values, graph.constants[name])
-        elif node.role == "deterministic" and not node.discrete:
-            raise not_observable(node, node.span)
         elif node.domain is not None and name not in with_labels_checked:
             decide(_require_possible, node, node.domain, values)
 

@@ -22,6 +22,7 @@ from ppl.infer.result import ValueResult, together
 from ppl.infer.rewriting.affine import affine
 from ppl.ir import expr as ir
 from ppl.ir.branching import conjuncts
+from ppl.ir.equalities import is_real_equality
 from ppl.ir.evaluate import Scope
 from ppl.ir.evidence import absorb
 from ppl.ir.expr import Expr
@@ -104,6 +105,8 @@ def of_means(problem: Problem, subject: Expr, question: Question, exactly: Exact
 
 def probability(problem: Problem, event: Expr, question: Question, exactly: Exactly) -> ValueResult:
     conditions = [_without_not(condition) for condition in conjuncts(event)]
+    if any(is_real_equality(problem.graph, problem.evidence, condition) for condition in conditions):
+        raise Unsupported("this equality has no exact probability", question.span)  # its evidence is a density
     inequalities = [condition for condition in conditions if _bounds_a_number(problem, condition)]
     finite = [condition for condition in conditions if not _bounds_a_number(problem, condition)]
     if not finite:

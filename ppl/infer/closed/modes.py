@@ -5,7 +5,7 @@ The mode of a Gaussian is its mean. Once that is observed, what is left is a que
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -20,6 +20,7 @@ from ppl.infer.query import EvidenceQuery, ModeQuery
 from ppl.infer.result import ModeResult, exact_method, together
 from ppl.ir import expr as ir
 from ppl.ir.branching import branches, map_branches
+from ppl.ir.equalities import is_constraint
 from ppl.ir.evaluate import Scope
 
 if TYPE_CHECKING:
@@ -44,13 +45,25 @@ def mode(problem: Problem, query: ModeQuery, exactly: Exactly) -> ModeResult:
         at_mode = {name: values[name] for name in reals if nodes[name].role == "random"}
         for name in at_mode.keys() - below_summed_out:
             at_mode[name] = _without_computed_cells(problem, name, at_mode[name])
-        problem = problem._replace(evidence=problem.evidence._replace(values={**problem.evidence.values, **at_mode}))
+        problem = _with_values(problem, at_mode)
 
     if not finite:
         density = exactly(problem, EvidenceQuery())
         return ModeResult(together(methods or [density.method]), values, density.value, density.warnings)
     rest = _finite_mode(problem, finite, query.order)
     return rest._replace(method=together([*methods, rest.method]), values={**values, **rest.values})
+
+
+def _with_values(problem: Problem, at_mode: Mapping[str, np.ndarray]) -> Problem:
+    """Observe the mode. It meets each constraint but for rounding, so one that is left with no unknown is dropped."""
+    graph = problem.graph
+    before = problem.evidence
+    after = before._replace(values={**before.values, **at_mode})
+    events = []
+    for event in before.events:
+        if is_constraint(graph, after, event) or not is_constraint(graph, before, event):
+            events.append(event)
+    return problem._replace(evidence=after._replace(events=tuple(events)))
 
 
 def _gaussian_owners(problem: Problem, reals: Sequence[str], below_summed_out: set[str]) -> dict[str, Gaussian]:

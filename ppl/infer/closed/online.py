@@ -51,6 +51,9 @@ def kalman_step(problem: Problem, query: FilterStepQuery) -> StepResult:
     parts = [solved.lowered for solved in model.parts if isinstance(solved, Gaussian) and not solved.part.switches]
     if len(parts) < len(model.parts):
         raise Unsupported("online, the unknowns must be all finite or all linear-Gaussian", hint="use `filter=`")
+    for part in parts:
+        for node in part.constraints:
+            raise Unsupported("online, an observation needs some noise", node.span, "give it some, or use `filter=`")
     before = query.belief or KalmanBelief((NOTHING,) * len(parts), _log_evidence_outside(model))
     step = _KalmanStep(problem, parts, query, frozenset()).take(before)
     return step._replace(repeat=partial(_repeat, query._replace(belief=step.belief)))

@@ -20,6 +20,7 @@ from ppl.infer.problem import Problem
 from ppl.infer.rewriting.conditioning import conditioned, smooth_names
 from ppl.ir import expr as ir
 from ppl.ir.branching import branches
+from ppl.ir.equalities import blame_equalities
 from ppl.ir.evaluate import Scope
 from ppl.ir.faults import blame, first_cell
 from ppl.ir.graph import Graph, Node
@@ -64,6 +65,7 @@ def _why_no_start(target: Target) -> Error:
     error = faulty_line(problem, fixed)
     if error is not None:
         return error
+    blame_equalities(graph, problem.evidence)
 
     try:
         with contextlib.suppress(Unsupported):

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ppl.distributions.atoms import is_continuous
 from ppl.distributions.bijectors import JOINT_TYPES, Change, Correlation, Covariance, Interval, Numbers, Ordered
 from ppl.distributions.circular import wound
 from ppl.distributions.densities import arguments
@@ -22,7 +23,7 @@ from ppl.infer.density.centring import Cells
 from ppl.infer.density.location_scale import location_scale
 from ppl.infer.density.vectors import LONGEST_TUNED, Vector
 from ppl.infer.density.walls import within_walls
-from ppl.infer.log_joint import cell_density, is_continuous
+from ppl.infer.log_joint import cell_density
 from ppl.infer.real_fields.cells import FieldVector, FlatDirection
 from ppl.infer.sites import Tunable
 from ppl.ir import expr as ir

@@ -13,7 +13,17 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from ppl.errors import ModelError, TooLarge, Unsupported, as_written, listing, plural, quoted, show_bytes
+from ppl.errors import (
+    ImpossibleEvidence,
+    ModelError,
+    TooLarge,
+    Unsupported,
+    as_written,
+    listing,
+    plural,
+    quoted,
+    show_bytes,
+)
 from ppl.infer.gaussian.filtering import Filtering
 from ppl.infer.gaussian.kernels.cliques import MEMBERS, Tree
 from ppl.infer.gaussian.kernels.kalman import Moments
@@ -75,6 +85,8 @@ class Gaussian:
             from ppl.infer.gaussian.lowering.quadratic import Quadratic
 
             self._quadratics = [Quadratic(event, part.hidden) for event in part.events]
+        if self.lowered.constraints:
+            _ = self.smoother  # which may refuse them
 
     # What the plan says
 
@@ -200,8 +212,19 @@ class Gaussian:
         smoother = Smoother(self.system, self.tree)
         if np.isnan(smoother.log_evidence).any():
             raise self.lowered.fault()
+        if self.lowered.constraints:
+            self._check_constraints(smoother)
         require_proper(smoother, self.layout, self.part.graph.nodes)
         return smoother
+
+    def _check_constraints(self, smoother: Smoother) -> None:
+        """An equality that must hold has a mass, and one that need not has a density. Switches cannot weigh the two."""
+        span = self.lowered.constraints[-1].span
+        if smoother.redundant and (self.part.switches or self._is_filtered):
+            raise Unsupported("in some case this equality holds whatever the normal unknowns are", span)
+        if not self.part.switches and self.part.graph.case is None and np.isneginf(smoother.log_evidence).any():
+            message = "the evidence is impossible: the equalities on continuous variables cannot all hold"
+            raise ImpossibleEvidence(message, span, "if the numbers were rounded, leave one out or give it noise")
 
     @cached_property
     def field(self) -> Field:

@@ -21,6 +21,7 @@ from ppl.infer.gaussian.lowering.equations import is_gaussian
 from ppl.infer.integration.splitting import find_parts
 from ppl.infer.log_joint import relevant
 from ppl.infer.problem import Problem, is_unknown
+from ppl.infer.rewriting.constraints import with_gaps
 from ppl.ir import expr as ir
 from ppl.ir.faults import not_finite
 from ppl.ir.graph import Event, Evidence, Graph
@@ -40,7 +41,7 @@ class Integrated:
     """
 
     def __init__(self, directed: Problem, names: Sequence[str], hidden: Collection[str], time: ir.Index | None) -> None:
-        self.directed = directed
+        self.directed = directed = with_gaps(directed)
         self.relevant = relevant(directed.graph, directed.evidence, names)
         memory = directed.memory
         write = partial(_written_parts, names, hidden, memory)

@@ -22,6 +22,7 @@ from ppl.infer.monte_carlo.rows import Rows
 from ppl.infer.problem import Problem
 from ppl.ir import expr as ir
 from ppl.ir.branching import branches
+from ppl.ir.equalities import blame_equalities
 from ppl.ir.evaluate import Scope
 from ppl.ir.evidence import open_cells
 from ppl.runtime.threads import in_parallel, seed_for
@@ -177,6 +178,7 @@ def log_evidence_error(rows: Rows, ess: np.ndarray, drawn: int) -> np.ndarray | 
 
 def nothing_fitted(problem: Problem, message: str) -> Error:
     """The error for evidence that no draw fits. Only exact inference can prove it impossible, and raises if it does."""
+    blame_equalities(problem.graph, problem.evidence)
     with contextlib.suppress(Unsupported, TooLarge):
         solve(problem._replace(limits_work=True), Goal())
         return Unsupported(f"{message}: it is possible, but too rare", hint='use the method "exact"')

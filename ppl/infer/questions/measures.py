@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from ppl.distributions.atoms import Atoms
 from ppl.elaborate.terms import translation
 from ppl.errors import ModelError
 from ppl.infer import planner
@@ -18,13 +19,14 @@ from ppl.infer.result import ValueResult
 from ppl.ir import expr as ir
 from ppl.ir.branching import conjuncts
 from ppl.ir.domain import Domain
-from ppl.ir.evidence import absorb
-from ppl.ir.graph import Graph, Node, Question
+from ppl.ir.equalities import is_equality, never_holds
+from ppl.ir.evidence import absorb, has_atoms
+from ppl.ir.graph import Node, Question
 
 
 def measure(problem: Problem, question: Question, options: Options) -> ValueResult:
     given = problem._replace(evidence=absorb(problem.graph, problem.evidence, question.conditions))
-    subject = subject_of(problem.graph, question)
+    subject = subject_of(given, question)
     result: ValueResult = planner.answer(given, ExpectationQuery(subject, question), options)
     result = result._replace(warnings=[*_doubts_about_conditions(problem, given, question), *result.warnings])
     if np.ndim(result.value) == 0:
@@ -77,23 +79,38 @@ def distribution(problem: Problem, question: Question, domains: Sequence[Domain]
     return ValueResult(result.method, marginal.probs.reshape(*marginal.probs.shape[:-1], *shape), warnings)
 
 
-def subject_of(graph: Graph, question: Question) -> ir.Expr:
+def subject_of(problem: Problem, question: Question) -> ir.Expr:
     """The expression whose mean a question asks for."""
     if question.kind == "E":
         (subject,) = question.subjects
         return subject
     event = ir.apply("and", *question.subjects)
-    _refuse_points(graph, event)
-    return event
+    equalities = [part for part in conjuncts(event) if is_equality(part)]
+    return ir.apply("and", event, *[_has_mass(problem, equality, question) for equality in equalities])
 
 
-def _refuse_points(graph: Graph, event: ir.Expr) -> None:
-    """Refuse to ask whether a continuous variable equals some value."""
-    equations = [part for part in conjuncts(event) if isinstance(part, ir.Apply) and part.op == "eq"]
-    for side in (side for equation in equations for side in equation.args):
+def _has_mass(problem: Problem, equality: ir.Expr, question: Question) -> ir.Expr:
+    """The condition under which an equality can have any probability. It is an error if it never can."""
+    graph = problem.graph
+    hint = "ask for a range, such as `P(1 < x < 2)`"
+    for side, other in (equality.args, equality.args[::-1]):
         if not isinstance(side, ir.Read) or side.name in graph.constants:
             continue
         node = graph.nodes[side.name]
-        if node.role == "random" and not node.discrete:
-            hint = "ask for a range, such as `P(1 < x < 2)`"
+        if node.role != "random" or node.discrete:
+            continue
+        if not has_atoms(node):
             raise ModelError(f"`{side.name}` is continuous, so any one value has probability zero", side.span, hint)
+        if all(map(graph.is_constant, (other, *side.args))):
+            return _is_atom_or_observed(problem, side, other)
+    if never_holds(graph, problem.evidence, equality):
+        raise ModelError("this is an equality on continuous variables, which has no probability", question.span, hint)
+    return ir.TRUE
+
+
+def _is_atom_or_observed(problem: Problem, read: ir.Read, value: ir.Expr) -> ir.Expr:
+    node = problem.graph.nodes[read.name]
+    atoms = Atoms(problem.graph, node, lambda name: not is_unknown(problem, name))
+    is_atom = ir.substitute(atoms.may_hold(value), dict(zip(node.axes, read.args, strict=True)))
+    is_observed = ~np.isnan(problem.evidence.values.get(node.name, np.nan))
+    return is_atom | ir.lookup(np.broadcast_to(is_observed, node.shape), *read.args)

@@ -27,6 +27,7 @@ from ppl.native.simd import dot
 
 _ONE = unsigned(1)
 _NO_INFORMATION = 1e250  # a variance past this would soon overflow
+_ROUNDING = 1e-10  # in equations with no noise, a difference that is this small a share of its terms is zero
 _SHARED_TYPES = "i4[:, ::1], i4[::1], i4[::1], i4[::1], i8[:, ::1], f8[::1], f8[::1], i8, f8[::1], f8[::1], i4[::1]"
 
 
@@ -64,7 +65,7 @@ def _open_clique(arrays: _Arrays, cliques: np.ndarray, q: int) -> _Clique:
     return _Clique(first, own, width, members, unsigned(cliques[q, TABLE]))
 
 
-@kernel(f"void({_SHARED_TYPES}, f8[:, ::1])")
+@kernel(f"i8({_SHARED_TYPES}, f8[:, ::1])")
 def collect(
     factors: np.ndarray,
     cells: np.ndarray,
@@ -78,16 +79,18 @@ def collect(
     front: np.ndarray,
     local: np.ndarray,
     totals: np.ndarray,  # with the axes (group, 2)
-) -> None:
+) -> int:
     """Fill in the tables, from the leaves to the roots. Each group's log evidence is left in `totals[:, 0]`.
 
     Until the end, -2 log evidence is a group's first total plus the log of its second, which saves most logarithms.
+    This gives the number of equations with no noise that followed from the others, and so added nothing.
     """
     arrays = _Arrays(factors, cells, numbers, values, front, local)
     for group in range(len(totals)):
         totals[group, 0] = 0.0
         totals[group, 1] = 1.0
     message = first_message
+    redundant = 0
     for q in range(len(cliques) - 1):
         clique = _open_clique(arrays, cliques, q)
         stride = clique.width + _ONE
@@ -96,7 +99,7 @@ def collect(
         for position in range(cliques[q, FIRST], cliques[q + 1, FIRST]):
             f = head[position]
             while f >= 0:
-                _absorb_factor(arrays, clique, f, totals)
+                redundant += _absorb_factor(arrays, clique, f, totals)
                 f = following[f]
         for m in range(clique.own * stride):
             tables[clique.table + m] = front[m]
@@ -105,11 +108,13 @@ def collect(
             message += 1
     for group in range(len(totals)):
         totals[group, 0] = -(totals[group, 0] + math.log(totals[group, 1])) / 2
+    return redundant
 
 
 @step
-def _absorb_factor(arrays: _Arrays, clique: _Clique, f: int, totals: np.ndarray) -> None:
-    """Rotate each of a factor's equations into the front, and count what it adds to the evidence."""
+def _absorb_factor(arrays: _Arrays, clique: _Clique, f: int, totals: np.ndarray) -> int:
+    """Rotate a factor's equations into the front, and count them in the evidence. Give the number that were idle."""
+    redundant = 0
     factors = arrays.factors
     group = factors[f, GROUP]
     for k in range(factors[f, ROWS]):
@@ -118,6 +123,13 @@ def _absorb_factor(arrays: _Arrays, clique: _Clique, f: int, totals: np.ndarray)
             continue
         if not variance + _load_equation(arrays, clique, f, k) < math.inf:
             totals[group, 0] = math.nan
+        if variance == 0.0:
+            size = _size_of_target(arrays, f, k)
+            is_decided, holds = _substitute_identities(arrays.front, clique, size)
+            if is_decided:
+                redundant += int(holds)
+                totals[group, 0] += 0.0 if holds else math.inf
+                continue
         variance, scale = _rotate_in(arrays.front, clique, variance)
         if scale == 0.0:  # every unknown has gone from it, and what is left is a residual
             residual = arrays.front[clique.width * (clique.width + _ONE) + clique.width]
@@ -128,6 +140,7 @@ def _absorb_factor(arrays: _Arrays, clique: _Clique, f: int, totals: np.ndarray)
             totals[group, 1] = product
         else:
             totals[group, 0] += math.log(scale)
+    return redundant
 
 
 @step
@@ -155,6 +168,43 @@ def _load_equation(arrays: _Arrays, clique: _Clique, f: int, k: int) -> float:
             target -= a * values[-2 - cell]
     front[new + clique.width] = target
     return size + abs(target)
+
+
+@step
+def _size_of_target(arrays: _Arrays, f: int, k: int) -> float:
+    """Add up the sizes of the numbers that make an equation's target, which say how much of it may be rounding."""
+    factors, cells, numbers, values, _, _ = arrays
+    size = abs(numbers[factors[f, TARGETS] + k])
+    for c in range(factors[f, WIDTH]):
+        cell = cells[factors[f, CELLS] + c]
+        if cell < -1:
+            size += abs(numbers[factors[f, COEFFICIENTS] + k * factors[f, WIDTH] + c] * values[-2 - cell])
+    return size
+
+
+@step
+def _substitute_identities(front: np.ndarray, clique: _Clique, size: float) -> tuple[bool, bool]:
+    """Take out of a new equation that has no noise each leading member whose conditional has none either.
+
+    This tells whether no member is left, so that the earlier equations decide it, and if so whether it holds.
+    """
+    stride = clique.width + _ONE
+    new = clique.width * stride
+    for i in range(clique.width):
+        a = front[new + i]
+        if a == 0.0:
+            continue
+        row = i * stride
+        if front[row + i] != 0.0:
+            return False, False
+        front[new + i] = 0.0
+        for m in range(i + _ONE, clique.width):
+            left = front[new + m] - a * front[row + m]
+            has_cancelled = abs(left) < _ROUNDING * abs(front[new + m])
+            front[new + m] = 0.0 if has_cancelled else left
+        front[new + clique.width] -= a * front[row + clique.width]
+        size += abs(a * front[row + clique.width])
+    return True, abs(front[new + clique.width]) <= _ROUNDING * size
 
 
 @step

@@ -76,7 +76,8 @@ class Smoother:
         self._numbers[: len(system.numbers)] = system.numbers
         self._tables = np.empty(tree.entries)
         totals = np.empty((system.groups, 2))
-        collect.call(*self._shared_arguments(), totals)
+        #: How many equations with no noise followed from the others.
+        self.redundant = collect.call(*self._shared_arguments(), totals)
         #: For each group. It is NaN if one of the group's numbers is not finite.
         self.log_evidence = totals[:, 0]
 

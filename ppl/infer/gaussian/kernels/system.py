@@ -39,8 +39,9 @@ class System(NamedTuple):
     groups: int
 
     def identities(self) -> np.ndarray:
-        """Mark the factors that have no noise."""
-        return self.numbers[self.factors[:, VARIANCES]] == 0
+        """Mark the factors that define cells with no noise."""
+        has_no_noise = self.numbers[self.factors[:, VARIANCES]] == 0
+        return has_no_noise & (self.cells[self.factors[:, CELLS]] >= 0)
 
     def defining_factors(self) -> np.ndarray:
         """Give the factor that defines each unknown cell, and -1 for a cell that is known or has a flat prior."""

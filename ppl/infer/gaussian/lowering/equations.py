@@ -92,9 +92,9 @@ def _not_normal(node: Node, span: Span | None) -> NotGaussian:
 
 
 def _require_normal(node: Node, leaf: Expr, hidden: Collection[str]) -> None:
-    """A branch must be a normal with a known spread, or else the definition of a hidden cell."""
+    """A branch must be a normal with a known spread, or else say that the cell is a function of hidden ones."""
     if not isinstance(leaf, Dist):
-        if node.name not in hidden:
+        if node.name not in hidden and leaf.names.isdisjoint(hidden):
             raise _not_normal(node, node.span)
         return
     if leaf.family not in (NORMAL, MV_NORMAL) or leaf.truncated:

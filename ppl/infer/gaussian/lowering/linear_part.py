@@ -69,6 +69,9 @@ class LinearLines:
     def is_known(self, expr: ir.Expr) -> bool:
         return expr.names.isdisjoint(self._changing)
 
+    def is_constraint(self, block: Equations) -> bool:
+        return not isinstance(block.leaf, ir.Dist) and block.node.name not in self.hidden
+
     def _tabulated(self, expr: ir.Expr) -> ir.Expr:
         if not self.is_known(expr):
             return expr
@@ -79,6 +82,8 @@ class LinearLines:
     def _is_one_hidden_sequence(self) -> bool:
         """Tell whether it is to be smoothed, has no switches or factors, and has no hidden cell that is observed."""
         if self.is_filtered or self.part.events or math.prod(self.part.shape) > 1:
+            return False
+        if any(map(self.is_constraint, self.blocks)):
             return False
         return self.timeline.time is not None and all(decide(is_blank, seen) for seen in self._seen.values())
 
@@ -99,6 +104,8 @@ class LinearPart:
         self.timeline = lines.timeline
         self.layout = Layout(lines.hidden.values(), self.arrays, lines.is_known, lines.memory)
         self._blocks = [(block, self._taken(block)) for block in lines.blocks]
+        #: The nodes that are observed with no noise.
+        self.constraints = [block.node for block in lines.blocks if lines.is_constraint(block)]
 
     def _taken(self, block: Equations) -> np.ndarray:
         """Mark the cells of a block's plates that get a factor. A child's missing cell sums to 1, and gets none."""
@@ -114,7 +121,7 @@ class LinearPart:
         if faulty is not None:
             raise blame(block.taken, scope, faulty, graph.nodes, node.span)
         taken = np.equal(holds, 1, out=np.empty(scope.shape, bool))
-        if isinstance(block.leaf, ir.Dist):
+        if isinstance(block.leaf, ir.Dist) or self.lines.is_constraint(block):
             return taken
         taken = taken & ~fixed_cells(graph, node.name, seen)
         if not np.isnan(seen[taken]).all():

@@ -15,6 +15,7 @@ from ppl.infer.forward.ancestral import draw_block
 from ppl.infer.hidden import Hidden
 from ppl.infer.log_joint import Term
 from ppl.infer.mcmc.gibbs.state import SiteSampler, State
+from ppl.ir.equalities import blame_equalities
 from ppl.ir.evaluate import Scope
 
 #: The logs of the floors, in turn, and of a last one that is as good as zero.
@@ -173,6 +174,7 @@ def _has_finite_gradient(state: State) -> bool:
 
 def _no_start(state: State, sampler: SiteSampler, zero: Term | None) -> Error:
     """A block that has no possible value by itself proves the evidence impossible, and so does a constant zero."""
+    blame_equalities(state.scheme.hidden.model, state.scheme.hidden.evidence)
     span = zero.span if zero else None
     hint = "check the data against what the model allows, or give the model room for noise"
     sampler.sweep(_FIRM_FLOOR, state.scheme.factors.isolated_schedule())

@@ -1,0 +1,147 @@
+"""Equalities on continuous unknowns, such as `a + b == 3`.
+
+Such an event mostly has probability zero. Where it is linear in Gaussians, the closed forms condition on it exactly.
+Any other method would search in vain for values that meet it, so it refuses. An equality that can hold with some
+probability, as `round(x) == 1` and `max(x, 0) == 0` can, is an event like any other.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Container, Iterable
+
+from ppl.errors import Span, Unsupported, as_written
+from ppl.ir import expr as ir
+from ppl.ir.evidence import is_computed_real, open_cells
+from ppl.ir.expr import Expr
+from ppl.ir.graph import Event, Evidence, Graph, names_in
+from ppl.ir.traversal import memoised, reads_any, walk
+
+#: The functions that are constant over no interval.
+_NOWHERE_FLAT = frozenset((
+    "add", "sub", "neg", "square", "pow", "sqrt", "abs", "exp", "expm1", "log", "log1p", "log2", "log10",
+    "sin", "cos", "tan", "atan", "tanh", "sigmoid", "softplus", "logaddexp", "erf", "normal_cdf",
+))  # fmt: skip
+
+
+def is_equality(condition: Expr) -> bool:
+    return isinstance(condition, ir.Apply) and condition.op == "eq"
+
+
+def real_unknowns(graph: Graph, evidence: Evidence, names: Iterable[str]) -> list[str]:
+    """List the unknown real variables that some names rest on, and those computed from them, each after its parents."""
+    ancestors = graph.ancestors(names)
+    reals = []
+    for step in graph.steps:
+        for name in names_in(step):
+            node = graph.nodes[name]
+            if name in ancestors and not node.discrete and node.domain is None:
+                reals.append(node)
+    unknown = {node.name for node in reals if node.role == "random" and open_cells(graph, evidence, node).any()}
+    computed = [node for node in reals if node.role != "random"]
+    # The nodes of a recurrence read each other, so it may take several rounds to reach them all.
+    while children := {node.name for node in computed if node.parents & unknown} - unknown:
+        unknown |= children
+    return [node.name for node in reals if node.name in unknown]
+
+
+def is_real_equality(graph: Graph, evidence: Evidence, condition: Expr) -> bool:
+    """Tell whether a condition says that something which is computed from real unknowns has one value."""
+    if not is_equality(condition) or not graph.has_continuous:
+        return False
+    return reads_any(condition, real_unknowns(graph, evidence, condition.names))
+
+
+def is_constraint(graph: Graph, evidence: Evidence, event: Event) -> bool:
+    """Tell whether an event is such an equality, and is not just a second value for a cell that has one."""
+    if event.soft or not is_real_equality(graph, evidence, event.expr):
+        return False
+    name = _name_given_a_value(graph, event.expr)
+    return name is None or graph.nodes[name].role != "random"
+
+
+def never_holds(graph: Graph, evidence: Evidence, condition: Expr) -> bool:
+    """Tell whether a condition is an equality that the text shows to have probability zero."""
+    if not is_equality(condition) or not graph.has_continuous:
+        return False
+    reals = real_unknowns(graph, evidence, condition.names)
+    with_density = set(reals)
+    while without := [name for name in with_density if not _has_density(graph, graph.nodes[name].expr, with_density)]:
+        with_density.difference_update(without)
+    return any(_has_density(graph, side, with_density) for side in condition.args)
+
+
+def _has_density(graph: Graph, value: Expr, with_density: Container[str]) -> bool:
+    """Tell whether a value or a distribution surely has no point mass, if some names have none."""
+
+    @memoised
+    def is_spread(part: Expr) -> bool:
+        match part:
+            case ir.Dist():
+                return not part.family.discrete
+            case ir.Read():
+                return part.name in with_density
+            case ir.Select():
+                return all(branch is ir.FAULT or is_spread(branch) for branch in part.values)
+            case ir.Check():
+                return is_spread(part.args[0])
+            case ir.Reduce(op="add") | ir.Apply(op="after"):
+                return is_spread(part.args[1])
+            case ir.Apply(op="mul" | "div"):  # a factor that is discrete might be zero
+                varying = [factor for factor in part.args if not graph.is_constant(factor)]
+                return bool(varying) and all(map(is_spread, varying))
+            case ir.Apply() if part.op in _NOWHERE_FLAT:
+                return any(map(is_spread, part.args))
+        return False
+
+    return is_spread(value)
+
+
+def _name_given_a_value(graph: Graph, equality: Expr) -> str | None:
+    """Give the `x` of `x[i] == c`, if an equality has that form."""
+    for side, other in (equality.args, equality.args[::-1]):
+        if not isinstance(side, ir.Read) or side.name in graph.constants:
+            continue
+        if all(map(graph.is_constant, (other, *side.args))):
+            return side.name
+    return None
+
+
+# Refusals
+
+_RULE = "if it is linear in normal unknowns with known spreads, and the answer has a closed form"
+
+
+def require_probability(graph: Graph, evidence: Evidence, event: Event) -> None:
+    """Refuse an event that only the closed forms can take."""
+    if event.soft or not is_equality(event.expr):
+        return
+    name = _name_given_a_value(graph, event.expr)
+    if name is not None and is_computed_real(graph.nodes[name]):
+        raise _not_observable(name, event.span)
+    if name is None and never_holds(graph, evidence, event.expr):
+        raise _not_an_event(event.span)
+
+
+def blame_equalities(graph: Graph, evidence: Evidence) -> None:
+    """Once a search has found nothing that meets the evidence, refuse any equality on real unknowns within it."""
+    for event in evidence.events:
+        if event.soft:
+            continue
+        is_whole = is_equality(event.expr)
+        if is_whole and is_constraint(graph, evidence, event):
+            raise _not_an_event(event.span)
+        if not is_whole and any(is_real_equality(graph, evidence, part) for part in walk(event.expr)):
+            raise _not_an_event(event.span)
+
+
+def _not_observable(name: str, span: Span | None) -> Unsupported:
+    """Give the error for the value of a continuous function of other variables."""
+    message = f"`{as_written(name)}` is a real number that is defined by `=`, so it can be observed only {_RULE}"
+    hint = "give it a distribution of its own with `~`, such as a normal around its present right side"
+    return Unsupported(message, span, hint)
+
+
+def _not_an_event(span: Span) -> Unsupported:
+    message = f"`{span.text}` is an equality on continuous variables, so it can be observed only {_RULE}"
+    hint = "solve it for one variable and define that with `=`, observe it through noise, or observe a range"
+    return Unsupported(message, span, hint)
