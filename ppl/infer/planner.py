@@ -21,8 +21,17 @@ from ppl.errors import Error, TooLarge, Unsupported
 from ppl.infer.asking import Round, ask_in_turn
 from ppl.infer.options import EXACT, Options
 from ppl.infer.plan import Context, Declined, Description, Method, Plan, declined_by, unless_refused
-from ppl.infer.problem import Problem, real_fields
-from ppl.infer.query import DrawsQuery, ExpectationQuery, MarginalsQuery, ModeQuery, Query, filtered_plate
+from ppl.infer.problem import Problem, has_observed_atoms, real_fields
+from ppl.infer.query import (
+    DrawsQuery,
+    EvidenceQuery,
+    ExpectationQuery,
+    FilterStepQuery,
+    MarginalsQuery,
+    ModeQuery,
+    Query,
+    filtered_plate,
+)
 from ppl.infer.retrying import Offer, with_retries
 from ppl.infer.standing_in import StandIns, past_budget
 from ppl.runtime.resources import age_objects, without_collecting
@@ -77,6 +86,24 @@ def answer(problem: Problem, query: Query, options: Options = EXACT) -> Any:
 
 
 def plan(problem: Problem, query: Query, options: Options) -> Plan:
+    if problem.graph.has_continuous and has_observed_atoms(problem):
+        problem = _with_possible_atoms(problem, query)
+    return _plan(problem, query, options)
+
+
+def _with_possible_atoms(problem: Problem, query: Query) -> Problem:
+    """This is settled once. The smaller questions that a method asks then all have one measure, and can be compared."""
+    from ppl.infer.rewriting.atoms import with_possible_atoms
+
+    def log_evidence(version: Problem) -> Any:
+        return _plan(version._replace(limits_work=True), EvidenceQuery(), EXACT).run().value
+
+    if isinstance(query, FilterStepQuery):  # whose plan is kept for the data of later steps
+        return problem
+    return with_possible_atoms(problem, None if filtered_plate(query) else log_evidence)
+
+
+def _plan(problem: Problem, query: Query, options: Options) -> Plan:
     if options.method not in ("auto", "exact"):
         return _plan_by_name(problem, query, options)
 
@@ -96,7 +123,7 @@ def plan(problem: Problem, query: Query, options: Options) -> Plan:
 def _ask_exact_methods(problem: Problem, query: Query, options: Options) -> Round:
     if options.is_auto:
         problem = Problem(problem.graph, problem.evidence, problem.memory, limits_work=True)
-    context = Context(options, plan, _ask_by_key)
+    context = Context(options, _plan, _ask_by_key)
     if not isinstance(query, (MarginalsQuery, DrawsQuery)) or not problem.graph.has_continuous:
         return ask_in_turn(map(load, _EXACT), problem, query, context)
     # A refusal is kept, since on a small model it takes as long as the sampler that follows it.
@@ -112,7 +139,7 @@ def _ask_by_key(key: str, problem: Problem, query: Query, options: Options) -> P
     if key == "exact":
         exact = _ask_exact_methods(problem, query, options)
         return exact.plan or declined_by(exact.refusal)
-    return unless_refused(named(key).plan, problem, query, Context(options, plan, _ask_by_key))
+    return unless_refused(named(key).plan, problem, query, Context(options, _plan, _ask_by_key))
 
 
 def _plan_by_name(problem: Problem, query: Query, options: Options) -> Plan:
@@ -158,7 +185,7 @@ def _plan_estimate(problem: Problem, query: Query, options: Options, exact: Roun
     directed = _plan_with_vectors(problem, query, partial(_plan_whole, options=options), isinstance(refusal, TooLarge))
     if directed is not None:
         return directed._replace(declined={**directed.declined, **exact.reasons})
-    context = Context(options, plan, _ask_by_key, refusal)
+    context = Context(options, _plan, _ask_by_key, refusal)
     estimates = ask_in_turn(map(load, _APPROXIMATE), problem, query, context)
     first = estimates.offer
     if first is None:
