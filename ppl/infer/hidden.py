@@ -37,6 +37,7 @@ class Hidden:
         self.model = graph
         self.evidence = evidence
         pruned = log_joint(graph, evidence, wanted)
+        pruned.require_densities()
         #: All that the terms read, besides the hidden nodes.
         self.arrays = _known_arrays(graph, evidence)
         #: It writes out the deterministic nodes that are not hidden.

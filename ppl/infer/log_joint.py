@@ -162,6 +162,19 @@ class LogJoint:
     def _is_known(self, name: str) -> bool:
         return not open_cells(self.graph, self.evidence, self.graph.nodes[name]).any()
 
+    def require_densities(self) -> None:
+        """Refuse the evidence that holds only where some continuous unknowns have just the right values."""
+        for event in self.evidence.events:
+            require_probability(self.graph, self.evidence, event)
+        self.require_known_atoms()
+
+    def require_known_atoms(self) -> None:
+        """Refuse an observed variable that has a density, and in another branch a point mass at an unknown place."""
+        for name in self.evidence.values:
+            node = self.graph.nodes[name]
+            if mixes_measures(self.graph, node.body or ir.FAULT):
+                self._at_observation(node, self.distribution(name), node.cell)
+
     def event_terms(self) -> list[Term]:
         """Give a term for each soft factor, and for each condition the log of its indicator."""
         terms = []

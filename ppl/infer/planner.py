@@ -19,6 +19,7 @@ from typing import Any, NamedTuple
 
 from ppl.errors import Error, TooLarge, Unsupported
 from ppl.infer.asking import Round, ask_in_turn
+from ppl.infer.log_joint import log_joint
 from ppl.infer.options import EXACT, Options
 from ppl.infer.plan import Context, Declined, Description, Method, Plan, declined_by, unless_refused
 from ppl.infer.problem import Problem, has_observed_atoms, real_fields
@@ -144,6 +145,7 @@ def _ask_by_key(key: str, problem: Problem, query: Query, options: Options) -> P
 
 def _plan_by_name(problem: Problem, query: Query, options: Options) -> Plan:
     """The user has chosen, so a method that expects to do badly runs all the same."""
+    _require_densities(problem)
     if options.method != "bp":  # which passes its messages on the field itself
         directed = _plan_with_vectors(problem, query, partial(_plan_by_name, options=options))
         if directed is not None:
@@ -157,6 +159,18 @@ def _plan_by_name(problem: Problem, query: Query, options: Options) -> Plan:
         kind = type(query).__name__.removesuffix("Query").lower()
         raise Unsupported(f'the method "{options.method}" gives no {kind}', hint='use the method "auto"')
     raise reply.error or Unsupported(reply.reason, hint=reply.hint)
+
+
+def _require_densities(problem: Problem, refusal: Error | None = None) -> None:
+    """Refuse the equalities on continuous unknowns, which no estimate can meet. The budget may be all that is amiss."""
+    if not problem.graph.has_continuous:
+        return
+    try:
+        log_joint(problem.graph, problem.evidence).require_densities()
+    except Unsupported:
+        if isinstance(refusal, TooLarge):
+            raise refusal from None
+        raise
 
 
 def _plan_simpler(problem: Problem, query: Query, options: Options) -> Plan | None:
@@ -182,6 +196,7 @@ def _plan_whole(problem: Problem, query: Query, options: Options) -> Plan:
 
 def _plan_estimate(problem: Problem, query: Query, options: Options, exact: Round) -> Plan:
     refusal = exact.refusal
+    _require_densities(problem, refusal)
     directed = _plan_with_vectors(problem, query, partial(_plan_whole, options=options), isinstance(refusal, TooLarge))
     if directed is not None:
         return directed._replace(declined={**directed.declined, **exact.reasons})

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Container, Iterable
 
-from ppl.errors import Span, Unsupported, as_written
+from ppl.errors import Unsupported, as_written
 from ppl.ir import expr as ir
 from ppl.ir.evidence import is_computed_real, open_cells
 from ppl.ir.expr import Expr
@@ -108,40 +108,34 @@ def _name_given_a_value(graph: Graph, equality: Expr) -> str | None:
 
 # Refusals
 
-_RULE = "if it is linear in normal unknowns with known spreads, and the answer has a closed form"
-
 
 def require_probability(graph: Graph, evidence: Evidence, event: Event) -> None:
     """Refuse an event that only the closed forms can take."""
     if event.soft or not is_equality(event.expr):
         return
+    if is_constraint(graph, evidence, event):
+        if never_holds(graph, evidence, event.expr):
+            raise _refusal(graph, event)
+        return
     name = _name_given_a_value(graph, event.expr)
-    if name is not None and is_computed_real(graph.nodes[name]):
-        raise _not_observable(name, event.span)
-    if name is None and never_holds(graph, evidence, event.expr):
-        raise _not_an_event(event.span)
+    if name is not None and is_computed_real(graph.nodes[name]):  # it would hold or fail by rounding
+        raise _refusal(graph, event)
 
 
 def blame_equalities(graph: Graph, evidence: Evidence) -> None:
     """Once a search has found nothing that meets the evidence, refuse any equality on real unknowns within it."""
     for event in evidence.events:
-        if event.soft:
-            continue
-        is_whole = is_equality(event.expr)
-        if is_whole and is_constraint(graph, evidence, event):
-            raise _not_an_event(event.span)
-        if not is_whole and any(is_real_equality(graph, evidence, part) for part in walk(event.expr)):
-            raise _not_an_event(event.span)
+        if any(is_constraint(graph, evidence, event._replace(expr=part)) for part in walk(event.expr)):
+            raise _refusal(graph, event)
 
 
-def _not_observable(name: str, span: Span | None) -> Unsupported:
-    """Give the error for the value of a continuous function of other variables."""
-    message = f"`{as_written(name)}` is a real number that is defined by `=`, so it can be observed only {_RULE}"
-    hint = "give it a distribution of its own with `~`, such as a normal around its present right side"
-    return Unsupported(message, span, hint)
-
-
-def _not_an_event(span: Span) -> Unsupported:
-    message = f"`{span.text}` is an equality on continuous variables, so it can be observed only {_RULE}"
-    hint = "solve it for one variable and define that with `=`, observe it through noise, or observe a range"
-    return Unsupported(message, span, hint)
+def _refusal(graph: Graph, event: Event) -> Unsupported:
+    name = _name_given_a_value(graph, event.expr) if is_equality(event.expr) else None
+    if name is None:
+        what = f"`{event.span.text}` is an equality on continuous variables"
+        hint = "solve it for one variable and define that with `=`, observe it through noise, or observe a range"
+    else:
+        what = f"`{as_written(name)}` is defined by `=`, so its value is an equality on continuous variables"
+        hint = "give it a distribution of its own with `~`, such as a normal around its present right side"
+    rule = "that can be observed only if it is linear in normal unknowns, and the whole answer has a closed form"
+    return Unsupported(f"{what}; {rule}", event.span, hint)

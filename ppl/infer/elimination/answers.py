@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from ppl.distributions.continuous import UNIFORM
 from ppl.distributions.discrete import CATEGORICAL
 from ppl.distributions.family import Family
 from ppl.errors import Unsupported
@@ -121,7 +122,8 @@ def _branches(problem: Problem, name: str) -> _Branches:
     """The probe is kept with the graph, and with its template, since plans are kept by their goals."""
     graph = problem.graph
     node = graph.nodes[name]
-    if node.ordered or name in problem.evidence.bounds or not all(map(_has_closed_form, _leaves(node))):
+    is_censored = name in problem.evidence.bounds
+    if node.ordered or not all(_has_closed_form(leaf, is_censored) for leaf in _leaves(node)):
         message = f"the distribution of `{name}` has no closed form that ppl knows"
         raise Unsupported(message, node.span, "draw from it with `sample`")
 
@@ -160,9 +162,12 @@ def _branch_taken(node: Node, count: int, is_observed: bool) -> ir.Expr:
     return ir.select(is_open, choice, -1)
 
 
-def _has_closed_form(leaf: ir.Expr) -> bool:
+def _has_closed_form(leaf: ir.Expr, is_censored: bool) -> bool:
+    """Within bounds, a sure value stays one and a uniform stays uniform. Other families do not keep their form."""
     if not isinstance(leaf, ir.Dist):
         return True
+    if is_censored and leaf.family is not UNIFORM:
+        return False
     if leaf.truncated or leaf.outcomes not in (None, BOOL) or leaf.family is CATEGORICAL:
         return False
     return bool(leaf.family.moments or leaf.family.element or leaf.family.entry_moments)
@@ -179,6 +184,10 @@ def _mixture(problem: Problem, solution: Solution, name: str, exactly: Exactly) 
             weights = weights * np.isnan(np.asarray(known, dtype=float))[..., None]
         for number, family in enumerate(families):
             count = len(family.parameters) if family else 1
+            if family is UNIFORM and name in problem.evidence.bounds:
+                low, high = problem.evidence.bounds[name]
+                arguments[0] = np.maximum(arguments[0], low[..., None])
+                arguments[1] = np.minimum(arguments[1], high[..., None])
             components.append(Component(weights * (choice == number), family, arguments[:count]))
             del arguments[:count]
 

@@ -34,7 +34,10 @@ def with_possible_atoms(problem: Problem, log_evidence: LogEvidence | None) -> P
     graph = problem.graph
     observed = problem.evidence.values
     mixed = [graph.nodes[name] for name in observed if mixes_measures(graph, graph.nodes[name].body or ir.FAULT)]
-    on_atoms = {node.name: _cells_on_atoms(problem, node, {}) for node in mixed}
+    try:
+        on_atoms = {node.name: _cells_on_atoms(problem, node, {}) for node in mixed}
+    except Unsupported:  # a branch is a function of real unknowns, which only the closed forms can take
+        return problem
     left_open = {node.name: _cells_on_atoms(problem, node, observed) for node in mixed}
     ruled_out = {name: on_atoms[name] & ~left_open[name] for name in on_atoms}
 

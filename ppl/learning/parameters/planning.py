@@ -8,6 +8,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
+from ppl.infer.log_joint import log_joint
 from ppl.infer.problem import Problem
 from ppl.ir.expr import Expr
 from ppl.learning.parameters.groups import Group, split
@@ -45,6 +46,7 @@ def plan_fit(
     problem: Problem, parameters: Mapping[str, Parameter], penalties: Mapping[str, Penalty], floor: float | None
 ) -> FitPlan:
     """`floor` is the user's least variance, as a share of the data's."""
+    log_joint(problem.graph, problem.evidence).require_known_atoms()
     parameters = dict(parameters)
     groups = split(problem, parameters)
     for group in groups:
