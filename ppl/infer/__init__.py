@@ -18,6 +18,7 @@ The methods, each with a `method.py` that the planner sees:
 What they start from:
 
     log_joint.py           the terms of the log joint density; `hidden.py` has those that a sampler needs
+    ground/                those terms as flat tables, for the methods that unroll every plate
     links.py               the link function behind a probability or a rate, for accurate terms
     continuous.py          which unknowns are continuous; `continuous_parts.py` is a connected set of them
     real_fields/           a Gaussian field as one normal vector, with its normaliser

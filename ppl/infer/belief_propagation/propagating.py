@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
@@ -17,7 +16,6 @@ from ppl.infer.belief_propagation.lowering.grounding import Ground
 from ppl.infer.belief_propagation.lowering.networks import network_of
 from ppl.infer.belief_propagation.watching import Sweep
 from ppl.infer.elimination.lowering.factors import Goal
-from ppl.infer.elimination.lowering.fields import log_volume
 from ppl.infer.elimination.lowering.unrolling import Block
 from ppl.infer.elimination.partition import Directed, directed
 from ppl.infer.elimination.queries import impossible_rows
@@ -25,9 +23,6 @@ from ppl.infer.elimination.tables import Faults
 from ppl.infer.notices import Caveat, Failure
 from ppl.infer.problem import Problem
 from ppl.infer.result import MethodName, approximate_method, exact_method
-from ppl.ir.evaluate import Scope
-from ppl.ir.expr import Expr
-from ppl.ir.faults import checked
 
 FOREST = exact_method("belief propagation on a forest")
 LOOPY = approximate_method("loopy belief propagation")
@@ -132,10 +127,7 @@ class Beliefs:
     @property
     def bethe(self) -> Any:
         """The estimate of the log evidence plus the log Z of each field that has no unknown parent."""
-        volumes = [log_volume(self.flat.original.graph, field) for field in self.flat.constant]
-        if self.plan.batch:
-            return self.log_weight + sum(volumes)
-        return float(self.log_weight + sum(np.sum(volume) for volume in volumes))
+        return self.flat.log_weight(self.log_weight)
 
     def singles(self) -> tuple[None, Mapping[str, slice]]:
         """The eliminator can give many small marginals in one array. Belief propagation gives each by its name."""
@@ -152,39 +144,12 @@ class Beliefs:
         return self.plan.model.variables[name].domain.value_at(states[None, ..., 0])
 
     def probe(self, n: int) -> tuple[np.ndarray, list[np.ndarray]]:
-        """Give the probability of each state that a probe's cell can be in, and its expressions' values in each.
+        """Give a probe's posterior. Each of its cells reads one variable at most."""
 
-        The arrays have the probe's plates, and then an axis of states.
-        """
-        ground = self.plan
-        blocks = ground.probes[n]
-        factor = blocks[0].factor
-        unrolled = [index for index in factor.plates if index not in ground.batch]
-        shape = (ground.rows, math.prod(index.size for index in unrolled), max(block.size for block in blocks))
-        weights = np.zeros(shape)
-        values = [np.zeros(shape) for _ in factor.values]
-        for block in blocks:
-            entries = np.s_[:, block.cells(unrolled), : block.size]
-            probabilities = self._probabilities(block)
-            weights[entries] = probabilities
-            for array, expr in zip(values, factor.values, strict=True):
-                array[entries] = self._evaluate(expr, block, probabilities > 0)
-        return ground.in_axes(weights, factor.plates), [ground.in_axes(array, factor.plates) for array in values]
+        def beliefs(block: Block) -> np.ndarray:
+            return self.result.beliefs[:, self.network.starts[block.slots] + np.arange(block.size)]
 
-    def _probabilities(self, block: Block) -> np.ndarray:
-        """With the axes (case, cell of the block, state). A cell that reads no variable has one state."""
-        if not block.states:
-            return np.ones((self.plan.rows, len(block.slots), 1))
-        return self.result.beliefs[:, self.network.starts[block.slots] + np.arange(block.size)]
-
-    def _evaluate(self, expr: Expr, block: Block, possible: np.ndarray) -> np.ndarray:
-        """Compute an expression only in the possible states, since in the others it may be a fault."""
-        ground = self.plan
-        scope = block.scope(Scope(ground.arrays).over(ground.batch))  # its axes are those of `possible`, reversed
-        where = np.nonzero(possible.T.reshape(scope.shape))
-        values = np.zeros(scope.shape)
-        values[where] = checked(expr, scope.where(where), ground.model.graph.nodes, block.factor.span)
-        return values.reshape(possible.T.shape).T
+        return self.plan.of_probe(n, beliefs)
 
     def report(self) -> Report:
         reports = self.result.reports

@@ -53,6 +53,13 @@ class Directed(NamedTuple):
             return None
         return log_total
 
+    def log_weight(self, log_total: Any) -> Any:
+        """What `normalised` gives, plus the log Z of each field that is left out. That takes no Z to find."""
+        volumes = [log_volume(self.original.graph, field) for field in self.constant]
+        if np.ndim(log_total):
+            return log_total + sum(volumes)
+        return float(log_total + sum(np.sum(volume) for volume in volumes))
+
 
 def directed(problem: Problem, names: Iterable[str] = ()) -> Directed:
     """The directed form of a model, for a question about `names`."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -26,6 +26,11 @@ if TYPE_CHECKING:
 
 JUNCTION_TREE = exact_method("junction tree")
 ANCESTRAL = exact_method("ancestral sampling")
+
+
+class Solvable(Protocol):
+    def solve(self, *trace: Any) -> Solution:
+        """The solution, with draws if `trace` is a count of them and a seed."""
 
 
 class Prepared(NamedTuple):
@@ -178,7 +183,7 @@ def goal_of_draws(problem: Problem, names: Sequence[str]) -> Goal | None:
 
 
 def exact_draws(
-    problem: Problem, names: Sequence[str], count: int, seed: int | None, prepared: Prepared | None
+    problem: Problem, names: Sequence[str], count: int, seed: int | None, prepared: Solvable | None
 ) -> DrawsResult:
     """Draw what the evidence bears on by tracing back through a `prepared` elimination, and then the rest forwards."""
     from ppl.infer.forward.ancestral import draw

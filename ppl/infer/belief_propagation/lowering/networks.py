@@ -15,7 +15,7 @@ from ppl.infer.belief_propagation.kernels.network import Cardinalities, Network,
 from ppl.infer.belief_propagation.lowering.cardinality import Cardinality
 from ppl.infer.belief_propagation.lowering.grounding import Ground
 from ppl.infer.elimination.lowering.unrolling import Block, distinct_rows
-from ppl.infer.elimination.tables import Faults, log_tables
+from ppl.infer.elimination.tables import Faults
 from ppl.ir.evaluate import Scope
 from ppl.ir.faults import checked
 
@@ -94,11 +94,8 @@ def _all_tables(ground: Ground, faults: Faults) -> tuple[list[Tables], np.ndarra
     """Give the tables of the factors that have variables, and for each case the log weight of those that have none."""
     groups = []
     constant = np.zeros(ground.rows)
-    for block in ground.blocks:
+    for block, logs in ground.log_tables(faults):
         slots, _ = block.tables
-        logs = log_tables(block, Scope(ground.arrays).over(ground.batch), faults, None)
-        logs = np.moveaxis(logs, 2, 0) if ground.batch else logs[None]
-        logs = np.asarray(logs, dtype=float)  # with the axes (case, factor, cell)
         if not slots.shape[1]:
             constant += logs.sum(axis=(1, 2))
             continue
