@@ -28,7 +28,7 @@ from ppl.distributions.densities import log_density, log_probability
 from ppl.errors import Span, Unsupported
 from ppl.infer.links import unrounded
 from ppl.ir import expr as ir
-from ppl.ir.equalities import require_probability
+from ppl.ir.equalities import refuse_computed_values, require_probability
 from ppl.ir.evidence import bound_reads, open_cells
 from ppl.ir.expr import Expr, Index, select
 from ppl.ir.graph import Evidence, Graph, Node
@@ -166,10 +166,11 @@ class LogJoint:
         """Refuse the evidence that holds only where some continuous unknowns have just the right values."""
         for event in self.evidence.events:
             require_probability(self.graph, self.evidence, event)
-        self.require_known_atoms()
+        self.require_likelihoods()
 
-    def require_known_atoms(self) -> None:
-        """Refuse an observed variable that has a density, and in another branch a point mass at an unknown place."""
+    def require_likelihoods(self) -> None:
+        """Refuse an observed variable that is a function of continuous unknowns, or is so in one of its branches."""
+        refuse_computed_values(self.graph, self.evidence)
         for name in self.evidence.values:
             node = self.graph.nodes[name]
             if mixes_measures(self.graph, node.body or ir.FAULT):

@@ -35,6 +35,7 @@ from ppl.infer.query import (
 )
 from ppl.infer.retrying import Offer, with_retries
 from ppl.infer.standing_in import StandIns, past_budget
+from ppl.ir.equalities import with_equalities
 from ppl.runtime.resources import age_objects, without_collecting
 
 
@@ -87,6 +88,8 @@ def answer(problem: Problem, query: Query, options: Options = EXACT) -> Any:
 
 
 def plan(problem: Problem, query: Query, options: Options) -> Plan:
+    if problem.graph.computed_reals:
+        problem = problem._replace(evidence=with_equalities(problem.graph, problem.evidence))
     if problem.graph.has_continuous and has_observed_atoms(problem):
         problem = _with_possible_atoms(problem, query)
     return _plan(problem, query, options)

@@ -9,11 +9,13 @@ from __future__ import annotations
 
 from collections.abc import Container, Iterable
 
+import numpy as np
+
 from ppl.errors import Unsupported, as_written
 from ppl.ir import expr as ir
-from ppl.ir.evidence import is_computed_real, open_cells
+from ppl.ir.evidence import open_cells
 from ppl.ir.expr import Expr
-from ppl.ir.graph import Event, Evidence, Graph, names_in
+from ppl.ir.graph import Event, Evidence, Graph, Node, names_in
 from ppl.ir.traversal import memoised, reads_any, walk
 
 #: The functions that are constant over no interval.
@@ -25,6 +27,22 @@ _NOWHERE_FLAT = frozenset((
 
 def is_equality(condition: Expr) -> bool:
     return isinstance(condition, ir.Apply) and condition.op == "eq"
+
+
+def with_equalities(graph: Graph, evidence: Evidence) -> Evidence:
+    """Write the values of each real number that is defined by `=` as the event that it has them."""
+    computed = [name for name in evidence.values if name in graph.computed_reals]
+    if not computed:
+        return evidence
+    values = dict(evidence.values)
+    equalities = [_having_values(graph.nodes[name], np.array(values.pop(name), dtype=float)) for name in computed]
+    return Evidence(values, evidence.bounds, (*evidence.events, *equalities))
+
+
+def _having_values(node: Node, values: np.ndarray) -> Event:
+    assert node.span is not None
+    has_value = ir.lookup(np.asarray(~np.isnan(values)), *node.axes)
+    return Event(ir.equal(node.cell, ir.lookup(values, *node.axes)), node.axes, has_value, node.span)
 
 
 def real_unknowns(graph: Graph, evidence: Evidence, names: Iterable[str]) -> list[str]:
@@ -118,7 +136,13 @@ def require_probability(graph: Graph, evidence: Evidence, event: Event) -> None:
             raise _refusal(graph, event)
         return
     name = _name_given_a_value(graph, event.expr)
-    if name is not None and is_computed_real(graph.nodes[name]):  # it would hold or fail by rounding
+    if name in graph.computed_reals:  # it would hold or fail by rounding
+        raise _refusal(graph, event)
+
+
+def refuse_computed_values(graph: Graph, evidence: Evidence) -> None:
+    """Refuse the values of a real number that is defined by `=`, where they have not been made an event."""
+    for event in with_equalities(graph, evidence).events[len(evidence.events) :]:
         raise _refusal(graph, event)
 
 

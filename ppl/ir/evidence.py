@@ -58,7 +58,7 @@ class _Form(NamedTuple):
 def absorb(graph: Graph, evidence: Evidence, events: Iterable[Event], inputs: bool = False) -> Evidence:
     """The evidence with some more events. An event that contradicts it stays an event, and so has probability zero.
 
-    With `inputs`, an event may give a value to a cell that no line defines.
+    With `inputs`, an event may give a value to a cell that no line defines, or to a computed real number.
     """
     absorber = _Absorber(graph, evidence, inputs)
     for event in events:
@@ -89,7 +89,9 @@ class _Absorber:
         is_random = node.role == "random"
         if not self._may_touch(event, form, node):
             self.events.append(event)
-        elif form.op == "eq" and (is_random or node.domain):
+        elif form.op == "eq" and (
+            is_random or node.domain or (self._inputs and node.name in self._graph.computed_reals)
+        ):
             self._add_values(event, form, node)
         elif form.op != "eq" and is_random and node.domain is None and not node.event_rank:
             self._add_bounds(event, form, node)
@@ -178,11 +180,6 @@ def bound_arrays(bounds: Mapping[str, tuple[np.ndarray, np.ndarray]]) -> dict[st
 def bound_reads(node: Node) -> list[ir.Read]:
     """The least and the greatest value that a cell of a censored node may have."""
     return [ir.Read(node.name + suffix, node.axes) for suffix in _BOUND_SUFFIXES]
-
-
-def is_computed_real(node: Node) -> bool:
-    """Whether a node is a real function of others. It has no density of its own, so its values are equalities."""
-    return node.role == "deterministic" and not node.discrete and node.domain is None
 
 
 def has_atoms(node: Node) -> bool:

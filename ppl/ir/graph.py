@@ -240,7 +240,7 @@ class Graph(AlwaysCopied):
     #: If it is a copy of a template: its `templates.Origin`. A graph that is made from this one has none.
     origin: Any = field(default=None, init=False, repr=False)
 
-    worked_out = ("variables", "visible", "finite_scalars", "has_continuous", "fields")
+    worked_out = ("variables", "visible", "finite_scalars", "has_continuous", "computed_reals", "fields")
 
     def __getstate__(self) -> dict[str, Any]:
         return super().__getstate__() | {"cache": {}, "probes": {}, "origin": None}  # plans hold compiled code
@@ -287,6 +287,12 @@ class Graph(AlwaysCopied):
     def has_continuous(self) -> bool:
         """Whether any random variable is continuous."""
         return any(node.role == "random" and not node.discrete for node in self.nodes.values())
+
+    @cached_property
+    def computed_reals(self) -> frozenset[str]:
+        """The variables that are real functions of others. They have no density, so a value of one is an equality."""
+        computed = [self.nodes[name] for name in self.variables if self.nodes[name].role == "deterministic"]
+        return frozenset(node.name for node in computed if not node.discrete and node.domain is None)
 
     @cached_property
     def fields(self) -> tuple[Field, ...]:

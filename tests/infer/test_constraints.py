@@ -153,3 +153,16 @@ def test_a_search_that_meets_no_equality_blames_it(method):
 def test_an_equality_has_no_probability_to_ask_for():
     with pytest.raises(ppl.ModelError, match="equality on continuous variables"):
         ppl.model(SUM).query("P(a + b = 3)")
+
+
+def test_the_values_of_a_sum_are_data_like_any_other(tmp_path):
+    model = ppl.model("a[i] ~ Normal(0, 1); b[i] ~ Normal(0, 2); s[i] = a[i] + b[i]; observe s = [5, missing, 10]")
+    assert model.infer()["a"].mean == pytest.approx([1, 0, 2])
+    model.given(s=[-5, 5, None]).save(tmp_path / "sums.ppl")
+    assert ppl.load(tmp_path / "sums.ppl").infer()["a"].mean == pytest.approx(
+        model.given(s=[-5, 5, None]).infer()["a"].mean
+    )
+    assert model.given(s=[-5, 5, 15]).infer()["a"].mean == pytest.approx([-1, 1, 3])
+    for refused in (model.density, ppl.model(f"{SUM}; observe a == b").density):
+        with pytest.raises(ppl.Unsupported, match="equality on continuous variables"):
+            refused()

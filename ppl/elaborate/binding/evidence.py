@@ -13,7 +13,7 @@ from ppl.ir import expr as ir
 from ppl.ir.branching import select_known
 from ppl.ir.domain import Domain
 from ppl.ir.evaluate import Scope
-from ppl.ir.evidence import Comparison, comparisons, is_computed_real
+from ppl.ir.evidence import Comparison, comparisons
 from ppl.ir.faults import first_cell
 from ppl.ir.graph import Event, Evidence, Graph, Node
 from ppl.ir.placeholders import decide
@@ -46,17 +46,7 @@ def join_evidence(
         if sure is not None:
             values[name] = _overlaid(sure, values.get(name, sure))
     observed = {name: array[()] for name, array in values.items() if _has_a_value(array)}
-    computed = [name for name in observed if is_computed_real(graph.nodes[name])]
-    equalities = [_equality(graph.nodes[name], observed.pop(name)) for name in computed]
-    return Evidence(observed, written.bounds, (*written.events, *equalities))
-
-
-def _equality(node: Node, values: np.ndarray) -> Event:
-    """The event that a node has these values, in the cells that are not missing."""
-    assert node.span is not None
-    values = np.asarray(values)
-    has_value = ir.lookup(np.asarray(~np.isnan(values)), *node.axes)
-    return Event(ir.equal(node.cell, ir.lookup(values, *node.axes)), node.axes, has_value, node.span)
+    return Evidence(observed, written.bounds, written.events)
 
 
 def _overlaid(below: np.ndarray | None, above: np.ndarray) -> np.ndarray:

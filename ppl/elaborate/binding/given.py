@@ -22,7 +22,6 @@ from ppl.elaborate.time.horizon import Horizon
 from ppl.errors import DataError, ModelError
 from ppl.ir import expr as ir
 from ppl.ir.branching import branches
-from ppl.ir.evidence import is_computed_real
 from ppl.ir.graph import CASE, Graph, Node
 from ppl.syntax import tree as t
 from ppl.syntax.parser import parse_questions
@@ -269,8 +268,6 @@ def replaceable_names(context: Context, graph: Graph) -> frozenset[str]:
 
 
 def _is_replaceable(context: Context, graph: Graph, node: Node) -> bool:
-    if is_computed_real(node):
-        return False
     for axis in context.symbols[node.name].all_axes:
         source = axis.root.source
         if source is not None and source.data == node.name and source.kind != Kind.LENGTH:

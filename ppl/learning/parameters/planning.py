@@ -46,7 +46,7 @@ def plan_fit(
     problem: Problem, parameters: Mapping[str, Parameter], penalties: Mapping[str, Penalty], floor: float | None
 ) -> FitPlan:
     """`floor` is the user's least variance, as a share of the data's."""
-    log_joint(problem.graph, problem.evidence).require_known_atoms()
+    log_joint(problem.graph, problem.evidence).require_likelihoods()
     parameters = dict(parameters)
     groups = split(problem, parameters)
     for group in groups:
