@@ -75,6 +75,7 @@ class Target:
         goal = Goal(maximise=maximise or ())
         integrated = block.hidden if block else []
         joint = log_joint(problem.graph, problem.evidence, [*names, *goal.maximise, *integrated])
+        joint.require_densities()
         smooth = smooth_names(problem, names, joint.nodes)
         bounded = with_implied_bounds(joint.graph, joint.evidence)
         is_smooth = partial(_reads_only, smooth)
