@@ -112,7 +112,8 @@ class LineWriter:
         """The lines that give a cell its observed value, or its bounds."""
         name = cell_name(node, cell)
         observed = self.expressions.observed(node, cell)
-        if not np.isnan(observed).all() and (is_random or node.discrete):
+        is_fixed_by_line = node.role == "random" and not is_random and not node.discrete  # as by `x[0] = 0`
+        if not np.isnan(observed).all() and not is_fixed_by_line:
             value = array_literal(observed, [None] * np.ndim(observed), node.domain, self._span)
             yield observation(name, value)
         bounds = self._evidence.bounds.get(node.name, ())

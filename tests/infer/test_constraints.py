@@ -166,3 +166,8 @@ def test_the_values_of_a_sum_are_data_like_any_other(tmp_path):
     for refused in (model.density, ppl.model(f"{SUM}; observe a == b").density):
         with pytest.raises(ppl.Unsupported, match="equality on continuous variables"):
             refused()
+
+
+def test_unrolling_keeps_the_values_of_a_sum():
+    model = ppl.model("mu ~ Normal(0, 1); a[i] ~ Normal(0, 1); s[i] = a[i] + mu").given(s=[1, None, 5])
+    assert model.unroll().infer()["mu"].mean == pytest.approx(2)
