@@ -33,7 +33,7 @@ class _Expressions(Operations):
         return apply("exp", FAMILIES[family].log_density(x, *map(ir.lift, args)))
 
 
-_EXPRESSIONS = _Expressions(apply)
+EXPRESSIONS = _Expressions(apply)
 
 
 def adjoints(
@@ -131,7 +131,7 @@ def _through_operation(part: ir.Apply, n: int, adjoint: Expr, result: Expr, prod
     rule = rules[n] if rules else None
     if rule is None:
         return None
-    partial = ir.lift(rule(_EXPRESSIONS, result, *operands))
+    partial = ir.lift(rule(EXPRESSIONS, result, *operands))
     if part.op == "abs":  # as in |z[i] - z[j]|^0.5 at i = j, where the infinite derivatives of the two sides cancel
         at_cusp = ir.equal(operands[0], 0) & ir.equal(apply("abs", adjoint), ir.INF)
         return product(select(at_cusp, 0.0, adjoint), partial)

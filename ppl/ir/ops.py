@@ -247,7 +247,7 @@ OPS: dict[str, Op] = {
         native=Formula(_native_logaddexp),
     ),
     # a - b, which is 0 for two equal infinities
-    "gap": Op(_gap),
+    "gap": Op(_gap, partials=(lambda *_: 1, lambda *_: -1)),
     "atan2": Op(
         _on_reals(np.arctan2),
         partials=(lambda f, y, a, b: b / (b**2 + a**2), lambda f, y, a, b: -a / (b**2 + a**2)),
@@ -309,11 +309,13 @@ OPS: dict[str, Op] = {
     "decay": Op(_on_reals(_decay), partials=(lambda f, y, x: -y * f.sign(x),)),
     "log1p_of_share": Op(_on_reals(np.log1p), partials=(lambda f, y, x: 1 / (1 + x),)),
     # Special functions, for the distributions
-    "digamma": Op(_on_reals(special.from_scipy("psi"))),
+    "digamma": Op(_on_reals(special.from_scipy("psi")), partials=(lambda f, y, x: f.zeta(2, x),)),
+    # Hurwitz's zeta function. Only second derivatives have it, and those are not compiled.
+    "zeta": Op(_on_reals(special.from_scipy("zeta")), partials=(None, lambda f, y, s, x: -s * f.zeta(s + 1, x))),
     "log_normal_cdf": _scipy("log_ndtr", special.inverse_mills_ratio),
     "erfcx": _scipy("erfcx", special.erfcx_derivative),
     "i0e": _scipy("i0e", special.i0e_derivative),
-    "i1e": _scipy("i1e"),
+    "i1e": _scipy("i1e", lambda f, y, x: f.i0e(x) - y - y / x),
     "student_cdf": _scipy("stdtr", *special.STUDENT_CDF_PARTIALS),
     "gamma_cdf": _scipy("gammainc", *special.GAMMA_CDF_PARTIALS),
     "gamma_ccdf": _scipy("gammaincc", *special.GAMMA_CCDF_PARTIALS),

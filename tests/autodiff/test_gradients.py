@@ -95,7 +95,7 @@ def check_with_value(model):
 def test_every_smooth_operation_has_a_derivative():
     flat = {name for name, op in OPS.items() if op.result in ("bool", "integer")}
     with_rules = {name for name, op in OPS.items() if op.partials}
-    assert OPS.keys() - with_rules - flat == {"add", "mul", "held", "gap", "digamma", "i1e"}
+    assert OPS.keys() - with_rules - flat == {"add", "mul", "held"}
 
 
 def test_every_function_that_the_table_offers_to_the_language():

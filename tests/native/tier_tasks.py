@@ -8,6 +8,8 @@ import ppl
 from ppl.infer.diagnostics import diagnose
 from ppl.infer.elimination.kernels import rotation
 from ppl.infer.gaussian.kernels import ordering
+from ppl.infer.latent_gaussian.integral import laplace_integral
+from ppl.infer.latent_gaussian.model import latent_gaussian
 from ppl.learning.structure.scoring import counting
 
 LOOP = """
@@ -54,6 +56,12 @@ def propagation(rng):
     walk = ppl.model(WALK).given(step=0.5, x=rng.normal(size=6))
     beliefs = [model.infer(method="bp") for model in (loop, grid, walk)]
     return [beliefs[0]["a"].probs, beliefs[1]["x"].probs, beliefs[2]["s"].mean]
+
+
+def latent_block(rng):
+    counts = ppl.model(WALK.replace("Normal(s[t], 1)", "Poisson(exp(s[t]))")).given(step=0.5, x=rng.poisson(2, 8))
+    solution = laplace_integral(latent_gaussian(counts._state.problem()), {}).solution
+    return [solution.means[:-1], solution.predictor_variances]
 
 
 def gaussian(rng):
@@ -116,6 +124,7 @@ TASKS = [
     propagation,
     gaussian,
     gaussian_reordered,
+    latent_block,
     samplers,
     diagnostics,
     fit_from_many_starts,

@@ -28,10 +28,10 @@ from ppl.native.simd import dot
 _ONE = unsigned(1)
 _NO_INFORMATION = 1e250  # a variance past this would soon overflow
 _ROUNDING = 1e-10  # in equations with no noise, a difference that is this small a share of its terms is zero
-_SHARED_TYPES = "i4[:, ::1], i4[::1], i4[::1], i4[::1], i8[:, ::1], f8[::1], f8[::1], i8, f8[::1], f8[::1], i4[::1]"
+SHARED_TYPES = "i4[:, ::1], i4[::1], i4[::1], i4[::1], i8[:, ::1], f8[::1], f8[::1], i8, f8[::1], f8[::1], i4[::1]"
 
 
-class _Arrays(NamedTuple):
+class Arrays(NamedTuple):
     """A tree's factors, the system's numbers and the values of its known cells, and space to work in."""
 
     factors: np.ndarray
@@ -43,7 +43,7 @@ class _Arrays(NamedTuple):
     local: np.ndarray
 
 
-class _Clique(NamedTuple):
+class Clique(NamedTuple):
     """The clique in hand. Its first `own` members are the positions from `first` on."""
 
     first: int
@@ -55,17 +55,17 @@ class _Clique(NamedTuple):
 
 
 @step
-def _open_clique(arrays: _Arrays, cliques: np.ndarray, q: int) -> _Clique:
+def open_clique(arrays: Arrays, cliques: np.ndarray, q: int) -> Clique:
     first = unsigned(cliques[q, FIRST])
     members = unsigned(cliques[q, MEMBERS])
     width = unsigned(cliques[q + 1, MEMBERS]) - members
     own = min(unsigned(cliques[q + 1, FIRST]) - first, width)
     for i in range(width):
         arrays.local[unsigned(arrays.cells[members + i])] = i
-    return _Clique(first, own, width, members, unsigned(cliques[q, TABLE]))
+    return Clique(first, own, width, members, unsigned(cliques[q, TABLE]))
 
 
-@kernel(f"i8({_SHARED_TYPES}, f8[:, ::1])")
+@kernel(f"i8({SHARED_TYPES}, f8[:, ::1])")
 def collect(
     factors: np.ndarray,
     cells: np.ndarray,
@@ -85,14 +85,14 @@ def collect(
     Until the end, -2 log evidence is a group's first total plus the log of its second, which saves most logarithms.
     This gives the number of equations with no noise that followed from the others, and so added nothing.
     """
-    arrays = _Arrays(factors, cells, numbers, values, front, local)
+    arrays = Arrays(factors, cells, numbers, values, front, local)
     for group in range(len(totals)):
         totals[group, 0] = 0.0
         totals[group, 1] = 1.0
     message = first_message
     redundant = 0
     for q in range(len(cliques) - 1):
-        clique = _open_clique(arrays, cliques, q)
+        clique = open_clique(arrays, cliques, q)
         stride = clique.width + _ONE
         for i in range(clique.width):
             front[i * stride + i] = math.inf  # nothing is known of any member yet
@@ -112,7 +112,7 @@ def collect(
 
 
 @step
-def _absorb_factor(arrays: _Arrays, clique: _Clique, f: int, totals: np.ndarray) -> int:
+def _absorb_factor(arrays: Arrays, clique: Clique, f: int, totals: np.ndarray) -> int:
     """Rotate a factor's equations into the front, and count them in the evidence. Give the number that were idle."""
     redundant = 0
     factors = arrays.factors
@@ -121,7 +121,7 @@ def _absorb_factor(arrays: _Arrays, clique: _Clique, f: int, totals: np.ndarray)
         variance = arrays.numbers[factors[f, VARIANCES] + k]
         if variance == math.inf:
             continue
-        if not variance + _load_equation(arrays, clique, f, k) < math.inf:
+        if not variance + load_equation(arrays, clique, f, k) < math.inf:
             totals[group, 0] = math.nan
         if variance == 0.0:
             size = _size_of_target(arrays, f, k)
@@ -144,7 +144,7 @@ def _absorb_factor(arrays: _Arrays, clique: _Clique, f: int, totals: np.ndarray)
 
 
 @step
-def _load_equation(arrays: _Arrays, clique: _Clique, f: int, k: int) -> float:
+def load_equation(arrays: Arrays, clique: Clique, f: int, k: int) -> float:
     """Write row `k` of factor `f` in the front's last row, with its known cells moved over to the target.
 
     This gives the sum of the sizes of its numbers, which is finite only if they all are.
@@ -171,7 +171,7 @@ def _load_equation(arrays: _Arrays, clique: _Clique, f: int, k: int) -> float:
 
 
 @step
-def _size_of_target(arrays: _Arrays, f: int, k: int) -> float:
+def _size_of_target(arrays: Arrays, f: int, k: int) -> float:
     """Add up the sizes of the numbers that make an equation's target, which say how much of it may be rounding."""
     factors, cells, numbers, values, _, _ = arrays
     size = abs(numbers[factors[f, TARGETS] + k])
@@ -183,7 +183,7 @@ def _size_of_target(arrays: _Arrays, f: int, k: int) -> float:
 
 
 @step
-def _substitute_identities(front: np.ndarray, clique: _Clique, size: float) -> tuple[bool, bool]:
+def _substitute_identities(front: np.ndarray, clique: Clique, size: float) -> tuple[bool, bool]:
     """Take out of a new equation that has no noise each leading member whose conditional has none either.
 
     This tells whether no member is left, so that the earlier equations decide it, and if so whether it holds.
@@ -208,7 +208,7 @@ def _substitute_identities(front: np.ndarray, clique: _Clique, size: float) -> t
 
 
 @step
-def _rotate_in(front: np.ndarray, clique: _Clique, variance: float) -> tuple[float, float]:
+def _rotate_in(front: np.ndarray, clique: Clique, variance: float) -> tuple[float, float]:
     """Take each member out of the new equation in turn, and update that member's conditional by it.
 
     If the equation has the coefficient a and the variance v, and the conditional has the variance d, then the gain is
@@ -247,7 +247,7 @@ def _rotate_in(front: np.ndarray, clique: _Clique, variance: float) -> tuple[flo
 
 
 @step
-def _write_message(arrays: _Arrays, clique: _Clique, f: int) -> None:
+def _write_message(arrays: Arrays, clique: Clique, f: int) -> None:
     """Copy the separator's conditionals into factor `f`. An infinite variance marks each row that is left over."""
     factors = arrays.factors
     numbers = arrays.numbers
@@ -278,7 +278,7 @@ class Posterior(NamedTuple):
     moments: np.ndarray
 
 
-@kernel(f"void({_SHARED_TYPES}, i4[::1], f8[::1], f8[:, ::1], f8[::1])")
+@kernel(f"void({SHARED_TYPES}, i4[::1], f8[::1], f8[:, ::1], f8[::1])")
 def distribute(
     factors: np.ndarray,
     cells: np.ndarray,
@@ -300,14 +300,14 @@ def distribute(
 
     Unless `gradient` is empty, the derivative of the log evidence in each of `numbers` is added to it.
     """
-    arrays = _Arrays(factors, cells, numbers, values, front, local)
+    arrays = Arrays(factors, cells, numbers, values, front, local)
     posterior = Posterior(owner, covariances, moments)
     for q in range(len(cliques) - 2, -1, -1):
-        clique = _open_clique(arrays, cliques, q)
-        _load_separator(arrays, cliques, clique, posterior)
+        clique = open_clique(arrays, cliques, q)
+        load_separator(arrays, cliques, clique, posterior)
         for back in range(clique.own):
             i = clique.own - _ONE - back
-            _solve_member(front, tables, clique, i, posterior)
+            solve_member(front, tables, clique, i, posterior)
             owner[clique.first + i] = q
         if len(gradient) == 0:
             continue
@@ -321,7 +321,7 @@ def distribute(
 
 
 @step
-def _load_separator(arrays: _Arrays, cliques: np.ndarray, clique: _Clique, posterior: Posterior) -> None:
+def load_separator(arrays: Arrays, cliques: np.ndarray, clique: Clique, posterior: Posterior) -> None:
     """Fetch the moments of the separator's members from the cliques that eliminate them."""
     cells = arrays.cells
     front = arrays.front
@@ -341,7 +341,7 @@ def _load_separator(arrays: _Arrays, cliques: np.ndarray, clique: _Clique, poste
 
 
 @step
-def _solve_member(front: np.ndarray, tables: np.ndarray, clique: _Clique, i: int, posterior: Posterior) -> None:
+def solve_member(front: np.ndarray, tables: np.ndarray, clique: Clique, i: int, posterior: Posterior) -> None:
     """Get member i's moments from its conditional, and the mean m and the covariance S of the later members.
 
     Its mean is z - r . m, its covariances with them are -S r, and its variance is d + r . S r.
@@ -366,7 +366,7 @@ def _solve_member(front: np.ndarray, tables: np.ndarray, clique: _Clique, i: int
 
 
 @step
-def _add_gradient(arrays: _Arrays, clique: _Clique, f: int, k: int, gradient: np.ndarray) -> None:
+def _add_gradient(arrays: Arrays, clique: Clique, f: int, k: int, gradient: np.ndarray) -> None:
     """Add the gradient of the log evidence in the numbers of one equation, by Fisher's identity.
 
     That is the posterior mean of the gradient of the equation's log density. With the error e = a . x - target and the

@@ -12,7 +12,7 @@ from ppl.infer.gaussian.kernels.system import CELLS, COEFFICIENTS, ROWS, VARIANC
 from ppl.native.kernels import kernel, step
 from ppl.native.simd import square
 
-_LEAST_DETERMINED = 1e-22  # the share of a flat cell's information that the other cells must leave to it
+LEAST_DETERMINED = 1e-22  # the share of a flat cell's information that the other cells must leave to it
 
 
 class Conditionals:
@@ -21,10 +21,11 @@ class Conditionals:
     Together they say that U x = z + noise, where U is unit upper triangular and the noises are independent.
     """
 
-    def __init__(self, tree: Tree, tables: np.ndarray) -> None:
+    def __init__(self, tree: Tree, tables: np.ndarray, diagonal: np.ndarray) -> None:
+        """`diagonal` is the tree's, from `diagonal_of`."""
         self._tree = tree
         self._tables = tables
-        self._diagonal = _diagonal(tree)
+        self._diagonal = diagonal
 
     @property
     def variances(self) -> np.ndarray:
@@ -33,9 +34,18 @@ class Conditionals:
 
     def draw(self, rng: np.random.Generator, count: int) -> np.ndarray:
         """Draw from the joint posterior, with the axes (position, draw)."""
-        draws = rng.standard_normal((len(self._diagonal), count)) * np.sqrt(self.variances)[:, None]
-        _substitute.call(self._tree.cells, self._tree.cliques, self._tables, draws)
-        return draws
+        return self.given_noise(rng.standard_normal((len(self._diagonal), count)) * np.sqrt(self.variances)[:, None])
+
+    def given_noise(self, noise: np.ndarray) -> np.ndarray:
+        """Overwrite each column of noises with the positions' values, U^-1 (z + noise). No noise gives the means."""
+        _substitute.call(self._tree.cells, self._tree.cliques, self._tables, noise)
+        return noise
+
+    def tilted_means(self, shifts: np.ndarray) -> np.ndarray:
+        """Overwrite each column b with the means of the posterior times exp(b . x), which are m + covariance . b."""
+        _substitute_transposed.call(self._tree.cells, self._tree.cliques, self._tables, shifts)
+        shifts *= self.variances[:, None]
+        return self.given_noise(shifts)
 
     def covariance(self, positions: np.ndarray) -> np.ndarray:
         """Give the covariance matrix of any positions, in which a negative one stands for a known cell.
@@ -50,7 +60,7 @@ class Conditionals:
         return weights.T @ weights
 
 
-def _diagonal(tree: Tree) -> np.ndarray:
+def diagonal_of(tree: Tree) -> np.ndarray:
     """Give the place in the tables of each position's variance."""
     first, members, table = tree.cliques[:-1].T
     clique, row = runs(np.diff(first))
@@ -60,7 +70,7 @@ def _diagonal(tree: Tree) -> np.ndarray:
 
 def draw_from_each(tree: Tree, tables: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """Draw once from each of many posteriors, whose tables are the rows of an array. The axes are (draw, position)."""
-    variances = tables[:, _diagonal(tree)]
+    variances = tables[:, diagonal_of(tree)]
     draws = np.ascontiguousarray(rng.standard_normal(variances.shape) * np.sqrt(variances))
     _substitute_each.call(tree.cells, tree.cliques, np.ascontiguousarray(tables), draws[..., None])
     return draws
@@ -100,7 +110,7 @@ class Smoother:
 
     @cached_property
     def _conditionals(self) -> Conditionals:
-        return Conditionals(self.tree, self._tables)
+        return Conditionals(self.tree, self._tables, diagonal_of(self.tree))
 
     @cached_property
     def means(self) -> np.ndarray:
@@ -125,7 +135,7 @@ class Smoother:
         system = self.system
         precisions = np.zeros(len(system.values))
         _add_precisions.call(system.factors, system.cells, system.numbers, precisions)
-        nearly_free = self.variances[flat] * precisions[flat] * _LEAST_DETERMINED > 1
+        nearly_free = self.variances[flat] * precisions[flat] * LEAST_DETERMINED > 1
         if nearly_free.any():
             return int(flat[nearly_free.argmax()])
         return None
