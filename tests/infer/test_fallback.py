@@ -104,9 +104,12 @@ def test_a_large_topic_model_goes_to_gibbs():
         z[n] ~ Categorical(theta[doc[n]])
         word[n] ~ Categorical(phi[z[n]])
     """).given(doc=rng.integers(10, size=500), word=rng.integers(400, size=500))
-    assert model.explain().method == "Gibbs sampling"
+    assert model.explain().method == "collapsed Gibbs sampling"
     # A word's term reads one entry of its topic, so the words times the vocabulary may pass the limit on edges.
-    assert model.given(doc=np.arange(60_000) % 10, word=np.arange(60_000) % 400).explain().method == "Gibbs sampling"
+    assert (
+        model.given(doc=np.arange(60_000) % 10, word=np.arange(60_000) % 400).explain().method
+        == "collapsed Gibbs sampling"
+    )
 
 
 def test_wide_constraints_that_cannot_hold():

@@ -82,7 +82,9 @@ def samplers(rng):
     x = rng.normal(size=12)
     walk = ppl.model("step ~ Gamma(2, 2); " + WALK).given(x=x).infer(**SHORT)
     gibbs = ppl.model(LOOP).given(d=1).infer(method="gibbs", **SHORT)
-    return [walk["step"].draws, walk["step"].ess_bulk, walk["s"].draws, gibbs["c"].probs]
+    urn = ppl.model("p ~ Beta(1, 1); z[i] ~ Bernoulli(p); x[i] ~ Normal(z[i], 1)").given(x=x)
+    collapsed = urn.infer(method="gibbs", **SHORT)
+    return [walk["step"].draws, walk["step"].ess_bulk, walk["s"].draws, gibbs["c"].probs, collapsed["p"].draws]
 
 
 def diagnostics(rng):

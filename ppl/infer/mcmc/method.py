@@ -259,7 +259,8 @@ class Gibbs(Sampler):
     def plan_draws(self, problem: Problem, query: DrawsQuery, context: Context) -> Plan | Declined:
         from ppl.infer.mcmc.gibbs.planning import plan_gibbs  # NUTS starts without it
 
-        return plan_gibbs(slabbed(directed(problem, query.names).problem), query, context)
+        flat = slabbed(directed(problem, query.names).problem)
+        return _plan_collapsed(flat, query, context) or plan_gibbs(flat, query, context)
 
     def suits_retry(self, problem: Problem, query: Query) -> bool:
         """With no discrete unknown and no jump, it would only run NUTS again."""
@@ -284,4 +285,13 @@ class ConjugateGibbs(Sampler):
             return None
         from ppl.infer.mcmc.gibbs.planning import plan_if_conjugate
 
-        return plan_if_conjugate(flat, names, query, context)
+        return _plan_collapsed(flat, query, context) or plan_if_conjugate(flat, names, query, context)
+
+
+def _plan_collapsed(flat: Problem, query: DrawsQuery, context: Context) -> Plan | None:
+    """The plan that integrates the continuous unknowns out, if they are all Dirichlets or Betas."""
+    if not _has_continuous_under_evidence(flat, ()):
+        return None
+    from ppl.infer.mcmc.collapsed.planning import plan_collapsed
+
+    return plan_collapsed(flat, query, context.options)

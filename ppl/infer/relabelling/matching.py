@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Mapping, Sequence
+import math
+from collections.abc import Collection, Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -43,11 +45,12 @@ class Relabelling:
         """The unknowns that a permutation changes."""
         return {name for symmetry in self._symmetries for name in symmetry.moves.members}
 
-    def matched(self, draws: Mapping[str, np.ndarray]) -> Values:
-        """Permute each draw so that a label means one component in them all."""
+    def matched(self, draws: Mapping[str, np.ndarray], by: Collection[str] | None = None) -> Values:
+        """Permute each draw so that a label means one component in them all. Only the names in `by` are looked at."""
         draws = dict(draws)
         for number, symmetry in enumerate(self._symmetries):
-            sample = _sample(symmetry, draws)
+            telling = draws if by is None else {name: draws[name] for name in by}
+            sample = _sample(symmetry, telling)
             if not sample:
                 continue
             features = self._features(number, sample)
@@ -55,9 +58,19 @@ class Relabelling:
             matched_sample = symmetry.applied(sample, _orders(symmetry, features, pivots, sample))
             means = {name: values.mean(axis=0) for name, values in matched_sample.items()}
             stated = stated_orders(symmetry, means)
-            orders = np.take_along_axis(_orders(symmetry, features, pivots, draws), stated[None], axis=2)
+            orders = np.take_along_axis(_orders(symmetry, features, pivots, telling), stated[None], axis=2)
             draws = symmetry.applied(draws, orders)
         return draws
+
+    def one_copy(self, draws: Mapping[str, np.ndarray]) -> Copy:
+        """Choose one of the posterior's copies: that whose components lie as those of some matched draws do."""
+        rules = []
+        for number, symmetry in enumerate(self._symmetries):
+            sample = _sample(symmetry, draws)
+            if sample:
+                features = self._features(number, sample)
+                rules.append(_Rule(symmetry, features, _fit_pivots(symmetry, features.by_group(sample))))
+        return Copy(rules)
 
     def aligned(self, draws: Mapping[str, np.ndarray], pivot: Mapping[str, np.ndarray]) -> Values:
         """Permute each draw so that it lies nearest to one point."""
@@ -128,6 +141,49 @@ class Relabelling:
         """Add to the reason for a plan what is done with its draws."""
         steps = [f"{_can_swap(symmetry)}, and are matched across the draws" for symmetry in self._symmetries]
         return "; ".join([reason, *steps])
+
+
+class _Rule(NamedTuple):
+    """What gives any point its order under one symmetry."""
+
+    symmetry: Symmetry
+    features: Features
+    pivots: Sequence[Pivot | None]
+
+
+class Copy:
+    """The points that no permutation brings nearer to some pivots. Each point has just one permutation among them.
+
+    With k components, the posterior is k! copies of its part in this region, however much the components overlap.
+    """
+
+    def __init__(self, rules: Sequence[_Rule]) -> None:
+        self._rules = rules
+
+    @property
+    def log_count(self) -> float:
+        """The log of the number of copies."""
+        total = 0.0
+        for symmetry, _, pivots in self._rules:
+            for classes, pivot in zip(symmetry.classes, pivots, strict=True):
+                if pivot is not None:
+                    total += sum(math.lgamma(1 + size) for size in np.bincount(classes))
+        return total
+
+    def moved_in(self, draws: Mapping[str, np.ndarray]) -> Values:
+        """Permute each draw into the region."""
+        draws = dict(draws)
+        for rule in self._rules:
+            draws = rule.symmetry.applied(draws, _orders(*rule, draws))
+        return draws
+
+    def holds(self, draws: Mapping[str, np.ndarray]) -> np.ndarray:
+        """Mark the draws that lie in the region."""
+        is_inside = np.array(True)
+        for rule in self._rules:
+            orders = _orders(*rule, dict(draws))
+            is_inside = is_inside & (orders == np.arange(orders.shape[-1])).all(axis=(1, 2))
+        return is_inside
 
 
 def _can_swap(symmetry: Symmetry) -> str:

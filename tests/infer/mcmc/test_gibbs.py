@@ -72,8 +72,8 @@ def test_gibbs_on_a_topic_model():
     phis = beta + np.einsum("nv,znk->zkv", np.eye(3)[word], np.eye(2)[zs])
     logs = sum((special.gammaln(x).sum(-1) - special.gammaln(x.sum(-1))).sum(-1) for x in (thetas, phis))
     weights = special.softmax(logs)
-    assert "`theta` and `phi` by conjugacy" in model.explain(method="gibbs").reason
-    post = model.infer(method="gibbs", chains=2, warmup=50, draws=2500, seed=0)
+    post = model.infer(method="gibbs", chains=2, warmup=50, draws=2500, seed=0, init={"theta": np.full((2, 2), 0.5)})
+    assert post.method == "Gibbs sampling"  # a start for `theta` keeps it from being integrated out
     agrees(post["z"], weights @ zs, 0.015)
     for name, counts in (("theta", thetas), ("phi", phis)):
         agrees(post[name], np.tensordot(weights, counts / counts.sum(-1, keepdims=True), 1), 0.007)

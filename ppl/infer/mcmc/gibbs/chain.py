@@ -12,9 +12,10 @@ from ppl.infer.mcmc.gibbs.jumps import Jumper, Peak
 from ppl.infer.mcmc.gibbs.placing import Placement, move_to
 from ppl.infer.mcmc.gibbs.start import find_start, set_switches
 from ppl.infer.mcmc.gibbs.state import Scheme, SiteSampler, Snapshot, State
+from ppl.infer.mcmc.keeping import Keeper
 from ppl.infer.mcmc.nuts.chain import NutsChain
 from ppl.infer.mcmc.options import ChainOptions
-from ppl.infer.mcmc.running import SECONDS_AT_ONCE, is_finished, with_rows
+from ppl.infer.mcmc.running import SECONDS_AT_ONCE, is_finished
 from ppl.ir.graph import Node
 
 
@@ -55,8 +56,6 @@ class GibbsChain:
         rng = np.random.Generator(np.random.SFC64(origin.seed))
         self.options = options
         self.done = 0
-        self._thin = thin
-        self._most_kept = max(2 * (options.draws // thin), room // options.chains)
         self.state = state = State(scheme, rng)
         self._sites = SiteSampler(state)
         if isinstance(origin.start, Snapshot):
@@ -77,18 +76,19 @@ class GibbsChain:
         if state.density is not None:
             self._nuts = NutsChain(state.density, state.density.position.copy(), rng, options)
 
-        self._draws: dict[str, np.ndarray] = {}
+        kinds: dict[str, np.ndarray] = {}
         for name, values in state.views.items():
             node = scheme.hidden.nodes[name]
             if node.role == "random":
-                self._draws[name] = np.empty((options.draws // thin, *values.shape), _storage_type(node, values))
+                kinds[name] = np.empty(values.shape, _storage_type(node, values))
+        self._keeper = Keeper(kinds, options, thin, room)
 
     def record(self) -> GibbsRecord:
         nuts_stats = self._nuts.stats if self._nuts else None
         return GibbsRecord(
             self.done,
-            self._thin,
-            dict(self._draws),
+            self._keeper.thin,
+            dict(self._keeper.draws),
             self._sites.vanished,
             nuts_stats,
             self.state.snapshot(),
@@ -96,12 +96,9 @@ class GibbsChain:
         )
 
     def lengthen(self, draws: int) -> None:
-        """Make room for this many sweeps after the warm-up. If there is none, every other draw is dropped."""
+        """Make room for this many sweeps after the warm-up."""
         self.options = self.options._replace(draws=draws)
-        while draws // self._thin > self._most_kept:
-            self._thin *= 2
-            self._draws = {name: kept[1::2].copy() for name, kept in self._draws.items()}
-        self._draws = {name: with_rows(kept, draws // self._thin) for name, kept in self._draws.items()}
+        self._keeper.lengthen(draws)
         if self._nuts is not None:
             self._nuts.lengthen(draws)
 
@@ -112,7 +109,7 @@ class GibbsChain:
             self.sweep()
             if self._jumper is not None and 2 * self.done >= self.options.warmup:
                 self._jump(self._jumper)
-            self._keep(self.done + 1 - self.options.warmup)
+            self._keeper.keep(self.state.views, self.done + 1 - self.options.warmup)
             self.done += 1
 
     def sweep(self) -> None:
@@ -135,12 +132,6 @@ class GibbsChain:
             self._visits[peak] += 1
         if self._nuts is not None:
             self._nuts.follow_density()
-
-    def _keep(self, sweeps_since_warmup: int) -> None:
-        if sweeps_since_warmup > 0 and sweeps_since_warmup % self._thin == 0:
-            row = sweeps_since_warmup // self._thin - 1
-            for name, draws in self._draws.items():
-                draws[row] = self.state.views[name]
 
 
 def starting_corner(number: int, chains: int) -> int | None:

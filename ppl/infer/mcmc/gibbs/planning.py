@@ -7,10 +7,10 @@ from functools import partial
 
 from ppl.errors import plural
 from ppl.infer.hidden import Hidden
+from ppl.infer.mcmc.conjugacy import conjugates
 from ppl.infer.mcmc.extending import USUAL_GRADIENTS, describe_rounds, first_round_work
-from ppl.infer.mcmc.gibbs.sampler import GIBBS, WORK_PER_CELL, run_gibbs, scheme_for, thinning
+from ppl.infer.mcmc.gibbs.sampler import GIBBS, WORK_PER_CELL, run_gibbs, scheme_for, thinning_for
 from ppl.infer.mcmc.gibbs.state import Scheme
-from ppl.infer.mcmc.gibbs.updates import conjugates
 from ppl.infer.mcmc.options import chain_options
 from ppl.infer.mcmc.peak_notes import JUMPS
 from ppl.infer.plan import Context, Declined, Description, Plan, shown
@@ -23,7 +23,7 @@ def plan_gibbs(flat: Problem, query: DrawsQuery, context: Context) -> Plan | Dec
     options = context.options
     scheme = scheme_for(flat, query.names)
     chain = chain_options(options)
-    kept = chain.chains * (chain.draws // thinning(flat, scheme, options))
+    kept = chain.chains * (chain.draws // thinning_for(flat, scheme, options))
     size = BYTES_PER_DRAWN_CELL * kept * scheme.sites.length
 
     run = partial(run_gibbs, flat, query.names, options)

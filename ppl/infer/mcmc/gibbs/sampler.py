@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import math
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import NamedTuple
@@ -21,6 +20,7 @@ from ppl.infer.mcmc.gibbs.chain import GibbsChain, GibbsRecord, Origin, starting
 from ppl.infer.mcmc.gibbs.peaks import Place, are_apart, find_places, telling_name
 from ppl.infer.mcmc.gibbs.placing import placements_for
 from ppl.infer.mcmc.gibbs.state import Scheme
+from ppl.infer.mcmc.keeping import thinning
 from ppl.infer.mcmc.nuts.sampler import stats_by_name
 from ppl.infer.mcmc.options import ChainOptions, chain_options
 from ppl.infer.mcmc.peak_notes import Findings, describe_peaks
@@ -76,24 +76,12 @@ def scheme_for(problem: Problem, names: Sequence[str]) -> Scheme:
     return scheme
 
 
-def thinning(problem: Problem, scheme: Scheme, options: Options) -> int:
-    """How many sweeps there are to each draw that is kept. It is 1 if the user has named the number of draws."""
-    chain = chain_options(options)
-
-    def kept(thin: int) -> int:
-        return chain.chains * (chain.draws // thin)
-
-    thin = 1
-    if not options.draws:
-        allowed = max(_room_for_draws(problem, scheme), options.enough_to_judge(), 10 * chain.chains)
-        thin = min(math.ceil(kept(1) / allowed), chain.draws)
-        while thin > 1 and kept(thin) < options.enough_to_judge():
-            thin -= 1
-
-    hint = "draw fewer, or raise `memory`"
-    require_room(problem, scheme.hidden.nodes, kept(thin), hint)
+def thinning_for(problem: Problem, scheme: Scheme, options: Options) -> int:
+    """How many sweeps there are to each draw that is kept."""
+    thin = thinning(problem, scheme.hidden.nodes, _room_for_draws(problem, scheme), options)
     if scheme.nuts_names:  # NUTS holds its whole chain, with the gradients
-        require_room(problem, scheme.nuts_names, 2 * chain.chains * chain.iterations, hint)
+        chain = chain_options(options)
+        require_room(problem, scheme.nuts_names, 2 * chain.chains * chain.iterations, "draw fewer, or raise `memory`")
     return thin
 
 
@@ -106,7 +94,7 @@ def run_gibbs(problem: Problem, names: Sequence[str], options: Options) -> Draws
     """Sample the hidden nodes. All others are drawn forwards from those, when they are asked for."""
     scheme = scheme_for(problem, names)
     chain = chain_options(options)
-    thin = thinning(problem, scheme, options)
+    thin = thinning_for(problem, scheme, options)
     room = int(_room_for_draws(problem, scheme))
     completion_seed, *seeds = np.random.SeedSequence(options.seed).spawn(1 + chain.chains)
     placements = placements_for(problem, scheme, chain, seed_for(completion_seed, 14))

@@ -10,11 +10,12 @@ import numpy as np
 
 from ppl.infer.hidden import Hidden
 from ppl.infer.log_joint import Term
+from ppl.infer.mcmc.conjugacy import conjugates
 from ppl.infer.mcmc.gibbs.kernels.schedule import Schedule
 from ppl.infer.mcmc.gibbs.kernels.sweep import FAULT, ZERO, Cells, Workspace, sweep
 from ppl.infer.mcmc.gibbs.lowering.factors import SiteFactors
 from ppl.infer.mcmc.gibbs.lowering.sites import Sites
-from ppl.infer.mcmc.gibbs.updates import ConjugateUpdate, conditional_density, conjugates, remaining_density
+from ppl.infer.mcmc.gibbs.updates import ConjugateUpdate, conditional_density, remaining_density
 from ppl.ir.evaluate import Scope
 from ppl.ir.faults import blame
 from ppl.ir.ops import faults

@@ -1,0 +1,1 @@
+"""Collapsed Gibbs sampling on plain arrays. It knows nothing of the language."""

@@ -1,0 +1,181 @@
+"""Run collapsed chains, draw the tables back given their counts, and say whether the draws can be trusted."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from ppl.infer.draws import Draws
+from ppl.infer.mcmc.collapsed.chain import CollapsedChain, Origin, Record
+from ppl.infer.mcmc.collapsed.lowering.collapsing import Collapsed
+from ppl.infer.mcmc.collapsed.lowering.tables import Table
+from ppl.infer.mcmc.collapsed.lowering.tokens import with_tokens
+from ppl.infer.mcmc.collapsed.optima import Scout, other_optima, scouted, sweeps_of_scouts
+from ppl.infer.mcmc.collapsed.tempering import floors_for
+from ppl.infer.mcmc.convergence import require_some_draws
+from ppl.infer.mcmc.extending import Costs, Extender
+from ppl.infer.mcmc.keeping import thinning
+from ppl.infer.mcmc.options import ChainOptions, chain_options
+from ppl.infer.mcmc.peak_notes import Findings
+from ppl.infer.mcmc.running import Chains
+from ppl.infer.notices import failures
+from ppl.infer.options import Options
+from ppl.infer.problem import Problem, count_cells
+from ppl.infer.relabelling.matching import Relabelling
+from ppl.infer.result import DrawsResult, approximate_method
+from ppl.runtime.shipping import Recipe
+from ppl.runtime.threads import in_parallel, seed_for
+
+COLLAPSED = approximate_method("collapsed Gibbs sampling")
+
+#: Up to this many sites, tempering can weigh the optima. With more, the best is searched for.
+_MOST_TEMPERED = 300
+#: The cells in all the draws, past which they are thinned.
+_MOST_KEPT = 1 << 25
+#: A larger table that holds no components is drawn only once the chains have stopped.
+_LARGEST_JUDGED = 1 << 14
+_CELLS_AT_ONCE = 1 << 18
+#: The work of a sweep, in the cells of a gradient that take as long: for any model, and for each value of each item.
+_WORK_PER_SWEEP = 5000
+_WORK_PER_VALUE = 1
+
+
+def collapsed_for(problem: Problem) -> tuple[Problem, Collapsed]:
+    """The model with a label for each hidden choice, and its arrays. It raises `Unsupported` if there are none."""
+
+    def lower() -> tuple[Problem, Collapsed]:
+        labelled = with_tokens(problem)
+        return labelled, Collapsed(labelled)
+
+    return problem.graph.cached(("collapsed", problem.memory), lower, problem.evidence)
+
+
+def _model_of(problem: Problem) -> Collapsed:
+    return collapsed_for(problem)[1]
+
+
+class _Sample(NamedTuple):
+    """What all the chains have drawn so far, without their warm-up."""
+
+    #: How many sweeps each has made.
+    length: int
+    #: The matched draws that the chains are judged by, with the chains end to end.
+    values: dict[str, np.ndarray]
+    records: Sequence[Record]
+    stats: dict[str, np.ndarray] = {}
+
+
+class CollapsedSampler:
+    """One run of the chains on one model."""
+
+    def __init__(self, problem: Problem, options: Options) -> None:
+        self._problem = problem
+        self.labelled, self.model = collapsed_for(problem)
+        self.options = chain_options(options)
+        self._seed = np.random.SeedSequence(options.seed)
+
+        names = [*self.model.cells.nodes, *(table.node.name for table in self.model.tables)]
+        self.cells = count_cells(self.labelled.graph, names)
+        self._room = int(min(_MOST_KEPT, problem.memory / 32) / self.cells)
+        self.thin = thinning(self.labelled, names, self._room, options)
+        self.is_small = len(self.model.sites.sizes) <= _MOST_TEMPERED
+        self._judged = [table for table in self.model.tables if _is_judged(table)]
+
+    def run(self, wanted: Sequence[str]) -> DrawsResult:
+        """Sample the hidden nodes. All others are drawn forwards from those, when they are asked for."""
+        relabelling = Relabelling(self.labelled)
+        scouts: list[Scout] = []
+        if not self.is_small and sweeps_of_scouts(self.options):
+            scouts = scouted(self.model, Recipe(_model_of, self._problem), self.options, seed_for(self._seed, 0))
+
+        sample, warnings = self._until_mixed(relabelling, scouts, floors=[])
+        findings = Findings()
+        if self.is_small and failures(warnings):
+            floors = floors_for(self.model, sample.records[0].counts[0])
+            sample, warnings = self._until_mixed(relabelling, scouts, floors)
+            note = f"the first chains did not mix, so each was run again beside {len(floors)} hotter ones"
+            findings = Findings([note], {"temperatures": 1 + len(floors)})
+        elif scouts:
+            tables = {table.node.name: sample.values[table.node.name] for table in self._judged}
+            rng = np.random.default_rng(seed_for(self._seed, 1))
+            findings = other_optima(self.model, scouts, tables, relabelling, rng)
+
+        values = sample.values
+        if len(self._judged) < len(self.model.tables):
+            values = self._matched(relabelling, sample.records, sample.length, self.model.tables)
+        values = {name: draws for name, draws in values.items() if name in self._problem.graph.nodes}
+        thin = sample.records[0].thin
+        count = self.options.chains * (sample.length // thin)
+        return DrawsResult(
+            COLLAPSED,
+            Draws(self._problem, values, count, seed_for(self._seed, 2), wanted),
+            [*findings.warnings, *warnings],
+            chains=self.options.chains,
+            stats={},
+            diagnostics={"sweeps": sample.length, "thin": thin, **findings.diagnostics},
+            notes=[*relabelling.notes, *findings.notes],
+        )
+
+    def _until_mixed(
+        self, relabelling: Relabelling, scouts: Sequence[Scout], floors: Sequence[float]
+    ) -> tuple[_Sample, list[str]]:
+        """Sample until the checks pass or the budget is spent. The chains go on from the best scout, if any."""
+        start = scouts[0].last if scouts else None
+        origins = [Origin(seed_for(self._seed, 3, number), start) for number in range(self.options.chains)]
+        options = self.options
+        if scouts:
+            options = options._replace(warmup=options.warmup - sweeps_of_scouts(options))
+
+        def start_chains(options: ChainOptions) -> Callable[[int], _Sample]:
+            new_chain = partial(CollapsedChain, options=options, thin=self.thin, room=self._room, floors=floors)
+            chains = Chains("Gibbs", new_chain, self.model, Recipe(_model_of, self._problem), origins)
+
+            def sample_to(sweeps: int) -> _Sample:
+                records = chains.run_to(sweeps)
+                length = min(record.done for record in records) - options.warmup
+                require_some_draws(length // records[0].thin, sweeps // records[0].thin)
+                return _Sample(length, self._matched(relabelling, records, length, self._judged), records)
+
+            return sample_to
+
+        sites = self.model.sites
+        per_sweep = _WORK_PER_SWEEP + _WORK_PER_VALUE * float(np.diff(sites.starts) @ sites.sizes)
+        costs = Costs(per_sweep * (1 + len(floors)), 0, longest=np.iinfo(np.int32).max)
+        extender = Extender(self.labelled.graph, start_chains, costs, meets_wall=lambda _: False)
+        return extender.run(options, "try more `warmup` and `draws`, fewer components, or greater priors")
+
+    def _matched(
+        self, relabelling: Relabelling, records: Sequence[Record], length: int, tables: Sequence[Table]
+    ) -> dict[str, np.ndarray]:
+        """The draws of the finite nodes and of some tables, from the first sweeps of each chain."""
+        kept = length // records[0].thin
+        positions = np.concatenate([record.positions[:kept] for record in records])
+        values = {name: self.model.cells.values(name, positions) for name in self.model.cells.nodes}
+        for table in tables:
+            seed = seed_for(self._seed, 4, table.slots.start)
+            values[table.node.name] = _drawn_back(table, [record.counts[:kept] for record in records], seed)
+        return relabelling.matched(values, by=[table.node.name for table in self._judged])
+
+
+def _is_judged(table: Table) -> bool:
+    """A large table without components, such as the topics' shares in each document, only follows its counts."""
+    return table.has_components or math.prod(table.shape) <= _LARGEST_JUDGED
+
+
+def _drawn_back(table: Table, counts: Sequence[np.ndarray], seed: np.random.SeedSequence) -> np.ndarray:
+    """Draw a table given the counts in each chain, a few draws at a time and on all cores."""
+    length = max(1, _CELLS_AT_ONCE // math.prod(table.shape))
+    pieces = [chain[start : start + length] for chain in counts for start in range(0, len(chain), length)]
+    ends = np.cumsum([len(piece) for piece in pieces])
+    draws = np.empty((ends[-1], *table.node.shape))
+
+    def draw(number: int) -> None:
+        rng = np.random.Generator(np.random.SFC64(seed_for(seed, number)))
+        draws[ends[number] - len(pieces[number]) : ends[number]] = table.draw(pieces[number], rng)
+
+    list(in_parallel(draw, range(len(pieces))))
+    return draws
