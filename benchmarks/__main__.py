@@ -20,6 +20,7 @@ from benchmarks import (
     networks,
     online,
     predicting,
+    ratings,
     sampling,
     scale,
     small_fits,
@@ -55,6 +56,7 @@ SUITES = {
 #: These have no peer, and make their own tables.
 ALONE = {
     "scale": scale.table,
+    "ratings": ratings.table,
     "refusals": limits.refusals,
     "streaming": streaming.table,
 }

@@ -12,7 +12,7 @@ import re
 import tempfile
 import time
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from pathlib import Path
@@ -193,7 +193,7 @@ def _row(work: Work) -> str:
     return f"| {work.title} | {work.usual:,} {work.unit} | {figures} |"
 
 
-def table() -> Iterator[str]:
-    yield "| scale | usual size | seconds | at 10 times | ratio | peak MB | at 10 times |"
+def table(title: str = "scale", works: Iterable[Work] = WORKS) -> Iterator[str]:
+    yield f"| {title} | usual size | seconds | at 10 times | ratio | peak MB | at 10 times |"
     yield "| --- | --- | ---: | ---: | ---: | ---: | ---: |"
-    yield from map(_row, WORKS)
+    yield from map(_row, works)

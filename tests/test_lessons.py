@@ -119,6 +119,7 @@ def own_file(lesson, folder):
         "naive_bayes": images.assign(kind=label),
         "potentials": {"a": a, "b": b, "c": c},
         "radon": {"county": label, "floor": a, "log_radon": x, "uranium_ppm": [ord(k) / 100 for k in label]},
+        "ratings": {"winner": ["u", "v", "u"], "loser": ["v", "w", "w"]},
         "regression": {"x": np.tanh(x), "y": y},
         "sampling": {"sign": [1, 0, 0]},
         "spelling": {"word": ["bring", "Light", "cling", "it's", "don't", "an", "night"]},

@@ -69,7 +69,7 @@ def add_method_options(parser: argparse.ArgumentParser, command: str) -> None:
     """Add a flag for each option that the methods declare. Their values gather in `args.options`."""
     options = {}
     for option, method, _ in declared_options():
-        if command != "map" or method.options_need_key:
+        if command != "map" or (method.options_need_key and option.name != "draws"):
             options[option.name] = option
     for option in options.values():
         flag = "--" + option.name.replace("_", "-")

@@ -7,6 +7,7 @@ import numpy as np
 import ppl
 from ppl.infer.diagnostics import diagnose
 from ppl.infer.elimination.kernels import rotation
+from ppl.infer.expectation_propagation import fitting
 from ppl.infer.gaussian.kernels import ordering
 from ppl.infer.latent_gaussian.integral import laplace_integral
 from ppl.infer.latent_gaussian.model import latent_gaussian
@@ -119,6 +120,13 @@ def log_linear_field(rng):
     return [fit.history for fit in fits]
 
 
+def factorised_ratings(rng):
+    games = ppl.model("skill[p] ~ Normal(0, 1); y[g] ~ Bernoulli(normal_cdf(skill[first[g]] - skill[second[g]]))")
+    games = games.given(first=[0, 1, 2], second=[1, 2, 0], y=[1, 1, 0])
+    with mock.patch.object(fitting, "_joint", return_value=None):
+        return [games.infer(method="ep", tolerance=0.1)["skill"].sd]
+
+
 TASKS = [
     hidden_markov_model,
     network,
@@ -127,6 +135,7 @@ TASKS = [
     gaussian,
     gaussian_reordered,
     latent_block,
+    factorised_ratings,
     samplers,
     diagnostics,
     fit_from_many_starts,

@@ -120,7 +120,8 @@ def _marginals_from(
     marginals = {}
     for name, marginal in record["marginals"].items():
         node = None if marginal["own_axes"] else node_named(problem, name)
-        covariance = partial(_covariance, result.marginal, name)
+        is_approximate = result.sampled is not None and name not in result.exact_names
+        covariance = partial(_covariance, from_draws if is_approximate else result.marginal, name)
         marginals[name] = marginal_from(marginal, node, covariance, partial(draws_of, name))
     return makers | dict.fromkeys(marginals, marginals.__getitem__)
 

@@ -152,6 +152,7 @@ def _joint_record(problem: Problem, draws: Any, asked: Collection[str]) -> Recor
         if name in deferred:
             continue
         try:
+            _require_worth_saving(problem, draws, name)
             drawn[name] = draws[name]
         except Error as error:
             refusals[name] = refusal_record(error)
@@ -167,6 +168,12 @@ def _joint_record(problem: Problem, draws: Any, asked: Collection[str]) -> Recor
     others = _not_following(problem, draws, KeptDraws(record, problem))
     record["arrays"] |= _arrays_record(problem, others)
     return record
+
+
+def _require_worth_saving(problem: Problem, draws: Any, name: str) -> None:
+    if isinstance(draws, Completion) and name in draws.dispensable and are_many(problem, [name], draws.count):
+        message = f"`{name}` had too many draws to be saved, so only its marginal was"
+        raise TooLarge(message, hint="infer again, and ask the new posterior")
 
 
 def _random_unknowns(problem: Problem) -> list[str]:

@@ -28,6 +28,9 @@ _CELLS_AT_ONCE = 1 << 22
 class Completion:
     """Draws of every variable, each made when it is first wanted. What is wanted first makes no difference."""
 
+    #: Given names whose draws are made only when they are read. A saved posterior goes without those if they are many.
+    dispensable: Collection[str] = ()
+
     def __init__(
         self,
         problem: Problem,
@@ -47,7 +50,7 @@ class Completion:
         self.count = count
         self.fixed = fixed
         self._seed = seed
-        self._values = dict(fixed)
+        self._values: ChainMap[str, np.ndarray] = ChainMap({}, fixed)  # type: ignore[arg-type]
         self._partial = dict(partial or {})
         #: The random nodes that have cells still to be drawn.
         self._random = {name for name in graph.variables if graph.nodes[name].role == "random" and self._is_open(name)}
