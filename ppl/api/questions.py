@@ -219,7 +219,8 @@ def _would_draw(options: Options) -> bool:
         return options.is_auto and bool(options.values)
     from ppl.infer.estimates import Sampler  # a plain query starts without the samplers
 
-    return isinstance(planner.named(options.method), Sampler)
+    method = planner.named(options.method)
+    return isinstance(method, Sampler) and not method.is_approximation
 
 
 @vouched

@@ -13,6 +13,7 @@ The methods, each with a `method.py` that the planner sees:
     monte_carlo/           ancestral, importance and rejection sampling, and particles
     mcmc/                  NUTS and Gibbs sampling, on the log density of `density/`
     belief_propagation/    messages on a factor graph
+    laplace/               Laplace's approximation, plain or nested, and marginal modes
     mode_search/           a local search for a mode
 
 What they start from:

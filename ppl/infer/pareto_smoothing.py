@@ -22,7 +22,7 @@ FAILING_K = 0.7
 
 _SHORTEST_TAIL = 5
 #: The shape does not depend on the scale. So weights that stay within this factor of their mean are given no tail.
-_EVEN = 1.5
+_EVEN = 3.0
 #: The estimate of the shape is drawn towards 0.5, as if by so many more points.
 _PRIOR_POINTS = 10
 

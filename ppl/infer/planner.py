@@ -61,7 +61,9 @@ METHODS = (
     Listed("gibbs", "mcmc.method:Gibbs"),
     Listed("bp", "belief_propagation.method:BeliefPropagation"),
     Listed(None, "mode_search.method:ModeSearch"),
+    Listed(None, "laplace.method:MarginalMode"),
     Listed("ep", "expectation_propagation.method:ExpectationPropagation", stands_in=True),
+    Listed("laplace", "laplace.method:Laplace", stands_in=True),
 )
 _EXACT = [listed for listed in METHODS if listed.key == "exact"]
 _MOST_REFUSALS = 16  # that are kept for one model

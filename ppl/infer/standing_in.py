@@ -53,7 +53,7 @@ class StandIns(NamedTuple):
         asked = self.ask(suited)
         if asked.offer is not None:
             plan = self._in_turn(asked.offer, suited, cause, sampler.plan.run, f"runs {sampler.plan.method}")
-            return plan._replace(declined={sampler.method.title: cause} | asked.reasons)
+            return plan._replace(declined={sampler.method.title: "it is past its budget"} | asked.reasons)
 
         def describe() -> Description:
             description = sampler.plan.describe()

@@ -51,7 +51,7 @@ def small(monkeypatch):
 def test_the_budget_lies_between_ordinary_and_large_data(guessing):
     assert ppl.model(ROBUST).given(y=np.zeros(20_000)).explain().method == "NUTS"
     plan = ppl.model(ROBUST).given(y=np.zeros(200_000)).explain()
-    assert plan.method == "guessing" and "past the budget of 20 billion" in plan.declined["NUTS"]
+    assert plan.method == "guessing" and "past the budget of 20 billion" in plan.reason and "NUTS" in plan.declined
     assert plan.reason.endswith('unless its check passes, "auto" runs NUTS')
 
 

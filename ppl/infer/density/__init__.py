@@ -1,6 +1,7 @@
 """The log density of the continuous unknowns, which NUTS, `map` and `fit` follow.
 
 target.py          puts the density together, and compiles it with its gradient
+coordinates.py     lays the unconstrained numbers end to end, and maps them to the unknowns
 transforms.py      writes each unknown as a function of unconstrained numbers
 centring.py        does so for a cell with a location and a scale, in coordinates that a chain can tune
 location_scale.py  finds that location and scale

@@ -19,40 +19,26 @@ import numpy as np
 from ppl.errors import Unsupported
 from ppl.infer.continuous import integrated_names
 from ppl.infer.density.block import Block, find_block, largest_block
+from ppl.infer.density.coordinates import Coordinates, Map, constraining_map, reads_only
 from ppl.infer.density.factors import FactoredObjective
 from ppl.infer.density.summing import log_total
-from ppl.infer.density.transforms import Unknown, transformed, tuned
+from ppl.infer.density.transforms import Unknown, tuned
 from ppl.infer.elimination.lowering.factors import Goal
 from ppl.infer.elimination.partition import symbolic_plan_with_fields
-from ppl.infer.forward.ancestral import draw
 from ppl.infer.links import through_links
 from ppl.infer.log_joint import LogJoint, log_joint
 from ppl.infer.problem import Problem
-from ppl.infer.rewriting.conditioning import as_observed, smooth_names, with_implied_bounds
+from ppl.infer.rewriting.conditioning import as_observed
 from ppl.ir import expr as ir
 from ppl.ir.branching import branches
 from ppl.ir.graph import Evidence, Graph, Loop, Node, Step, Waves, names_in
-from ppl.ir.order import components, order_cells
 from ppl.native.gradient import Objective
 
 #: Each unknown whose coordinates can change needs a dozen arrays, so only so many have that, the largest first.
 _MOST_TUNED = 40
 
 
-class _Map(NamedTuple):
-    """The map from the unconstrained numbers to all that they determine."""
-
-    unknowns: list[Unknown]
-    #: The arrays of numbers. An unknown with no free cell has none.
-    inputs: dict[str, Node]
-    #: The unknowns and the deterministic nodes that follow from them, with an order in which to compute those.
-    computed: dict[str, Node]
-    steps: list[Step]
-    #: All of that as a model, which NumPy can evaluate.
-    graph: Graph
-
-
-class Target:
+class Target(Coordinates):
     """For sampling, the density of the unconstrained numbers. For a mode, that of the variables themselves."""
 
     def __init__(
@@ -62,27 +48,22 @@ class Target:
         maximise: tuple[str, ...] | None = None,
         block: Block | None = None,
         tuning: bool = False,
+        integrated: Collection[str] = (),
     ) -> None:
         """`maximise` lists the finite unknowns to maximise over, if a mode is wanted. `block` is integrated out.
 
         With `tuning`, each chain can choose how far to centre the unknowns. All here is in the shared coordinates.
+        For a mode, the names that the caller means to have `integrated` out keep their Jacobians.
         """
-        self.problem = problem
-        self.names = names
         self.block = block
         sampling = maximise is None
         self.is_for_sampling = sampling
         goal = Goal(maximise=maximise or ())
-        integrated = block.hidden if block else []
-        joint = log_joint(problem.graph, problem.evidence, [*names, *goal.maximise, *integrated])
-        joint.require_densities()
-        smooth = smooth_names(problem, names, joint.nodes)
-        bounded = with_implied_bounds(joint.graph, joint.evidence)
-        is_smooth = partial(_reads_only, smooth)
-        nodes = [joint.graph.nodes[name] for name in names]
-        self.unknowns = [transformed(joint.graph, bounded, node, is_smooth, sampling) for node in nodes]
-        self._map = _constraining_map(joint, self.unknowns, smooth)
-        mapped = _tuned_map(joint, bounded, self._map, smooth) if tuning else self._map
+        in_block = block.hidden if block else []
+        joint = log_joint(problem.graph, problem.evidence, [*names, *goal.maximise, *in_block])
+        super().__init__(problem, names, joint, sampling)
+        smooth = self._smooth
+        mapped = _tuned_map(joint, self._bounded, self._map, smooth) if tuning else self._map
         self.tunables = [unknown.tunable for unknown in mapped.unknowns if unknown.tunable]
 
         graph, evidence, observed = _finite_rest(joint, mapped, smooth, block.nodes if block else ())
@@ -92,26 +73,14 @@ class Target:
             raise Unsupported("a recurrence of whole numbers cannot be differentiated", recurrence.span)
 
         objective = _computing(mapped, self.plan.model.arrays(evidence))
-        if sampling:
-            for unknown in mapped.unknowns:
+        for unknown in mapped.unknowns:
+            if sampling or unknown.node.name in integrated:
                 objective.add(unknown.jacobian, unknown.node.axes)
         if block:
             block.add_to(objective)
         total = log_total(objective, self.plan.root, observed)
         objective.add(total({}))
         self.function = objective.compile()
-
-    def values(self, positions: np.ndarray, names: Collection[str] = ()) -> dict[str, np.ndarray]:
-        """Give the unknowns, or some `names` that follow from them, at each row of unconstrained numbers."""
-        names = names or self.names
-        count = len(positions)
-        inputs = {}
-        for name, part in self.function.parts.items():
-            inputs[name] = positions[:, part].reshape(count, *self._map.inputs[name].shape)
-        graph = self._map.graph
-        # Every input is fixed, so this only computes.
-        values = draw(graph, count, np.random.SeedSequence(0), graph.ancestors(names), inputs, {})
-        return {name: np.asarray(values[name], dtype=float) for name in names}
 
     def all_values(self, positions: np.ndarray, rng: np.random.Generator) -> dict[str, np.ndarray]:
         """Give the unknowns at each row, with a draw of the block given those."""
@@ -121,33 +90,7 @@ class Target:
         return values
 
 
-def _reads_only(names: set[str], expr: ir.Expr) -> bool:
-    return expr.names <= names
-
-
-def _constraining_map(joint: LogJoint, unknowns: list[Unknown], smooth: set[str]) -> _Map:
-    """`smooth` has the names whose values follow from the data and the unknowns."""
-    graph = joint.graph
-    observed = joint.evidence.values
-    inputs = {unknown.raw.name: unknown.raw for unknown in unknowns if 0 not in unknown.raw.shape}
-    computed = {}
-    for name, node in joint.nodes.items():
-        if name in smooth and node.role == "deterministic" and name not in observed:
-            computed[name] = node
-    computed |= {node.name: node for unknown in unknowns for node in (*unknown.helpers, unknown.node)}
-
-    constants = dict(graph.constants)
-    for name, values in observed.items():
-        if name in smooth and name not in computed:
-            constants[name] = values
-    steps = []
-    for group in components({name: node.parents for name, node in computed.items()}):
-        steps.append(order_cells([computed[name] for name in group], constants))
-    as_model = Graph({**graph.nodes, **inputs, **computed}, constants, (*inputs, *steps))
-    return _Map(unknowns, inputs, computed, steps, as_model)
-
-
-def _tuned_map(joint: LogJoint, bounded: Evidence, shared: _Map, smooth: set[str]) -> _Map:
+def _tuned_map(joint: LogJoint, bounded: Evidence, shared: Map, smooth: set[str]) -> Map:
     """Give the map with coordinates that a chain can change, for each unknown that allows it."""
     graph = joint.graph
     unordered = _in_waves(graph.steps)
@@ -155,12 +98,12 @@ def _tuned_map(joint: LogJoint, bounded: Evidence, shared: _Map, smooth: set[str
     for unknown in sorted(shared.unknowns, key=lambda unknown: -math.prod(unknown.raw.shape)):
         name = unknown.node.name
         if len(changed) < _MOST_TUNED and name not in unordered:
-            candidate = tuned(graph, bounded, graph.nodes[name], partial(_reads_only, smooth))
+            candidate = tuned(graph, bounded, graph.nodes[name], partial(reads_only, smooth))
             if candidate is not None and candidate.tunable is not None:
                 changed[name] = candidate
 
     while changed:
-        mapped = _constraining_map(joint, [changed.get(each.node.name, each) for each in shared.unknowns], smooth)
+        mapped = constraining_map(joint, [changed.get(each.node.name, each) for each in shared.unknowns], smooth)
         unordered = _in_waves(mapped.steps) & changed.keys()
         if not unordered:
             return mapped
@@ -173,7 +116,7 @@ def _in_waves(steps: Iterable[Step]) -> set[str]:
     return {name for step in steps if isinstance(step, Waves) for name in names_in(step)}
 
 
-def _computing(mapped: _Map, constants: Mapping[str, Any]) -> Objective:
+def _computing(mapped: Map, constants: Mapping[str, Any]) -> Objective:
     """Begin a density with the stages that compute the map."""
     shapes = {name: node.shape for name, node in mapped.inputs.items()}
     factors = {unknown.node.name: unknown.factor for unknown in mapped.unknowns if unknown.factor}
@@ -200,7 +143,7 @@ class _FiniteRest(NamedTuple):
     observed: dict[str, np.ndarray]
 
 
-def _finite_rest(joint: LogJoint, mapped: _Map, smooth: set[str], in_block: Collection[str]) -> _FiniteRest:
+def _finite_rest(joint: LogJoint, mapped: Map, smooth: set[str], in_block: Collection[str]) -> _FiniteRest:
     """The unknowns' own densities become soft factors. The block counts those of the nodes `in_block`."""
     graph = joint.graph
     evidence = joint.evidence
@@ -256,7 +199,7 @@ def collapsed_target(problem: Problem, names: list[str]) -> Target:
     """Give the density for NUTS, whose coordinates it can tune. A block of normals is integrated out if that pays."""
 
     def make() -> Target:
-        has_funnel = any(_has_unknown_spread(problem.graph, name) for name in names)
+        has_funnel = any(has_unknown_spread(problem.graph, name) for name in names)
         block = largest_block(problem, names) if has_funnel else None
         if block is None or not block.pays:
             return Target(problem, names, tuning=True)
@@ -265,7 +208,7 @@ def collapsed_target(problem: Problem, names: list[str]) -> Target:
     return problem.graph.cached(("collapsed target", *names), make, problem.evidence)
 
 
-def _has_unknown_spread(graph: Graph, name: str) -> bool:
+def has_unknown_spread(graph: Graph, name: str) -> bool:
     """Tell whether a node is normal with an unknown scale, which is what makes a funnel."""
     for branch in branches(graph.nodes[name].expr):
         is_normal = isinstance(branch, ir.Dist) and branch.family.name in ("Normal", "MvNormal")

@@ -15,7 +15,7 @@ from ppl.infer.density.target import Target, collapsed_target, target_for
 from ppl.infer.elimination.budget import variable_cells
 from ppl.infer.elimination.completion import Completion
 from ppl.infer.elimination.description import describe
-from ppl.infer.elimination.partition import directed
+from ppl.infer.elimination.partition import Directed, directed
 from ppl.infer.estimates import Sampler, slabbed
 from ppl.infer.hidden import Hidden
 from ppl.infer.log_joint import relevant
@@ -92,7 +92,7 @@ class Nuts(Sampler):
         if is_auto and not _is_cheap_to_sum(target):
             last_resort = None if context.failed else lambda: plan
             return Declined("summing the finite unknowns out of each gradient would be slow", last_resort=last_resort)
-        if is_auto and not change_points and _has_discontinuities(problem, query.names):
+        if is_auto and not change_points and unknowns_at_jumps(problem, query.names):
             return Declined("the density has a jump, which no gradient shows", last_resort=lambda: plan)
         return plan
 
@@ -107,14 +107,18 @@ def _has_continuous_under_evidence(problem: Problem, names: Sequence[str]) -> bo
 
 
 def _differentiable(problem: Problem, names: Sequence[str]) -> Problem:
+    return slabbed(directed_for_gradients(problem, names).problem)
+
+
+def directed_for_gradients(problem: Problem, names: Sequence[str]) -> Directed:
     """The directed model, unless a finite field's Z rests on continuous unknowns. The density then follows Z itself."""
     try:
-        return slabbed(directed(problem, names).problem)
+        return directed(problem, names)
     except (Unsupported, TooLarge):
         needed = relevant(problem.graph, problem.evidence, names)
         if any(field.names[0] in needed for field in real_fields(problem.graph)):
             raise
-    return slabbed(problem)
+    return Directed(problem, problem)
 
 
 def _in_plates(flat: Problem) -> Rolled | None:
@@ -212,13 +216,14 @@ def _compares_unknowns(problem: Problem) -> bool:
     return any(name not in graph.constants for expr in exprs for name in stepped_names(expr))
 
 
-def _has_discontinuities(problem: Problem, names: Sequence[str]) -> bool:
+def unknowns_at_jumps(problem: Problem, names: Sequence[str]) -> list[str]:
+    """The continuous unknowns in which the density has a discontinuity."""
     if not _compares_unknowns(problem):
-        return False
+        return []
     with contextlib.suppress(Unsupported, TooLarge):  # no sampler that slices could take such a model either
         flat = slabbed(directed(problem, names).problem)
-        return bool(discontinuous_unknowns(Hidden(flat.graph, flat.evidence)))
-    return False
+        return discontinuous_unknowns(Hidden(flat.graph, flat.evidence))
+    return []
 
 
 def _refuse_open_counts(target: Target) -> None:
@@ -267,7 +272,8 @@ class Gibbs(Sampler):
         graph = problem.graph
         needed = relevant(graph, problem.evidence, fields_under(graph, query.names))
         random = [name for name in needed if graph.nodes[name].role != "deterministic" and is_unknown(problem, name)]
-        return any(graph.nodes[name].discrete for name in random) or _has_discontinuities(problem, query.names)
+        has_discrete = any(graph.nodes[name].discrete for name in random)
+        return has_discrete or bool(unknowns_at_jumps(problem, query.names))
 
 
 class ConjugateGibbs(Sampler):

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import contextlib
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -17,7 +17,6 @@ from ppl.errors import ModelError, Unsupported, listing
 from ppl.infer.continuous import continuous_unknowns
 from ppl.infer.density.starts import find_start, require_proper
 from ppl.infer.density.target import Target, marginal_target
-from ppl.infer.density.transforms import RAW
 from ppl.infer.elimination.completion import Completion
 from ppl.infer.elimination.queries import most_probable
 from ppl.infer.problem import Problem, is_unknown, unknowns
@@ -46,49 +45,63 @@ class Optimum(NamedTuple):
     warnings: list[str]
 
 
-def optimise(problem: Problem, asked: Sequence[str], init: Init) -> Optimum:
-    """Search for the joint mode of the names that are `asked` or, if there are none, of all unknowns."""
-    graph = problem.graph
+class Roles(NamedTuple):
+    """What a mode does with each of the unknowns that it rests on."""
+
+    #: The names whose values it gives.
+    wanted: list[str]
+    #: The random ones among those, which are maximised.
+    continuous: list[str]
+    finite: tuple[str, ...]
+    #: The other continuous unknowns.
+    integrated: list[str]
+
+
+def roles_of(problem: Problem, asked: Sequence[str]) -> Roles:
+    """For the joint mode of the names that are `asked` or, if there are none, of all unknowns."""
     wanted = list(asked) or unknowns(problem)
     all_continuous = continuous_unknowns(problem, wanted)
     continuous = [name for name in all_continuous if name in wanted]
     integrated = [name for name in all_continuous if name not in wanted]
-    random = [name for name in wanted if is_unknown(problem, name) and graph.nodes[name].role == "random"]
+    random = [name for name in wanted if is_unknown(problem, name) and problem.graph.nodes[name].role == "random"]
     finite = tuple(name for name in random if name not in continuous)
-    target = _target(problem, continuous, finite, integrated)
+    return Roles(wanted, continuous, finite, integrated)
 
+
+def exact_target(problem: Problem, roles: Roles) -> Target | None:
+    """Make the density to climb. It is None if the unknowns that are integrated out have no closed form."""
+    if not roles.integrated:
+        return marginal_target(problem, roles.continuous, roles.finite)
+    if roles.finite or not roles.continuous:
+        message = f"`{roles.integrated[0]}` is continuous, so `map` cannot sum it out"
+        hint = f"name {listing(f'`{name}`' for name in roles.integrated)} too, or use `infer`"
+        raise Unsupported(message, problem.graph.nodes[roles.integrated[0]].span, hint)
+    with contextlib.suppress(Unsupported):
+        return marginal_target(problem, roles.continuous)
+    return None
+
+
+def optimise(target: Target, asked: Sequence[str], init: Init) -> Optimum:
+    """Search the `exact_target` of the names that are `asked` for its highest peak."""
+    problem = target.problem
+    wanted, continuous, finite, _ = roles_of(problem, asked)
     density = Evaluator(target.function)
     survey = Survey(target, np.random.default_rng(0))
-    best = _highest(_searches(target, density, survey, init))
-    peak = _peak(best)
+    best = highest(ascents(target, density, survey, init))
+    peak = peak_of(best)
     point = best.point if peak is None else peak
     log_prob, _ = density(point)
-    values = _values_at(target, point, finite, wanted)
+    values = values_at(problem, target.values(point[None]), finite, wanted)
 
     warnings = [] if asked else _missing_cell_warnings(problem, continuous)
     if peak is None:
-        warnings.append(_no_peak_warning(target, best))
+        warnings.append(no_peak_warning(best, target.name_of_largest))
     elif survey.is_doubtful:
         warnings.append("the searches ended at different peaks; this is the highest, but there may be a higher one")
     return Optimum(values, log_prob, warnings + _ordering_warnings(problem, continuous))
 
 
-def _target(problem: Problem, continuous: list[str], finite: tuple[str, ...], integrated: list[str]) -> Target:
-    """Make the density to climb. Only a search over continuous values alone can integrate others out."""
-    if not integrated:
-        return marginal_target(problem, continuous, finite)
-    message = f"`{integrated[0]}` is continuous, so `map` cannot sum it out"
-    hint = f"name {listing(f'`{name}`' for name in integrated)} too, or use `infer`"
-    refusal = Unsupported(message, problem.graph.nodes[integrated[0]].span, hint)
-    if finite or not continuous:
-        raise refusal
-    try:
-        return marginal_target(problem, continuous)
-    except Unsupported:
-        raise refusal from None
-
-
-def _searches(target: Target, density: Evaluator, survey: Survey, init: Init) -> list[Ascent]:
+def ascents(target: Target, density: Evaluator, survey: Survey, init: Init) -> list[Ascent]:
     """Climb from `init` or, if there is none or it leads to no peak, from the survey's best ends, or else at random."""
     plain = plain_coordinates(target)
     rng = np.random.default_rng(0)
@@ -101,24 +114,24 @@ def _searches(target: Target, density: Evaluator, survey: Survey, init: Init) ->
     searches = []
     if not init.keys().isdisjoint(target.names):
         searches.append(climbed(survey.summit_at(init).position))
-        if _peak(searches[0]) is not None:
+        if peak_of(searches[0]) is not None:
             return searches
     if not survey.summits:
         searches += [climbed(_start(target, density, plain, rng)) for _ in range(_STARTS)]
         along_scales = [climbed(peak.position) for peak in survey.peaks]
-        return searches + [search for search in along_scales if _peak(search) is not None]
+        return searches + [search for search in along_scales if peak_of(search) is not None]
 
     best, *others = survey.summits[: _STARTS - 1]
     require_proper(target, density, best.position)
     rivals = [summit for summit in others if summit.height > best.height - _RIVAL]
     searches += [climbed(summit.position) for summit in (best, *rivals)]
-    if _peak(_highest(searches)) is None:
+    if peak_of(highest(searches)) is None:
         with contextlib.suppress(ModelError):  # the density is not finite near zero
             searches.append(climbed(_start(target, density, plain, rng)))
     return searches
 
 
-def _highest(searches: Sequence[Ascent]) -> Ascent:
+def highest(searches: Sequence[Ascent]) -> Ascent:
     """Pick the first search that no later one clearly betters."""
     top = max(search.history[-1] for search in searches)
     return next(search for search in searches if search.history[-1] >= top - _TIED * max(1, abs(top)))
@@ -142,7 +155,7 @@ def _is_finite_at(density: Evaluator, point: np.ndarray) -> bool:
     return bool(np.isfinite(value) and np.isfinite(gradient).all())
 
 
-def _peak(ascent: Ascent) -> np.ndarray | None:
+def peak_of(ascent: Ascent) -> np.ndarray | None:
     """Give the peak that a search has reached, after one step of Newton's method, or None if it is at no peak."""
     if ascent.blocked.any():
         return None
@@ -181,12 +194,10 @@ def _is_at_kinks(ascent: Ascent, directions: Directions) -> bool:
     return bool(moves) and all(math.inf > fall(move / 10) > fall(move) / 30 > 1e-9 for move in moves)
 
 
-def _values_at(
-    target: Target, point: np.ndarray, finite: tuple[str, ...], wanted: Sequence[str]
+def values_at(
+    problem: Problem, fixed: dict[str, np.ndarray], finite: tuple[str, ...], wanted: Sequence[str]
 ) -> dict[str, np.ndarray]:
-    """Give the `wanted` names at a point of the search, with the `finite` ones at their most probable there."""
-    problem = target.problem
-    fixed = target.values(point[None])
+    """Give the `wanted` names at one draw of the `fixed` ones, with the `finite` ones at their most probable."""
     if finite:
         decoded = most_probable(conditioned(problem, fixed, 1), finite).values
         fixed |= decoded
@@ -208,15 +219,16 @@ def _missing_cell_warnings(problem: Problem, names: Sequence[str]) -> list[str]:
     ]
 
 
-def _no_peak_warning(target: Target, search: Ascent) -> str:
+def no_peak_warning(search: Ascent, name_of_largest: Callable[[np.ndarray], str]) -> str:
+    """Say why a search is at no peak. `name_of_largest` takes a number for each of its coordinates."""
     if search.blocked.any():
         return (
             f"the search found no peak: the density rises further, but there its gradient by "
-            f"`{_largest(target, search.blocked)}` is not a number; look for a root, a power or a logarithm of 0"
+            f"`{name_of_largest(search.blocked)}` is not a number; look for a root, a power or a logarithm of 0"
         )
     return (
         f"the search found no peak: the density may be flat, or rise to an edge or without end, most of all along "
-        f"`{_largest(target, np.abs(search.point))}`; tighten its prior, or use `infer`"
+        f"`{name_of_largest(np.abs(search.point))}`; tighten its prior, or use `infer`"
     )
 
 
@@ -228,9 +240,3 @@ def _ordering_warnings(problem: Problem, names: Sequence[str]) -> list[str]:
         if node.ordered and node.axes[-1] in node.expr.free:
             warnings.append(f"`log_prob` leaves out the constant that orders `{name}`")
     return warnings
-
-
-def _largest(target: Target, sizes: np.ndarray) -> str:
-    """Name the unknown that has the largest of some numbers, of which there is one for each coordinate."""
-    parts = target.function.parts
-    return max(parts, key=lambda name: sizes[parts[name]].max()).removesuffix(RAW)

@@ -1,4 +1,4 @@
-"""Turn values of the unknowns into a density's unconstrained numbers. This is the inverse of `Target.values`."""
+"""Turn values of the unknowns into a density's unconstrained numbers. This is the inverse of `Coordinates.values`."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ import numpy as np
 
 from ppl.distributions.bijectors import JOINT_TYPES, Interval
 from ppl.errors import Error
-from ppl.infer.density.target import Target
+from ppl.infer.density.coordinates import Coordinates
 from ppl.infer.density.transforms import Unknown
 from ppl.infer.forward.ancestral import in_draws
 from ppl.infer.starts.init import joint_type
@@ -22,31 +22,33 @@ _AS_GOOD_AS_INFINITE = 1e300
 _MOST_SOLVED = 2000  # numbers of one unknown
 
 
-def positions_of(target: Target, values: Mapping[str, np.ndarray], others: np.ndarray | None = None) -> np.ndarray:
+def positions_of(
+    coordinates: Coordinates, values: Mapping[str, np.ndarray], others: np.ndarray | None = None
+) -> np.ndarray:
     """Give the numbers for each row of values. They are NaN where a value is not given, or lies outside its support.
 
     Where one unknown is an end of another's support and has no value, it is taken to be as it is at `others`.
     """
     count = len(next(iter(values.values())))
-    positions = np.full((count, target.function.size), np.nan)
+    positions = np.full((count, coordinates.size), np.nan)
     others = np.zeros(positions.shape) if others is None else others
-    for unknown in _parents_first(target):
-        part = target.function.parts.get(unknown.raw.name)
+    for unknown in _parents_first(coordinates):
+        part = coordinates.parts.get(unknown.raw.name)
         if part is None or unknown.node.name not in values:
             continue
         so_far = np.where(np.isnan(positions), others, positions)
         try:
             with np.errstate(all="ignore"):
-                positions[:, part] = _numbers(target, unknown, values[unknown.node.name], so_far)
+                positions[:, part] = _numbers(coordinates, unknown, values[unknown.node.name], so_far)
         except Error:  # the other unknowns are where some line cannot be computed
             continue
     return np.where(np.isfinite(positions), positions, np.nan)
 
 
-def plain_coordinates(target: Target) -> np.ndarray:
+def plain_coordinates(coordinates: Coordinates) -> np.ndarray:
     """Find the unconstrained numbers that are the cells of an unknown themselves, with no transformation."""
-    point = np.random.default_rng(0).uniform(-1, 1, target.function.size)
-    values = target.values(point[None])
+    point = np.random.default_rng(0).uniform(-1, 1, coordinates.size)
+    values = coordinates.values(point[None])
     return np.isin(point, np.concatenate([np.ravel(cells) for cells in values.values()]))
 
 
@@ -56,32 +58,32 @@ def numbers_within(values: np.ndarray, low: Any, high: Any) -> np.ndarray:
     return np.where(is_inside, Interval(values, low, high).start, np.nan)
 
 
-def _parents_first(target: Target) -> list[Unknown]:
-    names = [name for step in target.problem.graph.steps for name in names_in(step)]
+def _parents_first(coordinates: Coordinates) -> list[Unknown]:
+    names = [name for step in coordinates.problem.graph.steps for name in names_in(step)]
     places = {name: place for place, name in enumerate(names)}
-    return sorted(target.unknowns, key=lambda unknown: places.get(unknown.node.name, -1))
+    return sorted(coordinates.unknowns, key=lambda unknown: places.get(unknown.node.name, -1))
 
 
-def _numbers(target: Target, unknown: Unknown, values: np.ndarray, so_far: np.ndarray) -> np.ndarray:
+def _numbers(coordinates: Coordinates, unknown: Unknown, values: np.ndarray, so_far: np.ndarray) -> np.ndarray:
     """Give one unknown's numbers, over (row, number)."""
-    node = target.problem.graph.nodes[unknown.node.name]
+    node = coordinates.problem.graph.nodes[unknown.node.name]
     size = int(np.prod(unknown.raw.shape))
     type_name = joint_type(node)
     if type_name is not None:
         numbers = _of_joint_type(type_name, values)
     elif is_mixed(unknown):
-        return _solved(target, unknown, values, so_far)
+        return _solved(coordinates, unknown, values, so_far)
     else:
-        numbers = _of_intervals(target, unknown, values, so_far)
+        numbers = _of_intervals(coordinates, unknown, values, so_far)
 
-    observed = target.problem.evidence.values.get(node.name)
-    is_free = Scope(target.problem.graph.constants).over(node.axes).full(node.defined) == 1
+    observed = coordinates.problem.evidence.values.get(node.name)
+    is_free = Scope(coordinates.problem.graph.constants).over(node.axes).full(node.defined) == 1
     if observed is not None:
         is_free = is_free & np.isnan(observed)
     if type_name is not None:
         is_free = is_free & JOINT_TYPES[type_name].free_elements(node.shape[-1])
     if is_free.sum() != size:  # some cells are not drawn, but computed
-        return _solved(target, unknown, values, so_far)
+        return _solved(coordinates, unknown, values, so_far)
     return numbers[:, is_free].reshape(len(values), size)
 
 
@@ -91,13 +93,13 @@ def is_mixed(unknown: Unknown) -> bool:
     return bool(unknown.helpers) or any(unknown.raw.name in part.names for part in sums)
 
 
-def _of_intervals(target: Target, unknown: Unknown, values: np.ndarray, so_far: np.ndarray) -> np.ndarray:
+def _of_intervals(coordinates: Coordinates, unknown: Unknown, values: np.ndarray, so_far: np.ndarray) -> np.ndarray:
     """Find each cell's interval from where its map goes at either infinity, and the value's place in that."""
     node = unknown.node
-    arrays = {**target.problem.evidence.values, **target.problem.graph.constants}
-    computed = {*target.names, *target.problem.graph.variables} - (arrays.keys() - set(target.names))
+    arrays = {**coordinates.problem.evidence.values, **coordinates.problem.graph.constants}
+    computed = {*coordinates.names, *coordinates.problem.graph.variables} - (arrays.keys() - set(coordinates.names))
     read = (node.expr.names & computed) - {node.name}
-    by_row = target.values(so_far, sorted(read)) if read else {}
+    by_row = coordinates.values(so_far, sorted(read)) if read else {}
     by_row[node.name] = values  # an ordered vector reads its own last element
 
     row = ir.counter(len(values))
@@ -128,9 +130,9 @@ def _of_joint_type(type_name: str, values: np.ndarray) -> np.ndarray:
     return np.where(is_definite, numbers, np.nan)
 
 
-def _solved(target: Target, unknown: Unknown, values: np.ndarray, so_far: np.ndarray) -> np.ndarray:
+def _solved(coordinates: Coordinates, unknown: Unknown, values: np.ndarray, so_far: np.ndarray) -> np.ndarray:
     """Invert a map that is affine in the unknown's own numbers, by least squares. It is done for one row only."""
-    part = target.function.parts[unknown.raw.name]
+    part = coordinates.parts[unknown.raw.name]
     size = part.stop - part.start
     name = unknown.node.name
     is_given = ~np.isnan(values[0]).ravel()
@@ -138,6 +140,6 @@ def _solved(target: Target, unknown: Unknown, values: np.ndarray, so_far: np.nda
         return np.full((len(values), size), np.nan)
     points = np.repeat(so_far, 1 + size, axis=0)
     points[:, part] = np.eye(1 + size, size, k=-1)
-    origin, *moved = np.nan_to_num(target.values(points, [name])[name].reshape(1 + size, -1)[:, is_given])
+    origin, *moved = np.nan_to_num(coordinates.values(points, [name])[name].reshape(1 + size, -1)[:, is_given])
     numbers, *_ = np.linalg.lstsq((moved - origin).T, values[0].ravel()[is_given] - origin)
     return numbers[None]

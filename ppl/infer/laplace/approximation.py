@@ -1,0 +1,34 @@
+"""What both forms of Laplace's approximation give, and how their weighted draws come to have equal weights."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ppl.errors import Unsupported
+from ppl.infer.laplace.peaks import ADVICE
+from ppl.infer.monte_carlo.resampling import systematic_resample
+from ppl.infer.notices import FAILING_ESS
+from ppl.infer.pareto_smoothing import SmoothedWeights
+
+
+class Approximation(NamedTuple):
+    #: The draws of the continuous unknowns, which have equal weights.
+    values: dict[str, np.ndarray]
+    log_evidence: float
+    log_evidence_se: float
+    #: What the normals at the peaks give for the log evidence, with no correction.
+    log_evidence_at_mode: float
+    diagnostics: Mapping[str, Any]
+    warnings: Sequence[str]
+
+
+def resampled(weights: SmoothedWeights, is_possible: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
+    """Choose draws by their weights. If those have collapsed onto a few, the approximation is left uncorrected."""
+    if not is_possible.any():
+        raise Unsupported("the density is zero at every draw of Laplace's approximation", hint=ADVICE)
+    has_collapsed = weights.ess < min(FAILING_ESS, len(is_possible) / 10)
+    chances = is_possible.astype(float) if has_collapsed else weights.weights
+    return systematic_resample(chances[:, None], count, rng)[:, 0]

@@ -1,0 +1,140 @@
+"""Find the peaks of a density, and the normal approximation at each.
+
+About a peak u*, the log density is log p(u*) - (u - u*)ᵀ H (u - u*) / 2 to second order, where -H is its Hessian. That
+is a normal with the covariance H⁻¹, and the mass under it is p(u*) (2π)^(d/2) / √det H.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from ppl.distributions.saddle import LOG_ROOT_2PI
+from ppl.errors import Unsupported, as_written
+from ppl.infer.density.coordinates import Coordinates
+from ppl.infer.mode_search.search import highest, peak_of
+from ppl.optimise.ascent import Ascent
+from ppl.optimise.objective import Function
+
+ADVICE = 'try the method "nuts"'
+
+_MOST_ITERATIONS = 2000
+_TOLERANCE = 1e-9
+#: A peak whose mass is less than the heaviest's by this much, in logarithms, is left out.
+_NEGLIGIBLE = 9.0
+#: In standard deviations: two searches that end so near together have found one peak.
+_SAME_PLACE = 0.5
+
+
+class Peak(NamedTuple):
+    """A local maximum of a log density, with the normal that has the same curvature."""
+
+    position: np.ndarray
+    height: float
+    #: The normal is position + basis · t, where t is standard normal. So H⁻¹ = basis · basisᵀ.
+    basis: np.ndarray
+
+    @property
+    def log_volume(self) -> float:
+        """The log of 1 / √det H."""
+        return float(np.linalg.slogdet(self.basis)[1])
+
+    @property
+    def log_mass(self) -> float:
+        """Laplace's approximation to the log of the integral of the density."""
+        return self.height + len(self.position) * LOG_ROOT_2PI + self.log_volume
+
+    def standardised(self, positions: np.ndarray) -> np.ndarray:
+        """Give t for each row of positions."""
+        return np.linalg.solve(self.basis, (positions - self.position).T).T
+
+
+class Peaks(NamedTuple):
+    """The distinct peaks of some weight, heaviest first, and what the user should know of them."""
+
+    peaks: list[Peak]
+    warnings: list[str]
+
+
+def climbed(function: Function, start: np.ndarray, plain: np.ndarray) -> Ascent:
+    ascent = Ascent(function, start, plain)
+    ascent.run(_MOST_ITERATIONS, _TOLERANCE)
+    return ascent
+
+
+def peaks_of(
+    coordinates: Coordinates,
+    ascents: Sequence[Ascent],
+    copy_near: Callable[[np.ndarray, np.ndarray], np.ndarray] = lambda positions, pivot: positions,
+) -> Peaks:
+    """Gather the peaks at which some ascents have ended. It raises if there is none.
+
+    If the density has symmetries, `copy_near` gives the copy of each of some positions that is nearest to a point.
+    """
+    peaks: list[Peak] = []
+    strays = []
+    warnings = []
+    for ascent in sorted(ascents, key=lambda ascent: -ascent.history[-1]):
+        if any(_is_at(peak, copy_near(ascent.point[None], peak.position)) for peak in peaks):
+            continue
+        position = peak_of(ascent)
+        if position is None:
+            strays.append(ascent)
+            continue
+        directions = ascent.measured_directions()
+        peaks.append(Peak(position, ascent.function(position)[0], directions.basis))
+        if np.any(directions.signs <= 0):
+            warnings.append(f"the peak is a kink along {_culprit(coordinates, ascent)}, and no normal fits; {ADVICE}")
+
+    if not peaks:
+        raise _no_peak(coordinates, highest(strays))
+    if strays and highest(strays).history[-1] > peaks[0].height + _SAME_PLACE:
+        along = _culprit(coordinates, highest(strays))
+        warnings.append(f"away from its peak the density rises higher along {along}, and that is left out; {ADVICE}")
+    peaks.sort(key=lambda peak: -peak.log_mass)
+    peaks = [peak for peak in peaks if peak.log_mass > peaks[0].log_mass - _NEGLIGIBLE]
+    if len(peaks) > 1:
+        warnings.append(_several_peaks(coordinates, peaks))
+    return Peaks(peaks, list(dict.fromkeys(warnings)))
+
+
+def _is_at(peak: Peak, positions: np.ndarray) -> bool:
+    return bool(np.linalg.norm(peak.standardised(positions)) < _SAME_PLACE)
+
+
+def _culprit(coordinates: Coordinates, ascent: Ascent) -> str:
+    return f"`{as_written(_worst_name(coordinates, ascent))}`"
+
+
+def _worst_name(coordinates: Coordinates, ascent: Ascent) -> str:
+    """Name the unknown that moves most in the directions that do not curve down, or else the one furthest out."""
+    directions = ascent.directions()
+    if directions is None or np.all(directions.signs > 0):
+        return coordinates.name_of_largest(np.abs(ascent.point))
+    uncurved = directions.basis[:, directions.signs <= 0]
+    return coordinates.name_of_largest(np.abs(uncurved).max(axis=1) / directions.widths)
+
+
+def _no_peak(coordinates: Coordinates, ascent: Ascent) -> Unsupported:
+    return without_peak(coordinates, _worst_name(coordinates, ascent))
+
+
+def without_peak(coordinates: Coordinates, name: str) -> Unsupported:
+    """The error for a density that has no normal approximation, for the fault of one unknown."""
+    shape = f"along `{as_written(name)}` the density is flat, or rises to an edge or without end"
+    message = f"Laplace's approximation needs a peak, but {shape}"
+    return Unsupported(message, coordinates.problem.graph.nodes[name].span, f"tighten its prior, or {ADVICE}")
+
+
+def _several_peaks(coordinates: Coordinates, peaks: Sequence[Peak]) -> str:
+    first, second, *_ = peaks
+    spreads = np.linalg.norm(first.basis, axis=1)
+    name = as_written(coordinates.name_of_largest(np.abs(second.position - first.position) / spreads))
+    share = 1 / sum(math.exp(peak.log_mass - first.log_mass) for peak in peaks)
+    return (
+        f"the posterior has {len(peaks)} peaks that differ in `{name}`, of which the heaviest has about {share:.0%} of "
+        f"the mass; each has a normal of its own, but there may be more; {ADVICE}"
+    )
