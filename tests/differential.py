@@ -21,6 +21,7 @@ import pytest
 from conftest import force
 from generator import RandomModel, values_of
 from generator.gaussian import KINDS as GAUSSIAN
+from past_budget import WAYS, condition
 from scipy import special
 
 import ppl
@@ -49,6 +50,7 @@ REFUSALS = {
     "weighting": ["has an improper prior", "has a vector that is partly observed"],
     "rejection": ["has an improper prior"],
     "particles": ["along a plate, and there are none", "at a time", "has a vector that is partly observed"],
+    "cases": ["the test forbids elimination"],  # where conditioning is forced on cases whose graphs differ
     "unrolling": ["has no conjugate posterior"],
     "saving": ["a UAI file's evidence is the values of variables"],
     "propagation": ["its loops are too strong"],
@@ -187,6 +189,18 @@ def strategy(trial):
     finally:
         trial.model = plain
     return f"strategy {chosen}" if trial.finite else "no finite unknown"
+
+
+@check(0.2)
+def conditioning(trial):
+    """Some of the names, and one more kind of question, by a path that a model past the budget takes."""
+    if not trial.all_finite:
+        return None
+    condition(trial.patch, trial.rng.choice(WAYS))
+    variables = trial.some(trial.case.variables)
+    method = trial.compare(trial.model.infer(*names(variables), method="exact"), variables=variables)
+    trial.attempt(trial.rng.choice(["mode", "mode", "query", "joint", "draws", "evidence", "cases", "partition"]))
+    return method
 
 
 @check(0.1)

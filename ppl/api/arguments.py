@@ -66,14 +66,19 @@ def as_bytes(memory: Memory) -> float:
     return float(size["number"]) * _PREFIXES[size["prefix"]]
 
 
-def as_options(method: str, seed: Any, keywords: Mapping[str, Any]) -> Options:
+def as_options(method: str, seed: Any, keywords: Mapping[str, Any], is_for_map: bool = False) -> Options:
     """Check a method's key, and the options that come with it against those that the methods declare."""
     given = {name: value for name, value in keywords.items() if value is not None}
     if method == "auto" and seed is None and not given:
         return AUTO
     _check_key(method)
     init = given.pop("init", {})  # it can be checked only against a problem
-    values = {name: _option(method, name).check(value) for name, value in given.items()}
+    values = {}
+    for name, value in given.items():
+        option = _option(method, name)
+        if option.is_for_map and not is_for_map:
+            raise ModelError(f"`{name}` is an option of `map` only", hint="leave it out")
+        values[name] = option.check(value)
     return Options(method, as_seed(seed), values, init=init)
 
 
@@ -108,6 +113,6 @@ def _option(key: str, name: str) -> Option:
         names = [*[option.name for option, _, _ in declared_options()], *_OTHER_KEYWORDS]
         raise ModelError(f"there is no option `{name}`", hint=did_you_mean(name, names) or "give evidence with `given`")
     owner, own_key = owners[0]
-    if owner.options_need_key:
+    if owner.options_need_key or own_key == "exact":
         raise ModelError(f"`{name}` is an option of {owner.title}", hint=f'use the method "{own_key}"')
     raise planner.named(key).without_option(key, name)

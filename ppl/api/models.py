@@ -146,7 +146,7 @@ class Model:
         With `steps`, it shows the working as a textbook does. That may name a kind: "elimination", "junction-tree", or
         "map" for the most probable values. `order` lists the names or cells to eliminate first.
         """
-        options = as_options(method, None, sampler)
+        options = as_options(method, None, sampler, is_for_map=steps == "map")
         state, asked, kind = model_queries.inference_for(self._state, names, options, memory)
         if steps:
             return questions.explain_steps(state, asked, options, filter, order, memory, as_kind(steps) or kind)
@@ -208,10 +208,11 @@ class Model:
     ) -> Mode:
         """The most probable joint value of some names, with the rest summed out, and by default of all unknowns.
 
-        `method="bp"` is max-product, with the options of belief propagation. "auto" falls back on that with a warning.
+        Past the budget it takes a minimum cut or conditioning, or else toulbar2 for `time_limit` seconds, or else
+        max-product with a warning. `method="bp"` is max-product, with the options of belief propagation.
         With `init`, a search over continuous values climbs to the peak that those values lead to.
         """
-        checked = as_options(method, None, {**options, "init": init})
+        checked = as_options(method, None, {**options, "init": init}, is_for_map=True)
         with using(executor):
             return questions.mode(self._state, names, checked, order, memory)
 

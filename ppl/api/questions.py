@@ -216,7 +216,7 @@ def mode(state: State, names: Sequence[Any], options: Options, order: Sequence[s
 def _would_draw(options: Options) -> bool:
     """Whether some options name a sampler, or are ones that only samplers take."""
     if options.method in ("auto", "exact"):
-        return options.is_auto and bool(options.values)
+        return options.is_auto and bool(options.values.keys() - {"time_limit"})
     from ppl.infer.estimates import Sampler  # a plain query starts without the samplers
 
     method = planner.named(options.method)

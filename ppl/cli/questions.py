@@ -69,7 +69,8 @@ def add_method_options(parser: argparse.ArgumentParser, command: str) -> None:
     """Add a flag for each option that the methods declare. Their values gather in `args.options`."""
     options = {}
     for option, method, _ in declared_options():
-        if command != "map" or (method.options_need_key and option.name != "draws"):
+        is_meant = option.is_for_map == (command == "map")
+        if is_meant or (method.options_need_key and option.name != "draws"):
             options[option.name] = option
     for option in options.values():
         flag = "--" + option.name.replace("_", "-")
@@ -77,6 +78,8 @@ def add_method_options(parser: argparse.ArgumentParser, command: str) -> None:
             parser.add_argument(flag, action=_MethodOption, nargs=0, const=_show, help=option.help)
         else:
             metavar = {int: "N", float: "P"}.get(option.kind)  # type: ignore[call-overload]
+            if option.name == "time_limit":
+                metavar = "SECONDS"
             parser.add_argument(flag, action=_MethodOption, type=option.kind, metavar=metavar, help=option.help)
 
 

@@ -5,11 +5,13 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from ppl.errors import Error, TooLarge
+from ppl.errors import Error, TooLarge, show_count
 from ppl.infer.plan import Context, Declined, Method, Plan, unless_refused
 from ppl.infer.problem import Problem
 from ppl.infer.query import Query
 from ppl.infer.retrying import Offer
+
+_DEAR = 1e9  # multiply-adds, which take about a second
 
 
 class Round(NamedTuple):
@@ -42,6 +44,13 @@ class Round(NamedTuple):
     def too_large(self) -> Plan | None:
         return next((declined.too_large for declined in self.declined.values() if declined.too_large), None)
 
+    @property
+    def is_dear(self) -> bool:
+        """Whether the exact methods have declined for the budget's sake, or have given a long elimination."""
+        if self.plan is not None:
+            return self.plan.multiply_adds > _DEAR
+        return any(isinstance(error, TooLarge) for error in self.errors)
+
 
 def ask_in_turn(methods: Iterable[Method], problem: Problem, query: Query, context: Context) -> Round:
     """Take the first method that gives a plan or, failing that, the best of the last resorts."""
@@ -62,6 +71,26 @@ def ask_in_turn(methods: Iterable[Method], problem: Problem, query: Query, conte
         if reply is not None and isinstance(reply.error, TooLarge):
             declined[method] = reply
     return Round(None, declined)
+
+
+def ask_to_do_better(
+    first: Round, methods: Iterable[Method], problem: Problem, query: Query, context: Context
+) -> Round:
+    """Ask more methods after a round that `is_dear`. If they all decline, its plan or its refusal stands."""
+    elimination = first.plan or first.too_large
+    refusal = None if first.plan else first.refusal
+    context = context._replace(refusal=refusal, elimination_work=elimination.multiply_adds if elimination else None)
+    second = ask_in_turn(methods, problem, query, context)
+
+    declined = dict(first.declined)
+    if first.plan is not None and first.method is not None:
+        if second.plan is None:
+            return first
+        declined[first.method] = Declined(f"it would take {show_count(int(first.plan.multiply_adds))} multiply-adds")
+    declined |= {method: Declined(reply.reason) for method, reply in second.declined.items()}
+    if second.plan is None or second.method is None:
+        return Round(None, declined)
+    return _chosen(second.method, second.plan, declined)
 
 
 def _chosen(method: Method, plan: Plan, declined: dict[Method, Declined]) -> Round:

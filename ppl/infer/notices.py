@@ -6,6 +6,7 @@ a result that has a `Failure` is not returned: `vouching.py` raises it, inside `
 
 from __future__ import annotations
 
+import importlib.util
 from collections.abc import Iterable, Sequence
 
 import numpy as np
@@ -47,6 +48,10 @@ class WeightsCollapsed(Failure):
     """A few weighted draws hold nearly all the weight."""
 
 
+class BrokenValues(Failure):
+    """In some cases, the values that a search for the mode ended with are impossible, and so are not given."""
+
+
 class ImpossibleRows(Caveat):
     """The evidence is impossible in some cases. It knows its rows, so that several blocks' can be put together."""
 
@@ -71,6 +76,20 @@ def not_exact(source: str, refusal: Error) -> str:
     """Say why an answer is an estimate. It is more than a caveat if a larger budget would have made it exact."""
     text = f"these are estimates from {source}, and not exact: {refusal.message}"
     return text if is_past_budget(refusal) else Caveat(text)
+
+
+def may_not_be_best(source: str, refusal: Error) -> str:
+    """Say why some values are only a guess at the mode."""
+    text = f"these values come from {source}, and may not be the most probable: {refusal.message}"
+    advice = advice_on_toulbar2()
+    return f"{text}; {advice}" if advice else text
+
+
+def advice_on_toulbar2() -> str | None:
+    """Say how to get the library that searches for hard modes, unless it is installed."""
+    if importlib.util.find_spec("pytoulbar2") is not None:
+        return None
+    return 'for hard modes, install pytoulbar2 with `pip install "tilde-ppl[toulbar2]"`'
 
 
 def is_past_budget(refusal: Error | None) -> bool:

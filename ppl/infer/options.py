@@ -20,6 +20,8 @@ class Option(NamedTuple):
     kind: Callable[..., Any]
     #: Takes a user's value, and returns it as the method wants it or raises a `ModelError`.
     check: Callable[[Any], Any]
+    #: Whether it is a keyword of `map` instead, and a flag of `ppl map`.
+    is_for_map: bool = False
 
 
 def count_option(name: str, least: int, help: str) -> Option:

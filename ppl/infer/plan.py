@@ -40,6 +40,8 @@ class Plan(NamedTuple):
     #: Past the budget of either, "auto" first tries the deterministic approximations.
     work: float = 0
     bytes: float = 0
+    #: For an elimination that is still to be run: its arithmetic, which another exact method may be able to beat.
+    multiply_adds: float = 0
 
 
 class Declined(NamedTuple):
@@ -87,6 +89,8 @@ class Context(NamedTuple):
     refusal: Error | None = None
     #: The method that was chosen first, if that has run and failed its checks.
     failed: Method | None = None
+    #: For the methods that are asked after elimination: its multiply-adds, if it got as far as a plan.
+    elimination_work: float | None = None
 
     def exactly(self, problem: Problem, query: Query) -> Any:
         """The exact result of a smaller question. It raises `Unsupported` or `TooLarge` if there is none."""

@@ -2,6 +2,7 @@
 
 1. Ask the exact methods, in order.
 2. If they decline, drop the lines that define no cell, split the model into independent parts, and ask again.
+   If elimination is still past its budget, or is dear, ask the methods that condition or search.
 3. If an estimate will do, write each Gaussian field as a normal vector, and ask the other methods, in order.
 4. If that gives a sampler which is past its budget, try the deterministic approximations ahead of it.
 5. If an estimate fails its checks when it is run, go on to the next method, and to those approximations last of all.
@@ -18,7 +19,7 @@ from functools import cache, partial
 from typing import Any, NamedTuple
 
 from ppl.errors import Error, TooLarge, Unsupported
-from ppl.infer.asking import Round, ask_in_turn
+from ppl.infer.asking import Round, ask_in_turn, ask_to_do_better
 from ppl.infer.log_joint import log_joint
 from ppl.infer.options import EXACT, Options
 from ppl.infer.plan import Context, Declined, Description, Method, Plan, declined_by, unless_refused
@@ -46,12 +47,18 @@ class Listed(NamedTuple):
     path: str
     #: Whether it is a deterministic approximation, which "auto" takes only if sampling is past its budget or fails.
     stands_in: bool = False
+    #: Whether it is asked only where elimination is dear or past its budget, and no simpler problem helps.
+    is_second: bool = False
 
 
 #: Every method. Those with the key "exact" are asked first and then the others, each group in this order.
 METHODS = (
     Listed("exact", "elimination.method:VariableElimination"),
     Listed("exact", "closed.method:ClosedForms"),
+    Listed("exact", "conditioning.first_try:FirstTry"),
+    Listed("exact", "minimum_cut.method:MinimumCut", is_second=True),
+    Listed("exact", "conditioning.method:Conditioning", is_second=True),
+    Listed("exact", "branch_and_bound.method:BranchAndBound", is_second=True),
     Listed(None, "monte_carlo.exact_draws:AncestralSampling"),
     Listed(None, "mcmc.method:ConjugateGibbs"),
     Listed("nuts", "mcmc.method:Nuts"),
@@ -61,11 +68,13 @@ METHODS = (
     Listed("gibbs", "mcmc.method:Gibbs"),
     Listed("bp", "belief_propagation.method:BeliefPropagation"),
     Listed(None, "mode_search.method:ModeSearch"),
+    Listed(None, "conditioning.method:Backtracking"),
     Listed(None, "laplace.method:MarginalMode"),
     Listed("ep", "expectation_propagation.method:ExpectationPropagation", stands_in=True),
     Listed("laplace", "laplace.method:Laplace", stands_in=True),
 )
-_EXACT = [listed for listed in METHODS if listed.key == "exact"]
+_EXACT = [listed for listed in METHODS if listed.key == "exact" and not listed.is_second]
+_SECOND = [listed for listed in METHODS if listed.is_second]
 _MOST_REFUSALS = 16  # that are kept for one model
 _APPROXIMATE = [listed for listed in METHODS if listed.key != "exact" and not listed.stands_in]
 _STAND_INS = [listed for listed in METHODS if listed.stands_in]
@@ -115,13 +124,13 @@ def _plan(problem: Problem, query: Query, options: Options) -> Plan:
         return _plan_by_name(problem, query, options)
 
     exact = _ask_exact_methods(problem, query, options)
-    if exact.plan is not None:
-        return exact.plan
-
-    simpler = _plan_simpler(problem, query, options)
+    simpler = None if exact.plan else _plan_simpler(problem, query, options)
     if simpler is not None:
         return simpler._replace(declined=exact.reasons | dict(simpler.declined))
 
+    exact = _ask_second_methods(problem, query, options, exact)
+    if exact.plan is not None:
+        return exact.plan
     if options.is_auto:
         return _plan_estimate(problem, query, options, exact)
     return _refuse(exact)
@@ -140,6 +149,13 @@ def _ask_exact_methods(problem: Problem, query: Query, options: Options) -> Roun
     if exact.plan is None and exact.too_large is None and len(refusals) < _MOST_REFUSALS:
         refusals[key] = exact
     return exact
+
+
+def _ask_second_methods(problem: Problem, query: Query, options: Options, exact: Round) -> Round:
+    if not exact.is_dear:
+        return exact
+    problem = problem._replace(limits_work=problem.limits_work or options.is_auto)
+    return ask_to_do_better(exact, map(load, _SECOND), problem, query, Context(options, _plan, _ask_by_key))
 
 
 def _ask_by_key(key: str, problem: Problem, query: Query, options: Options) -> Plan | Declined | None:
@@ -196,7 +212,7 @@ def _plan_simpler(problem: Problem, query: Query, options: Options) -> Plan | No
 
 def _plan_whole(problem: Problem, query: Query, options: Options) -> Plan:
     """The plan under "auto" for a problem that is not to be split."""
-    exact = _ask_exact_methods(problem, query, options)
+    exact = _ask_second_methods(problem, query, options, _ask_exact_methods(problem, query, options))
     return exact.plan or _plan_estimate(problem, query, options, exact)
 
 

@@ -53,6 +53,7 @@ def test_the_budget_of_work_binds_auto_alone(monkeypatch):
     monkeypatch.setattr("ppl.infer.elimination.budget.MOST_WORK", 10)
     monkeypatch.setattr("ppl.infer.elimination.budget._WORK_PER_CELL", 1)
     monkeypatch.setattr("ppl.infer.elimination.method.plan_network", lambda *_: None)  # whose own limit is far lower
+    monkeypatch.setattr("ppl.infer.conditioning.method.MOST_WORK", 10)
     model = SPRINKLER.given(grass=1)
     with pytest.warns(ppl.ModelWarning, match="multiply-adds, past the budget of 10"):
         post = model.infer(seed=0)

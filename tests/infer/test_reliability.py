@@ -2,6 +2,7 @@
 
 import json
 import pickle
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -274,7 +275,8 @@ def test_weights_that_fall_short_do_not_take_over(monkeypatch):
         SLOW.infer(seed=0, max_depth=1, target_accept=0.9999)
 
 
-def test_a_mode_from_messages_that_never_settle_is_not_returned():
+def test_a_mode_from_messages_that_never_settle_is_not_returned(monkeypatch):
+    monkeypatch.setitem(sys.modules, "pytoulbar2", None)
     rng = np.random.default_rng(1)
     glass = ppl.model("""
         plate i in 30, j in 30
@@ -283,8 +285,8 @@ def test_a_mode_from_messages_that_never_settle_is_not_returned():
         factor w[i, j] * s[i] * s[j] where i < j
     """)
     glass = glass.given(w=rng.normal(size=(30, 30)))
-    with pytest.raises(ppl.Unreliable, match="did not converge") as caught:
-        glass.map(memory="10MB")
+    with pytest.raises(ppl.Unreliable, match="(?s)did not converge.*install pytoulbar2") as caught:
+        glass.map(memory="300kB")
     assert caught.value.result["s"].shape == (30,)
 
 

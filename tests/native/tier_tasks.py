@@ -3,6 +3,8 @@
 from unittest import mock
 
 import numpy as np
+import pytest
+from past_budget import condition, refuse_elimination
 
 import ppl
 from ppl.infer.diagnostics import diagnose
@@ -11,6 +13,7 @@ from ppl.infer.expectation_propagation import fitting
 from ppl.infer.gaussian.kernels import ordering
 from ppl.infer.latent_gaussian.integral import laplace_integral
 from ppl.infer.latent_gaussian.model import latent_gaussian
+from ppl.infer.minimum_cut.method import MinimumCut
 from ppl.learning.structure.scoring import counting
 
 LOOP = """
@@ -127,10 +130,21 @@ def factorised_ratings(rng):
         return [games.infer(method="ep", tolerance=0.1)["skill"].sd]
 
 
+def past_the_budget(rng):
+    grid = ppl.model(GRID).given(field=rng.normal(0, 0.1))
+    with pytest.MonkeyPatch.context() as patch:
+        condition(patch, "search")
+        searched = [grid.infer()["x"].probs, grid.sample(3, seed=0)["x"]]
+    with pytest.MonkeyPatch.context() as patch:
+        refuse_elimination(patch, keeping=[MinimumCut])
+        return [*searched, ppl.model(GRID.replace("field", "h[i, j]")).given(h=rng.normal(0, 2, (3, 3))).map()["x"]]
+
+
 TASKS = [
     hidden_markov_model,
     network,
     tied_modes,
+    past_the_budget,
     propagation,
     gaussian,
     gaussian_reordered,

@@ -22,7 +22,7 @@ from ppl.infer.elimination.lowering.fields import log_volume
 from ppl.infer.elimination.measures import finite_expectation
 from ppl.infer.elimination.partition import constant_normaliser, directed, unsatisfiable
 from ppl.infer.elimination.queries import mode_from, to_decode
-from ppl.infer.notices import Caveat, alarms
+from ppl.infer.notices import BrokenValues, Caveat, alarms
 from ppl.infer.plan import Description, Plan
 from ppl.infer.problem import Problem, unknowns
 from ppl.infer.query import ExpectationQuery
@@ -100,8 +100,24 @@ def max_product(problem: Problem, names: Sequence[str], options: Mapping[str, An
 
     beliefs: Any = _propagate(problem, goal, options, maximum=True)
     report = beliefs.report()
+    warnings = [*alarms(report.warnings), *_withhold_broken_values(beliefs)]
     mode = mode_from(problem, names, beliefs)
-    return mode._replace(method=beliefs.method, warnings=alarms(report.warnings), diagnostics=report.diagnostics)
+    return mode._replace(method=beliefs.method, warnings=warnings, diagnostics=report.diagnostics)
+
+
+def _withhold_broken_values(beliefs: Beliefs) -> list[str]:
+    """Values of probability zero are never given. They are an error or, in some cases of several, are left empty."""
+    broken = beliefs.broke_constraint
+    if not broken.any():
+        return []
+    cause = "the values that belief propagation chose have probability zero"
+    remedy = 'use the method "auto", which searches for values that are possible'
+    if beliefs.impossible is None:
+        raise Unsupported(f"{cause}: they break a constraint", hint=remedy)
+    beliefs.impossible = beliefs.impossible | broken
+    rows = np.flatnonzero(broken)
+    where = f"{plural(len(rows), 'case')} (counting from 0: {listing(map(str, rows[:100]), 6)})"
+    return [BrokenValues(f"{cause} in {where}, whose results are left empty; {remedy}")]
 
 
 def expectation(problem: Problem, query: ExpectationQuery, options: Mapping[str, Any]) -> ValueResult:

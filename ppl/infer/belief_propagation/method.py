@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Sequence
 
-from ppl.errors import Error, ModelError, TooLarge, listing
+from ppl.errors import Error, ModelError, TooLarge, Unsupported, listing
 from ppl.infer.belief_propagation import answers
 from ppl.infer.belief_propagation.options import BP_OPTIONS
 from ppl.infer.continuous import continuous_unknowns
-from ppl.infer.notices import failures, not_exact
+from ppl.infer.notices import BrokenValues, Failure, advice_on_toulbar2, failures, may_not_be_best, not_exact
 from ppl.infer.plan import Context, Declined, Method, Plan, tried, unless_refused
 from ppl.infer.problem import Problem, is_unknown
 from ppl.infer.query import DrawsQuery, ExpectationQuery, MarginalsQuery, ModeQuery, PartitionQuery, Query
-from ppl.infer.result import MarginalsResult
+from ppl.infer.result import MarginalsResult, ModeResult
 
 #: The options with which "auto" tries again, if the messages do not settle.
 _DAMPED = {"damping": 0.5, "iterations": 1000}
@@ -71,16 +72,31 @@ def _plan_mode_past_budget(problem: Problem, names: Sequence[str], refusal: Erro
     if not isinstance(refusal, TooLarge) or continuous_unknowns(problem, names or problem.graph.visible):
         return None
 
-    def make_plan() -> Plan:
-        mode = answers.max_product(problem, names, {})
-        if failures(mode.warnings):
-            mode = answers.max_product(problem, names, _DAMPED)
+    def make_plan() -> Plan | Declined:
+        mode = _settled_max_product(problem, names)
         if mode.method.exact:
             return tried(mode)
-        notice = f"these values come from {mode.method}, and may not be the most probable: {refusal.message}"
-        return tried(mode._replace(warnings=[notice, *mode.warnings]))
+        if any(isinstance(warning, BrokenValues) for warning in mode.warnings):
+            return Declined("in some cases, the values that it chose have probability zero")
+        warnings = [may_not_be_best(str(mode.method), refusal), *map(_with_advice, mode.warnings)]
+        return tried(mode._replace(warnings=warnings))
 
     reply = unless_refused(make_plan)
     if isinstance(reply, Declined):  # the user is better told that the exact mode is past the budget
         return reply._replace(error=None)
     return reply
+
+
+def _settled_max_product(problem: Problem, names: Sequence[str]) -> ModeResult:
+    """Run max-product, and again with damping if it does not settle on values that are possible."""
+    with contextlib.suppress(Unsupported):
+        mode = answers.max_product(problem, names, {})
+        if not failures(mode.warnings):
+            return mode
+    return answers.max_product(problem, names, _DAMPED)
+
+
+def _with_advice(warning: str) -> str:
+    """Add to the remedy for a failure that toulbar2 can be installed, if it is not."""
+    advice = advice_on_toulbar2()
+    return Failure(f"{warning}; {advice}") if advice and isinstance(warning, Failure) else warning

@@ -125,6 +125,11 @@ class Beliefs:
         return FOREST if self.result.exact else LOOPY
 
     @property
+    def broke_constraint(self) -> np.ndarray:
+        """For each case: whether max-product decided on values of probability zero, though others may be possible."""
+        return (np.atleast_1d(self.log_weight) == -np.inf) & (self.result.reports[:, BETHE] > -np.inf)
+
+    @property
     def bethe(self) -> Any:
         """The estimate of the log evidence plus the log Z of each field that has no unknown parent."""
         return self.flat.log_weight(self.log_weight)
@@ -161,7 +166,9 @@ class Beliefs:
             "iterations": self._by_case(reports[:, ITERATIONS].astype(int)),
             "change": self._by_case(change),
         }
-        if not self._options.maximum:
+        if self._options.maximum:
+            diagnostics["log_weight"] = self.flat.log_weight(self.log_weight)
+        else:
             diagnostics["bethe"] = self.bethe
             diagnostics["fixed_points"] = self._by_case(self._fixed_points)
         return Report([*self._caveats(), *self._alarms(converged)], diagnostics)
@@ -185,12 +192,6 @@ class Beliefs:
                 numbers = listing(map(str, unsettled[:100]), 6)
                 where = f" in {plural(len(unsettled), 'case')} (counting from 0: {numbers})"
             alarms.append(not_converged(self._options, reports[unsettled, CHANGE].max(), where))
-        if self._options.maximum:
-            chose_badly = (np.atleast_1d(self.log_weight) == -np.inf) & (reports[:, BETHE] > -np.inf)
-            if chose_badly.any():
-                alarms.append(
-                    Failure("the values that belief propagation chose have probability zero: they break a constraint")
-                )
         return alarms
 
 

@@ -20,7 +20,7 @@ def describe(elimination: Elimination, memory: float, mixtures: Collection[str] 
     cliques = []
     cells = 0
     for stage in elimination.root.all():
-        for clique in _maximal_cliques(stage.tree):
+        for clique in maximal_cliques(stage.tree):
             cliques.append(tuple(stage.label(variable) for variable in clique))
             cells += stage.tree.cells(clique) * stage.rows * stage.steps
     width = max(map(len, cliques), default=1) - 1
@@ -30,14 +30,14 @@ def describe(elimination: Elimination, memory: float, mixtures: Collection[str] 
 
 def describe_tree(graph: Graph, tree: Tree, names: Sequence[str], size: float) -> Description:
     """The plan that is one tree, whose variables have these `names`, and which takes `size` bytes."""
-    maximal = _maximal_cliques(tree)
+    maximal = maximal_cliques(tree)
     cliques = tuple(tuple(names[variable] for variable in clique) for clique in maximal)
     reasons = [_ALL_FINITE, *_pruning(graph, set().union(*cliques))]
     width = max(map(len, cliques)) - 1
     return Description("; ".join(reasons), size, cliques, width, sum(map(tree.cells, maximal)))
 
 
-def _maximal_cliques(tree: Tree) -> list[Scope]:
+def maximal_cliques(tree: Tree) -> list[Scope]:
     """A clique that is not maximal lies inside one that was formed before it."""
     cliques = list(tree.cliques)
     if tree.sum_product.chained:  # what a step carries to the next is a clique too

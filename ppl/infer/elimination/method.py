@@ -13,7 +13,7 @@ from ppl.infer.elimination.budget import require_affordable
 from ppl.infer.elimination.description import describe
 from ppl.infer.elimination.lowering.factors import Goal
 from ppl.infer.elimination.measures import finite_measure
-from ppl.infer.elimination.networks.answers import plan_network
+from ppl.infer.elimination.networks.answers import is_wide_and_deterministic, plan_network
 from ppl.infer.elimination.partition import log_partition
 from ppl.infer.elimination.queries import (
     ANCESTRAL,
@@ -56,6 +56,8 @@ class VariableElimination(Method):
         if isinstance(query, EvidenceQuery) or (isinstance(query, MarginalsQuery) and not (query.order or query.time)):
             names = query.names if isinstance(query, MarginalsQuery) else None
             plan = plan_network(problem, names, lambda: _answer(in_general()))
+        if plan is None and is_wide_and_deterministic(problem, query):
+            return Declined("the network is wide, and most of its tables are deterministic", last_resort=in_general)
         return plan or _plan_short_chain(problem, query, in_general) or in_general()
 
     def _plan_stages(self, problem: Problem, query: Query, context: Context) -> Plan | Declined | None:
@@ -163,14 +165,14 @@ def _plan_goal(
     def description() -> Description:
         return describe(prepared.elimination, problem.memory, probed(problem, goal))
 
-    plan = Plan(JUNCTION_TREE, partial(finish, prepared), description)
+    plan = Plan(JUNCTION_TREE, partial(finish, prepared), description, multiply_adds=prepared.elimination.work)
     try:
         require_affordable(prepared.elimination, problem)
     except TooLarge as error:
         return declined_by(error)._replace(too_large=plan)
     if _only_arithmetic_can_tell(problem, goal, marginals_of):
         result = plan.run()
-        return plan._replace(run=lambda: result)
+        return plan._replace(run=lambda: result, multiply_adds=0)
     return plan
 
 
@@ -245,4 +247,4 @@ def _plan_draws(problem: Problem, query: DrawsQuery, seed: int | None) -> Plan |
 
     if _not_finite(problem, needed):  # a distribution may turn out to be one that cannot be drawn from
         return tried(plan.run(), describe_draws)
-    return Plan(ANCESTRAL, plan.run, describe_draws)
+    return plan._replace(method=ANCESTRAL, describe=describe_draws)

@@ -10,7 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from ppl.errors import ImpossibleEvidence, TooLarge, Unsupported
+from ppl.errors import ImpossibleEvidence, TooLarge, Unsupported, show_count
+from ppl.infer.continuous import continuous_unknowns, hidden_from_draws, integrated_names
 from ppl.infer.elimination.answers import goal_for, marginals_from
 from ppl.infer.elimination.conflict import explain_conflict
 from ppl.infer.elimination.lowering.factors import Goal
@@ -21,7 +22,7 @@ from ppl.infer.elimination.queries import exact_draws, goal_of_draws, impossible
 from ppl.infer.ground.grounding import GroundGraph
 from ppl.infer.ground.solution import GroundPlan, GroundSolution, MakeSolver
 from ppl.infer.plan import Context, Plan, tried
-from ppl.infer.problem import Problem
+from ppl.infer.problem import Problem, real_fields, require_room
 from ppl.infer.query import (
     DrawsQuery,
     EvidenceQuery,
@@ -35,13 +36,32 @@ from ppl.infer.query import (
 from ppl.infer.result import ModeResult, ValueResult, from_several
 from ppl.ir.graph import Evidence, Field
 
-_WORK_ON_A_CONFLICT = 1e10  # multiply-adds
+#: Unrolling a line takes about as long as this many multiply-adds.
+WORK_PER_LINE = 1e6
+_WORK_ON_A_CONFLICT = 1e10
 _MOST_TRIES = 200
 
 
-def plan_query(problem: Problem, query: Query, context: Context, make_solver: MakeSolver) -> Plan | None:
-    """Give the plan for a query about finite unknowns, or None if no such solver answers its kind."""
-    prepare = partial(Prepared, context=context, make_solver=make_solver)
+def is_finite(problem: Problem, query: Query) -> bool:
+    """Tell whether a query is about finite unknowns alone, or about what follows from those."""
+    match query:
+        case ModeQuery():
+            return not continuous_unknowns(problem, query.names or problem.graph.visible)
+        case DrawsQuery():
+            return not hidden_from_draws(problem, query.names)
+        case PartitionQuery():
+            return not real_fields(problem.graph)
+    return not integrated_names(problem, query.names)
+
+
+def plan_query(
+    problem: Problem, query: Query, context: Context, make_solver: MakeSolver, most_entries: float = math.inf
+) -> Plan | None:
+    """Give the plan for a query about finite unknowns, or None if no such solver answers its kind.
+
+    Tables that have more than `most_entries` in all are declined before they are computed.
+    """
+    prepare = partial(Prepared, context=context, make_solver=make_solver, most_entries=most_entries)
     match query:
         case MarginalsQuery(time=None):
             prepared = prepare(problem, goal_for(problem, query.names, None, ()))
@@ -56,6 +76,7 @@ def plan_query(problem: Problem, query: Query, context: Context, make_solver: Ma
             prepared = prepare(problem, Goal(maximise=to_decode(problem, query.names)))
             return prepared.plan(partial(prepared.mode, query))
         case DrawsQuery(time=None) if goal := goal_of_draws(problem, query.names):
+            require_room(problem, problem.graph.ancestors(query.names), query.count, "draw fewer at a time")
             prepared = prepare(problem, goal)
             return prepared.plan(lambda: exact_draws(problem, query.names, query.count, context.options.seed, prepared))
         case ExpectationQuery():
@@ -68,21 +89,28 @@ def plan_query(problem: Problem, query: Query, context: Context, make_solver: Ma
 class Prepared:
     """The solvers for one goal, which have not been run."""
 
-    def __init__(self, problem: Problem, goal: Goal, context: Context, make_solver: MakeSolver) -> None:
+    def __init__(
+        self, problem: Problem, goal: Goal, context: Context, make_solver: MakeSolver, most_entries: float
+    ) -> None:
         self._problem = problem
         self._goal = goal
         self._context = context
-        self._make_solver = make_solver
+        self._prepare = partial(Prepared, context=context, make_solver=make_solver, most_entries=most_entries)
         self._flat = directed(problem, goal.names)
         graph = self._flat.problem.graph
         evidence = self._flat.problem.evidence
         ground = graph.cached(("ground graph", goal), lambda: GroundGraph(graph, evidence, goal), evidence)
+        if ground.entries > most_entries:
+            raise TooLarge(f"its tables have {show_count(int(ground.entries))} entries, which is too many")
         self.solvers = GroundPlan(ground, make_solver, problem.memory)
 
     def plan(self, run: Callable[[], Any]) -> Plan:
         """Give the plan whose result is that of `run`, in the solvers' name."""
         method = self.solvers.method
-        return Plan(method, lambda: run()._replace(method=method), self.solvers.describe)
+        plan = Plan(method, lambda: run()._replace(method=method), self.solvers.describe)
+        if self.solvers.fault is None:
+            return plan
+        return tried(plan.run(), plan.describe)  # the fault may be a refusal, on which another method can be asked
 
     def solve(self, *trace: Any) -> Any:
         """Give the solution. `trace` is a count of draws and a seed. Its total is None if a Z is out of reach."""
@@ -137,9 +165,10 @@ class Prepared:
         def is_impossible(evidence: Evidence) -> bool:
             part = problem._replace(evidence=evidence)
             goal = Goal(maximise=to_decode(part, ())) if self._goal.maximise else Goal()
-            return GroundSolution(Prepared(part, goal, self._context, self._make_solver).solvers).contradicted
+            return GroundSolution(self._prepare(part, goal).solvers).contradicted
 
-        tries = int(min(_MOST_TRIES, _WORK_ON_A_CONFLICT / self.solvers.work))
+        work_of_a_try = self.solvers.work + WORK_PER_LINE * len(self.solvers.ground.model.factors)
+        tries = int(min(_MOST_TRIES, _WORK_ON_A_CONFLICT / work_of_a_try))
         return explain_conflict(problem.graph, problem.evidence, is_impossible, tries)
 
 

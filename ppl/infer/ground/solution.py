@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from ppl.errors import TooLarge, show_bytes
+from ppl.errors import TooLarge, Unsupported, show_bytes
 from ppl.infer.elimination.fixed_tables import infinite_density
 from ppl.infer.elimination.lowering.unrolling import Block
 from ppl.infer.elimination.tables import Faults
@@ -46,6 +46,10 @@ class GroundPlan:
     """A solver for each case."""
 
     def __init__(self, ground: GroundGraph, make_solver: MakeSolver, memory: float) -> None:
+        case = ground.model.graph.case
+        variables = ground.model.variables.values()
+        if case is not None and not ground.batch and all(case in variable.axes for variable in variables):
+            raise Unsupported("its cases must have one graph, and these read different cells")
         size = _BYTES_PER_ENTRY * ground.entries
         if size > memory:
             raise TooLarge(f"its tables need about {show_bytes(size)}, past the budget of {show_bytes(memory)}")
@@ -57,16 +61,17 @@ class GroundPlan:
         self.watched = self._watched()
 
         faults = Faults(ground.model.graph, -math.inf)
-        self.solvers = [make_solver(tables, ground.rows) for tables in self._tables(faults)]
+        self._cases = self._tables(faults)
+        self.solvers = [make_solver(tables, ground.rows) for tables in self._cases]
         self.method = together(solver.method for solver in self.solvers)
         self.work = sum(solver.work for solver in self.solvers)
         #: The first cell of a table that could not be computed. It has been given the weight 0.
         self.fault = faults.first
         #: If there is one: the solvers with the weight 1 in all such cells.
-        self.lenient_solvers = []
+        self._lenient_solvers = []
         if self.fault is not None:
             lenient = self._tables(Faults(ground.model.graph, 0.0))
-            self.lenient_solvers = [make_solver(tables._replace(watched=()), ground.rows) for tables in lenient]
+            self._lenient_solvers = [make_solver(tables._replace(watched=()), ground.rows) for tables in lenient]
 
     def _watched(self) -> dict[str | Block, np.ndarray]:
         ground = self.ground
@@ -101,6 +106,22 @@ class GroundPlan:
         cases = zip(groups, constants.tolist(), strict=True)
         return [FactorTables(sizes, of_case, constant, maximised, watched) for of_case, constant in cases]
 
+    def require_faults_out_of_reach(self, log_totals: Sequence[float]) -> None:
+        """Raise the fault if its cells have a probability. The weight 1 in them would then change a total.
+
+        Two searches that may miss the mode can differ in any case. There it counts if the lenient one ends in a fault.
+        """
+        if self.fault is None:
+            return
+        for tables, solver, log_total in zip(self._cases, self._lenient_solvers, log_totals, strict=True):
+            lenient = solver.solve(1, None)
+            if lenient.states is not None and not (solver.method.exact and self.method.exact):
+                is_reached = tables.log_weight(lenient.states[0]) == -math.inf
+            else:
+                is_reached = not math.isclose(lenient.log_total, log_total, rel_tol=1e-13, abs_tol=1e-10)
+            if is_reached:
+                raise self.fault
+
     def describe(self) -> Description:
         description = self.solvers[0].describe(self.ground.label)
         if not self.ground.batch:
@@ -121,8 +142,7 @@ class GroundSolution:
             rng = None if seed is None else np.random.default_rng(seed_for(seed, row))
             self._answers.append(solver.solve(draws, rng))
         log_totals = np.array([answer.log_total for answer in self._answers])
-        if plan.fault is not None and _faults_count(log_totals, plan.lenient_solvers):
-            raise plan.fault
+        plan.require_faults_out_of_reach(log_totals.tolist())
 
         #: That of the directed model, until the caller has divided it by the fields' Z.
         self.log_total: Any = self._by_case(log_totals)
@@ -185,9 +205,3 @@ class GroundSolution:
             if answer.states is not None:
                 row[:] = answer.states[:, numbers].T
         return variable.domain.value_at(np.moveaxis(ground.in_axes(states, variable.axes), -1, 0))
-
-
-def _faults_count(log_totals: np.ndarray, lenient_solvers: Sequence[Solver]) -> bool:
-    """Tell whether the cells that could not be computed have a probability: the weight 1 would then change a total."""
-    others = [solver.solve(1, None).log_total for solver in lenient_solvers]
-    return not np.allclose(others, log_totals, rtol=1e-13, atol=1e-10)

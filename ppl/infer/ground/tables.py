@@ -36,6 +36,14 @@ class FactorTables(NamedTuple):
     watched: Sequence[np.ndarray] = ()
 
     @property
+    def factor_count(self) -> int:
+        return sum(len(group.scopes) for group in self.groups)
+
+    @property
+    def entry_count(self) -> int:
+        return sum(group.logs.size for group in self.groups)
+
+    @property
     def has_zeros(self) -> bool:
         """Whether some table that joins variables rules out one of their assignments."""
         return any(scopes.shape[1] > 1 and logs.min() == -math.inf for scopes, logs in self.groups)

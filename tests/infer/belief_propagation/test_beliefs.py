@@ -3,6 +3,7 @@
 import json
 import math
 import os
+import sys
 
 import numpy as np
 import pytest
@@ -248,8 +249,9 @@ def test_watching():
     assert "f(a, b) -> b: [0.4118 0.5882]" in repr(sweeps[-1])
 
 
-def test_auto_falls_back_on_max_product():
-    text = "plate i in 40, j in 40; var s[i]: {-1, 1}; factor 0.01 * s[i] * s[j] where i < j; factor 0.3 * s[i]"
+def test_auto_falls_back_on_max_product(monkeypatch):
+    monkeypatch.setitem(sys.modules, "pytoulbar2", None)
+    text = "plate i in 40, j in 40; var s[i]: {-1, 1}; factor -0.001 * s[i] * s[j] where i < j; factor 0.3 * s[i]"
     with pytest.warns(ppl.ModelWarning, match="may not be the most probable"):
         mode = ppl.model(text).map()
     assert (mode["s"] == 1).all() and not mode.exact and mode.log_prob is None and LOOPY in mode.summary()

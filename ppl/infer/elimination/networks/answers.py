@@ -17,11 +17,14 @@ from ppl.infer.log_joint import relevant
 from ppl.infer.marginals import Marginal
 from ppl.infer.plan import Plan
 from ppl.infer.problem import Problem
+from ppl.infer.query import ModeQuery, Query
 from ppl.infer.result import MarginalsResult, ValueResult
 from ppl.ir.graph import Graph
 
 if TYPE_CHECKING:
     from ppl.infer.elimination.networks.plans import Columns, Search
+
+_FEWEST_IF_WIDE = 100  # variables: the search for an order of fewer is short
 
 
 class _Question:
@@ -79,6 +82,22 @@ def plan_network(problem: Problem, names: tuple[str, ...] | None, in_general: Ca
         return MarginalsResult(JUNCTION_TREE, marginals.__getitem__, math.log(likelihood))
 
     return Plan(JUNCTION_TREE, run, lambda: describe_tree(graph, plan.tree, plan.network.names, plan.bytes))
+
+
+def is_wide_and_deterministic(problem: Problem, query: Query) -> bool:
+    """Whether a query is about a network that has no cheap tree, and whose tables mostly have a single outcome.
+
+    Propagating its zeros takes less time than a long search for an order, and is likely to leave little to eliminate.
+    """
+    graph = problem.graph
+    is_large_network = len(graph.finite_scalars) == len(graph.variables) >= _FEWEST_IF_WIDE
+    if not is_large_network or graph.fields or getattr(query, "order", ()):
+        return False
+    network = graph.cached("network", lambda: network_of(graph))
+    if network is None or not network.is_mostly_deterministic:
+        return False
+    question = _question(problem, query.names or (graph.visible if isinstance(query, ModeQuery) else ()))
+    return question is not None and question.search.is_too_wide
 
 
 def _question(problem: Problem, names: Sequence[str]) -> _Question | None:

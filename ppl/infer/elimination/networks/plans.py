@@ -112,6 +112,11 @@ class Search:
             self._search(max(1, self.runs))
         return self._best
 
+    @property
+    def is_too_wide(self) -> bool:
+        """Whether it has variables, and no plan. That does not change with use."""
+        return bool(self._origins) and self.best() is None
+
     def _search(self, runs: int) -> None:
         before = self._best
         tree = search_tree(self._sum_product, _SHARE * runs, _MOST_WORK)

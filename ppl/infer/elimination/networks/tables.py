@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Sequence
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -45,6 +46,12 @@ class Network:
         self.entries = np.concatenate([ones, *tables], axis=None)
         #: Where each variable's table starts among them.
         self.origins = list(itertools.accumulate([table.size for table in tables], initial=ones.size))
+
+    @cached_property
+    def is_mostly_deterministic(self) -> bool:
+        """Whether most variables are functions of their parents."""
+        is_sure = (self.entries == 0) | (self.entries == 1)
+        return bool(np.logical_and.reduceat(is_sure, self.origins[:-1]).mean() > 0.5)
 
 
 def network_of(graph: Graph) -> Network | None:

@@ -1,0 +1,1 @@
+"""The maximum flow of a network, and with it the minimum cut."""
