@@ -81,16 +81,15 @@ class Coordinates:
             total += scope.full(in_draws(unknown.jacobian, values, row)).reshape(len(positions), -1).sum(axis=1)
         return total
 
+    def owners(self, names: Collection[str] | None = None) -> list[Node]:
+        """Give the unknown to which each coordinate belongs. With `names`, only the coordinates of those are listed."""
+        nodes = self.problem.graph.nodes
+        counts = {name.removesuffix(RAW): part.stop - part.start for name, part in self.parts.items()}
+        return [nodes[name] for name, count in counts.items() if names is None or name in names for _ in range(count)]
+
     def mask(self, names: Collection[str]) -> np.ndarray:
         """Mark the coordinates that belong to some unknowns."""
-        is_named = np.zeros(self.size, bool)
-        for unknown in self.unknowns:
-            is_named[self.parts.get(unknown.raw.name, slice(0))] = unknown.node.name in names
-        return is_named
-
-    def name_of_largest(self, sizes: np.ndarray) -> str:
-        """Name the unknown that has the largest of some numbers, of which there is one for each coordinate."""
-        return max(self.parts, key=lambda name: sizes[self.parts[name]].max()).removesuffix(RAW)
+        return np.array([owner.name in names for owner in self.owners()], bool)
 
 
 def reads_only(names: set[str], expr: ir.Expr) -> bool:

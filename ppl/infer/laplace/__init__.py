@@ -1,16 +1,24 @@
 """Laplace's approximation: a normal at the peak of a density, whose draws are then corrected.
 
-method.py         is what the planner sees
-planning.py       chooses between the next two, which each give an `approximation.py`
-plain.py          approximates a compiled density, which is that of NUTS
-nested.py         integrates a latent Gaussian block out, and then the few scales that are left
+`method.py` is what the planner sees. `planning.py` chooses among three forms, which each give an `approximation.py`:
 
-peaks.py          finds the peaks of a density, each with its normal
-slices.py         bends each axis of that normal to follow the density along it
-proposal.py       draws from those bent normals, and adapts them to the importance weights
-normals.py        spreads the standard normals behind those draws evenly
-scale_density.py  is the density of the scales, with the block integrated out by `latent_gaussian/`
-conditionals.py   draws the block given the scales, with weights or with the correction of `expansion.py`
+    plain.py           one normal for all the coordinates of NUTS's density
+    nested.py          a latent Gaussian block is integrated out, and then the few scales that are left
+    funnels.py         likewise for a small hierarchy that is no such block
 
-marginal_mode.py  finds the mode of some unknowns, with the others integrated out by the same approximation
+All three draw from the normal at a peak, and weigh the draws:
+
+    peaks.py           finds the peaks of a density, each with its normal
+    slices.py          bends each axis of that normal, to follow the density along it
+    proposal.py        draws from those bent normals, and adapts them to the importance weights
+    normals.py         spreads the standard normals behind those draws evenly
+
+The nested ones do so for the scales alone:
+
+    scales.py          explores the density of the scales, and weighs joint draws
+    scale_density.py   is that density, with a block integrated out by `latent_gaussian/`
+    dense_integral.py  is that density, with any other coordinates integrated out
+    conditionals.py    draws a block given the scales, with weights or with the correction of `expansion.py`
+
+`marginal_mode.py` finds the mode of some unknowns, with the others integrated out in the same ways.
 """

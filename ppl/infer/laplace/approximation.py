@@ -23,6 +23,8 @@ class Approximation(NamedTuple):
     log_evidence_at_mode: float
     diagnostics: Mapping[str, Any]
     warnings: Sequence[str]
+    #: How many peaks the search of a plain density has found.
+    peak_count: int = 1
 
 
 def resampled(weights: SmoothedWeights, is_possible: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:

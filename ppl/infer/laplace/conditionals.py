@@ -12,17 +12,14 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import gammaln, softmax
+from scipy.special import softmax
 
 from ppl.infer.laplace.expansion import Expansion, expanded, refits_needed
-from ppl.infer.laplace.normals import centred, with_exact_moments
+from ppl.infer.laplace.normals import as_student, centred, with_exact_moments
 from ppl.infer.laplace.scale_density import ScaleDensity, row_of
 from ppl.infer.latent_gaussian.integral import Integral
 
 _NUMBERS_AT_ONCE = 1 << 21
-#: The degrees of freedom of a weighted draw: so many, and so many more for each cell.
-_LEAST_FREEDOM = 4
-_FREEDOM_PER_CELL = 3
 #: The share of the scales' posterior at which an expansion may fail.
 _NEGLIGIBLE_SHARE = 0.01
 #: The draws from which an expansion finds the variance of a log weight.
@@ -79,38 +76,28 @@ class Conditionals:
         raise NotImplementedError
 
     def _normals(self) -> Iterator[tuple[slice, np.ndarray]]:
-        """Give the standard normals for one position, over (coordinate, draw), for some of the draws at a time."""
+        """Give the standard normals for one position, over (draw, coordinate), for some of the draws at a time."""
         size = self._model.solver.size
         normals = self._rng.standard_normal((self.each, size))
         normals = with_exact_moments(normals) if len(self.cells) == 1 else centred(normals)
         length = max(1, _NUMBERS_AT_ONCE // (size + self._model.site_count))
         for start in range(0, self.each, length):
             some = slice(start, start + length)
-            yield some, normals[some].T
+            yield some, normals[some]
 
 
 class Weighted(Conditionals):
-    """The draws have the heavier tails of Student's t, since a likelihood may fall more slowly than its quadratic."""
+    """Each draw has a weight, which is the true density of the block over that of the draw."""
 
     def _draw(self, row: int, integral: Integral) -> float:
         for some, normals in self._normals():
-            log_ratios = np.zeros(normals.shape[1])
+            log_ratios = np.zeros(len(normals))
             if self._model.site_count:
-                normals, log_ratios = _as_student(normals, self._rng)
-            cells = integral.solution.from_normals(normals)
+                normals, log_ratios = as_student(normals, self._rng)
+            cells = integral.solution.from_normals(normals.T)
             self.cells[row, some] = cells.T
             self.log_weights[row, some] = integral.log_weights(cells) + log_ratios
         return integral.log_value
-
-
-def _as_student(normals: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
-    """Stretch each column into a draw of a multivariate t. Give too the log of the normal's density over the t's."""
-    size, count = normals.shape
-    freedom = _LEAST_FREEDOM + _FREEDOM_PER_CELL * size
-    stretched = normals * np.sqrt(freedom / rng.chisquare(freedom, count))
-    squares = np.square(stretched).sum(axis=0)
-    log_constant = gammaln((freedom + size) / 2) - gammaln(freedom / 2) - size / 2 * math.log(freedom / 2)
-    return stretched, (freedom + size) / 2 * np.log1p(squares / freedom) - squares / 2 - log_constant
 
 
 class Expanded(Conditionals):
@@ -144,7 +131,7 @@ class Expanded(Conditionals):
         self._variances[row] = expansion.solution.variances
         self._mean_errors[row] = expansion.mean_errors
         for some, normals in self._normals():
-            self.cells[row, some] = expansion.solution.from_normals(normals).T
+            self.cells[row, some] = expansion.solution.from_normals(normals.T).T
         return expansion.log_value
 
     def errors(self, positions: np.ndarray, log_ratios: np.ndarray) -> Errors:

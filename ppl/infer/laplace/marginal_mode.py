@@ -1,24 +1,19 @@
 """The mode of some continuous unknowns, with the others integrated out by Laplace's approximation.
 
-A latent Gaussian block is integrated out by `latent_gaussian/`. Any others, b, are few, and for the named ones, a,
-
-    log p(a, y) ≈ max over b of log p(a, b, y) + log (2π) d / 2 - log det H / 2,
-
-where b has d unconstrained numbers, and -H is the Hessian in those at that maximum.
+A latent Gaussian block is integrated out by `latent_gaussian/`, and any other unknowns by `dense_integral.py`.
 """
 
 from __future__ import annotations
 
 import contextlib
-import math
 from collections.abc import Callable
 
 import numpy as np
 
-from ppl.distributions.saddle import LOG_ROOT_2PI
 from ppl.errors import TooLarge, Unsupported
 from ppl.infer.density.coordinates import Coordinates
 from ppl.infer.density.target import Target
+from ppl.infer.laplace.dense_integral import MOST_INTEGRATED, DenseIntegral
 from ppl.infer.laplace.peaks import climbed, without_peak
 from ppl.infer.laplace.planning import LAPLACE, require_no_angle, require_no_jump, scale_density
 from ppl.infer.latent_gaussian.model import latent_gaussian
@@ -34,17 +29,8 @@ from ppl.infer.starts.init import Init
 from ppl.infer.starts.inverse import plain_coordinates
 from ppl.infer.starts.survey import Survey
 from ppl.native.gradient import Evaluator
-from ppl.optimise.objective import Function, is_finite, restricted
+from ppl.optimise.objective import Function
 
-_MOST_INTEGRATED = 200  # numbers outside a block
-_MOST_NEWTON_STEPS = 50
-_MOST_HALVINGS = 30
-_PROBE_STEP = 0.02  # of a width
-#: Newton's method ends when its decrement is below the first, and its curvatures are within the second of 1.
-_SETTLED = 1e-10
-_WHITENED = 1e-3
-#: One step changes the width of a direction by no more than the root of this.
-_MOST_RESCALING = 1e4
 _MOST_STARTS = 3
 
 
@@ -59,29 +45,24 @@ def plan_marginal_mode(problem: Problem, query: ModeQuery, options: Options) -> 
     is_named = coordinates.mask(roles.continuous)
     how = f"{shown(roles.integrated)} integrated out by Laplace's approximation"
 
-    def name_of_largest(sizes: np.ndarray) -> str:
-        of_all = np.full(coordinates.size, -np.inf)
-        of_all[is_named] = sizes
-        return coordinates.name_of_largest(of_all)
-
     def run() -> ModeResult:
         plain = plain_coordinates(coordinates)
         with np.errstate(all="ignore"):  # the searches go where a density is 0, or no number
-            marginals = [Marginal(function, start, is_named, plain) for start in find_starts(options.init)]
-            searches = [climbed(each, each.start, plain[is_named]) for each in marginals if each.has_peak]
+            integrals = [DenseIntegral(function, start, is_named, plain) for start in find_starts(options.init)]
+            searches = [climbed(each, each.start, plain[is_named]) for each in integrals if each.has_peak]
             if not searches:
-                raise without_peak(coordinates, coordinates.name_of_largest(marginals[0].widths))
+                raise without_peak(coordinates.owners()[integrals[0].widths.argmax()], "name it too")
             best = highest(searches)
             peak = peak_of(best)
             point = best.point if peak is None else peak
             log_prob, _ = best.function(point)
 
-        position = marginals[0].position.copy()
+        position = integrals[0].position.copy()
         position[is_named] = point
         values = values_at(flat, coordinates.values(position[None], roles.continuous), (), roles.wanted)
         warnings: list[str] = [Caveat(f"this mode is approximate, with {how}")]
         if peak is None:
-            warnings.append(no_peak_warning(best, name_of_largest))
+            warnings.append(no_peak_warning(best, coordinates.owners(roles.continuous)))
         return ModeResult(LAPLACE, values, fields.normalised(log_prob), warnings)
 
     return Plan(LAPLACE, run, lambda: Description(f"the density of {shown(roles.continuous)} is climbed, with {how}"))
@@ -105,8 +86,8 @@ def _compiled(problem: Problem, roles: Roles) -> _Density:
     """The density of all the continuous unknowns. The searches start from its own peaks."""
     target = Target(problem, [*roles.continuous, *roles.integrated], maximise=(), integrated=roles.integrated)
     require_no_angle(target)
-    if target.mask(roles.integrated).sum() > _MOST_INTEGRATED:
-        message = f"`map` integrates out {_MOST_INTEGRATED} numbers that are no latent Gaussian block"
+    if target.mask(roles.integrated).sum() > MOST_INTEGRATED:
+        message = f"`map` integrates out {MOST_INTEGRATED} numbers that are no latent Gaussian block"
         hint = "name some of them too, or use `infer`"
         span = problem.graph.nodes[roles.integrated[0]].span
         raise Unsupported(f"{message}, and {shown(roles.integrated)} have more", span, hint)
@@ -118,74 +99,3 @@ def _compiled(problem: Problem, roles: Roles) -> _Density:
         return at_peaks[:_MOST_STARTS] or [search.start for search in searches]  # a funnel has no joint peak
 
     return target, density, find_starts
-
-
-class Marginal:
-    """A log density as a function of the named coordinates. Each search over the others starts from the one before."""
-
-    def __init__(self, function: Function, start: np.ndarray, is_named: np.ndarray, plain: np.ndarray) -> None:
-        self._function = function
-        self._is_named = is_named
-        self.start = start[is_named]
-        self.position = start.copy()
-        others = ~is_named
-        #: Each column is a direction among the other coordinates. At a peak, H⁻¹ = basis · basisᵀ.
-        self._basis = np.eye(len(start))[:, others]
-        if others.any():
-            first = climbed(restricted(function, start, others), start[others], plain[others])
-            self.position[others] = first.point
-            self._basis *= first.widths
-        self.has_peak = math.isfinite(self(self.start)[0])
-
-    @property
-    def widths(self) -> np.ndarray:
-        """About how widely each of the other coordinates is spread."""
-        return np.linalg.norm(self._basis, axis=1)
-
-    def __call__(self, named: np.ndarray) -> tuple[float, np.ndarray]:
-        """Give the value and the gradient, by Newton's method in the other coordinates."""
-        position = self.position.copy()
-        position[self._is_named] = named
-        basis = self._basis
-        value, gradient = self._function(position)
-        if self._is_named.all():
-            return value, gradient
-
-        for _ in range(_MOST_NEWTON_STEPS if is_finite(value, gradient) else 0):
-            changes, bending = self._differences(position, gradient, basis)
-            if not np.isfinite(changes).all():
-                basis = basis / math.sqrt(_MOST_RESCALING)
-                continue
-            curvatures, directions = np.linalg.eigh((basis.T @ changes + changes.T @ basis) / 2)
-            whitening = directions / np.sqrt(np.clip(np.abs(curvatures), 1 / _MOST_RESCALING, _MOST_RESCALING))
-            basis = basis @ whitening
-            distances = gradient @ basis
-            if distances @ distances < _SETTLED and np.abs(curvatures - 1).max() < _WHITENED:
-                self.position = position
-                self._basis = basis
-                # The peak in b moves with a by -H⁻¹ times their mixed derivative, and det H changes along that path.
-                of_volume = (bending - changes @ whitening @ (bending @ basis)) / 2
-                log_volume = np.linalg.slogdet(basis[~self._is_named])[1] + len(curvatures) * LOG_ROOT_2PI
-                return float(value + log_volume), (gradient + of_volume)[self._is_named]
-            position, value, gradient = self._stepped(position, value, gradient, basis @ distances)
-        return -math.inf, np.zeros(len(named))
-
-    def _differences(
-        self, position: np.ndarray, gradient: np.ndarray, basis: np.ndarray
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """Give minus the Hessian times each direction, and the gradient of the second derivatives' sum along them."""
-        above = np.array([self._function(position + _PROBE_STEP * direction)[1] for direction in basis.T]).T
-        below = np.array([self._function(position - _PROBE_STEP * direction)[1] for direction in basis.T]).T
-        bending = (above + below - 2 * gradient[:, None]).sum(axis=1) / _PROBE_STEP**2
-        return (below - above) / (2 * _PROBE_STEP), bending
-
-    def _stepped(
-        self, position: np.ndarray, value: float, gradient: np.ndarray, step: np.ndarray
-    ) -> tuple[np.ndarray, float, np.ndarray]:
-        """Halve a step until it loses no more than rounding could, or else stay."""
-        for _ in range(_MOST_HALVINGS):
-            new_value, new_gradient = self._function(position + step)
-            if is_finite(new_value, new_gradient) and new_value > value - _SETTLED * (1 + abs(value)):
-                return position + step, new_value, new_gradient
-            step = step / 2
-        return position, value, gradient

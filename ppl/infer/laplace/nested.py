@@ -2,9 +2,8 @@
 
     p(x, s | y) = p(s | y) p(x | s, y)
 
-The first factor is Laplace's integral over the block. It is explored as a plain density is, by importance sampling at
-some dozens or hundreds of positions. At each of those the block is drawn from a normal, in one of the two ways of
-`conditionals.py`. So a funnel does no harm, and the scales may be as skewed as they like.
+The first factor is Laplace's integral over the block, which `scales.py` explores. At each of its positions the block is
+drawn from a normal, in one of the two ways of `conditionals.py`.
 """
 
 from __future__ import annotations
@@ -17,29 +16,23 @@ import numpy as np
 from ppl.errors import as_written
 from ppl.infer.laplace.approximation import Approximation, resampled
 from ppl.infer.laplace.conditionals import Conditionals, Expanded, Weighted
-from ppl.infer.laplace.peaks import ADVICE, Peak, climbed, peaks_of
+from ppl.infer.laplace.peaks import ADVICE
 from ppl.infer.laplace.proposal import BentNormal, Weighed, adaptive_importance_sample
 from ppl.infer.laplace.scale_density import ScaleDensity
-from ppl.infer.laplace.slices import Slice, slice_along
+from ppl.infer.laplace.scales import by_weights, explored, judged, rounds_for, worth
 from ppl.infer.latent_gaussian.model import LatentGaussian
-from ppl.infer.notices import FAILING_ESS, Caveat, Failure, WeightsCollapsed, alarms
+from ppl.infer.notices import Caveat, Failure, alarms
 from ppl.infer.options import INDEPENDENT_DRAWS
-from ppl.infer.pareto_smoothing import FAILING_K, SmoothedWeights, smoothed
+from ppl.infer.pareto_smoothing import SmoothedWeights, smoothed
 from ppl.infer.starts.init import Init
 from ppl.infer.starts.inverse import plain_coordinates
 
-#: The positions of the scales are as many as have this many sites and cells in all, within two limits for each scale.
-_MOST_WORK = 4e5
-_FEWEST_POSITIONS = 16
-_MOST_POSITIONS = 100
 #: How many of the solver's multiply-adds take as long as one site.
 _MULTIPLY_ADDS_PER_SITE = 300
-#: If their weights are uneven, the rounds have so many times those positions.
-_GROWTH = (1, 2, 4)
 
-#: The block's draws are weighed if their log weights have less than this variance in a trial of so many draws, and if
-#: the sites of all the draws are no more than so many.
-_MOST_VARIANCE = 2.0
+#: The block's draws are weighed if, in a trial of so many, their weights are worth this share of them, and if the sites
+#: of all the draws are no more than so many.
+_LEAST_SHARE = 0.15
 _TRIAL_DRAWS = 100
 _MOST_WEIGHED_SITES = 1e8
 #: So many cells may be drawn in all, even if fewer draws are wanted, so that their weights can be judged.
@@ -50,11 +43,9 @@ _PASSING_ERROR = 0.25
 _FAILING_ERROR = 0.5
 
 
-def position_count(model: LatentGaussian, scales: int) -> int:
-    """Say at how many values of its scales, which have so many coordinates, the block is first integrated out."""
-    work = model.site_count + model.solver.size + model.solver.work / _MULTIPLY_ADDS_PER_SITE
-    affordable = max(int(_MOST_WORK / work), _FEWEST_POSITIONS * scales)
-    return max(1, min(affordable, _MOST_POSITIONS * scales, INDEPENDENT_DRAWS // _GROWTH[-1]))
+def work_of(model: LatentGaussian) -> float:
+    """Estimate the work of one integral over the block, in cells that are computed."""
+    return model.site_count + model.solver.size + model.solver.work / _MULTIPLY_ADDS_PER_SITE
 
 
 class Nested:
@@ -65,11 +56,12 @@ class Nested:
         self._model = density.model
         self._count = count
         self._rng = rng
-        self._proposal, self._warnings = _explored(density, init)
+        coordinates = density.coordinates
+        start = density.start(init)
+        plain = plain_coordinates(coordinates) if coordinates.size else np.zeros(0, bool)
+        self._proposal, self._warnings = explored(density, start, plain, coordinates.owners())
 
-        scales = density.coordinates.size
-        positions = position_count(self._model, scales)
-        self._rounds = [positions * growth for growth in _GROWTH] if scales else [1]
+        self._rounds = rounds_for(coordinates.size, work_of(self._model))
         self._drawn = max(count, min(INDEPENDENT_DRAWS, _CELLS_TO_JUDGE // max(1, self._model.solver.size)))
 
     def run(self) -> Approximation:
@@ -77,7 +69,7 @@ class Nested:
         if not self._model.site_count:
             return self._with_search_warnings(self._by_weights())
         is_affordable = self._drawn * self._model.site_count <= _MOST_WEIGHED_SITES
-        if not (is_affordable and self._trial.var() < _MOST_VARIANCE):
+        if not (is_affordable and self._trial.ess >= _LEAST_SHARE * _TRIAL_DRAWS):
             return self._with_search_warnings(self._by_expansion())
         found = self._by_weights()
         if alarms(found.warnings):
@@ -89,26 +81,16 @@ class Nested:
         return found._replace(warnings=[*self._warnings, *found.warnings])
 
     @cached_property
-    def _trial(self) -> np.ndarray:
-        """The log weights of a few draws of the block, at the peak of the scales."""
+    def _trial(self) -> SmoothedWeights:
+        """The weights of a few draws of the block, at the peak of the scales."""
         block = Weighted(self._density, _TRIAL_DRAWS, self._rng)
         block(self._proposal[0].peak.position[None])
-        return block.log_weights[0]
+        return smoothed(block.log_weights[0])
 
     def _by_weights(self) -> Approximation:
         block = Weighted(self._density, self._drawn, self._rng)
         scales = adaptive_importance_sample(self._proposal, block, self._rounds, self._rng)
-        log_ratios = (scales.log_ratios[:, None] + block.log_weights).ravel()
-        weights = smoothed(log_ratios)
-        ess = _worth(weights.ess, scales.weights)
-        return Approximation(
-            self._values(scales, block, resampled(weights, np.isfinite(log_ratios), self._count, self._rng)),
-            weights.log_mean,
-            math.hypot(weights.log_mean_se, scales.weights.log_mean_se),
-            self._log_evidence_at_mode,
-            {"pareto_k": max(weights.k, scales.weights.k), "ess": ess, "correction": "weights"},
-            weights.warnings(ADVICE) or _judged(scales.weights),
-        )
+        return by_weights(scales, block.log_weights, partial(self._values, scales, block), self._count, self._rng)
 
     def _by_expansion(self) -> Approximation:
         """With no scales there are no weights to use, and the Pareto k that is given is that of the trial."""
@@ -120,8 +102,8 @@ class Nested:
         errors = block.errors(scales.positions, scales.log_ratios)
         chosen = resampled(scales.weights, np.isfinite(scales.log_ratios), self._count, self._rng)
         diagnostics = {
-            "pareto_k": scales.weights.k if self._density.coordinates.size else smoothed(self._trial).k,
-            "ess": _worth(self._count, scales.weights),
+            "pareto_k": scales.weights.k if self._density.coordinates.size else self._trial.k,
+            "ess": worth(self._count, scales.weights),
             "correction": "expansion",
             "expansion_error": float(errors.in_sds.max()),
         }
@@ -129,9 +111,9 @@ class Nested:
             self._values(scales, block, chosen * block.each + _copy_numbers(chosen) % block.each),
             scales.weights.log_mean,
             math.hypot(scales.weights.log_mean_se, errors.of_log_evidence),
-            self._log_evidence_at_mode,
+            scales.log_mass_at_peaks,
             diagnostics,
-            [*_judged(scales.weights), self._verdict(errors.in_sds)],
+            [*judged(scales.weights), self._verdict(errors.in_sds)],
         )
 
     def _tilted(self, bent: BentNormal, block: Expanded) -> BentNormal:
@@ -152,10 +134,6 @@ class Nested:
         values, _ = self._density.mapped(scales.nearby(rows, self._rng))
         return values | self._model.by_name(block.cells[rows, draws].T)
 
-    @property
-    def _log_evidence_at_mode(self) -> float:
-        return float(np.logaddexp.reduce([bent.peak.log_mass for bent in self._proposal]))
-
     def _verdict(self, errors: np.ndarray) -> str:
         """Judge an expansion by its worst error, among those of the cells and then of the scales."""
         error = errors.max()
@@ -172,52 +150,9 @@ class Nested:
         for name, span in layout.spans.items():
             if span.start <= place < span.stop:
                 return name
-        coordinates = self._density.coordinates
-        return coordinates.name_of_largest(np.arange(coordinates.size) == place - len(layout.values))
-
-
-def _worth(draws: float, of_positions: SmoothedWeights) -> float:
-    """Say what some draws are worth. Their positions are stratified, so those add error only as their weights vary."""
-    return 1 / (1 / draws + of_positions.log_mean_se**2)
-
-
-def _judged(of_positions: SmoothedWeights) -> list[str]:
-    """Judge the weights of the positions by their tail, and by the error that they add, as a share of an sd."""
-    if of_positions.k > FAILING_K:
-        return of_positions.warnings(ADVICE)
-    error = of_positions.log_mean_se
-    if error**2 <= 1 / FAILING_ESS:
-        return []
-    text = f"the weights of the scales are uneven, which leaves errors of about {error:.2g} sd; {ADVICE}"
-    return [text if error <= _PASSING_ERROR else WeightsCollapsed(text)]
+        return self._density.coordinates.owners()[place - len(layout.values)].name
 
 
 def _copy_numbers(chosen: np.ndarray) -> np.ndarray:
     """Count through each run of equal numbers, so that [3, 3, 5, 5, 5] gives [0, 1, 0, 1, 2]."""
     return np.arange(len(chosen)) - np.searchsorted(chosen, chosen)
-
-
-def _explored(density: ScaleDensity, init: Init) -> tuple[list[BentNormal], list[str]]:
-    """Climb to a peak of the scales and walk along its axes. Any rise on the way is climbed in its turn."""
-    coordinates = density.coordinates
-    start = density.start(init)
-    if not coordinates.size:
-        return [BentNormal.at(coordinates, Peak(start, density.log_density(start), np.eye(0)), [])], []
-
-    walked: dict[bytes, list[Slice]] = {}
-
-    def slices_of(peak: Peak) -> list[Slice]:
-        key = peak.position.tobytes()
-        if key not in walked:
-            walked[key] = list(map(partial(slice_along, density.log_density, peak), range(coordinates.size)))
-        return walked[key]
-
-    plain = plain_coordinates(coordinates)
-    ascents = [climbed(density, start, plain)]
-    peaks, warnings = peaks_of(coordinates, ascents)
-    (first,) = peaks
-    for axis, along in zip(first.basis.T, slices_of(first), strict=True):
-        ascents += [climbed(density, first.position + offset * axis, plain) for offset in along.rises]
-    if len(ascents) > 1:
-        peaks, warnings = peaks_of(coordinates, ascents)
-    return [BentNormal.at(coordinates, peak, slices_of(peak)) for peak in peaks], warnings

@@ -8,6 +8,9 @@ import numpy as np
 from scipy.special import ndtri
 
 _DRAWS_PER_COORDINATE = 10
+#: Student's t has so many degrees of freedom, and so many more for each coordinate.
+_LEAST_FREEDOM = 4
+_FREEDOM_PER_COORDINATE = 3
 _MARGIN = 1e-9  # which keeps a quantile finite
 
 
@@ -40,3 +43,16 @@ def with_exact_moments(normals: np.ndarray) -> np.ndarray:
     if count < max(2, _DRAWS_PER_COORDINATE * size):
         return normals
     return np.linalg.solve(np.linalg.cholesky(normals.T @ normals / (count - 1)), normals.T).T
+
+
+def as_student(normals: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+    """Stretch each draw into one of a multivariate t, and give the log of the normal's density over the t's there.
+
+    A proposal needs such heavier tails, since a log likelihood may fall more slowly than its quadratic does.
+    """
+    count, size = normals.shape
+    freedom = _LEAST_FREEDOM + _FREEDOM_PER_COORDINATE * size
+    stretched = normals * np.sqrt(freedom / rng.chisquare(freedom, (count, 1)))
+    squares = np.square(stretched).sum(axis=1)
+    log_constant = math.lgamma((freedom + size) / 2) - math.lgamma(freedom / 2) - size / 2 * math.log(freedom / 2)
+    return stretched, (freedom + size) / 2 * np.log1p(squares / freedom) - squares / 2 - log_constant

@@ -14,8 +14,9 @@ import numpy as np
 
 from ppl.distributions.saddle import LOG_ROOT_2PI
 from ppl.errors import Unsupported, as_written
-from ppl.infer.density.coordinates import Coordinates
 from ppl.infer.mode_search.search import highest, peak_of
+from ppl.infer.plan import shown
+from ppl.ir.graph import Node
 from ppl.optimise.ascent import Ascent
 from ppl.optimise.objective import Function
 
@@ -25,6 +26,8 @@ _MOST_ITERATIONS = 2000
 _TOLERANCE = 1e-9
 #: A peak whose mass is less than the heaviest's by this much, in logarithms, is left out.
 _NEGLIGIBLE = 9.0
+#: How far above the highest peak the density may rise elsewhere, with no warning.
+_LEAST_EXCESS = 0.5
 #: In standard deviations: two searches that end so near together have found one peak.
 _SAME_PLACE = 0.5
 
@@ -47,6 +50,10 @@ class Peak(NamedTuple):
         """Laplace's approximation to the log of the integral of the density."""
         return self.height + len(self.position) * LOG_ROOT_2PI + self.log_volume
 
+    @property
+    def sds(self) -> np.ndarray:
+        return np.linalg.norm(self.basis, axis=1)
+
     def standardised(self, positions: np.ndarray) -> np.ndarray:
         """Give t for each row of positions."""
         return np.linalg.solve(self.basis, (positions - self.position).T).T
@@ -66,13 +73,14 @@ def climbed(function: Function, start: np.ndarray, plain: np.ndarray) -> Ascent:
 
 
 def peaks_of(
-    coordinates: Coordinates,
+    owners: Sequence[Node],
     ascents: Sequence[Ascent],
     copy_near: Callable[[np.ndarray, np.ndarray], np.ndarray] = lambda positions, pivot: positions,
 ) -> Peaks:
     """Gather the peaks at which some ascents have ended. It raises if there is none.
 
-    If the density has symmetries, `copy_near` gives the copy of each of some positions that is nearest to a point.
+    `owners` has the unknown of each coordinate. If the density has symmetries, `copy_near` gives the copy of each of
+    some positions that is nearest to a point.
     """
     peaks: list[Peak] = []
     strays = []
@@ -87,17 +95,18 @@ def peaks_of(
         directions = ascent.measured_directions()
         peaks.append(Peak(position, ascent.function(position)[0], directions.basis))
         if np.any(directions.signs <= 0):
-            warnings.append(f"the peak is a kink along {_culprit(coordinates, ascent)}, and no normal fits; {ADVICE}")
+            along = shown([_culprit(owners, ascent).name])
+            warnings.append(f"the peak is a kink along {along}, which no normal fits; {ADVICE}")
 
     if not peaks:
-        raise _no_peak(coordinates, highest(strays))
-    if strays and highest(strays).history[-1] > peaks[0].height + _SAME_PLACE:
-        along = _culprit(coordinates, highest(strays))
+        raise without_peak(_culprit(owners, highest(strays)))
+    if strays and highest(strays).history[-1] > peaks[0].height + _LEAST_EXCESS:
+        along = shown([_culprit(owners, highest(strays)).name])
         warnings.append(f"away from its peak the density rises higher along {along}, and that is left out; {ADVICE}")
     peaks.sort(key=lambda peak: -peak.log_mass)
     peaks = [peak for peak in peaks if peak.log_mass > peaks[0].log_mass - _NEGLIGIBLE]
     if len(peaks) > 1:
-        warnings.append(_several_peaks(coordinates, peaks))
+        warnings.append(_several_peaks(owners, peaks))
     return Peaks(peaks, list(dict.fromkeys(warnings)))
 
 
@@ -105,34 +114,25 @@ def _is_at(peak: Peak, positions: np.ndarray) -> bool:
     return bool(np.linalg.norm(peak.standardised(positions)) < _SAME_PLACE)
 
 
-def _culprit(coordinates: Coordinates, ascent: Ascent) -> str:
-    return f"`{as_written(_worst_name(coordinates, ascent))}`"
-
-
-def _worst_name(coordinates: Coordinates, ascent: Ascent) -> str:
-    """Name the unknown that moves most in the directions that do not curve down, or else the one furthest out."""
+def _culprit(owners: Sequence[Node], ascent: Ascent) -> Node:
+    """Find the unknown that moves most in the directions that do not curve down, or else the one furthest out."""
     directions = ascent.directions()
     if directions is None or np.all(directions.signs > 0):
-        return coordinates.name_of_largest(np.abs(ascent.point))
+        return owners[np.abs(ascent.point).argmax()]
     uncurved = directions.basis[:, directions.signs <= 0]
-    return coordinates.name_of_largest(np.abs(uncurved).max(axis=1) / directions.widths)
+    return owners[(np.abs(uncurved).max(axis=1) / directions.widths).argmax()]
 
 
-def _no_peak(coordinates: Coordinates, ascent: Ascent) -> Unsupported:
-    return without_peak(coordinates, _worst_name(coordinates, ascent))
-
-
-def without_peak(coordinates: Coordinates, name: str) -> Unsupported:
-    """The error for a density that has no normal approximation, for the fault of one unknown."""
-    shape = f"along `{as_written(name)}` the density is flat, or rises to an edge or without end"
+def without_peak(culprit: Node, advice: str = ADVICE) -> Unsupported:
+    """The error for a density that has no normal approximation."""
+    shape = f"along {shown([culprit.name])} the density is flat, or rises to an edge or without end"
     message = f"Laplace's approximation needs a peak, but {shape}"
-    return Unsupported(message, coordinates.problem.graph.nodes[name].span, f"tighten its prior, or {ADVICE}")
+    return Unsupported(message, culprit.span, f"tighten its prior, or {advice}")
 
 
-def _several_peaks(coordinates: Coordinates, peaks: Sequence[Peak]) -> str:
+def _several_peaks(owners: Sequence[Node], peaks: Sequence[Peak]) -> str:
     first, second, *_ = peaks
-    spreads = np.linalg.norm(first.basis, axis=1)
-    name = as_written(coordinates.name_of_largest(np.abs(second.position - first.position) / spreads))
+    name = as_written(owners[(np.abs(second.position - first.position) / first.sds).argmax()].name)
     share = 1 / sum(math.exp(peak.log_mass - first.log_mass) for peak in peaks)
     return (
         f"the posterior has {len(peaks)} peaks that differ in `{name}`, of which the heaviest has about {share:.0%} of "

@@ -41,17 +41,17 @@ def approximate_plainly(target: Target, count: int, init: Init, rng: np.random.G
     normals = []
     for peak in peaks:
         slices = map(partial(slice_along, log_density, peak), range(target.size))
-        normals.append(BentNormal.at(target, peak, list(slices)))
+        normals.append(BentNormal.at(target.owners(), peak, list(slices)))
 
     counts = [max(count, INDEPENDENT_DRAWS)] * _MOST_ROUNDS
     weighed = adaptive_importance_sample(normals, log_densities, counts, rng)
     weights = weighed.weights
     is_possible = np.isfinite(weighed.log_ratios)
     values = target.all_values(weighed.positions[resampled(weights, is_possible, count, rng)], rng)
-    at_mode = float(np.logaddexp.reduce([peak.log_mass for peak in peaks]))
+    at_mode = weighed.log_mass_at_peaks
     warnings = [*warnings, *weights.warnings(ADVICE)]
     diagnostics = {**weights.diagnostics, "correction": "weights"}
-    return Approximation(values, weights.log_mean, weights.log_mean_se, at_mode, diagnostics, warnings)
+    return Approximation(values, weights.log_mean, weights.log_mean_se, at_mode, diagnostics, warnings, len(peaks))
 
 
 def _find_peaks(target: Target, density: Evaluator, init: Init) -> Peaks:
@@ -61,7 +61,7 @@ def _find_peaks(target: Target, density: Evaluator, init: Init) -> Peaks:
     plain = plain_coordinates(target)
     searches = ascents(target, density, survey, init)
     searches += [climbed(density, peak.position, plain) for peak in survey.peaks[:_MOST_PEAKS]]
-    peaks, warnings = peaks_of(target, searches, Copies(target).near)
+    peaks, warnings = peaks_of(target.owners(), searches, Copies(target).near)
     if survey.is_doubtful:
         warnings.append(f"the search reached its highest peak only once, so there may be a higher one; {ADVICE}")
     return Peaks(peaks, warnings)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -15,10 +16,13 @@ from ppl.infer.density.target import Target, collapsed_target, has_unknown_sprea
 from ppl.infer.elimination.completion import Completion
 from ppl.infer.estimates import slabbed
 from ppl.infer.laplace.approximation import Approximation
-from ppl.infer.laplace.nested import Nested, position_count
+from ppl.infer.laplace.dense_integral import MOST_INTEGRATED
+from ppl.infer.laplace.funnels import approximate_funnel, funnel_scales
+from ppl.infer.laplace.nested import Nested, work_of
 from ppl.infer.laplace.peaks import ADVICE
 from ppl.infer.laplace.plain import approximate_plainly
 from ppl.infer.laplace.scale_density import ScaleDensity
+from ppl.infer.laplace.scales import MOST_SCALES, rounds_for
 from ppl.infer.latent_gaussian.model import LatentGaussian, latent_gaussian
 from ppl.infer.mcmc.method import directed_for_gradients, unknowns_at_jumps
 from ppl.infer.mcmc.nuts.sampler import sampled_names
@@ -32,12 +36,12 @@ from ppl.infer.result import DrawsResult, approximate_method
 from ppl.infer.starts.concavity import is_tame
 from ppl.infer.starts.init import Init
 from ppl.infer.starts.survey import Survey
+from ppl.ir.graph import Graph
 
 LAPLACE = approximate_method("Laplace")
 
-#: The coordinates of a density whose Hessian is measured, and of the scales outside a block.
+#: The coordinates of a density whose Hessian is measured.
 MOST_PLAIN = 1000
-_MOST_SCALES = 30
 #: A model that may have several peaks is searched as a whole if it has no funnel, and no more cells than this.
 _MOST_SEARCHED = 100
 #: A normal block of no more cells than this, with its children's, is integrated out at each of some thousands of draws.
@@ -138,13 +142,21 @@ def _form_for(problem: Problem, names: list[str]) -> _Form:
 
 
 def scale_density(problem: Problem, model: LatentGaussian, maximised: Sequence[str] = ()) -> ScaleDensity:
-    """The density of a block's scales. It raises if those are too many, or the block does not fit in memory."""
+    """The density of a block's scales. It raises if those do not suit, or the block does not fit in memory."""
     density = ScaleDensity(problem, model, maximised)
     require_no_angle(density.coordinates)
-    if density.coordinates.size - density.coordinates.mask(maximised).sum() > _MOST_SCALES:
-        raise Unsupported(f"{shown(model.hyperparameters)} are not normal, and have over {_MOST_SCALES} numbers")
-    _ = model.solver
+    if density.coordinates.size - density.coordinates.mask(maximised).sum() > MOST_SCALES:
+        raise Unsupported(f"{shown(model.hyperparameters)} are not normal, and have over {MOST_SCALES} numbers")
+    is_small = density.coordinates.size + model.solver.size <= MOST_INTEGRATED
+    if is_small and _has_funnel(problem.graph, [name for name in model.hyperparameters if name not in maximised]):
+        raise Unsupported(f"{shown(model.hyperparameters)} are a hierarchy of their own")
     return density
+
+
+def _has_funnel(graph: Graph, names: Sequence[str]) -> bool:
+    """Whether some unknowns have an array among them whose prior rests on another."""
+    arrays = [graph.nodes[name] for name in names if graph.nodes[name].axes]
+    return any(not graph.ancestors(node.parents - {node.name}).isdisjoint(names) for node in arrays)
 
 
 def _plain(target: Target, obstacle: str | None = None) -> _Form:
@@ -161,7 +173,23 @@ def _plain(target: Target, obstacle: str | None = None) -> _Form:
     if target.block:
         reason = f"the normal cells of {shown(target.block.hidden)} are integrated out exactly, and {reason}"
     reason += "; its draws are corrected by Pareto-smoothed weights"
-    return _Form(lambda count, init, rng: approximate_plainly(target, count, init, rng), reason)
+    scales = funnel_scales(target)
+    if not scales:
+        return _Form(partial(approximate_plainly, target), reason)
+    reason += f"; if there is no peak or the weights fail, the rest is integrated out at each value of {shown(scales)}"
+    return _Form(partial(_plain_or_funnel, target), reason)
+
+
+def _plain_or_funnel(target: Target, count: int, init: Init, rng: np.random.Generator) -> Approximation:
+    """Where the data holds a hierarchy firmly, the plain approximation will do. It also knows of several peaks."""
+    try:
+        plain = approximate_plainly(target, count, init, rng)
+    except Unsupported:
+        return approximate_funnel(target, count, rng)
+    if plain.warnings and plain.peak_count == 1:
+        with contextlib.suppress(Unsupported):
+            return approximate_funnel(target, count, rng)
+    return plain
 
 
 def _nested(problem: Problem, density: ScaleDensity, has_one_peak: bool) -> _Form:
@@ -173,8 +201,8 @@ def _nested(problem: Problem, density: ScaleDensity, has_one_peak: bool) -> _For
 
     reason = f"a normal is put at the peak of the {plural(model.solver.size, 'cell')} of {shown(model.hidden)}"
     if model.hyperparameters:
-        reason += f", at each of {position_count(model, density.coordinates.size)} values of "
-        reason += shown(model.hyperparameters)
+        positions, *_ = rounds_for(density.coordinates.size, work_of(model))
+        reason += f", at each of {positions} or more values of {shown(model.hyperparameters)}"
     return _Form(run, f"{reason}; it is corrected by Pareto-smoothed weights or, if those are uneven, by an expansion")
 
 
@@ -186,5 +214,5 @@ def _other_peaks(problem: Problem, model: LatentGaussian) -> list[str]:
         peaks = Survey(target, np.random.default_rng(0)).peaks
     if len(peaks) < 2 or peaks[1].height < peaks[0].height - _RIVAL:
         return []
-    name = as_written(target.name_of_largest(np.abs(peaks[1].position - peaks[0].position)))
+    name = as_written(target.owners()[np.abs(peaks[1].position - peaks[0].position).argmax()].name)
     return [PeaksUnweighed(f"the posterior has several peaks in `{name}`, and the block has only one normal; {ADVICE}")]

@@ -14,12 +14,12 @@ import numpy as np
 from scipy.special import softmax
 
 from ppl.distributions.saddle import LOG_ROOT_2PI
-from ppl.infer.density.coordinates import Coordinates
 from ppl.infer.laplace.normals import latin_hypercube, with_exact_moments, within_strata
 from ppl.infer.laplace.peaks import Peak, without_peak
 from ppl.infer.laplace.slices import Bend, Slice, bend_for
 from ppl.infer.notices import PASSING_ESS
 from ppl.infer.pareto_smoothing import SmoothedWeights, smoothed
+from ppl.ir.graph import Node
 
 #: A proposal need not adapt if its weights' tail is no heavier than this, and they are worth this share of the draws.
 _GOOD_K = 0.5
@@ -42,12 +42,11 @@ class BentNormal(NamedTuple):
     root: np.ndarray
 
     @classmethod
-    def at(cls, coordinates: Coordinates, peak: Peak, slices: Sequence[Slice]) -> BentNormal:
+    def at(cls, owners: Sequence[Node], peak: Peak, slices: Sequence[Slice]) -> BentNormal:
         """Follow the slice along each axis of a peak. It raises if one of those has no integral."""
         for direction, along in zip(peak.basis.T, slices, strict=True):
             if along.is_open:
-                spreads = np.linalg.norm(peak.basis, axis=1)
-                raise without_peak(coordinates, coordinates.name_of_largest(np.abs(direction) / spreads))
+                raise without_peak(owners[(np.abs(direction) / peak.sds).argmax()])
         return cls(peak, [bend_for(along) for along in slices], np.zeros(len(slices)), np.eye(len(slices)))
 
     def placed(self, normals: np.ndarray) -> np.ndarray:
@@ -110,6 +109,11 @@ class Weighed(NamedTuple):
     #: The log density less that of the proposal.
     log_ratios: np.ndarray
     weights: SmoothedWeights
+
+    @property
+    def log_mass_at_peaks(self) -> float:
+        """What Laplace's formula gives for the log of the density's integral, with no correction."""
+        return float(np.logaddexp.reduce([bent.peak.log_mass for bent in self.proposal]))
 
     def nearby(self, chosen: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         """Give a new position from the stratum of each of some chosen draws, so that a few draws stand for many."""

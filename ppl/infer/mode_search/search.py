@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import contextlib
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -24,6 +24,7 @@ from ppl.infer.rewriting.conditioning import conditioned
 from ppl.infer.starts.init import Init
 from ppl.infer.starts.inverse import plain_coordinates
 from ppl.infer.starts.survey import Survey
+from ppl.ir.graph import Node
 from ppl.native.gradient import Evaluator
 from ppl.optimise.ascent import Ascent
 from ppl.optimise.hessian import Directions
@@ -95,7 +96,7 @@ def optimise(target: Target, asked: Sequence[str], init: Init) -> Optimum:
 
     warnings = [] if asked else _missing_cell_warnings(problem, continuous)
     if peak is None:
-        warnings.append(no_peak_warning(best, target.name_of_largest))
+        warnings.append(no_peak_warning(best, target.owners()))
     elif survey.is_doubtful:
         warnings.append("the searches ended at different peaks; this is the highest, but there may be a higher one")
     return Optimum(values, log_prob, warnings + _ordering_warnings(problem, continuous))
@@ -219,16 +220,16 @@ def _missing_cell_warnings(problem: Problem, names: Sequence[str]) -> list[str]:
     ]
 
 
-def no_peak_warning(search: Ascent, name_of_largest: Callable[[np.ndarray], str]) -> str:
-    """Say why a search is at no peak. `name_of_largest` takes a number for each of its coordinates."""
+def no_peak_warning(search: Ascent, owners: Sequence[Node]) -> str:
+    """Say why a search is at no peak. `owners` has the unknown of each of its coordinates."""
     if search.blocked.any():
         return (
             f"the search found no peak: the density rises further, but there its gradient by "
-            f"`{name_of_largest(search.blocked)}` is not a number; look for a root, a power or a logarithm of 0"
+            f"`{owners[search.blocked.argmax()].name}` is not a number; look for a root, a power or a logarithm of 0"
         )
     return (
         f"the search found no peak: the density may be flat, or rise to an edge or without end, most of all along "
-        f"`{name_of_largest(np.abs(search.point))}`; tighten its prior, or use `infer`"
+        f"`{owners[np.abs(search.point).argmax()].name}`; tighten its prior, or use `infer`"
     )
 
 
