@@ -103,8 +103,10 @@ class Weighted(Conditionals):
 class Expanded(Conditionals):
     """The draws have no weights of their own. What is kept besides is what tells the error of their expansion."""
 
-    def __init__(self, density: ScaleDensity, count: int, rng: np.random.Generator, at_peak: Integral) -> None:
+    def __init__(self, density: ScaleDensity, count: int, rng: np.random.Generator, peak: np.ndarray) -> None:
         super().__init__(density, count, rng)
+        at_peak = density.integral_at(peak)
+        assert at_peak is not None
         #: These are the same at every position, so that the log integral is a smooth function of the scales.
         self._refits = refits_needed(at_peak)
         self._probes = rng.standard_normal((self._model.solver.size, _PROBES))

@@ -94,9 +94,7 @@ class Nested:
 
     def _by_expansion(self) -> Approximation:
         """With no scales there are no weights to use, and the Pareto k that is given is that of the trial."""
-        at_peak = self._density.integral_at(self._proposal[0].peak.position)
-        assert at_peak is not None
-        block = Expanded(self._density, self._count, self._rng, at_peak)
+        block = Expanded(self._density, self._count, self._rng, self._proposal[0].peak.position)
         proposal = [self._tilted(bent, block) for bent in self._proposal]
         scales = adaptive_importance_sample(proposal, block, self._rounds, self._rng)
         errors = block.errors(scales.positions, scales.log_ratios)

@@ -225,7 +225,7 @@ def no_peak_warning(search: Ascent, owners: Sequence[Node]) -> str:
     if search.blocked.any():
         return (
             f"the search found no peak: the density rises further, but there its gradient by "
-            f"`{owners[search.blocked.argmax()].name}` is not a number; look for a root, a power or a logarithm of 0"
+            f"`{owners[int(search.blocked.argmax())].name}` is not a number; look for a root, a power or a logarithm of 0"
         )
     return (
         f"the search found no peak: the density may be flat, or rise to an edge or without end, most of all along "
