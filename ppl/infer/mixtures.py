@@ -152,6 +152,17 @@ class Mixture(Marginal):
         return np.where(total > 0, quantiles, np.nan)
 
 
+def mixed(node: Node, marginals: Sequence[Marginal], weights: np.ndarray) -> Marginal:
+    """Give the exact marginal of a node that has each of some others with some probability."""
+    if node.domain is not None:
+        return Marginal(node, np.tensordot(weights, [marginal.probs for marginal in marginals], axes=1))
+    components = []
+    for marginal, weight in zip(marginals, weights, strict=True):
+        assert isinstance(marginal, Mixture)
+        components += [part._replace(weights=weight * part.weights) for part in marginal._components]
+    return Mixture(node, components)
+
+
 def normal_components(weights: np.ndarray, means: np.ndarray, variances: np.ndarray) -> list[Component]:
     """Cells with no variance are sure, and those with no mean have no value."""
     return [

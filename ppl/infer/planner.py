@@ -2,7 +2,8 @@
 
 1. Ask the exact methods, in order.
 2. If they decline, drop the lines that define no cell, split the model into independent parts, and ask again.
-   If elimination is still past its budget, or is dear, ask the methods that condition or search.
+   If elimination is still past its budget, or is dear, try each context of a switch, and then the
+   methods that condition or search.
 3. If an estimate will do, write each Gaussian field as a normal vector, and ask the other methods, in order.
 4. If that gives a sampler which is past its budget, try the deterministic approximations ahead of it.
 5. If an estimate fails its checks when it is run, go on to the next method, and to those approximations last of all.
@@ -12,6 +13,7 @@
 
 from __future__ import annotations
 
+import math
 import pkgutil
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -20,6 +22,7 @@ from typing import Any, NamedTuple
 
 from ppl.errors import Error, TooLarge, Unsupported
 from ppl.infer.asking import Round, ask_in_turn, ask_to_do_better
+from ppl.infer.glances import may_have_findings, selectors
 from ppl.infer.log_joint import log_joint
 from ppl.infer.options import EXACT, Options
 from ppl.infer.plan import Context, Declined, Description, Method, Plan, declined_by, unless_refused
@@ -37,6 +40,7 @@ from ppl.infer.query import (
 from ppl.infer.retrying import Offer, with_retries
 from ppl.infer.standing_in import StandIns, past_budget
 from ppl.ir.equalities import with_equalities
+from ppl.ir.graph import Graph
 from ppl.runtime.resources import age_objects, without_collecting
 
 
@@ -45,6 +49,8 @@ class Listed(NamedTuple):
     key: str | None
     #: Its class, inside `ppl.infer`. A method is imported when it is first asked, so that a small query starts quickly.
     path: str
+    #: For an exact method that takes a special structure: a quick test for that, without which it is not asked.
+    glance: Callable[[Graph], object] | None = None
     #: Whether it is a deterministic approximation, which "auto" takes only if sampling is past its budget or fails.
     stands_in: bool = False
     #: Whether it is asked only where elimination is dear or past its budget, and no simpler problem helps.
@@ -53,6 +59,8 @@ class Listed(NamedTuple):
 
 #: Every method. Those with the key "exact" are asked first and then the others, each group in this order.
 METHODS = (
+    Listed("exact", "association.method:Association", glance=selectors),
+    Listed("exact", "noisy_or.method:NoisyOr", glance=may_have_findings),
     Listed("exact", "elimination.method:VariableElimination"),
     Listed("exact", "closed.method:ClosedForms"),
     Listed("exact", "conditioning.first_try:FirstTry"),
@@ -138,22 +146,33 @@ def _plan(problem: Problem, query: Query, options: Options) -> Plan:
 
 def _ask_exact_methods(problem: Problem, query: Query, options: Options) -> Round:
     if options.is_auto:
-        problem = Problem(problem.graph, problem.evidence, problem.memory, limits_work=True)
+        problem = Problem(problem.graph, problem.evidence, problem.memory, True, problem.traces_conflicts)
     context = Context(options, _plan, _ask_by_key)
+    methods = (load(listed) for listed in _EXACT if listed.glance is None or listed.glance(problem.graph))
     if not isinstance(query, (MarginalsQuery, DrawsQuery)) or not problem.graph.has_continuous:
-        return ask_in_turn(map(load, _EXACT), problem, query, context)
+        return ask_in_turn(methods, problem, query, context)
     # A refusal is kept, since on a small model it takes as long as the sampler that follows it.
     refusals: dict[Any, Round] = problem.graph.cached("refusals", dict, problem.evidence)
     key = (query, problem.memory, problem.limits_work, options.method)
-    exact = refusals.get(key) or ask_in_turn(map(load, _EXACT), problem, query, context)
+    exact = refusals.get(key) or ask_in_turn(methods, problem, query, context)
     if exact.plan is None and exact.too_large is None and len(refusals) < _MOST_REFUSALS:
         refusals[key] = exact
     return exact
 
 
+def _plan_exact(problem: Problem, query: Query, options: Options) -> Plan | None:
+    return _ask_exact_methods(problem, query, options).plan
+
+
 def _ask_second_methods(problem: Problem, query: Query, options: Options, exact: Round) -> Round:
     if not exact.is_dear:
         return exact
+    from ppl.infer.simplify.contexts import plan_in_contexts
+
+    work_to_beat = exact.plan.multiply_adds if exact.plan else math.inf
+    in_contexts = plan_in_contexts(problem, query, options, _plan_exact, work_to_beat)
+    if in_contexts is not None:
+        return Round(in_contexts._replace(declined=exact.reasons), exact.declined)
     problem = problem._replace(limits_work=problem.limits_work or options.is_auto)
     return ask_to_do_better(exact, map(load, _SECOND), problem, query, Context(options, _plan, _ask_by_key))
 
@@ -199,9 +218,7 @@ def _plan_simpler(problem: Problem, query: Query, options: Options) -> Plan | No
     """The plan for a problem that the exact methods have declined as it stands, if it can be made simpler."""
     from ppl.infer.simplify import apart, idle_lines  # a query that is exact at once starts without these
 
-    def plan_exact(part: Problem, question: Query) -> Plan | None:
-        return _ask_exact_methods(part, question, options).plan
-
+    plan_exact = partial(_plan_exact, options=options)
     pruned = idle_lines.without_idle_lines(problem, query)
     if pruned is not None:
         exact = plan_exact(pruned, query)

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,7 +14,7 @@ from ppl.errors import TooLarge, plural, show_bytes
 from ppl.infer.log_joint import is_complete
 from ppl.ir import expr as ir
 from ppl.ir.evaluate import Scope
-from ppl.ir.graph import Evidence, Field, Graph, Node
+from ppl.ir.graph import Evidence, Field, Graph, Node, restricted
 from ppl.ir.placeholders import decide
 
 DEFAULT_MEMORY = 4e9  # bytes
@@ -29,6 +30,8 @@ class Problem(NamedTuple):
     memory: float = DEFAULT_MEMORY
     #: Whether an estimate would do, so that exact inference must keep within a budget of work too.
     limits_work: bool = False
+    #: Whether impossible evidence is traced to a small part of it, which takes many more runs.
+    traces_conflicts: bool = True
 
     @property
     def has_evidence(self) -> bool:
@@ -100,6 +103,13 @@ def with_lines(problem: Problem, lines: Sequence[Node]) -> Problem:
     graph = problem.graph
     added = {line.name: line for line in lines}
     return problem._replace(graph=Graph({**graph.nodes, **added}, graph.constants, (*graph.steps, *added), graph.case))
+
+
+def with_inputs(graph: Graph, values: Mapping[str, Any]) -> Graph:
+    """The graph in which some variables that are observed whole are inputs, and so have no density."""
+    inputs = {name: replace(graph.nodes[name], role="input", body=None, defined=ir.TRUE) for name in values}
+    steps = [restricted(step, lambda name: name not in values) for step in graph.steps]
+    return Graph({**graph.nodes, **inputs}, {**graph.constants, **values}, tuple(filter(None, steps)), graph.case)
 
 
 def known_values(problem: Problem, name: str) -> Any:

@@ -71,6 +71,7 @@ def _reasons(elimination: Elimination, memory: float, mixtures: Collection[str])
     reasons += _pruning(model.graph, {*model.relevant, *mixtures})
     foldings = dict.fromkeys(_folding(stage) for stage in elimination.root.all())
     reasons += filter(None, foldings)
+    reasons += elimination.simplifications
     if elimination.was_split:
         reasons.append("wide reductions are split into chains")
     if elimination.strategy.sliced:

@@ -29,6 +29,8 @@ if TYPE_CHECKING:
 
 #: An expression, and the plates over which it is summed.
 Term = tuple[Expr, tuple[Index, ...]]
+#: Plans for a goal. What it gives has the `attempt` and the `solve` of a `Prepared`.
+Prepare = Callable[[Problem, Goal], Any]
 
 
 def is_ratio(problem: Problem, query: ExpectationQuery) -> bool:
@@ -39,24 +41,24 @@ def is_ratio(problem: Problem, query: ExpectationQuery) -> bool:
     return graph.case is None or all(graph.case in graph.nodes[name].axes for name in graph.variables)
 
 
-def finite_measure(problem: Problem, query: ExpectationQuery) -> ValueResult:
+def finite_measure(problem: Problem, query: ExpectationQuery, prepare: Prepare = within_budget) -> ValueResult:
     if is_ratio(problem, query):
         try:
-            return _ratio(problem, query.subject, query.question)
+            return _ratio(problem, query.subject, query.question, prepare)
         except TooLarge:  # an expectation needs no partition function, which may be all that is too large
             if not problem.graph.fields:
                 raise
-    return finite_expectation(problem, query.subject, query.question)
+    return finite_expectation(problem, query.subject, query.question, lambda *task: prepare(*task).solve())
 
 
-def _ratio(problem: Problem, event: Expr, question: Question) -> ValueResult:
-    without = solve(problem, Goal())
+def _ratio(problem: Problem, event: Expr, question: Question, prepare: Prepare) -> ValueResult:
+    without = prepare(problem, Goal()).solve()
     try:
         evidence = absorb(problem.graph, problem.evidence, [Event(event, question.plates, ir.TRUE, question.span)])
     except ImpossibleEvidence:  # it names a value that the variable cannot have
         log_both: Any = -np.inf
     else:
-        log_both = within_budget(problem._replace(evidence=evidence), Goal()).attempt().log_total
+        log_both = prepare(problem._replace(evidence=evidence), Goal()).attempt().log_total
     with np.errstate(invalid="ignore"):
         probability = np.minimum(np.exp(log_both - without.log_total), 1.0)
     return ValueResult(JUNCTION_TREE, probability, impossible_rows(without))

@@ -90,7 +90,7 @@ def _conflict(problem: Problem, elimination: Elimination) -> ImpossibleEvidence:
         return within_budget(problem._replace(evidence=part), Goal()).attempt().contradicted
 
     work_of_a_try = elimination.work + 1e6 * len(elimination.model.factors)
-    tries = int(min(200, 1e10 / work_of_a_try))
+    tries = int(min(200, 1e10 / work_of_a_try)) if problem.traces_conflicts else 0
     return explain_conflict(problem.graph, problem.evidence, is_impossible, tries=tries)
 
 

@@ -2,16 +2,17 @@
 
 The first way folds plates and takes evidence as indicators. It does not depend on the values that are
 observed, so it is cached, and new evidence costs only arithmetic. The others are tried only if that
-arithmetic would take longer than planning afresh.
+arithmetic would take longer than planning afresh. Where it is long for the size of the model, they start from a
+factor graph without its idle edges.
 """
 
 from __future__ import annotations
 
 import math
 from collections.abc import Hashable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ppl.errors import TooLarge, Unsupported, as_written, listing, show_bytes, show_count
 from ppl.infer.elimination.kernels.tree import Scope
@@ -28,6 +29,10 @@ from ppl.ir.graph import Evidence, Graph
 from ppl.ir.placeholders import AlwaysCopied
 from ppl.ir.templates import kept
 
+if TYPE_CHECKING:
+    from ppl.infer.elimination.lowering.idle import Simplified
+
+_WORK_TO_SIMPLIFY = 2e4  # for each cell, in multiply-adds: a plan that takes fewer has no wide table to make narrow
 _WORK_PER_CELL = 2e6  # planning one unrolled cell takes as long as this many multiply-adds
 _LEAST_SAVING = 0.01  # of the work
 _WIDEST_COSTED = 2.0**62  # cells of a clique
@@ -67,6 +72,8 @@ class Elimination(AlwaysCopied):
     strategy: Strategy
     #: Whether some reduction was in fact split.
     was_split: bool
+    #: What was dropped from the factor graph, in words.
+    simplifications: tuple[str, ...] = ()
     #: What running it has compiled and allocated, for the next run.
     reusable: dict[Hashable, Any] = field(default_factory=dict)
 
@@ -150,6 +157,12 @@ def plan(graph: Graph, evidence: Evidence, goal: Goal, memory: float = DEFAULT_M
     return graph.cached(key, lambda: _cheapest(graph, evidence, goal, memory, general), evidence)
 
 
+def general_work(graph: Graph, evidence: Evidence, goal: Goal, memory: float) -> float:
+    """The multiply-adds of the plan that is kept for any evidence, or infinity if there is none that fits."""
+    general = _general(graph, evidence, goal)
+    return general.work if isinstance(general, Elimination) and general.bytes <= memory else math.inf
+
+
 def folded_plan(graph: Graph, evidence: Evidence, goal: Goal, memory: float) -> Elimination:
     """The plan that keeps plates folded, and does not depend on the observed values."""
     general = _required(_general(graph, evidence, goal))
@@ -197,17 +210,36 @@ def _cheapest(graph: Graph, evidence: Evidence, goal: Goal, memory: float, gener
     """The best of the general attempt and of the strategies that slice."""
     best = general
     refusals: dict[Hashable, Attempt] = {}
+    simplified = _simplified(graph, evidence, goal) if _may_simplify(general, memory) else None
     for strategy in STRATEGIES[1:]:
         if not isinstance(best, Elimination):
-            candidate = _attempt(graph, evidence, goal, strategy, _WIDEST_COSTED, refusals)
+            candidate = _attempt(graph, evidence, goal, strategy, _WIDEST_COSTED, refusals, simplified)
             if isinstance(candidate, Elimination):
                 best = candidate
-        elif _differs(strategy, general, evidence) and _may_repay(strategy, best, memory):
+        elif (simplified or _differs(strategy, general, evidence)) and _may_repay(strategy, best, memory):
             limit = min(100 * memory, _WIDEST_COSTED)
-            candidate = _attempt(graph, evidence, goal, strategy, limit, refusals)
+            candidate = _attempt(graph, evidence, goal, strategy, limit, refusals, simplified)
             if isinstance(candidate, Elimination) and _is_clearly_cheaper(candidate, best, memory):
                 best = candidate
     return _required(best)
+
+
+def _may_simplify(general: Attempt, memory: float) -> bool:
+    if not isinstance(general, Elimination) or general.bytes > memory:
+        return True
+    return general.work > _WORK_TO_SIMPLIFY * general.unrolled_cells
+
+
+def _simplified(graph: Graph, evidence: Evidence, goal: Goal) -> Simplified | None:
+    """The sliced factor graph without its idle edges, if it has any. A filter may not use what later steps force."""
+    from ppl.infer.elimination.lowering.idle import without_idle_edges  # which an easy query starts without
+
+    if goal.filter is not None:
+        return None
+    try:
+        return without_idle_edges(graph, evidence, goal)
+    except (TooLarge, Unsupported):  # which each strategy then meets, and reports
+        return None
 
 
 def _is_clearly_cheaper(candidate: Elimination, best: Elimination, memory: float) -> bool:
@@ -224,16 +256,21 @@ def _attempt(
     strategy: Strategy,
     limit: float = _WIDEST_COSTED,
     refusals: dict[Hashable, Attempt] | None = None,
+    simplified: Simplified | None = None,
 ) -> Attempt:
     """Lower the model by one strategy. The search for an order gives up at a clique of `limit` cells.
 
     `refusals` keeps each refusal by the way that the model was lowered, since two strategies may come to the same.
+    A strategy that slices may start from a `simplified` factor graph.
     """
     if refusals is None:
         refusals = {}
     lowered_as = None
     try:
-        model = factor_graph(graph, evidence, goal, strategy.sliced)
+        if simplified is None:
+            model = factor_graph(graph, evidence, goal, strategy.sliced)
+        else:  # lowering changes it in place
+            model = replace(simplified.model, variables=dict(simplified.model.variables))
         split_sums(model)
         was_split = split_reductions(model) if strategy.split else False
         share_indexes(model, goal.filter)
@@ -248,7 +285,7 @@ def _attempt(
     except (TooLarge, Unsupported) as refusal:
         refusals[lowered_as] = refusal.with_traceback(None)  # whose frames would keep the data alive
         return refusal
-    return Elimination(model, root, goal, strategy, was_split)
+    return Elimination(model, root, goal, strategy, was_split, simplified.steps if simplified else ())
 
 
 def _required(attempt: Attempt) -> Elimination:

@@ -12,6 +12,7 @@ import numpy as np
 
 from ppl.errors import Unsupported
 from ppl.infer.elimination.lowering.factors import Factor, Goal, factor_graph
+from ppl.infer.elimination.lowering.idle import drop_idle_edges
 from ppl.infer.elimination.lowering.regions import Region
 from ppl.infer.elimination.lowering.split import split_reductions
 from ppl.infer.elimination.lowering.stages import indicator
@@ -32,11 +33,13 @@ class GroundGraph:
 
     #: How a refusal speaks of the method that uses it.
     title = "this method"
+    #: What was dropped from the factor graph, in words.
+    simplifications: tuple[str, ...] = ()
 
     def __init__(self, graph: Graph, evidence: Evidence, goal: Goal) -> None:
         self.goal = goal
         self.model = model = factor_graph(graph, evidence, goal, sliced=True)
-        taken_out = self._narrow_factors()
+        taken_out = self._narrow_factors(evidence)
         self.arrays = model.arrays(evidence)
         #: The plate of the cases if it stays folded, and the number of those.
         self.batch: tuple[ir.Index, ...] = ()
@@ -58,8 +61,9 @@ class GroundGraph:
         self.blocks = self._unrolled(factors)
         self.probes = [self._unrolled([factor]) for factor in model.factors if factor.probe is not None]
 
-    def _narrow_factors(self) -> list[ir.Expr]:
+    def _narrow_factors(self, evidence: Evidence) -> list[ir.Expr]:
         """Rewrite the factors whose tables would be too wide. Return any terms that no factor holds any more."""
+        self.simplifications = drop_idle_edges(self.model, self.model.arrays(evidence))
         split_sums(self.model)
         split_reductions(self.model)
         return []

@@ -103,8 +103,8 @@ class GroundPlan:
         is_maximised = np.array([variable.maximised for variable in numbering.variables], dtype=bool)
         maximised = is_maximised[numbering.owners(np.arange(numbering.count))]
         watched = [scopes for scopes in self.watched.values() if len(scopes)]
-        cases = zip(groups, constants.tolist(), strict=True)
-        return [FactorTables(sizes, of_case, constant, maximised, watched) for of_case, constant in cases]
+        cases = range(ground.rows)
+        return [FactorTables(sizes, groups[case], float(constants[case]), maximised, watched, case) for case in cases]
 
     def require_faults_out_of_reach(self, log_totals: Sequence[float]) -> None:
         """Raise the fault if its cells have a probability. The weight 1 in them would then change a total.
@@ -124,6 +124,7 @@ class GroundPlan:
 
     def describe(self) -> Description:
         description = self.solvers[0].describe(self.ground.label)
+        description = description._replace(reason="; ".join([description.reason, *self.ground.simplifications]))
         if not self.ground.batch:
             return description
         return description._replace(reason=f"each case is solved by itself, and in the first {description.reason}")

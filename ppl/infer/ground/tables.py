@@ -34,6 +34,8 @@ class FactorTables(NamedTuple):
     maximised: np.ndarray
     #: The scopes whose posteriors are wanted. Each array has a row for each of some scopes of one shape.
     watched: Sequence[np.ndarray] = ()
+    #: Which of the cases it is.
+    case: int = 0
 
     @property
     def factor_count(self) -> int:

@@ -25,7 +25,7 @@ class Ground(GroundGraph):
             terms = replace(cardinality.terms, values=(cardinality.terms.expr,))
             self.cardinalities.append((cardinality, self._unrolled([terms])))
 
-    def _narrow_factors(self) -> list[Expr]:
+    def _narrow_factors(self, evidence: Evidence) -> list[Expr]:
         """The probes are left as they are, since a belief is about one of the user's variables."""
         model = self.model
         probes = [factor for factor in model.factors if factor.probe is not None]

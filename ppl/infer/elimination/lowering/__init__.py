@@ -4,6 +4,7 @@ In the order of their use:
 
     fields.py     an undirected field becomes uniform variables and evidence
     factors.py    the model becomes a factor graph whose plates are still folded
+    idle.py       the edges that known values make idle are dropped; `sure.py` finds those values
     sums.py       a wide log-potential is taken apart into its terms
     split.py      a wide reduction becomes a chain of running results
     anchors.py    a read of one cell of a long plate moves into the plate
