@@ -12,7 +12,7 @@ from ppl.infer.expectation_propagation.checks import quality
 from ppl.infer.expectation_propagation.kernels.factorised import Factorised, FactorisedNormal
 from ppl.infer.expectation_propagation.kernels.joint import Joint, JointNormal, joint_within
 from ppl.infer.expectation_propagation.kernels.moments import Normals
-from ppl.infer.expectation_propagation.kernels.sweeps import NoMoments, Options, SiteParameters, Sweeps
+from ppl.infer.expectation_propagation.kernels.sweeps import NoMoments, Options, Run, SiteParameters, State, Sweeper
 from ppl.infer.expectation_propagation.lowering.matrices import Lowered
 from ppl.infer.expectation_propagation.rivals import peaks
 from ppl.infer.gaussian.posterior import Improper
@@ -28,10 +28,7 @@ _MOST_ELSEWHERE = 0.02
 _BULK = np.array([[-3.0], [0.0], [3.0]])
 
 _APPROXIMATE = "expectation propagation gives a normal approximation, whose draws may break an observed condition"
-_FACTORISED = (
-    "the cells are too closely tied to keep all their correlations, so the approximation is factorised: "
-    "the draws keep only the correlations along the priors, and those of the whole"
-)
+_FACTORISED = "the cells are too closely tied to solve together, so the approximation is factorised"
 
 
 def solver_for(lowered: Lowered) -> Joint | Factorised:
@@ -63,55 +60,59 @@ class Fit:
     def __init__(
         self, lowered: Lowered, solver: Joint | Factorised, options: Options, start: SiteParameters | None = None
     ) -> None:
-        self.lowered = lowered
         self.is_factorised = isinstance(solver, Factorised)
+        self._lowered = lowered
         self._options = options
+        self._sweeper: Sweeper[Any] = Sweeper(solver.combine, lowered.tilt)
         try:
-            sweeps = self._sweeps(solver, start)
-            #: The share of the evidence that lies at the other peaks that were found.
-            self._elsewhere = 0.0
-            if sweeps.change <= options.tolerance and sweeps.has_negative_sites:
-                sweeps, self._elsewhere = _highest_peak(lowered, sweeps, options)
+            #: The last run, and the share of the evidence that lies at the other peaks that were found.
+            self._run, self._elsewhere = self._at_highest_peak(self._settled(self._first_state(start)))
         except NoMoments as trouble:
             raise _without_moments(lowered, trouble) from None
-        self.sites = sweeps.sites
-        self.q: JointNormal | FactorisedNormal = sweeps.q
+        state = self._run.state
+        self.sites = state.sites
+        self.q: JointNormal | FactorisedNormal = state.q
         _require_values(lowered, self.q.predictors)
+        self.log_evidence = lowered.log_constant + state.log_evidence
+        self.quality = quality(lowered.block, self.q, state.tilted)
+        self.converged = self._run.converged and self.q.has_settled
 
-        self.quality = quality(lowered.block, self.q, sweeps.tilted)
-        self.converged = bool(sweeps.change <= options.tolerance and self.q.has_settled)
-        self.log_evidence = lowered.log_constant + sweeps.log_evidence
-        self._iterations = sweeps.iterations
-        self._change = sweeps.change
-        #: How many sites would have a negative precision, had they been let.
-        self._restricted = 0
-        if sweeps.is_restricted:
-            self._restricted = int(np.count_nonzero(sweeps.tilted.variance > 1.01 * sweeps.cavity.variance))
+    def _first_state(self, sites: SiteParameters | None) -> State[Any]:
+        """By default the sites say nothing, and q is the prior. If that is flat, they must hold its cells."""
+        zeros = np.zeros(len(self._lowered.block.noise))
+        state = self._sweeper.state_of(sites or SiteParameters(zeros, zeros))
+        state = state or self._sweeper.state_of(SiteParameters(zeros + 1, zeros))
+        if state is None:
+            raise _improper(self._lowered)
+        return state
 
-    def _sweeps(self, solver: Any, start: SiteParameters | None) -> Sweeps[Any]:
-        """Where negative precisions keep a run from settling, start again without them (Minka, 2001)."""
-        if start is None:
-            start = SiteParameters(*np.zeros((2, len(self.lowered.block.noise))))
-        q = solver.combine(start)
-        if q is None:  # some priors are flat, so the sites must hold their cells from the start
-            start = start._replace(precision=np.ones_like(start.precision))
-            q = solver.combine(start)
-        if q is None:
-            raise _improper(self.lowered)
+    def _settled(self, start: State[Any]) -> Run[Any]:
+        """Where negative precisions keep a run from settling, do without them, and then try them again from there."""
+        run = partial(self._sweeper.run, options=self._options)
+        first = run(start, is_restricted=self.is_factorised)
+        if first.converged or first.is_restricted or not first.state.widening_sites:
+            return first
+        restricted = run(start, is_restricted=True)
+        if not restricted.converged:
+            return first
+        released = run(restricted.state, is_restricted=False)
+        return released if released.converged else restricted
 
-        begin = partial(Sweeps, solver.combine, self.lowered.tilt, start, q)
-        sweeps = begin(is_restricted=self.is_factorised)
-        if sweeps.run(self._options) or not sweeps.has_negative_sites:
-            return sweeps
-        restricted = begin(is_restricted=True)
-        return restricted if restricted.run(self._options) else sweeps
+    def _at_highest_peak(self, run: Run[Any]) -> tuple[Run[Any], float]:
+        if not run.converged:
+            return run, 0.0
+        best, *others = peaks(self._lowered, self._sweeper, run.state)
+        if best is not run.state:
+            run = self._settled(best)
+        odds = sum(np.exp(other.log_evidence - best.log_evidence) for other in others)
+        return run, odds / (1 + odds)
 
     @property
     def diagnostics(self) -> dict[str, Any]:
         figures = {
             "converged": self.converged,
-            "iterations": self._iterations,
-            "change": self._change,
+            "iterations": self._run.iterations,
+            "change": self._run.change,
             "factorised": self.is_factorised,
             "skewness": self.quality.skewness,
             "excess_kurtosis": self.quality.excess_kurtosis,
@@ -126,7 +127,7 @@ class Fit:
         if self.is_factorised:
             warnings.append(Caveat(_FACTORISED))
         if not self.converged:
-            cause = f"expectation propagation did not converge in {plural(self._iterations, 'iteration')}"
+            cause = f"expectation propagation did not converge in {plural(self._run.iterations, 'iteration')}"
             remedy = (
                 "raise `iterations` or set `damping`, unless the evidence is impossible or has several explanations"
             )
@@ -134,18 +135,10 @@ class Fit:
         if self._elsewhere > _MOST_ELSEWHERE:
             cause = f"the posterior has several peaks, and about {self._elsewhere:.0%} of it is not at this one"
             warnings.append(Failure(f'{cause}; use the method "nuts"'))
-        if self._restricted:
-            cause = f"{plural(self._restricted, 'site')} had to be kept from a negative precision"
+        if self._run.is_restricted and self._run.state.widening_sites:
+            cause = f"{plural(self._run.state.widening_sites, 'site')} had to be kept from a negative precision"
             warnings.append(f"{cause}, so the answer may be too narrow; compare it with a sampler")
         return warnings + self.quality.warnings()
-
-
-def _highest_peak(lowered: Lowered, first: Sweeps[Any], options: Options) -> tuple[Sweeps[Any], float]:
-    """Give the run that has the most evidence, and the share that the others have."""
-    best, *others = peaks(lowered, first)
-    best.run(options)
-    odds = sum(np.exp(other.log_evidence - best.log_evidence) for other in others)
-    return best, odds / (1 + odds)
 
 
 def _require_values(lowered: Lowered, predictors: Normals) -> None:

@@ -272,6 +272,15 @@ def test_a_flat_prior_is_held_by_the_sites():
     assert (post["m"].mean, post["m"].sd) == pytest.approx((log_gamma.mean(), log_gamma.std()), abs=1e-3)
 
 
+def test_many_rows_under_a_vague_prior_do_not_make_it_diverge():
+    """Whole steps would, as those of Newton's method do on a logistic regression."""
+    model = ppl.model("m ~ Normal(0, 30); y[i] ~ Bernoulli(sigmoid(m))")
+    post = model.given(y=np.arange(200) < 150).infer(method="ep")
+    expected = on_grid(lambda m: -150 * np.logaddexp(0, -m) - 50 * np.logaddexp(0, m), 0, 30)
+    assert (post.log_evidence, post["m"].mean, post["m"].sd) == pytest.approx(expected, abs=3e-3)
+    assert post.diagnostics["iterations"] < 12
+
+
 # The factorised form
 
 
@@ -343,10 +352,16 @@ def test_it_knows_the_skewness_that_it_leaves_out():
     assert shape == pytest.approx(stats.halfnorm.stats(moments="sk"))
 
 
-def test_a_second_peak_is_found_among_the_outliers():
-    model = ppl.model("m ~ Normal(0, 10); y[i] ~ StudentT(2, m, 0.3)").given(y=[-3, -3.1, 3, 3.2])
-    with pytest.warns(ppl.ModelWarning, match=r"several peaks, and about 4\d%"):
-        model.infer(method="ep")
+@pytest.mark.parametrize(
+    ("text", "y", "share"),
+    [
+        ("m ~ Normal(0, 10); y[i] ~ StudentT(2, m, 0.3)", [-3, -3.1, 3, 3.2], "4."),
+        ("m ~ Normal(0.5, 1); y[i] ~ Normal(m^2, 0.3)", [4, 4.1, 3.9, 4], "12"),  # the prior's odds are exp(-2)
+    ],
+)
+def test_a_second_peak_is_found(text, y, share):
+    with pytest.warns(ppl.ModelWarning, match=f"several peaks, and about {share}%"):
+        ppl.model(text).given(y=y).infer(method="ep")
 
 
 @quietly

@@ -1,13 +1,19 @@
 """Parallel expectation propagation: every site is updated from the same q, which is then found afresh.
 
-A sweep so costs one sparse factorisation, where the textbook's costs a dense update for each site (van Gerven and
-others, 2009). Sites that all answer the same error can overshoot together, so the steps are damped. A likelihood that
-is not log-concave can ask for a site of negative precision, and a step is halved until q and each cavity stay proper.
+A sweep so costs one sparse factorisation, where the textbook's costs a dense update for each site. It needs three
+safeguards that the textbook's can often do without:
+
+- Sites that all answer the same error overshoot together, so the steps are damped.
+- A likelihood that is not log-concave can ask for a negative precision, so a step is halved until q and each cavity
+  are proper.
+- With many sites for each cell, a sweep is a step of Newton's method, and can diverge as that can. So a leap of the
+  mean that worsens the fit is shortened.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import cached_property
 from typing import Generic, NamedTuple, Protocol, TypeVar
 
 import numpy as np
@@ -16,9 +22,12 @@ from ppl.infer.expectation_propagation.kernels.moments import Moments, Normals, 
 
 _SHORTEST_STEP = 1 / 32
 _MOST_HALVINGS = 8
+#: A mean that moves by more standard deviations than this has leapt.
+_LEAP = 3.0
 #: A cavity that has less than this share of its predictor's precision is lost in rounding, and is as good as flat.
 _LEAST_SHARE = 1e-10
 _ROUNDING = 1e-7
+_QUADRATURE_ERROR = 1e-5
 
 
 class SiteParameters(NamedTuple):
@@ -62,93 +71,53 @@ class NoMoments(Exception):
         self.has_no_mass = has_no_mass
 
 
-class Sweeps(Generic[Q]):
-    """A run of EP. `combine` gives the q of some sites from one that is near, or None if it is not proper."""
+class State(Generic[Q]):
+    """Some sites and their q, with each site's cavity and tilted distribution."""
 
-    def __init__(
-        self,
-        combine: Callable[[SiteParameters, Q], Q | None],
-        tilt: Tilt,
-        sites: SiteParameters,
-        q: Q,
-        is_restricted: bool,
-    ) -> None:
-        """`q` is that of the first `sites`. If the run `is_restricted`, no site takes a negative precision."""
-        self._combine = combine
-        self._tilt = tilt
-        self.is_restricted = is_restricted
-        self.iterations = 0
-        #: How far an undamped sweep would have moved q, when that was last known.
-        self.change = np.inf
-        self._move_to(sites, q)
-
-    def restarted(self, sites: SiteParameters) -> Sweeps[Q] | None:
-        """Give another run, from some sites whose precisions are known to suit."""
-        q = self._combine(sites, self.q)
-        return None if q is None else Sweeps(self._combine, self._tilt, sites, q, self.is_restricted)
-
-    def run(self, options: Options) -> bool:
-        """Sweep until q has settled, or no step keeps it proper, or the iterations are spent. Say if it has settled."""
-        step = 1 - (options.damping or 0.0)
-        earlier = None
-        while self.iterations < options.iterations and not self.change <= options.tolerance:
-            before = self.q.predictors
-            taken = self._step_towards(self._matching_sites(), step)
-            if taken is None:
-                return False
-            self.iterations += 1
-            movement = _difference(before, self.q.predictors) / taken
-            self.change = float(np.abs(movement).max(initial=0))
-            if self.change <= options.tolerance:
-                self.change = max(self.change, self._mismatch())
-            if options.damping is None and earlier is not None:
-                step = _relaxed(*earlier, movement)
-            earlier = taken, movement
-        return self.change <= options.tolerance
-
-    @property
-    def has_negative_sites(self) -> bool:
-        """Whether some site has a negative precision, or would take one, that is more than rounding."""
-        precision = np.minimum(self.sites.precision, self._matching_sites().precision)
-        return bool(np.any(precision * self.q.predictors.variance < -_ROUNDING))
-
-    def _move_to(self, sites: SiteParameters, q: Q) -> None:
+    def __init__(self, sites: SiteParameters, q: Q, tilt: Tilt) -> None:
         self.sites = sites
         self.q = q
-        self.cavity = cavities(q.predictors, sites)
-        self.tilted: Moments = self._tilt(self.cavity)
-        (lacking,) = np.nonzero(~(np.isfinite(self.tilted.log_mass) & (self.tilted.variance > 0)))
-        if len(lacking):
-            raise NoMoments(int(lacking[0]), self.cavity, self.tilted.log_mass[lacking[0]] == -np.inf)
+        self._tilt = tilt
+        predictors = q.predictors
+        #: The share of each predictor's precision that does not come from its own site.
+        share = 1 - sites.precision * predictors.variance
+        self.has_proper_cavities = bool(np.all(share > -_ROUNDING))
+        variance = predictors.variance / np.maximum(share, _LEAST_SHARE)
+        pull = sites.shift - sites.precision * predictors.mean
+        self.cavity = Normals(predictors.mean - variance * pull, variance)
 
-    def _target(self) -> Normals:
+    @cached_property
+    def tilted(self) -> Moments:
+        tilted = self._tilt(self.cavity)
+        (lacking,) = np.nonzero(~(np.isfinite(tilted.log_mass) & (tilted.variance > 0)))
+        if len(lacking):
+            raise NoMoments(int(lacking[0]), self.cavity, tilted.log_mass[lacking[0]] == -np.inf)
+        return tilted
+
+    def target(self, is_restricted: bool) -> Normals:
         """Give what each predictor should be under q. A restricted site matches the mean alone, if it would widen."""
-        if self.is_restricted:
+        if is_restricted:
             return Normals(self.tilted.mean, np.minimum(self.tilted.variance, self.cavity.variance))
         return Normals(self.tilted.mean, self.tilted.variance)
 
-    def _matching_sites(self) -> SiteParameters:
+    def matching_sites(self, is_restricted: bool) -> SiteParameters:
         """Divide each target by its cavity."""
-        target = self._target()
+        target = self.target(is_restricted)
         precision = 1 / target.variance - 1 / self.cavity.variance
         shift = precision * target.mean + (target.mean - self.cavity.mean) / self.cavity.variance
         return SiteParameters(precision, shift)
 
-    def _mismatch(self) -> float:
-        return float(np.abs(_difference(self.q.predictors, self._target())).max(initial=0))
-
-    def _step_towards(self, target: SiteParameters, step: float) -> float | None:
-        """Take the step, or a half of it, or a quarter. Give the one that was taken."""
-        for _ in range(_MOST_HALVINGS):
-            sites = self.sites.towards(target, step)
-            q = self._combine(sites, self.q)
-            if q is not None and np.all(_share_of_cavity(q.predictors, sites) > -_ROUNDING):
-                self._move_to(sites, q)
-                return step
-            step /= 2
-        return None
-
     @property
+    def widening_sites(self) -> int:
+        """How many sites ask for a negative precision, by more than the error of quadrature."""
+        return int(np.count_nonzero(self.tilted.variance > (1 + _QUADRATURE_ERROR) * self.cavity.variance))
+
+    @cached_property
+    def fit(self) -> float:
+        """About the log posterior mass around q's mean. Unlike the evidence, it makes sense far from a fixed point."""
+        return self.q.log_prior_over_q + float(self._tilt(self.q.predictors).log_mass.sum())
+
+    @cached_property
     def log_evidence(self) -> float:
         """EP's estimate: the integral of the prior times the sites, each scaled to have its likelihood's tilted mass.
 
@@ -160,16 +129,78 @@ class Sweeps(Generic[Q]):
         return self.q.log_prior_over_q + float(log_sites.sum())
 
 
-def _share_of_cavity(predictors: Normals, sites: SiteParameters) -> np.ndarray:
-    """Give the share of each predictor's precision that does not come from its own site."""
-    return 1 - sites.precision * predictors.variance
+class Run(NamedTuple, Generic[Q]):
+    """Where some sweeps have ended."""
+
+    state: State[Q]
+    converged: bool
+    iterations: int
+    #: How far the last sweep would have moved a predictor, had it not been damped.
+    change: float
+    #: Whether its sites were kept from negative precisions.
+    is_restricted: bool
 
 
-def cavities(predictors: Normals, sites: SiteParameters) -> Normals:
-    """Divide each predictor's distribution by its site."""
-    variance = predictors.variance / np.maximum(_share_of_cavity(predictors, sites), _LEAST_SHARE)
-    pull = sites.shift - sites.precision * predictors.mean
-    return Normals(predictors.mean - variance * pull, variance)
+class Sweeper(Generic[Q]):
+    """EP for one model. `combine` gives the q of some sites from one that is near, or None if it is not proper."""
+
+    def __init__(self, combine: Callable[[SiteParameters, Q | None], Q | None], tilt: Tilt) -> None:
+        self._combine = combine
+        self._tilt = tilt
+
+    def state_of(self, sites: SiteParameters, near: Q | None = None) -> State[Q] | None:
+        """It is None unless q and every cavity are proper."""
+        q = self._combine(sites, near)
+        if q is None:
+            return None
+        state = State(sites, q, self._tilt)
+        return state if state.has_proper_cavities else None
+
+    def run(self, state: State[Q], options: Options, is_restricted: bool) -> Run[Q]:
+        """Sweep until q has settled, or no step keeps it proper, or the iterations are spent."""
+        step = 1 - (options.damping or 0.0)
+        change = np.inf
+        earlier = None
+        iterations = 0
+        while iterations < options.iterations and not change <= options.tolerance:
+            after, taken = self._step(state, state.matching_sites(is_restricted), step)
+            if after is None:
+                break
+            movement = _difference(state.q.predictors, after.q.predictors) / taken
+            state = self._shortened(state, after)
+            iterations += 1
+
+            mismatch = _difference(state.q.predictors, state.target(is_restricted))
+            change = float(max(np.abs(movement).max(initial=0), np.abs(mismatch).max(initial=0)))
+            if options.damping is None and earlier is not None:
+                step = _relaxed(*earlier, movement)
+            earlier = (taken, movement) if state is after else None
+        return Run(state, change <= options.tolerance, iterations, change, is_restricted)
+
+    def _step(self, state: State[Q], target: SiteParameters, step: float) -> tuple[State[Q] | None, float]:
+        """Take a step towards some sites, or a half of it, or a quarter. Give the one that was taken too."""
+        for _ in range(_MOST_HALVINGS):
+            after = self.state_of(state.sites.towards(target, step), state.q)
+            if after is not None:
+                return after, step
+            step /= 2
+        return None, step
+
+    def _shortened(self, before: State[Q], after: State[Q]) -> State[Q]:
+        """Keep the new precisions, and halve a leap of the mean that has worsened the fit, while that helps."""
+        start = before.q.predictors.mean
+        precision = after.sites.precision
+        staying = SiteParameters(precision, before.sites.shift + (precision - before.sites.precision) * start)
+        while _has_leapt(start, after.q.predictors) and after.fit < before.fit:
+            nearer = self.state_of(after.sites.towards(staying, 0.5), after.q)
+            if nearer is None or not nearer.fit > after.fit:
+                break
+            after = nearer
+        return after
+
+
+def _has_leapt(start: np.ndarray, end: Normals) -> bool:
+    return bool(np.any((end.mean - start) ** 2 > _LEAP**2 * end.variance))
 
 
 def _difference(old: Normals, new: Normals) -> np.ndarray:
@@ -186,4 +217,4 @@ def _relaxed(step: float, before: np.ndarray, after: np.ndarray) -> float:
     best = step * (before @ decline) / max(decline @ decline, np.finfo(float).tiny)
     if best <= 0:  # the movement has grown in the same direction, so the step was not too long
         best = 2 * step
-    return float(np.clip(best, _SHORTEST_STEP, 1.0))
+    return float(np.clip(best, max(step / 2, _SHORTEST_STEP), 1.0))

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -35,6 +35,13 @@ from ppl.ir.traversal import replace_reads
 _NO_STEPS = Steps(np.zeros(0, int), *np.zeros((3, 0)))
 
 
+class FarPeaks(NamedTuple):
+    """For each site, a far place that its likelihood favours, or NaN, and whether the likelihood dips on the way."""
+
+    places: np.ndarray
+    is_past_valley: np.ndarray
+
+
 class Group:
     """The sites of one line whose log likelihoods have one formula."""
 
@@ -48,6 +55,26 @@ class Group:
         closed_form = _probit(curves, log_likelihood) if self.steps is None else self.steps.tilt
         self.is_closed_form = closed_form is not None
         self.tilt = closed_form or _quadrature(curves, log_likelihood)
+
+    @property
+    def is_log_concave(self) -> bool:
+        """Whether that is known, as it is of a probit and of a single interval."""
+        if self.steps is None:
+            return self.is_closed_form
+        return len(self.steps.owners) == len(self.numbers)
+
+    def far_peaks(self, centres: np.ndarray, reach: np.ndarray) -> FarPeaks:
+        sites = np.arange(len(centres))
+        height = partial(_logarithm, self.curves, self.log_likelihood, sites)
+        landmarks = self.curves.landmarks(self.log_likelihood)
+        candidates = np.vstack([landmarks, inside(*pieces(landmarks), 1 / 2)])
+        heights = np.where(np.abs(candidates - centres) > reach, height(candidates), -np.inf)
+        places = candidates[heights.argmax(axis=0), sites]
+
+        highest = heights.max(axis=0)
+        at_centre = height(centres)
+        is_past_valley = height((centres + places) / 2) < np.minimum(highest, at_centre) - 1e-6
+        return FarPeaks(np.where(is_past_valley | (highest > at_centre), places, np.nan), is_past_valley)
 
 
 class Likelihoods:
@@ -89,15 +116,13 @@ class Likelihoods:
                 parts.append(Steps(*[array[is_alone] for array in (group.numbers[owners], *bounds)]))
         return Steps(*map(np.concatenate, zip(*parts, strict=True)))
 
-    def peaks(self) -> np.ndarray:
-        """Give the landmark at which each likelihood is highest, or NaN if it has none."""
-        peaks = np.full(self._count, np.nan)
+    def far_peaks(self, centres: np.ndarray, reach: np.ndarray) -> FarPeaks:
+        """Find where each likelihood is highest, among the places that it marks out beyond some reach of a centre."""
+        peaks = FarPeaks(np.full(self._count, np.nan), np.zeros(self._count, bool))
         for group in self.groups:
-            landmarks = group.curves.landmarks(group.log_likelihood)
-            if len(landmarks):
-                sites = np.arange(len(group.numbers))
-                heights = _logarithm(group.curves, group.log_likelihood, sites, landmarks)
-                peaks[group.numbers] = landmarks[heights.argmax(axis=0), sites]
+            if not group.is_log_concave:
+                sites = group.numbers
+                peaks.places[sites], peaks.is_past_valley[sites] = group.far_peaks(centres[sites], reach[sites])
         return peaks
 
     def logarithms(self, predictors: np.ndarray, nodes: Mapping[str, Node]) -> np.ndarray:
