@@ -50,8 +50,8 @@ def _rating(text: str, players_for: Callable[[int], int], games: int) -> scale.T
 #: Each league's model, and its players for a number of games.
 LEAGUES = {
     "12 players": (STEADY, lambda games: 12),
-    "A player for each 5 games": (STEADY, lambda games: games // 5),
-    "A player for each 50 games, over 100 seasons": (DRIFTING, lambda games: games // 50),
+    "A player for each 10 games": (STEADY, lambda games: games // 10),
+    "A player for each 100 games, over 100 seasons": (DRIFTING, lambda games: games // 100),
 }
 
 
@@ -60,4 +60,5 @@ def _prepared(title: str, games: int) -> scale.Task:
 
 
 def table() -> Iterator[str]:
+    _rating(STEADY, lambda games: games // 10, 20_000)()  # loads the factorised form, which a small league does not use
     return scale.table("ratings", [scale.Work(title, "games", 10_000, partial(_prepared, title)) for title in LEAGUES])

@@ -9,6 +9,9 @@ from typing import Any
 from ppl.errors import ModelError
 from ppl.infer.options import Option
 
+#: Other methods that iterate take some of these too.
+ITERATIVE = ("iterations", "damping", "tolerance")
+
 
 def _option(name: str, kind: Callable[..., Any], help: str, is_valid: Callable[[Any], bool], meaning: str) -> Option:
     def check(value: Any) -> Any:
@@ -16,7 +19,8 @@ def _option(name: str, kind: Callable[..., Any], help: str, is_valid: Callable[[
             raise ModelError(f"`{name}` is {meaning}, but this is {value!r}")
         return value if kind is callable else kind(value)
 
-    return Option(name, f"for bp: {help}", kind, check)
+    methods = "iterative methods" if name in ITERATIVE else "bp"
+    return Option(name, f"for {methods}: {help}", kind, check)
 
 
 def _is_number(value: Any) -> bool:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from functools import partial
 
-from ppl.infer.belief_propagation.options import BP_OPTIONS
+from ppl.infer.belief_propagation.options import BP_OPTIONS, ITERATIVE
 from ppl.infer.continuous import continuous_unknowns
 from ppl.infer.estimates import Sampler
 from ppl.infer.options import DRAWS
@@ -14,7 +14,6 @@ from ppl.infer.query import DrawsQuery, MarginalsQuery, Query
 from ppl.ir import expr as ir
 from ppl.ir.branching import branches
 
-_SHARED_WITH_BP = ("iterations", "damping", "tolerance")
 _NORMAL_PRIORS = ("Normal", "MvNormal", "Flat")
 
 
@@ -22,7 +21,7 @@ class ExpectationPropagation(Sampler):
     """Its marginals need no draws. For any other query it is a sampler, whose draws are of its normal distribution."""
 
     title = "expectation propagation"
-    options = (DRAWS, *[option for option in BP_OPTIONS if option.name in _SHARED_WITH_BP])
+    options = (DRAWS, *[option for option in BP_OPTIONS if option.name in ITERATIVE])
     options_need_key = True
     is_approximation = True
 
