@@ -192,7 +192,7 @@ def test_particles_take_over_where_nuts_is_caught_in_one_peak(monkeypatch):
     model = ppl.model("x[0] ~ Normal(0, 3); x[t] ~ Normal(0.1 * x[t-1], 3); y[t] ~ Normal(x[t]^2, 0.5)")
     model = model.given(y=[9.0] * 12)
     post = model.infer(seed=0, warmup=100)
-    assert post.method == "particle smoother" and "or particles" in model.explain().reason
+    assert post.method == "particle smoother" and "weighting, particles" in model.explain().reason
     assert np.abs(post["x"].mean).max() < 0.8 and post["x"].sd == pytest.approx(3, abs=0.15)
 
 

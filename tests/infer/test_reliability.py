@@ -271,6 +271,7 @@ def test_weights_still_answer_for_a_vague_rate_with_no_counts():
 def test_weights_that_fall_short_do_not_take_over(monkeypatch):
     monkeypatch.setattr(extending, "MOST_GROWTH", 1)
     monkeypatch.setattr("ppl.infer.monte_carlo.resampling.PASSING_ESS", np.inf)
+    monkeypatch.setattr("ppl.infer.planner._STAND_INS", [])  # which would be tried last, and pass
     with pytest.raises(ppl.Unreliable, match="weighting was tried next, and fell short"):
         SLOW.infer(seed=0, max_depth=1, target_accept=0.9999)
 

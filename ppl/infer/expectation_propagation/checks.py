@@ -2,8 +2,8 @@
 
 At a fixed point, q has the mean and the variance of each tilted distribution, and misses their higher cumulants. To
 first order, the true posterior of any form y of the cells has the skewness sum_i skewness_i * rho_i^3, where rho_i is
-the correlation in q between y and site i's predictor, and likewise for the excess kurtosis with rho_i^4. Each y costs one
-solve, so a few *probes* are tried, where normality is most in doubt.
+the correlation in q between y and site i's predictor, and likewise for the excess kurtosis with rho_i^4. Each y costs
+one solve, so a few *probes* are tried, where normality is most in doubt.
 
 The same solves give some cells' true variances in q, which a factorised q can be held against.
 """
