@@ -189,7 +189,7 @@ class Model:
 
         Z is given what the fields read, and takes no notice of evidence on their own `var`s. The log of the total
         weight of what agrees with that evidence is `log_partition() + log_evidence()`.
-        `method="bp"` gives the Bethe estimate, and takes the options of belief propagation.
+        `method="bp"` gives the Bethe estimate and `method="mean-field"` a lower bound. Each takes its own options.
 
         >>> round(model("var a: 3; var b: 3; require a != b").log_partition(), 4)  # log 6
         1.7918

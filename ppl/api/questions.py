@@ -185,12 +185,13 @@ def log_partition(state: State, method: str, keywords: Mapping[str, Any], memory
     problem = problem_of(state, memory)
     if not problem.graph.fields:
         raise ModelError("this model has no `var`, and so no partition function", hint="see `log_evidence`")
-    if method not in ("exact", "auto", "bp"):
-        raise ModelError(f"`log_partition` has no method {method!r}", hint='use "exact" or "bp"')
-    if keywords and method != "bp":
+    if method not in ("exact", "auto", "bp", "mean-field"):
+        raise ModelError(f"`log_partition` has no method {method!r}", hint='use "exact", "bp" or "mean-field"')
+    is_exact = method in ("exact", "auto")
+    if keywords and is_exact:
         raise ModelError(f"the exact partition function takes no option `{min(keywords)}`", hint='pass method="bp"')
 
-    options = as_options(method, None, keywords) if method == "bp" else EXACT
+    options = EXACT if is_exact else as_options(method, 0, keywords)  # its one seed makes a bound repeatable
     result = planner.answer(problem, PartitionQuery(), options)
     warn(result.warnings)
     return result.value if np.ndim(result.value) else float(result.value)

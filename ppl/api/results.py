@@ -206,16 +206,29 @@ class Posterior(Mapping[str, Marginal]):
         return to_arviz(self._inferred, prior, given, leave_out, seed)
 
     def plot(self, *names: str, kind: str | None = None, path: Any = None) -> Any:
-        """A matplotlib figure. `kind` is "bars", "density", "trace", "intervals", "band" or "image"."""
+        """A matplotlib figure. `kind` is "bars", "density", "trace", "intervals", "band" or "image".
+
+        After mean field, the kind "elbo" shows its bound after each sweep.
+        """
         from ppl.api.ordinal import ordinal_variables
         from ppl.render.plots.figures import plot_marginals
 
+        if kind == "elbo":
+            return self._plot_bound(path)
         marginals: Mapping[str, Marginal] = self
         if names:
             marginals = {name: self[name] for name in as_names(names)}
         time = names_of_time(self._inferred.state, self._inferred.time)
         ordinal = ordinal_variables(self._inferred.state)
         return plot_marginals(marginals, kind, time, ordinal, footer(self.method, self.exact, None), path)
+
+    def _plot_bound(self, path: Any) -> Any:
+        from ppl.render.plots.figures import plot_ascent
+
+        diagnostics = self.diagnostics
+        if "elbo" not in diagnostics:
+            raise Unsupported(f"{self.method} has no bound to plot", hint='infer with the method "mean-field"')
+        return plot_ascent(diagnostics["elbo"], "evidence lower bound", self.method, diagnostics["converged"], path)
 
     def draw(self, path: Any = None) -> Any:
         """The network, with each cell's marginal in its node."""

@@ -84,7 +84,7 @@ class Sampler(Method):
         def run() -> MarginalsResult | ValueResult:
             sample = reply.run()
             if isinstance(query, ExpectationQuery):
-                return _estimate_expectation(problem, query, sample, context.refusal)
+                return estimate_expectation(problem, query, sample, context.refusal)
             if sample.method.exact or is_past_budget(context.refusal):
                 return estimate_marginals(problem, sample, context.refusal)
             return estimate_marginals(problem, sample)  # users expect a sampler where there is no closed form
@@ -162,7 +162,7 @@ class _Capped(Sampled):
         )
 
 
-def _estimate_expectation(
+def estimate_expectation(
     problem: Problem, query: ExpectationQuery, sample: DrawsResult, refusal: Error | None
 ) -> ValueResult:
     values = in_each_draw(problem, sample, query.subject, query.question)

@@ -80,6 +80,7 @@ METHODS = (
     Listed(None, "laplace.method:MarginalMode"),
     Listed("ep", "expectation_propagation.method:ExpectationPropagation", stands_in=True),
     Listed("laplace", "laplace.method:Laplace", stands_in=True),
+    Listed("mean-field", "mean_field.method:MeanField", stands_in=True),
 )
 _EXACT = [listed for listed in METHODS if listed.key == "exact" and not listed.is_second]
 _SECOND = [listed for listed in METHODS if listed.is_second]

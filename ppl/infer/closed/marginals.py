@@ -175,7 +175,7 @@ class _ConjugateNode:
         is_parent = node.name in self._solved.hidden
         if node.plates and not is_parent:  # children that share a parent are correlated
             return Mixture(node, components)
-        mixture = Mixture(node, components, partial(_apart, node, distribution, arrays, components))
+        mixture = Mixture(node, components, partial(covariance_within_vectors, node, distribution, arrays, components))
         if is_parent:
             mixture.distribution = value_of(distribution.family, arrays)
         return mixture
@@ -208,7 +208,7 @@ class _ConjugateNode:
         return components
 
 
-def _apart(
+def covariance_within_vectors(
     node: Node, distribution: ir.Dist, arrays: Sequence[np.ndarray], components: Sequence[Component], cells: np.ndarray
 ) -> np.ndarray:
     """Give the covariance matrix of cells that are uncorrelated unless they are in one vector."""

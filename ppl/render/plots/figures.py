@@ -1,4 +1,4 @@
-"""Whole figures: a panel or more for each marginal of a posterior, and the history of a fit."""
+"""Whole figures: a panel or more for each marginal of a posterior, and the history of a fit or of a bound."""
 
 from __future__ import annotations
 
@@ -63,7 +63,7 @@ def plot_marginals(
     `time` names the indexes that are steps in time, and `ordinal` the variables whose labels' order means something.
     """
     if kind is not None and kind not in list(KINDS):
-        kinds = listing((f'"{name}"' for name in KINDS), joiner="or")
+        kinds = listing((f'"{name}"' for name in [*KINDS, "elbo"]), len(KINDS) + 1, joiner="or")
         raise ModelError(f'there is no kind of plot "{kind}"', hint=did_you_mean(kind, KINDS) or f"use {kinds}")
     wanted = (
         panel for name, marginal in marginals.items() for panel in _panels(name, marginal, kind, time, name in ordinal)
@@ -102,6 +102,11 @@ def plot_history(history: np.ndarray, log_likelihood: float, method: str, conver
         objective = "log likelihood"
     else:
         objective = "penalised log likelihood"
+    return plot_ascent(history, objective, method, converged, path)
+
+
+def plot_ascent(history: np.ndarray, objective: str, method: str, converged: bool, path: Any) -> Figure:
+    """What an iterative method raises, at each iteration."""
     figure = _new_figure((5.5, 3.4), path)
     ax = _new_axes(figure, 111)
     ax.plot(history, ".-" if len(history) <= 60 else "-")

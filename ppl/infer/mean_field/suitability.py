@@ -1,0 +1,75 @@
+"""What can be told at a glance: the family of an unknown's factor, and whether a model might suit mean field."""
+
+from __future__ import annotations
+
+from ppl.distributions.continuous import BETA, EXPONENTIAL, FLAT, GAMMA, INVERSE_GAMMA, LOG_NORMAL, NORMAL, UNIFORM
+from ppl.distributions.densities import dist
+from ppl.distributions.family import Family
+from ppl.distributions.multivariate import DIRICHLET, INVERSE_WISHART, MV_NORMAL, WISHART
+from ppl.infer.log_joint import relevant
+from ppl.infer.problem import Problem, unknowns_read
+from ppl.ir import expr as ir
+from ppl.ir.branching import branches
+from ppl.ir.expr import Dist
+from ppl.ir.graph import Node
+
+#: The families whose log density is a quadratic in their mean.
+NORMAL_LINES = (NORMAL, MV_NORMAL, LOG_NORMAL)
+#: The family of a factor, by that of its unknown's prior.
+_FACTORS = {NORMAL: NORMAL, MV_NORMAL: NORMAL, FLAT: NORMAL} | {
+    family: family for family in (BETA, DIRICHLET, GAMMA, INVERSE_GAMMA, WISHART, INVERSE_WISHART)
+}
+
+
+def is_whole(distribution: Dist) -> bool:
+    """Tell whether a distribution's bounds surely cut nothing off, as `positive` cuts nothing off a gamma."""
+    if not distribution.truncated:
+        return True
+    *arguments, low, high = distribution.args
+    least, greatest = distribution.family.support(*arguments)
+    return ir.is_const(low <= least, True) and ir.is_const(high >= greatest, True)
+
+
+def as_prior(distribution: Dist) -> Dist:
+    """Write an exponential as the gamma that it is, and Uniform(0, 1) as a beta."""
+    first, *others = distribution.args
+    if distribution.family is EXPONENTIAL:
+        return dist(GAMMA, [ir.ONE, first], distribution.span)
+    if distribution.family is UNIFORM and ir.is_const(first, 0) and ir.is_const(others[0], 1):
+        return dist(BETA, [ir.ONE, ir.ONE], distribution.span)
+    return distribution
+
+
+def factor_family(node: Node) -> Family | None:
+    """Give the family of the factor for an unknown that is not finite, if all its lines agree on one."""
+    families = set()
+    for branch in branches(node.body or ir.FAULT):
+        if isinstance(branch, Dist) and is_whole(branch):
+            families.add(_FACTORS.get(as_prior(branch).family))
+        elif branch is not ir.FAULT:
+            return None
+    return families.pop() if len(families) == 1 else None
+
+
+def might_suit(problem: Problem) -> bool:
+    """Tell whether each unknown that is read has a factor, and only normal lines read the normal ones."""
+    graph = problem.graph
+    if graph.case is not None or problem.evidence.bounds:
+        return False
+    for event in problem.evidence.events:
+        if any(graph.nodes[name].domain is None for name in unknowns_read(problem, event.expr.names)):
+            return False
+    for name in relevant(graph, problem.evidence):
+        node = graph.nodes[name]
+        if node.role != "random":
+            continue
+        parents = [graph.nodes[parent] for parent in unknowns_read(problem, node.parents)]
+        families = {factor_family(parent) for parent in parents if parent.domain is None}
+        if None in families or (NORMAL in families and not _is_normal_line(node)):
+            return False
+    return True
+
+
+def _is_normal_line(node: Node) -> bool:
+    lines = [branch for branch in branches(node.expr) if isinstance(branch, Dist)]
+    return any(line.family in NORMAL_LINES for line in lines)
