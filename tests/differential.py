@@ -26,6 +26,7 @@ from scipy import special
 
 import ppl
 from ppl.infer.elimination.strategies import STRATEGIES
+from ppl.infer.marginals import Sampled
 
 #: The arguments of `RandomModel`, which the seeds take in turn.
 RECIPES = [
@@ -556,6 +557,26 @@ def nuts(trial):
     continuous = [x for x in trial.case.variables if x.kind in (*GAUSSIAN, "beta", "gamma", "dirichlet")]
     unknown = any(None in np.ravel(trial.case.data.get(x.name)).tolist() for x in continuous if x.random)
     return _estimate(trial, "nuts", 500, warmup=300) if _short(trial) and unknown else None
+
+
+@check(0.1)
+def mean_field(trial):
+    """Its bound never falls and is below the evidence, and it believes nothing that is impossible."""
+    try:
+        post = trial.model.infer(method="mean-field", seed=0, starts=2)
+    except (ppl.Unsupported, ppl.TooLarge):
+        return "declined"
+    elbo = post.diagnostics["elbo"]
+    assert np.all(np.diff(elbo) >= -1e-9)
+    if post.log_evidence is not None:
+        assert post.log_evidence <= trial.world.log_evidence() + 1e-9
+    is_tight = "field" not in " ".join(trial.kinds) and post.log_evidence > trial.world.log_evidence() - 1e-12
+    for variable in trial.finite:
+        found, expected = summary(variable, post[variable.name]), trial.expected(variable)
+        assert np.all(found[expected == 0] < 1e-12)
+        if is_tight and not isinstance(post[variable.name], Sampled):
+            close(found, expected, 1e-4)
+    return "tight" if is_tight else "bounded"
 
 
 def is_too_seldom(compared, runs, least):

@@ -68,6 +68,12 @@ def latent_block(rng):
     return [solution.means[:-1], solution.predictor_variances]
 
 
+def mean_field_chain(rng):
+    tables = {"start": [1, 0, 0], "A": rng.dirichlet(np.ones(3), 3), "mu": np.arange(3.0)}
+    post = ppl.model(HMM).given(x=rng.normal(size=6), **tables).infer(method="mean-field", seed=0, starts=1)
+    return [post["z"].probs, post.diagnostics["elbo"]]
+
+
 def gaussian(rng):
     walk = ppl.model(WALK).given(step=0.5, x=rng.normal(size=200))
     short = ppl.model(WALK).given(step=0.5, x=rng.normal(size=6))
@@ -146,6 +152,7 @@ TASKS = [
     tied_modes,
     past_the_budget,
     propagation,
+    mean_field_chain,
     gaussian,
     gaussian_reordered,
     latent_block,

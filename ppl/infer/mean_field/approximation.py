@@ -1,7 +1,7 @@
 """The approximation q, written as a model with no evidence.
 
 Each cell that has a factor is drawn from that factor, and each observed cell is sure of its value. Every other line is
-as the user wrote it. So the planner can answer any question about q, exactly where it has a way, and by draws otherwise.
+as the user wrote it. So the planner can answer any question about q, exactly if it can, or else by draws.
 """
 
 from __future__ import annotations

@@ -1,7 +1,7 @@
 """Judge the approximation: whether it converged, whether the starts agree, and how far it is from the posterior.
 
-Draws from q estimate the gap between the bound and the log evidence. They cannot see what q gives no probability, so two
-more things are looked for: a peak that another start has found, and zeros that cut q off from possible values.
+Draws from q estimate the gap between the bound and the log evidence. They cannot see what q gives no probability, so
+two more things are looked for: a peak that another start has found, and zeros that cut q off from possible values.
 """
 
 from __future__ import annotations

@@ -103,7 +103,7 @@ class _Weights:
 
 
 class _TermInDraws:
-    """A term in each of some draws. A matrix such as `S[z[i]]` is inverted and checked once for each `z`, not each row."""
+    """A term in each of some draws. A matrix such as `S[z[i]]` is inverted and checked once for each value of `z`."""
 
     def __init__(self, term: Term, shapes: Mapping[str, tuple[int, ...]]) -> None:
         self._term = term

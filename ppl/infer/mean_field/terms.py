@@ -275,12 +275,12 @@ class ExpectedTerm:
         table = self.table(q)
         if table.shape[-1] > 1:
             table = table[..., rows]
-        operands = [table, range(table.ndim)]
+        operands: list[Any] = [table, range(table.ndim)]
         for slot in self.slots:
             if slot is not receiver:
                 operands += [slot.probabilities(q, rows), [*slot.axes, self._row_axis]]
         kept = receiver.axes if receiver else ()
-        return np.einsum(*operands, [*kept, self._row_axis])  # type: ignore[arg-type]
+        return np.einsum(*operands, [*kept, self._row_axis])
 
     def derivatives(self, q: Beliefs, name: str) -> Iterator[tuple[Statistic, np.ndarray]]:
         """Give each statistic that reads an unknown, with the term's derivative in it at each entry of the table."""
@@ -298,4 +298,4 @@ class ExpectedTerm:
         operands: list[Any] = []
         for slot in self.slots:
             operands += [slot.probabilities(q), [*slot.axes, self._row_axis]]
-        return np.einsum(*operands, range(self._row_axis + 1))  # type: ignore[arg-type]
+        return np.einsum(*operands, range(self._row_axis + 1))

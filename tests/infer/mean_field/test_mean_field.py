@@ -202,7 +202,7 @@ EXACT = {
         {"A": [[0.8, 0.2, 0], [0, 0.8, 0.2], [0, 0, 1]], "y": [0, 0.3, None, 1, 2, 2, None]},
     ),
     "a chain that is observed in part": (
-        "z[0] ~ Bernoulli(0.4); z[t] ~ Bernoulli(if z[t-1] then 0.8 else 0.3); y[t] ~ Normal(z[t] - z[t-1], 1) where t > 0",
+        "z[0] ~ Bernoulli(0.4); z[t] ~ Bernoulli(0.3 + z[t-1] / 2); y[t] ~ Normal(z[t] - z[t-1], 1) where t > 0",
         {"z": [None, None, 1, None, None], "y": [None, 1, 0, -1, 0]},
     ),
     "ragged chains": (

@@ -7,6 +7,7 @@ import pytest
 
 import ppl
 from ppl.infer import standing_in
+from ppl.infer.laplace.method import Laplace
 
 pytestmark = pytest.mark.filterwarnings("ignore::ppl.ModelWarning")
 
@@ -48,7 +49,7 @@ def test_other_names_and_questions_follow_from_the_factors(mixture, post):
     assert np.isclose(mixture.query("E(total)", **MEAN_FIELD), post["total"].mean)
     assert abs(mixture.sample(500, **MEAN_FIELD)["total"].std() - sd) < 4 * sd / np.sqrt(1000)
     new = post.predict("y", seed=0)["y"].draws[0, :, 0]
-    assert abs(new.mean() - post["mu"].mean.min()) < 4 * new.std() / np.sqrt(4000)
+    assert abs(new.mean() - post["w"].mean @ post["mu"].mean) < 4 * new.std() / np.sqrt(4000)
 
 
 def test_rows_with_no_data_change_nothing(post):
@@ -61,7 +62,11 @@ def test_rows_with_no_data_change_nothing(post):
 
 def test_a_seed_gives_one_result_which_can_be_kept(mixture, post, tmp_path):
     post.save(tmp_path / "post.npz")
-    for other in (mixture.infer(**MEAN_FIELD), pickle.loads(pickle.dumps(post)), ppl.load_posterior(tmp_path / "post.npz")):
+    for other in (
+        mixture.infer(**MEAN_FIELD),
+        pickle.loads(pickle.dumps(post)),
+        ppl.load_posterior(tmp_path / "post.npz"),
+    ):
         assert other.summary() == post.summary()
         assert np.array_equal(other.diagnostics["elbo"], post.diagnostics["elbo"])
         assert np.array_equal(other["mu"].draws, post["mu"].draws)
@@ -77,7 +82,11 @@ def test_the_bound_is_plotted(post, tmp_path):
 @pytest.mark.parametrize(
     "text, options, warning",
     [
-        ("plate r in 3, c in 3; var s[r, c]: {-1, 1}; factor s[r, c] * s[r+1, c]; factor s[r, c] * s[r, c+1]", {}, "peaks"),
+        (
+            "plate r in 3, c in 3; var s[r, c]: {-1, 1}; factor s[r, c] * s[r+1, c]; factor s[r, c] * s[r, c+1]",
+            {},
+            "peaks",
+        ),
         ("a ~ Bernoulli(0.3); b ~ Bernoulli(0.6); observe a xor b", {}, "zeros tie cells of `a` and `b`"),
         ("t ~ Gamma(1, 1); m ~ Normal(0, 1); y ~ Normal(m, precision=t); observe y = 3", {"iterations": 2}, "converge"),
     ],
@@ -122,5 +131,6 @@ def test_a_topic_model_takes_memory_in_its_words_and_not_in_its_vocabulary_for_e
 def test_auto_takes_it_only_past_the_budget(mixture, monkeypatch):
     assert "mean field" not in mixture.explain().method
     monkeypatch.setattr(standing_in, "MOST_SAMPLING_WORK", 0)
+    monkeypatch.setattr(Laplace, "could_take_over", lambda *_: False)  # it is asked first
     separate = ppl.model(MIXTURE).given(y=np.tile(Y, 2))
     assert separate.infer("mu", seed=0).method == "mean field"

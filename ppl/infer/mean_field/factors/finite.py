@@ -39,7 +39,7 @@ class _Colour(NamedTuple):
     """Some cells, or some whole chains end to end, that share no term."""
 
     cells: Rows
-    count: int
+    size: int
     routes: list[_Route]
 
 
@@ -82,7 +82,7 @@ class FiniteFactor:
         return potentials
 
     def _update_colour(self, q: Beliefs, colour: _Colour, singles: np.ndarray, moments: dict[str, np.ndarray]) -> float:
-        """Turn the log potentials of a colour's cells into beliefs, write those in `moments`, and give their entropy."""
+        """Turn the log potentials of a colour's cells into beliefs in `moments`, and give their entropy."""
         singles -= singles.max(axis=0)
         probabilities = np.exp(singles)
         totals = probabilities.sum(axis=0)
@@ -91,7 +91,7 @@ class FiniteFactor:
         return float(np.sum(np.log(totals) - np.einsum("kn,kn->n", probabilities, singles)))
 
     def _single_potentials(self, q: Beliefs, colour: _Colour) -> np.ndarray:
-        potentials = np.zeros((self.states, colour.count))
+        potentials = np.zeros((self.states, colour.size))
         for route in colour.routes:
             if len(route.slot.axes) == 1:
                 route.deliver(q, potentials)
@@ -178,7 +178,7 @@ def _with_routes(name: str, size: int, classes: Sequence[np.ndarray], terms: Seq
             for rows in np.split(in_order, np.flatnonzero(np.diff(of_rows[in_order])) + 1):
                 colour = colours[of_rows[rows[0]]]
                 places = place_of[slot.cells[rows]]
-                is_one_each = np.array_equal(places, np.arange(colour.count))
+                is_one_each = np.array_equal(places, np.arange(colour.size))
                 colour.routes.append(_Route(term, slot, _as_run(rows), None if is_one_each else places))
     return colours
 

@@ -81,7 +81,9 @@ class Chains(NamedTuple):
         return bool(np.all(second - first == self.stride) and self.are_together(first, second).all())
 
 
-def keep_chains_whole(name: str, shape: tuple[int, ...], terms: Sequence[ExpectedTerm], sums: Sequence[Links]) -> Chains | None:
+def keep_chains_whole(
+    name: str, shape: tuple[int, ...], terms: Sequence[ExpectedTerm], sums: Sequence[Links]
+) -> Chains | None:
     """Find an unknown's chains, if it has any, and join each pair of slots that are steps in succession."""
     defining = slot_links(name, [term for term in terms if term.owner == name]) or slot_links(name, terms)
     if not defining:

@@ -106,7 +106,9 @@ def _of_event(unknowns: Unknowns, term: Term) -> Iterator[Piece]:
 
 def _of_node(unknowns: Unknowns, node: Node, counted: Expr, expander: Expander) -> Iterator[Piece]:
     if mixes_measures(unknowns.problem.graph, node.body or ir.FAULT):
-        message = f"mean field cannot take `{as_written(node.name)}`, which has a density in one branch and none in another"
+        message = (
+            f"mean field cannot take `{as_written(node.name)}`, which has a density in one branch and none in another"
+        )
         raise Unsupported(message, node.span, USE_A_SAMPLER)
     cell = node.cell if node.name in unknowns.by_name else ir.Read(seen(node.name), node.axes)
     value = whole_value(node, cell)
@@ -225,9 +227,9 @@ def _log_dirichlet(distribution: Dist, x: Expr, expander: Expander) -> list[_Par
 
 
 def _log_wishart(distribution: Dist, x: Expr, expander: Expander) -> list[_Part]:
-    """With u = x, or x⁻¹ for an inverse Wishart, it is a constant times |u|^(df / 2) exp(-trace(R u) / 2) / |x|^((d + 1) / 2).
+    """It is a constant times |u|^(df / 2) exp(-trace(R u) / 2) / |x|^((d + 1) / 2).
 
-    The constant is found from the density at the identity.
+    Here u is x, or x⁻¹ for an inverse Wishart. The constant is found from the density at the identity.
     """
     df, scale = map(expander.known, distribution.args[:2])
     assert isinstance(scale, Array) and isinstance(x, Array)

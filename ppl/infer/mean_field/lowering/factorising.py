@@ -73,7 +73,9 @@ def _normal_layout(unknowns: Unknowns) -> dict[str, Vectors]:
         node = unknown.node
         size = node.shape[-1] if node.event_rank else 1
         unknowns.reserve(_BELIEFS_HELD * unknown.observed.size * (1 + size), f"`{as_written(name)}`", node.span)
-        layout[name] = Vectors(means, covariances, unknown.observed.reshape(-1, size), unknown.is_free.ravel(), node.span)
+        layout[name] = Vectors(
+            means, covariances, unknown.observed.reshape(-1, size), unknown.is_free.ravel(), node.span
+        )
         means += unknown.observed.size
         covariances += unknown.observed.size * size
     return layout

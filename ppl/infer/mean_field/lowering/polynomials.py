@@ -75,7 +75,9 @@ class Expander:
         return expr
 
     def refusal(self, expr: Expr) -> Unsupported:
-        names = listing(dict.fromkeys(f"`{as_written(name)}`" for name in sorted(expr.names & self._unknowns.continuous)))
+        names = listing(
+            dict.fromkeys(f"`{as_written(name)}`" for name in sorted(expr.names & self._unknowns.continuous))
+        )
         message = f"mean field needs conjugate conditionals, and this line is not conjugate in {names}"
         return Unsupported(message, self._span, USE_A_SAMPLER)
 
@@ -170,8 +172,8 @@ class Expander:
                 scale, core, power = self._as_scaled_matrix(inverted)
                 return 1 / scale, core, -power
 
-        numbers = []
-        entries = []
+        numbers: list[Expr] = []
+        entries: list[Expr] = []
         for base, exponent in _as_powers(entry) or []:
             part = base if exponent == 1 else base**exponent
             (numbers if base.free.isdisjoint(matrix.binds) else entries).append(part)

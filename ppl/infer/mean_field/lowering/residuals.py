@@ -1,7 +1,7 @@
 """Write the residual of a normal line as an offset plus sparse matrices times the unknowns.
 
-The normal unknowns enter by their values. A finite one may enter too, by its indicators, where it is one of many effects
-that are added up. Then M chains of K states cost M K² in each row, where a table over them all would have K^M entries.
+The normal unknowns enter by their values. A finite one may enter too, by its indicators, where it is one of many
+effects that are added up. Then M chains of K states cost M K² in each row, and not the K^M of a table over them all.
 """
 
 from __future__ import annotations
@@ -112,7 +112,7 @@ def _finite_effect(unknowns: Unknowns, summand: Summand, span: Span | None) -> E
 
 
 class _Entries(NamedTuple):
-    """Some entries of a matrix A. The columns of one cell or vector are a block, within which they may covary."""
+    """Some entries of a sparse matrix."""
 
     rows: np.ndarray
     columns: np.ndarray
@@ -120,7 +120,10 @@ class _Entries(NamedTuple):
 
 
 class _Columns(NamedTuple):
-    """The blocks of some columns. The covariance of two in one block is at the `left` of one plus the other's `right`."""
+    """The columns of A. Those of one cell or vector are a block, within which they may covary.
+
+    The covariance of two columns lies at the `left` of one plus the `right` of the other.
+    """
 
     blocks: np.ndarray
     left: np.ndarray
@@ -141,7 +144,9 @@ class Squares:
         self._unknowns.reserve(3 * math.prod(rows.shape) * size, "the residuals of this line", rows.span)
         computed = [self._computed(rows, effect, after) for effect in residual.effects]
         rank = len(rows.shape) + 1
-        shape = np.broadcast_shapes((*[1] * (rank - 1), size), *[array.shape[-rank:] for pair in computed for array in pair])
+        shape = np.broadcast_shapes(
+            (*[1] * (rank - 1), size), *[array.shape[-rank:] for pair in computed for array in pair]
+        )
         self._unknowns.reserve(4 * math.prod(shape) * size, "the covariances of this line", rows.span)
 
         numbers = np.arange(math.prod(shape)).reshape(shape)

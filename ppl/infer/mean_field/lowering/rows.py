@@ -42,7 +42,7 @@ def reads_of(exprs: Iterable[Expr], names: Set[str]) -> list[ir.Read]:
 
 
 def written_out(expr: Expr, names: Set[str], span: Span | None) -> Expr:
-    """Write out each reduction that runs over cells of some finite unknowns, so that each cell has a read of its own."""
+    """Write out each reduction that runs over cells of some finite unknowns, so that each has a read of its own."""
 
     def rule(part: Expr) -> Expr:
         if not isinstance(part, ir.Reduce):
@@ -60,7 +60,9 @@ def written_out(expr: Expr, names: Set[str], span: Span | None) -> Expr:
 
 def _too_wide(reads: Sequence[ir.Read], span: Span | None) -> TooLarge:
     names = listing(dict.fromkeys(f"`{as_written(read.name)}`" for read in reads), 5)
-    message = f"mean field needs a table over the cells of {names} that this line reads together, and those are too many"
+    message = (
+        f"mean field needs a table over the cells of {names} that this line reads together, and those are too many"
+    )
     return TooLarge(message, span, USE_A_SAMPLER)
 
 
@@ -101,7 +103,7 @@ class RowSet:
             self._values[signature(read)] = ir.value_at(domain, self._states[-1])
 
     def values(self, expr: Expr, before: Sequence[Index] = (), after: tuple[Index, ...] = ()) -> np.ndarray:
-        """Compute an expression whose faults are errors. It has the table's axes, between those of some more indexes."""
+        """Compute an expression whose faults are errors. The table's axes lie between those of some indexes."""
         scope = self._scope(before, after)
         values = checked(self._enumerated(expr), scope, self.unknowns.problem.graph.nodes, self.span)
         return with_rank(real(values), len(scope.shape))
@@ -132,7 +134,7 @@ def live_rows(unknowns: Unknowns, plates: tuple[Index, ...], guard: Expr, span: 
     unknowns.reserve(size * (1 + len(plates)), "the rows of this line", span)
     is_live = Scope(unknowns.arrays).over(plates).full(guard) == 1
     positions = dict(zip(plates, np.nonzero(np.atleast_1d(is_live)), strict=False))
-    return RowSet(unknowns, positions, np.count_nonzero(is_live), span)
+    return RowSet(unknowns, positions, int(np.count_nonzero(is_live)), span)
 
 
 def with_slots(rows: RowSet, plates: Sequence[Index], reads: Sequence[ir.Read]) -> Iterator[RowSet]:
@@ -146,11 +148,11 @@ def with_slots(rows: RowSet, plates: Sequence[Index], reads: Sequence[ir.Read]) 
     for chosen in _alike(firsts):
         subset = rows.some(chosen)
         pattern = firsts[:, chosen[0]]
-        distinct = np.unique(pattern[pattern != _KNOWN])
+        distinct = np.unique(pattern[pattern != _KNOWN]).tolist()
         if len(distinct) > MOST_SLOTS:
             raise _too_wide(reads, rows.span)
         for first in distinct:
-            subset.add_slot([reads[n] for n in np.flatnonzero(pattern == first)], cells[first][chosen])
+            subset.add_slot([reads[n] for n in np.flatnonzero(pattern == first).tolist()], cells[first][chosen])
         yield subset
 
 

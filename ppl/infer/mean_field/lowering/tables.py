@@ -119,6 +119,8 @@ def _require_proper(piece: Piece, constant: np.ndarray, products: Sequence[Produ
     is_impossible = np.all(constant == -np.inf, axis=tuple(range(constant.ndim - 1)))
     if is_impossible.any():
         hint = "mend the data, or choose a distribution whose support has it"
-        raise ImpossibleEvidence("the evidence is impossible: no value of the unknowns meets this line", piece.span, hint)
+        raise ImpossibleEvidence(
+            "the evidence is impossible: no value of the unknowns meets this line", piece.span, hint
+        )
     if np.any(constant == np.inf) or not all(np.isfinite(product.coefficient).all() for product in products):
         raise Unsupported("mean field cannot take this line, whose density is infinite", piece.span, USE_A_SAMPLER)

@@ -115,7 +115,7 @@ def _family(node: Node) -> Family | None:
 
 
 def _barren_cells(unknowns: Unknowns, is_open: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
-    """Take away the open cells that nothing reads, until none is left. One with known parents does no harm, and stays."""
+    """Take away the open cells that nothing reads, until none is left. One with known parents may as well stay."""
     hidden = unknowns.hidden
     is_barren = {name: np.zeros(cells.shape, bool) for name, cells in is_open.items()}
     candidates = [name for name, node in hidden.nodes.items() if not node.parents.isdisjoint(hidden.nodes)]
