@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+
 from ppl.distributions.continuous import BETA, EXPONENTIAL, FLAT, GAMMA, INVERSE_GAMMA, LOG_NORMAL, NORMAL, UNIFORM
 from ppl.distributions.densities import dist
 from ppl.distributions.family import Family
@@ -10,6 +12,7 @@ from ppl.infer.log_joint import relevant
 from ppl.infer.problem import Problem, unknowns_read
 from ppl.ir import expr as ir
 from ppl.ir.branching import branches
+from ppl.ir.degree import degree
 from ppl.ir.expr import Dist
 from ppl.ir.graph import Node
 
@@ -52,7 +55,7 @@ def factor_family(node: Node) -> Family | None:
 
 
 def might_suit(problem: Problem) -> bool:
-    """Tell whether each unknown that is read has a factor, and only normal lines read the normal ones."""
+    """Tell whether nothing in a model plainly rules mean field out."""
     graph = problem.graph
     if graph.case is not None or problem.evidence.bounds:
         return False
@@ -64,12 +67,19 @@ def might_suit(problem: Problem) -> bool:
         if node.role != "random":
             continue
         parents = [graph.nodes[parent] for parent in unknowns_read(problem, node.parents)]
-        families = {factor_family(parent) for parent in parents if parent.domain is None}
-        if None in families or (NORMAL in families and not _is_normal_line(node)):
+        families = {parent.name: factor_family(parent) for parent in parents if parent.domain is None}
+        if families and not _might_be_conjugate(node, families):
             return False
     return True
 
 
-def _is_normal_line(node: Node) -> bool:
-    lines = [branch for branch in branches(node.expr) if isinstance(branch, Dist)]
-    return any(line.family in NORMAL_LINES for line in lines)
+def _might_be_conjugate(node: Node, families: Mapping[str, Family | None]) -> bool:
+    """Only a normal line can read a normal unknown, and that linearly. No family is conjugate to its sd."""
+    normal = {name for name, family in families.items() if family is NORMAL}
+    lines = [line for line in branches(node.expr) if isinstance(line, Dist) and line.family in NORMAL_LINES]
+    for line in lines:
+        mean, spread = line.args[:2]
+        is_unknown_sd = isinstance(spread, ir.Read) and spread.name in families
+        if is_unknown_sd or degree(mean.args[0] if isinstance(mean, ir.Array) else mean, normal) > 1:
+            return False
+    return None not in families.values() and (bool(lines) or not normal)

@@ -106,6 +106,7 @@ def test_a_doubtful_answer_warns(text, options, warning):
         ("y ~ Poisson(r + 1)", ppl.Unsupported, "not conjugate in `r`"),
         ("y: positive ~ Normal(m, 1)", ppl.Unsupported, "not conjugate in `m`"),
         ("y ~ if m > 0 then Poisson(1) else Poisson(2)", ppl.Unsupported, "not conjugate in `m`"),
+        ("y ~ Normal(m, 1); observe m > r", ppl.Unsupported, "finite unknowns only, and this one reads `m`"),
         ("n ~ Poisson(r); y ~ Normal(n, 1)", ppl.Unsupported, "`n` is neither"),
         ("s: positive ~ Normal(0, 1); y ~ Normal(s, 1)", ppl.Unsupported, "`s` is neither"),
         ("a ~ Bernoulli(0.5); b ~ Bernoulli(0.5); y = (a == b); observe a != b", ppl.Unsupported, "avoid the zeros"),

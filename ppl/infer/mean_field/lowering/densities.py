@@ -73,7 +73,6 @@ def pieces(unknowns: Unknowns) -> Iterator[Piece]:
     for term in [*hidden.densities, *hidden.observations]:
         expander = Expander(unknowns, term.span)
         if term.owner is None:
-            expander.known(term.expr)
             yield from _of_event(unknowns, term)
             continue
         node = nodes[term.owner]
@@ -100,6 +99,11 @@ def _is_normal(branch: Expr) -> bool:
 
 def _of_event(unknowns: Unknowns, term: Term) -> Iterator[Piece]:
     """A potential that sums over many cells, as `factor sum(s[i] * s[j] for j)` does, needs no table over them all."""
+    continuous = sorted(term.expr.names & unknowns.continuous)
+    if continuous:
+        name = as_written(continuous[0])
+        message = f"mean field takes potentials and conditions on finite unknowns only, and this one reads `{name}`"
+        raise Unsupported(message, term.span, USE_A_SAMPLER)
     for value, guard, over in summands(term.expr, unknowns.finite if _is_wide(unknowns, term) else set()):
         yield Piece(term.plates + over, guard, [Monomial(value)], None, term.span)
 
