@@ -17,6 +17,7 @@ from benchmarks import (
     fitting,
     kalman,
     limits,
+    mean_field,
     networks,
     online,
     predicting,
@@ -42,6 +43,7 @@ SUITES = {
     "online": online.steps,
     "ldpc": fields.decoding,
     "ising": fields.ising,
+    "mean-field": mean_field.beside_scikit_learn,
     "nuts": sampling.beside_samplers,
     "starting": starting.from_new_process,
     "centring": centring.beside_hand_written,
@@ -56,6 +58,7 @@ SUITES = {
 #: These have no peer, and make their own tables.
 ALONE = {
     "scale": scale.table,
+    "mean-field-growth": mean_field.growth,
     "ratings": ratings.table,
     "refusals": limits.refusals,
     "streaming": streaming.table,

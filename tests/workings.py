@@ -134,6 +134,12 @@ def student():
     return total
 
 
+def mean_field():
+    """The precision of (a, b) has 5 on its diagonal and 4 off it, and the bound falls short by half of log(25 / 9)."""
+    log_evidence = stats.norm(10, 1.5).logpdf(12)
+    return [5 + 8 / 9, np.sqrt(5 / 9), np.sqrt(1 / 5), log_evidence, log_evidence - np.log(25 / 9) / 2]
+
+
 MODELS = {
     "association": association,
     "casino": lambda: forward([3, 1, 5, 2, 4, 1, 6, 6, 2, 6, 6, 6])[-1],
@@ -154,6 +160,7 @@ MODELS = {
     "links": lambda: [20 + 5, 3 / (2 + 3), 4 * 2, 5 / (1 + 2 + 5)],
     "logistic": logistic,
     "markov_chain": lambda: 0.25 + 0.75 * 0.6 ** np.array([1, 2, 7, 30]),
+    "mean_field": mean_field,
     "missing": lambda: (3 + 4 / 3) / 8,
     "mixture": lambda: np.sqrt((5 * np.var([0.8, 1.4, 0.2, 1.1, 1.5]) + 3 * np.var([5.3, 4.6, 5.1])) / 8),
     "moments": lambda: np.arctanh((16 - 4) / 20),

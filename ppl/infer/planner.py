@@ -188,7 +188,7 @@ def _ask_by_key(key: str, problem: Problem, query: Query, options: Options) -> P
 def _plan_by_name(problem: Problem, query: Query, options: Options) -> Plan:
     """The user has chosen, so a method that expects to do badly runs all the same."""
     _require_densities(problem)
-    if options.method != "bp":  # which passes its messages on the field itself
+    if options.method not in ("bp", "mean-field"):  # which take a field as its potentials
         directed = _plan_with_vectors(problem, query, partial(_plan_by_name, options=options))
         if directed is not None:
             return directed

@@ -99,7 +99,9 @@ def _refuse_unusual_evidence(problem: Problem, hidden: Hidden) -> None:
             hint = "leave `ordered` out, since mean field keeps to one numbering of the components by itself"
             raise Unsupported(f"mean field cannot keep the elements of `{name}` in order", node.span, hint)
         if hidden.is_partly_observed(node):
-            raise Unsupported(f"a vector of `{name}` is observed in part, which mean field cannot take", node.span, USE_A_SAMPLER)
+            raise Unsupported(
+                f"a vector of `{name}` is observed in part, which mean field cannot take", node.span, USE_A_SAMPLER
+            )
 
 
 def _family(node: Node) -> Family | None:
