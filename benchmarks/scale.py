@@ -21,6 +21,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import ppl
+from benchmarks import mixed
 from ppl.data.files.loading import read_table
 
 Task = Callable[[], Any]
@@ -131,6 +132,11 @@ def _em(n: int) -> Task:
     return lambda: ppl.model(MIXTURE).given(y=y).fit(seed=0, restarts=1)
 
 
+def _mixed(n: int) -> Task:
+    table = mixed.simulated(n)
+    return partial(mixed.fitted, mixed.LARGE, table)
+
+
 def _structure(n: int) -> Task:
     return partial(ppl.learn, dict(ppl.model(_network(30)).sample(n, seed=0)))
 
@@ -161,6 +167,7 @@ WORKS = (
     Work("NUTS, scalar lines with one mean", "lines", 800, partial(_lines, "m ~ Normal(0, 5)", "StudentT(4, m, 1)")),
     Work("NUTS, scalar lines in a chain", "lines", 800, partial(_lines, "a_0 = 0", "StudentT(4, {last} / 2, 1)")),
     Work("EM, a mixture of 3 normals", "rows", 100_000, _em),
+    Work("Laplace fit, a logistic model in groups of 100", "rows", 20_000, _mixed),
     Work("Hill climbing, 30 columns", "rows", 10_000, _structure),
 )
 

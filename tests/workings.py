@@ -245,6 +245,11 @@ def check_messages(exact, beliefs, **_):
     assert_allclose(beliefs.prob(0)[2], np.linalg.eigh(ring)[1][0, -1] ** 2, atol=1e-5)
 
 
+def check_mixed(fit, sds, exact, **_):
+    assert_allclose(fit.log_likelihood, max(exact), atol=2e-3)
+    assert_allclose(fit.params["sd"], sds[np.argmax(exact)], atol=0.03)
+
+
 def check_mixture(x, best, **_):
     peer = GaussianMixture(3, tol=1e-8, random_state=0).fit(x)
     assert_allclose(best.bic, peer.bic(x), atol=0.01)

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ppl.api.fits import Outcome, Penalty
+from ppl.api.fits import Effects, Outcome, Penalty
 from ppl.api.freeing import freeing_of
 from ppl.api.keys import normal
 from ppl.api.own_densities import caveats_on_fit
@@ -116,7 +116,7 @@ def _outcome(
     rows = [result.rows for result in trained.values()]
 
     return Outcome(
-        params=_by_title(estimation, estimation.values),
+        params=_by_title(estimation, estimation.reported_values),
         estimators={title: _estimators(result.predictor) for title, result in trained.items()},
         log_likelihood=estimation.log_likelihood,
         history=estimation.history,
@@ -130,7 +130,17 @@ def _outcome(
         observations=lambda: max([estimation.observations, *rows]),
         with_data=lambda: writer.with_data,
         without_data=lambda: writer.without_data,
+        effects=lambda: _effects(estimation),
+        exact=estimation.is_exact,
     )
+
+
+def _effects(estimation: Estimation) -> Effects:
+    effects = estimation.effects.items()
+    nodes = {name: effect.node for name, effect in effects}
+    modes = {name: np.array(effect.mode)[()] for name, effect in effects}
+    sds = {name: np.array(effect.sd)[()] for name, effect in effects}
+    return Effects(Estimates(modes, nodes), Estimates(sds, nodes))
 
 
 def _by_title(estimation: Estimation, values: Mapping[str, Any]) -> Estimates:

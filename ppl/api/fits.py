@@ -19,9 +19,9 @@ from ppl.api.records.states import reopened, state_from, state_record
 from ppl.api.results import Posterior
 from ppl.api.state import State
 from ppl.api.training import as_fitted
-from ppl.api.values import Coords, Estimates
+from ppl.api.values import Coords, Estimates, estimates_from
 from ppl.api.working import Working
-from ppl.errors import TooLarge, warn
+from ppl.errors import TooLarge, Unsupported, warn
 from ppl.formats.extensions import format_of
 from ppl.infer.problem import DEFAULT_MEMORY
 from ppl.infer.vouching import vouched
@@ -38,6 +38,13 @@ M = TypeVar("M")
 T = TypeVar("T")
 
 _MOST_ERRORS_SHOWN = 200
+
+
+class Effects(NamedTuple):
+    """What the data says of the hidden continuous variables, at the fitted values."""
+
+    modes: Estimates
+    sds: Estimates
 
 
 class Outcome(NamedTuple):
@@ -60,6 +67,9 @@ class Outcome(NamedTuple):
     with_data: Callable[[], State]
     #: The same without its rows of data. Pinned parameters and the other inputs are written in it.
     without_data: Callable[[], State]
+    #: None for a fit that release 0.1 made.
+    effects: Callable[[], Effects] | None
+    exact: bool
     steps: Working | None = None
 
 
@@ -79,6 +89,8 @@ class Fit(Generic[M]):
         #: The log likelihood with the penalties, at the start and after each iteration. It never falls.
         self.history = outcome.history
         self.converged = outcome.converged
+        #: False if hidden variables were integrated out approximately. `notes` and `warnings` say how well.
+        self.exact = outcome.exact
         #: For each name, how it was fitted.
         self.methods = outcome.methods
         self.warnings = outcome.warnings
@@ -102,6 +114,22 @@ class Fit(Generic[M]):
         return self._outcome.standard_errors()
 
     @cached_property
+    def _effects(self) -> Effects:
+        if self._outcome.effects is None:
+            raise Unsupported("this fit was made by a release that predicted no effects", hint="fit it again")
+        return self._outcome.effects()
+
+    @property
+    def effects(self) -> Estimates:
+        """For each hidden continuous variable, such as the groups' effects: its most probable values."""
+        return self._effects.modes
+
+    @property
+    def effect_sds(self) -> Estimates:
+        """The standard deviations of those given the data, with the fitted values taken as exact."""
+        return self._effects.sds
+
+    @cached_property
     def degrees_of_freedom(self) -> float:
         """How many numbers were estimated. NaN with an estimator, which does not say."""
         return self._outcome.degrees_of_freedom()
@@ -110,6 +138,11 @@ class Fit(Generic[M]):
     def observations(self) -> int:
         """How many rows, cases or steps have data."""
         return self._outcome.observations()
+
+    @property
+    def aic(self) -> float:
+        """2 * degrees of freedom - 2 * log likelihood. Lower is better."""
+        return 2 * self.degrees_of_freedom - 2 * self.log_likelihood
 
     @property
     def bic(self) -> float:
@@ -201,8 +234,12 @@ class Fit(Generic[M]):
     def __reduce__(self) -> tuple[Any, ...]:
         """Native code and the data's statistics stay behind, so all that needs them is worked out first."""
         outcome = self._outcome
+        optional = {}
+        if outcome.effects is not None:
+            optional["effects"] = _unless_too_large(lambda: [estimates._record() for estimates in self._effects])
         return stored.reduced(
             "fit",
+            **optional,
             params=dict(self.params),
             coords=self.coords,
             estimators=self.estimators,
@@ -218,6 +255,7 @@ class Fit(Generic[M]):
             observations=self.observations,
             with_data=_unless_too_large(lambda: state_record(outcome.with_data())),
             without_data=_unless_too_large(lambda: state_record(outcome.without_data())),
+            exact=self.exact,
             steps=self.steps and asdict(self.steps),
         )
 
@@ -251,6 +289,9 @@ def outcome_from(record: stored.Record) -> Outcome:
         is_of_earlier_release = field == "with_data" and not state.fitted_to
         return as_fitted(state) if is_of_earlier_release else state
 
+    def effects() -> Effects:
+        return Effects(*map(estimates_from, kept("effects")))
+
     return Outcome(
         params=Estimates(record["params"], nodes),
         estimators=record["estimators"],
@@ -266,5 +307,7 @@ def outcome_from(record: stored.Record) -> Outcome:
         observations=partial(kept, "observations"),
         with_data=partial(state, "with_data"),
         without_data=partial(state, "without_data"),
+        effects=effects if "effects" in record else None,
+        exact=record.get("exact", True),
         steps=Working(**record["steps"]) if record.get("steps") else None,
     )

@@ -73,8 +73,9 @@ class Tape:
         values = self._constants.copy()
         for name, slot in self._inputs.items():
             values[slot] = inputs[name]
+        read = values.__getitem__
         for slot, compute, operands, _, _ in self._steps:
-            values[slot] = compute(*[values[operand] for operand in operands])
+            values[slot] = compute(*map(read, operands))
         return values
 
     def outputs(self, run: Sequence[Any]) -> list[Any]:
@@ -85,13 +86,14 @@ class Tape:
     def gradient(self, run: Sequence[Any], seeds: Sequence[np.ndarray | None]) -> dict[str, Any]:
         """Differentiate the sum of the outputs times their `seeds`, each of which has the full shape of its axes."""
         gradient = self._backwards(run, seeds, zero_wins=False)
-        if any(math.isnan(np.add.reduce(each, None)) for each in gradient.values()):
+        if any(math.isnan(each.sum() if each.ndim else each) for each in gradient.values()):
             return self._backwards(run, seeds, zero_wins=True)
         return gradient
 
     def _backwards(self, run: Sequence[Any], seeds: Sequence[np.ndarray | None], zero_wins: bool) -> dict[str, Any]:
         """With `zero_wins`, a cell that has no adjoint passes none on, though its derivative is a fault."""
         adjoints: list[Any] = [None] * len(run)
+        read = run.__getitem__
         for slot, seed in zip(self._outputs, seeds, strict=False):
             if seed is not None:
                 adjoints[slot] = seed if adjoints[slot] is None else adjoints[slot] + seed
@@ -100,9 +102,9 @@ class Tape:
             if adjoint is None:
                 continue
             adjoints[slot] = None
-            arguments = [run[operand] for operand in operands]
+            arguments = (run[slot], *map(read, operands))
             for operand, rule in rules:
-                share = rule(adjoint, run[slot], *arguments)
+                share = rule(adjoint, *arguments)
                 if zero_wins and is_elementwise:
                     share = np.where(adjoint == 0, 0.0, share)
                 adjoints[operand] = share if adjoints[operand] is None else adjoints[operand] + share
@@ -150,7 +152,7 @@ class _Writer:
             case ir.Select():
                 return self._choice(expr.args)
             case ir.Check():
-                return self._elementwise("check", steps.CHECK, [self.slot(arg) for arg in expr.args[:2]])
+                return self._elementwise("check", steps.CHECK, [self.slot(expr.args[0]), self._holds(expr.args[1])])
             case ir.Reduce():
                 return self._reduction(expr)
             case ir.Call(op="cholesky" | "inverse" | "logdet" | "det") if not any(map(self._varies, expr.args[1:])):
@@ -247,7 +249,7 @@ class _Writer:
         picked = self._step(tuple(subscripts), steps.gathering(shape, np.asarray(cells)), [whole], axes)
         if not is_fault.any():
             return picked
-        return self._elementwise("check", steps.CHECK, [picked, self._new(axes, 1.0 - is_fault)])
+        return self._elementwise("check", steps.CHECK, [picked, self._new(axes, ~is_fault)])
 
     def _operation(self, expr: ir.Apply) -> _Slot:
         match expr:
@@ -271,6 +273,14 @@ class _Writer:
 
         return functools.reduce(combined, sorted(operands, key=order))
 
+    def _holds(self, condition: Expr) -> _Slot:
+        """Give a condition for which a fault counts as false. Comparisons then need not look for faults."""
+        if not self._varies(condition) or not isinstance(condition, ir.Apply) or condition.op not in steps.TESTS:
+            return self._elementwise("holds", steps.HOLDS, [self.slot(condition)])
+        operands = map(self._holds if condition.op == "and" else self.slot, condition.args)
+        test = steps.TESTS[condition.op]
+        return functools.reduce(lambda a, b: self._elementwise(("test", condition.op), test, [a, b]), operands)
+
     def _choice(self, args: Sequence[Expr]) -> _Slot:
         """A branch that no cell can take gets no steps."""
         cases = []
@@ -289,7 +299,7 @@ class _Writer:
             if holds is None or faults(holds) is not None:
                 result = self._elementwise("choice", steps.CHOICE, [test, taken, result])
             else:
-                as_mask = self._step("mask", Operation(lambda holds: holds != 0, (None,)), [test], test.axes)
+                as_mask = self._elementwise("holds", steps.HOLDS, [test])
                 result = self._elementwise("choice", steps.SOUND_CHOICE, [as_mask, taken, result])
         return result
 

@@ -98,7 +98,14 @@ def _where_false(adjoint: Any, result: Any, condition: Any, *_: Any) -> Any:
 SOUND_CHOICE = Operation(np.where, (None, _where_true, _where_false))
 CHOICE = SOUND_CHOICE._replace(compute=lambda condition, a, b: poison(np.where(condition, a, b), condition))
 #: The operands are a value, and the condition on which it is not a fault.
-CHECK = Operation(lambda value, is_valid: np.where(is_valid == 1, value, np.nan), (_same, None))
+CHECK = Operation(lambda value, is_valid: np.where(is_valid, value, np.nan), (_same, None))
+#: These give truth values, and not numbers. A fault is false.
+HOLDS = Operation(OPS["holds"].compute, (None,))
+TESTS = {
+    "lt": Operation(operator.lt, (None, None)),
+    "le": Operation(operator.le, (None, None)),
+    "and": Operation(operator.and_, (None, None)),
+}
 
 
 # Axes
@@ -111,6 +118,8 @@ def alignment(old: Axes, new: Axes) -> Operation:
     added = tuple(axis for axis, index in enumerate(new) if index not in old)
     if not old:
         return Operation(lambda value: value, (lambda adjoint, *_: np.add.reduce(adjoint, None),))
+    if all(new[axis].size == 1 for axis in added) and order == sorted(order):
+        return Operation(operator.itemgetter(spacing), (lambda adjoint, *_: adjoint.squeeze(added),))
     if order == sorted(order):
         return Operation(operator.itemgetter(spacing), (lambda adjoint, *_: np.add.reduce(adjoint, added),))
     inverse = [order.index(axis) for axis in range(len(order))]
@@ -179,7 +188,7 @@ def _checked_cholesky(matrices: np.ndarray) -> np.ndarray:
     """Give faults for a matrix that is not a covariance. The factorisation itself reads only one triangle."""
     factors = MATRIX_OPS["cholesky"](matrices)
     asymmetry = matrices - _transposed(matrices)
-    if not asymmetry.any():
+    if not np.count_nonzero(asymmetry):
         return factors
     diagonal = matrices.diagonal(axis1=-2, axis2=-1)
     is_symmetric = np.abs(asymmetry) <= 1e-8 * np.abs(diagonal[..., None] + diagonal[..., None, :])

@@ -68,17 +68,24 @@ def _record(fit: Fit[Any]) -> dict[str, Any]:
     with contextlib.suppress(TooLarge):
         for name, errors in fit.standard_errors.items():
             params[name]["standard_error"] = errors
-    record = {
+    record: dict[str, Any] = {
         "method": fit.method,
+        "exact": fit.exact,
         "converged": fit.converged,
         "log_likelihood": fit.log_likelihood,
+        "aic": fit.aic,
         "bic": fit.bic,
         "degrees_of_freedom": fit.degrees_of_freedom,
         "observations": fit.observations,
         "history": fit.history,
         "warnings": fit.warnings,
+        "notes": fit.notes,
         "params": params,
     }
+    with contextlib.suppress(TooLarge):
+        for name, modes in fit.effects.items():
+            effect = {"value": modes, "sd": fit.effect_sds[name], "coords": fit.effects.coords[name]}
+            record.setdefault("effects", {})[name] = effect
     if fit.steps is not None:
         record["steps"] = fit.steps.sections
     return record

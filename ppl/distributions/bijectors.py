@@ -76,6 +76,7 @@ class Interval:
         has_high = np.isfinite(high)
         self._cases = [has_low & has_high, has_low, has_high]
         self._is_bounded = bool(np.any(has_low) or np.any(has_high))
+        self._has_only_low = bool(np.all(has_low) and not np.any(has_high))
         with np.errstate(all="ignore"):
             scale = np.where(value == 0, 1, np.abs(value))
             least_gap = INSIDE * np.minimum(high - low, scale)
@@ -86,6 +87,10 @@ class Interval:
     def constrain(self, numbers: np.ndarray) -> Constrained:
         if not self._is_bounded:
             return Constrained(numbers, lambda gradient: gradient)
+        if self._has_only_low:  # the usual case, which is many times quicker without the others
+            with np.errstate(over="ignore"):
+                above_low = np.exp(numbers)
+            return Constrained(self._low + above_low, lambda gradient: gradient * above_low)
         width = self._high - self._low
         with np.errstate(all="ignore"):  # each case is computed for all elements, those with infinite bounds too
             gap = np.exp(numbers)
@@ -209,12 +214,10 @@ class Covariance:
         self.start = with_log_diagonal[..., self._free]
 
     def constrain(self, numbers: np.ndarray) -> Constrained:
-        unscaled = _lower_triangle(numbers, self._free)
-        factor = unscaled * self._scales
+        factor = _lower_triangle(numbers, self._free) * self._scales
 
         def pull_back(gradient: np.ndarray) -> np.ndarray:
-            by_unscaled = _by_factor(gradient, factor) * self._scales
-            by_numbers = by_unscaled * np.where(self._is_diagonal, unscaled, 1)
+            by_numbers = _by_factor(gradient, factor) * np.where(self._is_diagonal, factor, self._scales)
             return by_numbers[..., self._free]
 
         return Constrained(_gram(factor) + self._floor, pull_back)
@@ -310,4 +313,6 @@ def _lower_triangle(numbers: np.ndarray, free: np.ndarray) -> np.ndarray:
     """Put numbers in the `free` elements of matrices that are otherwise 0, and exponentiate the diagonals."""
     matrices = np.zeros((*numbers.shape[:-1], *free.shape))
     matrices[..., free] = numbers
-    return np.where(np.eye(len(free), dtype=bool), np.exp(matrices), matrices)
+    diagonals = _diagonal(matrices)  # a view
+    np.exp(diagonals, out=diagonals)
+    return matrices

@@ -21,6 +21,8 @@ def show_fit(fit: Any, errors: Mapping[str, Any] | None) -> str:
     lines += _methods(fit)
     if not math.isnan(fit.log_likelihood):
         scores = f"log likelihood {number(fit.log_likelihood)}"
+        if not fit.exact:
+            scores += " (approximate)"
         if not math.isnan(fit.bic):
             scores += f"; BIC {number(fit.bic)} (lower is better)"
         lines.append(scores)

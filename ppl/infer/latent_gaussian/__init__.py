@@ -8,6 +8,8 @@ site by a Gaussian pseudo-observation of its predictor, and solve for the block 
 
 model.py        such a model, and its numbers for some values of the hyperparameters. Start here
 integral.py     Newton's method for the block's mode, and the Laplace integral with its gradient
+quadrature.py   the exact integral, where the block falls into small groups
+remainder.py    an estimate of the Laplace integral's error, for any block
 differences.py  finishes a gradient where that has no stable formula
 lowering/       finds the block, the sites and the hyperparameters in a model's lines
 kernels/        solves for the block, on plain arrays

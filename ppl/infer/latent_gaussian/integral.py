@@ -28,11 +28,11 @@ from ppl.optimise.newton import Step, newton
 _MOST_STEPS = 200
 _LAST_GAIN = 1e-10  # the step that is expected to gain this little doubles the correct digits, and is the last
 _LEAST_NOISE = 1e-10  # as a share of the variance of an equation's terms. With less, its gradient has lost its digits
-_LEAST_SPREAD = 1e-7  # likewise, for its standard deviation as a share of the size of its terms
 #: Pseudo-observations from which to start, as (precision, mean). The last suit a mean that has no link.
 _STARTS = ((0.0, 0.0), (1.0, 0.0), (1e6, 0.5), (1e6, 10.0))
 
 
+@np.errstate(all="ignore")
 def laplace_integral(model: LatentGaussian, values: Values, near: Integral | None = None) -> Integral | None:
     """Integrate the block out, or give None if it has no finite mode. Newton's method starts from `near`'s sites."""
     block = model.at(values)
@@ -42,12 +42,12 @@ def laplace_integral(model: LatentGaussian, values: Values, near: Integral | Non
         solution = block.solve(np.zeros(0), np.zeros(0))
         if solution is None:
             return None
-        return Integral(Point(block, solution, solution.errors, solution.predictors), solution)
+        return Integral(Point.at_means(block, solution), solution)
     for precision, shift in _first_sites(model, near):
         solution = block.solve(precision, shift)
         if solution is None:
             continue
-        start = Point(block, solution, solution.errors, solution.predictors)
+        start = Point.at_means(block, solution)
         if math.isfinite(start.objective) and (integral := _at_mode(start)):
             return integral
     return None
@@ -62,8 +62,7 @@ def _first_sites(model: LatentGaussian, near: Integral | None) -> Iterator[tuple
 
 def _at_mode(start: Point) -> Integral | None:
     try:
-        with np.errstate(all="ignore"):
-            outcome = newton(start, _MOST_STEPS, atol=_LAST_GAIN)
+        outcome = newton(start, _MOST_STEPS, atol=_LAST_GAIN)
     except _NoStep:
         return None
     mode = outcome.iterate
@@ -96,7 +95,9 @@ class Point:
         self.predictors = predictors
         self.expansions = []
         #: Each site's log likelihood, its derivative, and minus its second derivative.
-        self.log_likelihoods, self.slopes, self.precision = np.empty((3, len(predictors)))
+        self.log_likelihoods = np.empty(len(predictors))
+        self.slopes = np.empty(len(predictors))
+        self.precision = np.empty(len(predictors))
         for sites in block.model.sites:
             tape, run = expansion = sites.expanded(predictors[sites.part], block.values)
             value, first, second, *_ = tape.outputs(run)
@@ -104,15 +105,16 @@ class Point:
             self.log_likelihoods[sites.part] = value
             self.slopes[sites.part] = first
             self.precision[sites.part] = -second
-        with np.errstate(all="ignore"):
-            #: The log density of the block and its sites.
-            self.objective = equations.log_constant - equations.weights @ np.square(errors) / 2
-            self.objective += np.add.reduce(self.log_likelihoods)
+        #: The log density of the block and its sites.
+        self.objective = equations.log_density(errors) + np.add.reduce(self.log_likelihoods)
+
+    @staticmethod
+    def at_means(block: Block, solution: Solution) -> Point:
+        return Point(block, solution, solution.errors, solution.predictors)
 
     def expansion(self, precision: np.ndarray) -> Solution | None:
         """Solve with pseudo-observations that have the sites' slopes here."""
-        with np.errstate(all="ignore"):
-            return self.block.solve(precision, self.slopes + precision * self.predictors)
+        return self.block.solve(precision, self.slopes + precision * self.predictors)
 
     def newton_step(self) -> _NewtonStep:
         """Where the density is not concave, each site counts as bending down, so that the step still goes uphill."""
@@ -179,16 +181,16 @@ class Integral:
         solution = self.solution
         rows = self.block.model.rows
         numbers = self.block.numbers
-        count = len(numbers)
         equations = slice(rows.first_site)
         sites = slice(rows.first_site, None)
         spreads = self._spreads
-        weights = np.where(self._is_tight(), np.nan, solution.weights)
+        weights = self._trusted_weights()
+        errors = self._refined_errors() if solution.is_stiff else solution.errors
 
         # The derivative in each row's error, and in each equation's variance, first with the mode held still.
-        slopes = np.concatenate([-weights * solution.errors, self.mode.slopes])
+        slopes = np.concatenate([-weights * errors, self.mode.slopes])
         by_error = slopes
-        squares = np.square(solution.errors) + spreads.rows[equations]
+        squares = np.square(errors) + spreads.rows[equations]
         by_coefficient: Any = 0.0
         direct: list[dict[str, Any]] = []
         if self.block.model.site_count:
@@ -197,25 +199,31 @@ class Integral:
             movement = solution.covariance_times(rows.transposed_times(numbers, tilt))
             changes = rows.times(numbers, movement)
             by_error = slopes + tilt - np.concatenate([weights, self.mode.precision]) * changes
-            squares += 2 * solution.errors * changes[equations]
+            squares += 2 * errors * changes[equations]
             by_coefficient = slopes[rows.row] * movement[rows.cell]
             if any(len(list(tape.names)) > 1 for tape, _ in self.mode.expansions):
                 direct += self._through_sites(np.ones(len(self.mode.slopes)), changes[sites])[1]
 
         by_coefficient = by_coefficient + by_error[rows.row] * solution.means[rows.cell]
-        by_number = spreads.gradient + np.bincount(rows.coefficients, by_coefficient, count)
-        by_number -= np.bincount(rows.targets, by_error, count)
-        by_number += np.bincount(rows.variances[equations], (squares * weights - 1) * weights / 2, count)
+        by_variance = (squares * weights - 1) * weights / 2
+        by_number = spreads.gradient + rows.by_number(len(numbers), by_coefficient, -by_error, by_variance)
         return self.block.pull_back(by_number, direct)
 
-    def _is_tight(self) -> np.ndarray:
-        """Mark the equations with so little noise that rounding swamps their errors, which are divided by it."""
+    def _refined_errors(self) -> np.ndarray:
+        """Give the equations' errors to all their digits, by a Newton step that is too small to add to the mode."""
         solution = self.solution
         rows = self.block.model.rows
-        is_tight = solution.noise == 0
-        if solution.magnitudes is not None:
-            is_tight |= np.sqrt(solution.noise) <= _LEAST_SPREAD * solution.magnitudes
-        if solution.noise.min(initial=math.inf) <= 1e4 * _LEAST_NOISE * np.fmax.reduce(self._spreads.cells):
+        numbers = self.block.numbers
+        slopes = np.concatenate([-solution.weights * solution.errors, self.mode.slopes])
+        step = solution.covariance_times(rows.transposed_times(numbers, slopes))
+        return solution.errors + rows.times(numbers, step)[: rows.first_site]
+
+    def _trusted_weights(self) -> np.ndarray:
+        """Give the equations' weights, with NaN for any with so little noise that rounding swamps its error."""
+        solution = self.solution
+        rows = self.block.model.rows
+        weights = solution.weights
+        if solution.least_noise <= 1e4 * _LEAST_NOISE * np.fmax.reduce(self._spreads.cells):
             variances = rows.times(np.square(self.block.numbers), self._spreads.cells)
-            is_tight |= solution.noise <= _LEAST_NOISE * variances[: rows.first_site]
-        return is_tight
+            weights = np.where(solution.noise <= _LEAST_NOISE * variances[: rows.first_site], np.nan, weights)
+        return weights

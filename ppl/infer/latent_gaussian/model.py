@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from ppl.autodiff.tape import Output, Tape
-from ppl.errors import DataError, Error, TooLarge, listing, show_bytes
+from ppl.errors import DataError, Error, ModelError, TooLarge, listing, quoted, show_bytes
 from ppl.infer.continuous_parts import time_of
 from ppl.infer.gaussian.kernels.ordering import junction_tree
 from ppl.infer.gaussian.kernels.system import ROWS, WIDTH
@@ -59,7 +59,7 @@ class LatentGaussian:
         self.sites: list[Sites] = []
         self.site_count = 0
         for line in lines.sites:
-            self.sites.append(Sites(line, self.site_count, lines.varying, lines.arrays))
+            self.sites.append(Sites(line, self.site_count, lines.varying, lines.arrays, lines.smooth))
             self.site_count = self.sites[-1].part.stop
 
         self.layout = layout = Layout(lines.unknowns.values(), lines.arrays, lines.is_known, self.problem.memory)
@@ -139,7 +139,17 @@ class LatentGaussian:
                 cell = (*first_cell(densities == -np.inf, scope.shape), *[0] * node.event_rank)
                 message = f"`{node.show_cell(cell)}` has a value that its line cannot give here"
                 return DataError(message, term.span, "mend the data, or choose a distribution whose support has it")
-        return None
+        return self._impropriety(values)
+
+    def _impropriety(self, values: Values) -> Error | None:
+        """Flat priors are improper if even a normal observation of every predictor would not hold them."""
+        flat = self.solver.flat
+        if not flat.size or self.at(values).solve(np.ones(self.site_count), np.zeros(self.site_count)):
+            return None
+        names = list(dict.fromkeys(map(self.layout.node_of, flat.tolist())))
+        message = f"the posterior is improper: the evidence does not determine the flat {quoted(names)}"
+        hint = "give a proper prior, or remove inputs that repeat each other"
+        return ModelError(message, self.problem.graph.nodes[names[0]].span, hint)
 
 
 def _is_identity(node: Node, leaf: ir.Expr, lines: Lines) -> bool:
@@ -189,6 +199,28 @@ class Block:
     def solve(self, precision: np.ndarray, shift: np.ndarray) -> Solution | None:
         """Give the block's distribution if each site were exp(shift η - precision η² / 2), or None if it has none."""
         return self.model.solver.solve(self.numbers, precision, shift)
+
+    def loadings(self, name: str) -> np.ndarray:
+        """Give the root mean square of the coefficients with which the data reads a node, or 1 if it does not.
+
+        For a node of vectors there is one for each element, as an intercept and a slope have different units.
+        """
+        model = self.model
+        rows = model.rows
+        node = model.layout.hidden[name]
+        span = model.layout.spans[name]
+        is_data = model.layout.by_factor(
+            [branch.node.name not in model.layout.hidden for branch, _ in model.layout.blocks]
+        )
+        is_read = (
+            is_data.repeat(model.system.factors[:, ROWS])[rows.row]
+            & (span.start <= rows.cell)
+            & (rows.cell < span.stop)
+        )
+        size = node.shape[-1] if node.event_rank else 1
+        element = (rows.cell[is_read] - span.start) % size
+        squares = np.bincount(element, np.square(self.numbers[rows.coefficients[is_read]]), size)
+        return np.sqrt(np.where(squares > 0, squares / np.maximum(np.bincount(element, minlength=size), 1), 1.0))
 
     def log_likelihoods(self, predictors: np.ndarray) -> np.ndarray:
         """Give each site's log likelihood at predictors with the axes (..., site)."""

@@ -11,6 +11,7 @@ planning.py       Does all that, and finds each group's form. The plan is kept f
 estimation.py     Fits each group by the first method that suits it.
 methods/          Closed forms, regression, EM and gradient ascent.
 fields/           The methods for undirected fields, whose normaliser depends on the parameters.
+latent/           The method for hidden real variables, which are integrated out, as in a mixed model.
 search/           Starts, restarts, and the choice among equal peaks.
 sample_size.py    Counts the rows that have data, for BIC.
 column_labels.py  Counts the entries of tables that are for another column's labels, which BIC leaves out.

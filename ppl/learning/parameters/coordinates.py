@@ -51,7 +51,7 @@ class Coordinates:
 
         def pull_back(gradients: Values) -> np.ndarray:
             with np.errstate(all="ignore"):
-                return np.concatenate([np.ravel(pull_backs[name](gradients[name])) for name in pull_backs])
+                return np.concatenate([pull_backs[name](gradients[name]) for name in pull_backs], axis=None)
 
         return values, pull_back
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Collection, Mapping, Sequence
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -14,7 +14,7 @@ from ppl.learning.parameters.column_labels import unused_freedom
 from ppl.learning.parameters.fields.methods import fit_field
 from ppl.learning.parameters.floors import collapsed, with_raised_floor
 from ppl.learning.parameters.groups import Group
-from ppl.learning.parameters.likelihood import CompiledLikelihood
+from ppl.learning.parameters.likelihood import errors_from_hessian
 from ppl.learning.parameters.methods.bounded_regression import fit_bounded_regression
 from ppl.learning.parameters.methods.closed_form import fit_in_closed_form
 from ppl.learning.parameters.methods.em import fit_by_em
@@ -25,7 +25,8 @@ from ppl.learning.parameters.records import Estimate, Options, Parameter, Values
 from ppl.learning.parameters.sample_size import sample_size
 from ppl.runtime.threads import seed_for
 
-LARGEST_HESSIAN = 2000  # parameters of one group, for standard errors
+if TYPE_CHECKING:
+    from ppl.learning.parameters.latent.effects import Effect
 
 
 class Estimation:
@@ -55,6 +56,7 @@ class Estimation:
         self.history = _joint_history(estimates, math.fsum(each for each in constants if not math.isnan(each)))
         self.notes = [note for estimate in estimates for note in estimate.notes]
         self.converged = all(estimate.converged for estimate in estimates)
+        self.is_exact = all(estimate.is_exact for estimate in estimates)
 
     def _constant_term(self, group: Group, ruled_out: Collection[str]) -> float:
         """Give the log likelihood of a group that has no parameter, or NaN if that costs too much."""
@@ -69,6 +71,25 @@ class Estimation:
                 f"the log likelihood is unknown, though no fitted value depends on that: {error.message}"
             )
             return math.nan
+
+    @property
+    def reported_values(self) -> Values:
+        """The values, with a true 0 for each scale that has reached it."""
+        values = dict(self.values)
+        for _, estimate in self.fitted:
+            values |= {name: np.where(is_zero, 0.0, values[name]) for name, is_zero in estimate.zeros.items()}
+        return values
+
+    @cached_property
+    def effects(self) -> dict[str, Effect]:
+        """The predictions of the hidden continuous variables."""
+        effects: dict[str, Effect] = {}
+        for group, estimate in self.fitted:
+            if group.has_hidden_reals:
+                from ppl.learning.parameters.latent.effects import effects_of  # other fits start without it
+
+                effects |= effects_of(group, estimate.values)
+        return effects
 
     @cached_property
     def freedom(self) -> int:
@@ -117,6 +138,10 @@ def _fit_by_first_method(plan: GroupPlan, options: Options) -> Estimate:
     if plan.closed_forms is not None:
         return fit_by_em(plan.closed_forms, plan.completed_lines, options)
     estimate = fit_field(group, options)
+    if estimate is None and group.has_hidden_reals:
+        from ppl.learning.parameters.latent.method import fit_with_hidden_reals  # other fits start without it
+
+        return fit_with_hidden_reals(group, options)
     if estimate is None and plan.regression is not None:
         estimate = fit_regression(plan.regression, options)
     return estimate or fit_bounded_regression(group, options) or fit_by_gradient_ascent(group, options)
@@ -150,11 +175,10 @@ def _standard_errors(group: Group, estimate: Estimate) -> Values:
         errors = estimate.standard_errors()
     elif not estimate.converged:
         return {}
-    elif group.freedom > LARGEST_HESSIAN:
-        message = f"standard errors for {group.freedom:,} linked parameters are past the limit of {LARGEST_HESSIAN:,}"
-        raise TooLarge(message, hint="fit fewer at a time, by naming them")
     else:
-        errors = CompiledLikelihood(group).standard_errors(estimate.values)
+        errors = errors_from_hessian(group, estimate.values)
+    for name, is_zero in estimate.zeros.items():
+        errors[name] = np.where(is_zero, np.nan, errors[name])
     for name, on_floor in collapsed(group.parameters, estimate.values).items():
         if name in errors:
             on_floor = on_floor.reshape(on_floor.shape + (1,) * group.parameters[name].rank)

@@ -66,6 +66,11 @@ class Group:
         return any(name not in self.whole.evidence.values for name in self.hidden)
 
     @property
+    def has_hidden_reals(self) -> bool:
+        """Whether some continuous random variable must be integrated out."""
+        return any(self.members[name].role == "random" and not self.members[name].discrete for name in self.hidden)
+
+    @property
     def freedom(self) -> int:
         return sum(parameter.freedom for parameter in self.parameters.values())
 

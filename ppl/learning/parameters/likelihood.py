@@ -7,7 +7,7 @@ from functools import partial
 
 import numpy as np
 
-from ppl.errors import Unsupported
+from ppl.errors import TooLarge, Unsupported
 from ppl.infer.density.target import marginal_target
 from ppl.infer.problem import Problem
 from ppl.ir.graph import Node
@@ -18,7 +18,8 @@ from ppl.native.gradient import Evaluator
 from ppl.optimise import hessian
 from ppl.runtime.shipping import Rebuilt
 
-_WIDEST_INSIDE = 30.0  # a logarithm or a logit whose peak is wider than this has come up against an edge
+LARGEST_HESSIAN = 2000  # parameters of one group, for standard errors
+WIDEST_INSIDE = 30.0  # a logarithm or a logit whose peak is wider than this has come up against an edge
 _EDGE_OF_SIMPLEX = 1e-7
 
 
@@ -49,7 +50,7 @@ class Likelihood(Rebuilt):
             for name, parameter in self.group.parameters.items():
                 if parameter.l2 or parameter.pseudocount:
                     value = values[name]
-                    objective += parameter.penalty(value) + parameter.l1 * np.abs(value).sum()
+                    objective += parameter.smooth_penalty(value)
                     gradient[name] = gradient[name] + _gradient_of_smooth_penalty(parameter, value)
         return objective, pull_back(gradient)
 
@@ -62,7 +63,7 @@ class Likelihood(Rebuilt):
         """
         coordinates = Coordinates(parameters or self.group.parameters, values)
         peak = coordinates.start
-        longest = np.where(coordinates.plain, np.inf, _WIDEST_INSIDE)
+        longest = np.where(coordinates.plain, np.inf, WIDEST_INSIDE)
         probe = hessian.Probe(partial(self.objective, coordinates), peak)
         directions = probe.conjugate_directions(np.ones(len(peak)), longest, checked=True)
         is_inside = directions.widths < longest
@@ -154,6 +155,14 @@ class CompiledLikelihood(NativeLikelihood):
             self.not_integrated = continuous
         places = {name: target.function.parts[name + "`raw"] for name in group.parameters}
         super().__init__(group, Evaluator(target.function), places)
+
+
+def errors_from_hessian(group: Group, values: Values, likelihood: Likelihood | None = None) -> Values:
+    """Give the standard errors of a likelihood, which by default is the group's own, unless there are too many."""
+    if group.freedom > LARGEST_HESSIAN:
+        message = f"standard errors for {group.freedom:,} linked parameters are past the limit of {LARGEST_HESSIAN:,}"
+        raise TooLarge(message, hint="fit fewer at a time, by naming them")
+    return (likelihood or CompiledLikelihood(group)).standard_errors(values)
 
 
 def not_integrable(node: Node) -> Unsupported:

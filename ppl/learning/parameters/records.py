@@ -135,6 +135,10 @@ class Parameter:
                 total += self.pseudocount * np.log(probabilities).sum()
         return float(total)
 
+    def smooth_penalty(self, value: np.ndarray) -> float:
+        """Give that without the part of `l1`, which the optimiser itself sees to."""
+        return self.penalty(value) + self.l1 * float(np.abs(value).sum())
+
     def show(self, mask: np.ndarray) -> str:
         """Write the cells of a mask over its first axes as the user would."""
         mask = np.asarray(mask)
@@ -198,3 +202,7 @@ class Estimate:
     standard_errors: Callable[[], Values] | None = None
     #: Where the run of EM that won began, so that its first steps can be shown.
     start: Values | None = None
+    #: Whether the likelihood was computed exactly, and not approximated.
+    is_exact: bool = True
+    #: For each scale whose best value is 0 in some cells, a mask of those. `values` has tiny numbers there.
+    zeros: Values = field(default_factory=dict)

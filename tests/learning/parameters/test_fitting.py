@@ -363,7 +363,7 @@ def test_what_the_data_leaves_open_is_named(text, data, words):
         (lambda: ppl.model("a ~ Normal(0, 1)").fit(), "there is nothing to fit"),
         (lambda: ppl.model("param m\ny ~ Normal(m, 1)").fit(), "no data depends on `m`"),
         (lambda: ppl.model("param r\ny[i] ~ Exponential(r)").given(y=[1, -1.0]).fit(), r"`y\[1\]` is -1"),
-        (lambda: ppl.model("param s\nz ~ Normal(0, s)\ny ~ Poisson(exp(z))").given(y=2).fit(), "`z` integrated out"),
+        (lambda: ppl.model("param s\nz ~ Normal(0, s)\ny ~ Laplace(z, 1)").given(y=2).fit(), "`z` integrated out"),
         (lambda: bound("linear").given(x=with_gaps(X)).fit(), "missing"),
     ],
 )

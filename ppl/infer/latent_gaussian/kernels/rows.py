@@ -50,6 +50,13 @@ class Rows:
         """Give A' y."""
         return np.bincount(self.cell, numbers[self.coefficients] * by_row[self.row], self.cell_count)
 
+    def by_number(self, count: int, by_entry: np.ndarray, by_target: np.ndarray, by_variance: np.ndarray) -> np.ndarray:
+        """Gather derivatives in the entries, the targets and the equations' variances into one in `count` numbers."""
+        gradient = np.bincount(self.coefficients, by_entry, count)
+        gradient += np.bincount(self.targets, by_target, count)
+        gradient += np.bincount(self.variances[: self.first_site], by_variance, count)
+        return gradient
+
     def matrix(self, numbers: np.ndarray) -> sparse.csr_array:
         """Give A, with a column for every cell, known or not."""
         from scipy import sparse  # SciPy is slow to load, and a fit can do without it

@@ -24,6 +24,7 @@ _LEAST_PIVOT = 1e-8  # as a share of the terms that went into it. A smaller one 
 _NO_PRECISION = 1e-100  # stands in for zero, which has no variance
 _UNDETERMINED = 1e80  # only such a stand-in leaves a variance this large
 _ROUNDING = 1e-13  # an error that is a smaller share of its terms cannot be told from zero
+_STIFF = 1e-5  # the variance of an equation, as a share of the largest squared mean
 _LOG_2PI = math.log(2 * math.pi)
 
 
@@ -41,10 +42,19 @@ class Solver:
         self.order = tree.order.astype(np.intp)
         self.diagonal = diagonal_of(tree)
         own = np.diff(tree.cliques[:-1, FIRST])
-        self.owner = runs(own)[0].astype(np.int32)
+        widths = np.diff(tree.cliques[:-1, MEMBERS])
+        owner, row = runs(own)
+        self.owner = owner.astype(np.int32)
+        #: The place in the tables of each position's target, which ends its row.
+        self.targets = self.diagonal + widths[owner] - row
         self.first_rows = np.cumsum(system.factors[:, ROWS], dtype=np.int64) - system.factors[:, ROWS]
         #: The multiply-adds of one solution, roughly.
-        self.work = float(own @ np.diff(tree.cliques[:-1, MEMBERS]) ** 2.0 + len(rows.row))
+        self.work = float(own @ widths**2.0 + len(rows.row))
+
+    @property
+    def last_members(self) -> np.ndarray:
+        """For each position, the last one in the clique that eliminates it. Only a root of the tree is its own."""
+        return self.tree.cells[self.tree.cliques[self.owner + 1, MEMBERS] - 1]
 
     def solve(self, numbers: np.ndarray, precision: np.ndarray, shift: np.ndarray) -> Solution | None:
         """Give the block's distribution, or None unless its precision is finite and positive definite."""
@@ -64,7 +74,7 @@ class Solver:
         if not is_accurate:
             collect.call(*self.arguments(with_sites, tables), np.empty((1, 2)))
         variances = tables[self.diagonal]
-        if not 0 <= variances.min(initial=0) <= variances.max(initial=0) < _UNDETERMINED:
+        if np.count_nonzero((variances >= 0) & (variances < _UNDETERMINED)) < self.size:
             return None
         solution = Solution(self, numbers, with_sites, tables, precision, shift)
         if not math.isfinite(solution.log_volume + solution.log_equations):
@@ -115,25 +125,33 @@ class Solution:
         #: For every cell. A known one has its value.
         self.means = solver.system.values.copy()
         self.means[solver.order] = self._conditionals.given_noise(np.zeros((solver.size, 1)))[:, 0]
+        tables[solver.targets] = 0  # so that what follows is about the means, and loses no digits to them
         errors = rows.times(numbers, self.means) - numbers[rows.targets]
         #: The mean of each site's predictor.
         self.predictors = errors[rows.first_site :]
         #: Each equation's error at the means, and the variance of its noise.
         self.errors = errors[: rows.first_site]
         self.noise = numbers[rows.variances[: rows.first_site]]
-        #: The sum of the sizes of each equation's terms, if any may be so large as to hide its noise.
-        self.magnitudes = None
-        if self.noise.min(initial=math.inf) <= 1e-13 * np.fmax.reduce(np.square(self.means)):
-            self.magnitudes = rows.sums(np.abs(numbers[rows.coefficients] * self.means[rows.cell]))[: rows.first_site]
-            self.errors = np.where(np.abs(self.errors) <= _ROUNDING * self.magnitudes, 0.0, self.errors)
+        self.least_noise = np.minimum.reduce(self.noise, initial=math.inf)
+        #: Whether some error may be so much smaller than its terms that it has few correct digits.
+        self.is_stiff = self.least_noise <= _STIFF * np.fmax.reduce(np.square(self.means))
+        if self.is_stiff:
+            magnitudes = rows.sums(np.abs(numbers[rows.coefficients] * self.means[rows.cell]))[: rows.first_site]
+            self.errors = np.where(np.abs(self.errors) <= _ROUNDING * magnitudes, 0.0, self.errors)
 
         #: One over each equation's variance, or zero for an identity.
-        self.weights = np.where(self.noise == 0, 0.0, 1 / self.noise)
-        #: The log of the constants of the equations' densities, and of those densities at the means.
-        self.log_constant = -_log_volume(self.noise)
-        self.log_equations = self.log_constant - float(self.weights @ np.square(self.errors)) / 2
+        self.weights = 1 / self.noise
+        if self.least_noise == 0:
+            self.weights[self.noise == 0] = 0.0
+        self._log_constant = -_log_volume(self.noise)
+        #: The log of the product of the equations' densities, at the means.
+        self.log_equations = self.log_density(self.errors)
         #: The log of the integral of exp(-(x - means)' precision (x - means) / 2).
         self.log_volume = _log_volume(self._conditionals.variances)
+
+    def log_density(self, errors: np.ndarray) -> float:
+        """Give the log of the product of the equations' densities, at some errors."""
+        return self._log_constant - float(self.weights.dot(errors * errors)) / 2
 
     @property
     def log_normaliser(self) -> float:
@@ -179,7 +197,7 @@ class Solution:
         """Solve with the precision, for a vector over the cells. The known cells get zero."""
         order = self._solver.order
         product = np.zeros(len(vector))
-        product[order] = self._conditionals.tilted_means(vector[order][:, None].copy())[:, 0] - self.means[order]
+        product[order] = self._conditionals.tilted_means(vector[order][:, None].copy())[:, 0]
         return product
 
     def covariance(self, cells: np.ndarray) -> np.ndarray:
@@ -194,7 +212,7 @@ class Solution:
         """Turn each column of standard normals, which has one for each unknown cell, into a draw of all the cells."""
         noise = np.multiply(normals, np.sqrt(self._conditionals.variances)[:, None], order="C")
         draws = np.repeat(self.means[:, None], normals.shape[1], axis=1)
-        draws[self._solver.order] = self._conditionals.given_noise(noise)
+        draws[self._solver.order] += self._conditionals.given_noise(noise)
         return draws
 
     def predictors_at(self, cells: np.ndarray) -> np.ndarray:
@@ -210,5 +228,6 @@ class Solution:
 
 def _log_volume(variances: np.ndarray) -> float:
     """Add up log sqrt(2 pi v) over the variances that are not zero."""
-    variances = variances[variances != 0]
+    if np.count_nonzero(variances) < len(variances):
+        variances = variances[variances != 0]
     return (float(np.add.reduce(np.log(variances))) + len(variances) * _LOG_2PI) / 2

@@ -94,11 +94,13 @@ class Lines:
         self.problem = problem
         self.hidden = hidden
         self.hyperparameters = hyperparameters
-        self._smooth = smooth
+        self.smooth = smooth
         open_names = {name for name in joint.nodes if is_unknown(problem, name)}
         computed = {name for name in open_names if graph.nodes[name].role == "deterministic"}
         self._joint = joint.inlined(Inliner(graph, computed))
         self._nodes = {name: node for name, node in self._joint.nodes.items() if name not in self._joint.inliner.nodes}
+        #: The deterministic nodes that are written out wherever they are read.
+        self.definitions = self._joint.inliner.nodes
         tied = with_descendants(graph, hidden, open_names)
         #: The nodes whose cells are the unknowns of the Gaussian system: the hidden ones, and their recurrences.
         self.unknowns = {name: node for name, node in self._nodes.items() if name in tied}
@@ -166,8 +168,8 @@ class Lines:
             raise Unsupported(f"the recurrence `{name}` is observed", node.span)
         elif reads_any(node.expr, self.unknowns):
             self._add_child(node)
-        else:
-            self.rest.append(self._term(self._joint, node))
+        elif not ir.is_const((term := self._term(self._joint, node)).expr, 0):
+            self.rest.append(term)
 
     def _add_prior(self, node: Node) -> None:
         name = node.name
@@ -283,7 +285,7 @@ class Lines:
         structure = [part for term in predictor.terms for part in (term.guard, *term.read.args)]
         self._require_known(structure, title, span, body.names)
         smooth = is_smooth(of_predictor)
-        if self._smooth and not smooth:
+        if self.smooth and not smooth:
             raise Obstacle(f"{title} has a jump or a kink", span, self._sources(body.names))
         self.sites.append(SiteLine(title, span, plates, is_live, predictor, log_likelihood(of_predictor), smooth))
 

@@ -22,6 +22,7 @@ from ppl.ir.graph import Node
 from ppl.ir.ops import OPS
 from ppl.ir.traversal import replace_reads, rewrite
 
+_FEWEST_SORTED = 20_000  # sites: fewer fit in the processor's cache in any order
 _KINKS = ("abs", "min", "max", "mod")
 
 
@@ -85,13 +86,21 @@ class Sites:
     """The live cells of a line, laid along one index."""
 
     def __init__(
-        self, line: SiteLine, start: int, shapes: Mapping[str, tuple[int, ...]], arrays: Mapping[str, Any]
+        self,
+        line: SiteLine,
+        start: int,
+        shapes: Mapping[str, tuple[int, ...]],
+        arrays: Mapping[str, Any],
+        in_any_order: bool = False,
     ) -> None:
-        """`start` is the number of its first site. `shapes` has the arrays that change with the hyperparameters."""
+        """`start` is the number of its first site. `shapes` has the arrays that change with the hyperparameters.
+
+        The cells are in C order, unless they may be `in_any_order`.
+        """
         self.title = line.title
         self.span = line.span
         self.is_smooth = line.is_smooth
-        self.index, self._positions = _one_index(line.plates, line.is_live)
+        self.index, self._positions = _one_index(line, arrays if in_any_order else None)
         #: Where its sites lie among those of the model.
         self.part = slice(start, start + self.index.size)
         self._predictor = line.predictor
@@ -120,7 +129,7 @@ class Sites:
         """Evaluate at predictors with the axes (point, site)."""
         point = ir.counter(len(predictors))
         scope = Scope({**arrays, PREDICTOR: predictors}).over([point, self.index])
-        return scope.full(_reading(self.log_likelihood, point, self.index))
+        return scope.full(_reading(self._simplified, point, self.index))
 
     def expanded(self, predictors: np.ndarray, values: Mapping[str, Any]) -> Expansion:
         """Evaluate the log likelihood and two derivatives. The formulas for extreme arguments wait until one holds."""
@@ -133,6 +142,10 @@ class Sites:
         return Expansion(tape, run)
 
     @cached_property
+    def _simplified(self) -> Expr:
+        return rewrite(self.log_likelihood, _with_choice_inside, lambda part: PREDICTOR in part.names)
+
+    @cached_property
     def _usual_tape(self) -> Tape:
         conditions = []
 
@@ -142,11 +155,11 @@ class Sites:
                 return ir.FALSE
             return part
 
-        return self._tape(rewrite(self.log_likelihood, as_usual, lambda part: part.args), conditions)
+        return self._tape(rewrite(self._simplified, as_usual, lambda part: part.args), conditions)
 
     @cached_property
     def _careful_tape(self) -> Tape:
-        return self._tape(self.log_likelihood, [])
+        return self._tape(self._simplified, [])
 
     def _tape(self, log_likelihood: Expr, conditions: Sequence[Expr]) -> Tape:
         try:
@@ -158,13 +171,38 @@ class Sites:
         return Tape(outputs, self._inputs, self._arrays)
 
 
-def _one_index(plates: Sequence[Index], is_live: np.ndarray) -> tuple[Index, dict[Index, Expr]]:
-    """Give an index over the live cells, and each plate's position at that."""
-    if len(plates) == 1 and is_live.all():
+def _with_choice_inside(part: Expr) -> Expr:
+    """Write `if c then f(a) else f(b)` as `f(if c then a else b)`, which computes f once."""
+    match part:
+        case ir.Select(args=(condition, ir.Apply(args=(a,)) as first, ir.Apply(args=(b,)) as second)):
+            if first.op == second.op:
+                return ir.apply(first.op, _with_choice_inside(ir.select(condition, a, b)))
+    return part
+
+
+def _one_index(line: SiteLine, arrays: Mapping[str, Any] | None) -> tuple[Index, dict[Index, Expr]]:
+    """Give an index over the live cells, and each plate's position at that.
+
+    Given the `arrays`, it puts each group's sites together in memory. The solver is then several times quicker.
+    """
+    plates = line.plates
+    count = int(np.count_nonzero(line.is_live))
+    groups = _groups(line, arrays) if arrays is not None and count >= _FEWEST_SORTED else None
+    if groups is None and len(plates) == 1 and line.is_live.all():
         return plates[0], {}
-    index = ir.counter(int(np.count_nonzero(is_live)))
-    positions = np.nonzero(is_live) if plates else ()
-    return index, {plate: ir.Lookup(along, [index]) for plate, along in zip(plates, positions, strict=True)}
+    index = ir.counter(count)
+    positions = np.nonzero(line.is_live) if plates else ()
+    order = slice(None) if groups is None else np.argsort(groups, kind="stable")
+    return index, {plate: ir.Lookup(along[order], [index]) for plate, along in zip(plates, positions, strict=True)}
+
+
+def _groups(line: SiteLine, arrays: Mapping[str, Any]) -> np.ndarray | None:
+    """Give each live cell's first subscript in the largest node that it reads, unless those are in order already."""
+    largest = max((term.read for term in line.predictor.terms), key=lambda read: np.size(arrays[read.name]))
+    if not largest.args or not largest.args[0].free.issubset(line.plates):
+        return None
+    groups = Scope(arrays).over(line.plates).full(largest.args[0])[line.is_live]
+    return None if np.all(groups[1:] >= groups[:-1]) else groups
 
 
 def _reading(expr: Expr, *indexes: Index) -> Expr:

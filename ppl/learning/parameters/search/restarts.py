@@ -26,8 +26,9 @@ _PERTURBATION = 0.3  # enough to leave a saddle, and little enough for hidden la
 
 
 class Search(Protocol):
-    #: The objective after each iteration.
-    history: list[float]
+    @property
+    def history(self) -> list[float]:
+        """The objective after each iteration."""
 
     @property
     def values(self) -> Values: ...

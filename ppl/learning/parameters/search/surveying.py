@@ -25,11 +25,13 @@ def needs_survey(group: Group, likelihood: Likelihood) -> bool:
     """Tell whether the parameters would be harder to fit than a regression's, even if nothing were hidden."""
     if not isinstance(likelihood, CompiledLikelihood) or group.fields or group.freedom > _MOST_SURVEYED:
         return False
-    parameters = group.parameters
-    positive = [
-        name for name, each in parameters.items() if each.kind not in ("real", "ordered") or np.all(each.low >= 0)
-    ]
-    return not is_tame(group.problem, parameters, positive)
+    return not is_tame(group.problem, group.parameters, positive_names(group))
+
+
+def positive_names(group: Group) -> list[str]:
+    """Name the parameters that can serve as scales."""
+    parameters = group.parameters.items()
+    return [name for name, each in parameters if each.kind not in ("real", "ordered") or np.all(each.low >= 0)]
 
 
 def surveyed_starts(group: Group, likelihood: Likelihood, keeps_init: bool) -> list[Values]:
