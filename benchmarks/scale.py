@@ -120,6 +120,15 @@ def _nuts(n: int) -> Task:
     return _inferring("w[j] ~ Normal(0, 1); y[i] ~ Bernoulli(sigmoid(w . x[i]))", "NUTS", data, "w")
 
 
+def _laplace(n: int) -> Task:
+    text = """w[j] ~ Normal(0, 2); tau: positive ~ Normal(0, 2); u[k] ~ Normal(0, tau)
+    y[i] ~ Bernoulli(sigmoid(w . x[i] + u[group[i]]))"""
+    x = noise(n, 9)
+    group = np.arange(n) // 100
+    data = {"x": x[:, 1:], "group": group, "y": 1.7 * x[:, 0] + x[:, 1] / 2 + np.sin(group) > 0}
+    return _inferring(text, "Laplace", data, "tau", method="laplace")
+
+
 def _lines(first: str, prior: str, n: int) -> Task:
     """Each `a_k` has a line with this prior, in which `{last}` is the one before it, and a line for its own `y_k`."""
     lines = [f"a_{k} ~ {prior.format(last=f'a_{k - 1}')}\ny_{k} ~ Normal(a_{k}, 1)" for k in range(1, n // 2 + 1)]
@@ -166,6 +175,7 @@ WORKS = (
     Work("NUTS, independent scalar lines", "lines", 800, partial(_lines, "", "StudentT(4, 0, 1)")),
     Work("NUTS, scalar lines with one mean", "lines", 800, partial(_lines, "m ~ Normal(0, 5)", "StudentT(4, m, 1)")),
     Work("NUTS, scalar lines in a chain", "lines", 800, partial(_lines, "a_0 = 0", "StudentT(4, {last} / 2, 1)")),
+    Work("Laplace, a logistic mixed model with 8 columns and groups of 100", "rows", 20_000, _laplace),
     Work("EM, a mixture of 3 normals", "rows", 100_000, _em),
     Work("Laplace fit, a logistic model in groups of 100", "rows", 20_000, _mixed),
     Work("Hill climbing, 30 columns", "rows", 10_000, _structure),

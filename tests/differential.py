@@ -552,11 +552,20 @@ def gibbs(trial):
     return _estimate(trial, "gibbs", 400, warmup=200) if _short(trial) else None
 
 
-@check(0.008)
-def nuts(trial):
+def _suits_gradients(trial):
     continuous = [x for x in trial.case.variables if x.kind in (*GAUSSIAN, "beta", "gamma", "dirichlet")]
     unknown = any(None in np.ravel(trial.case.data.get(x.name)).tolist() for x in continuous if x.random)
-    return _estimate(trial, "nuts", 500, warmup=300) if _short(trial) and unknown else None
+    return _short(trial) and unknown
+
+
+@check(0.008)
+def nuts(trial):
+    return _estimate(trial, "nuts", 500, warmup=300) if _suits_gradients(trial) else None
+
+
+@check(0.01)
+def laplace(trial):
+    return _estimate(trial, "laplace", 4000) if _suits_gradients(trial) else None
 
 
 @check(0.1)

@@ -113,6 +113,7 @@ def own_file(lesson, folder):
         "discriminant": {"length": x, "width": y, "kind": label},
         "exponential_families": {"x": [0, 1, 7]},
         "gaussian_field": {"row": [0, 3, 5], "column": [4, 0, 2], "height": [1, 2, 0.5]},
+        "laplace": {"count": [3, 0, 5]},
         "logistic": {"x": x, "y": a},
         "mixed": {"group": label, "y": a},
         "mixture": {"a": x + 5 * a, "b": y},

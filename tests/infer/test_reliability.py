@@ -12,6 +12,7 @@ from scipy import stats
 
 import ppl
 from ppl.cli import main
+from ppl.infer import planner
 from ppl.infer.corroboration import misses_a_region
 from ppl.infer.elimination.completion import Completion
 from ppl.infer.mcmc import extending, running
@@ -268,10 +269,15 @@ def test_weights_still_answer_for_a_vague_rate_with_no_counts():
     agrees(post["u"], -0.003)
 
 
-def test_weights_that_fall_short_do_not_take_over(monkeypatch):
+def test_weights_that_fall_short_do_not_take_over_and_an_approximation_comes_last(monkeypatch):
     monkeypatch.setattr(extending, "MOST_GROWTH", 1)
     monkeypatch.setattr("ppl.infer.monte_carlo.resampling.PASSING_ESS", np.inf)
-    monkeypatch.setattr("ppl.infer.planner._STAND_INS", [])  # which would be tried last, and pass
+    monkeypatch.setattr(planner, "_STAND_INS", [listed for listed in planner.METHODS if listed.key == "laplace"])
+    post = SLOW.infer(seed=0, max_depth=1, target_accept=0.9999)
+    assert post.method == "Laplace" and "Laplace was used, since NUTS failed its checks" in post.warnings
+    agrees(post["a"], 0)
+
+    monkeypatch.setattr(planner, "_STAND_INS", [])
     with pytest.raises(ppl.Unreliable, match="weighting was tried next, and fell short"):
         SLOW.infer(seed=0, max_depth=1, target_accept=0.9999)
 

@@ -45,7 +45,8 @@ def approximate_funnel(target: Target, count: int, rng: np.random.Generator) -> 
     integral = DenseIntegral(density, start, is_scale, plain)
     if not integral.has_peak:
         raise without_peak(target.owners()[integral.widths.argmax()])
-    proposal, warnings = explored(integral, integral.start, plain[is_scale], target.owners(names))
+    # The plain approximation has scanned these scales already.
+    proposal, warnings = explored(integral, integral.start, plain[is_scale], target.owners(names), work=math.inf)
 
     inner = _Inner(density, integral, max(count, INDEPENDENT_DRAWS), rng)
     rounds = rounds_for(int(is_scale.sum()), work=target.size**2)

@@ -58,10 +58,11 @@ class Nested:
         self._rng = rng
         coordinates = density.coordinates
         start = density.start(init)
+        work = work_of(self._model)
         plain = plain_coordinates(coordinates) if coordinates.size else np.zeros(0, bool)
-        self._proposal, self._warnings = explored(density, start, plain, coordinates.owners())
+        self._proposal, self._warnings = explored(density, start, plain, coordinates.owners(), work)
 
-        self._rounds = rounds_for(coordinates.size, work_of(self._model))
+        self._rounds = rounds_for(coordinates.size, work)
         self._drawn = max(count, min(INDEPENDENT_DRAWS, _CELLS_TO_JUDGE // max(1, self._model.solver.size)))
 
     def run(self) -> Approximation:
@@ -111,7 +112,7 @@ class Nested:
             math.hypot(scales.weights.log_mean_se, errors.of_log_evidence),
             scales.log_mass_at_peaks,
             diagnostics,
-            [*judged(scales.weights), self._verdict(errors.in_sds)],
+            [*judged(scales), self._verdict(errors.in_sds)],
         )
 
     def _tilted(self, bent: BentNormal, block: Expanded) -> BentNormal:

@@ -125,7 +125,7 @@ def _culprit(owners: Sequence[Node], ascent: Ascent) -> Node:
 
 def without_peak(culprit: Node, advice: str = ADVICE) -> Unsupported:
     """The error for a density that has no normal approximation."""
-    shape = f"along {shown([culprit.name])} the density is flat, or rises to an edge or without end"
+    shape = f"along {shown([culprit.name])} the density is flat, is a bent ridge, or rises to an edge or for ever"
     message = f"Laplace's approximation needs a peak, but {shape}"
     return Unsupported(message, culprit.span, f"tighten its prior, or {advice}")
 

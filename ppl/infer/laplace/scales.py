@@ -7,8 +7,7 @@ costs an integral. So there are only some dozens or hundreds, and each stands fo
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
-from functools import partial
+from collections.abc import Callable, Iterator, Sequence
 from typing import Protocol
 
 import numpy as np
@@ -16,9 +15,11 @@ import numpy as np
 from ppl.infer.laplace.approximation import Approximation, resampled
 from ppl.infer.laplace.peaks import ADVICE, Peak, climbed, peaks_of
 from ppl.infer.laplace.proposal import BentNormal, Weighed
-from ppl.infer.laplace.slices import Slice, slice_along
+from ppl.infer.laplace.slices import slice_along
 from ppl.infer.notices import FAILING_ESS, WeightsCollapsed
 from ppl.infer.pareto_smoothing import FAILING_K, SmoothedWeights, smoothed
+from ppl.infer.starts.profile import Point
+from ppl.infer.starts.scales import STRIDES, rises_of
 from ppl.ir.graph import Node
 
 MOST_SCALES = 30  # coordinates
@@ -30,6 +31,11 @@ _MOST_EACH = 100
 _MOST_POSITIONS = 1000
 #: While their weights are uneven, the rounds have so many times those positions.
 _GROWTH = (1, 2, 4)
+#: The scales are scanned for other peaks if a position takes no more work than this.
+_MOST_SCANNED = 1e4
+_MOST_CLIMBS = 4
+#: The share of the positions at which there may be no integral, with no warning.
+_MOST_LOST = 0.02
 #: In posterior sds: the error from uneven weights past which they fail.
 _FAILING_ERROR = 0.25
 
@@ -51,28 +57,37 @@ def rounds_for(size: int, work: float) -> list[int]:
 
 
 def explored(
-    density: Density, start: np.ndarray, plain: np.ndarray, owners: Sequence[Node]
+    density: Density, start: np.ndarray, plain: np.ndarray, owners: Sequence[Node], work: float
 ) -> tuple[list[BentNormal], list[str]]:
-    """Climb to a peak and walk along its axes, and climb from any rise on the way. Give a proposal, and warnings."""
+    """Climb to a peak and, if that is affordable, scan the scales for others. Give a proposal, and warnings."""
     if not owners:
         return [BentNormal.at(owners, Peak(start, density.log_density(start), np.eye(0)), [])], []
 
-    walked: dict[bytes, list[Slice]] = {}
-
-    def slices_of(peak: Peak) -> list[Slice]:
-        key = peak.position.tobytes()
-        if key not in walked:
-            walked[key] = list(map(partial(slice_along, density.log_density, peak), range(len(owners))))
-        return walked[key]
-
     ascents = [climbed(density, start, plain)]
+    if work <= _MOST_SCANNED:
+        rises = [rise for scale in np.flatnonzero(~plain) for rise in _rises(density, ascents[0].point, scale)]
+        rises.sort(key=lambda rise: -rise.height)
+        ascents += [climbed(density, rise.position, plain) for rise in rises[:_MOST_CLIMBS]]
     peaks, warnings = peaks_of(owners, ascents)
-    (first,) = peaks
-    for axis, along in zip(first.basis.T, slices_of(first), strict=True):
-        ascents += [climbed(density, first.position + offset * axis, plain) for offset in along.rises]
-    if len(ascents) > 1:
-        peaks, warnings = peaks_of(owners, ascents)
-    return [BentNormal.at(owners, peak, slices_of(peak)) for peak in peaks], warnings
+
+    proposal = []
+    for peak in peaks:
+        slices = [slice_along(density.log_density, peak, axis) for axis in range(len(owners))]
+        proposal.append(BentNormal.at(owners, peak, slices))
+    return proposal, warnings
+
+
+def _rises(density: Density, start: np.ndarray, scale: int) -> Iterator[Point]:
+    """Walk one scale up and down, over many orders of magnitude, and give each local maximum on the way."""
+    for sign in (-1, 1):
+        walk = [Point(start, density.log_density(start))]
+        for stride in STRIDES:
+            position = walk[-1].position.copy()
+            position[scale] += sign * stride
+            walk.append(Point(position, density.log_density(position)))
+            if not math.isfinite(walk[-1].height):
+                break
+        yield from rises_of(walk)
 
 
 def by_weights(
@@ -99,7 +114,7 @@ def by_weights(
         math.hypot(weights.log_mean_se, scales.weights.log_mean_se),
         scales.log_mass_at_peaks,
         diagnostics,
-        weights.warnings(ADVICE) or judged(scales.weights),
+        weights.warnings(ADVICE) or judged(scales),
     )
 
 
@@ -108,10 +123,14 @@ def worth(draws: float, of_positions: SmoothedWeights) -> float:
     return 1 / (1 / draws + of_positions.log_mean_se**2)
 
 
-def judged(of_positions: SmoothedWeights) -> list[str]:
+def judged(scales: Weighed) -> list[str]:
     """Judge the weights of the positions by their tail, and by the error that they add, as a share of an sd."""
+    of_positions = scales.weights
     if of_positions.k > FAILING_K:
         return of_positions.warnings(ADVICE)
+    lost = np.mean(~np.isfinite(scales.log_ratios))
+    if lost > _MOST_LOST:
+        return [f"at {lost:.0%} of the values of the scales the rest has no peak, so those are left out; {ADVICE}"]
     error = of_positions.log_mean_se
     if error**2 <= 1 / FAILING_ESS:
         return []

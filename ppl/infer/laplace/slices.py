@@ -21,8 +21,6 @@ _OFFSETS = (1, 2, 3.5, 5, 7.5, 11, 16, 25, 40, 70, 120, 250, 500, 1000, 3000, 10
 #: A walk ends where the log density has fallen so far. A fall that is deeper than the next counts as no more than that.
 _DEEP = 12.0
 _DEEPEST = 50.0
-#: A walk that climbs so far out of a valley has found another peak.
-_LEAST_RISE = 0.3
 _POINTS_IN_A_STEP = 16
 #: An axis is left straight if z and t would differ by less than this.
 _STRAIGHT = 0.01
@@ -43,14 +41,6 @@ class Slice(NamedTuple):
         """Whether it falls no faster than 1 / t at one of its ends, and so has no integral."""
         ends = [0, -1]
         return bool(np.any(self.falls[ends] < np.log(np.abs(self.offsets[ends]))))
-
-    @property
-    def rises(self) -> np.ndarray:
-        """The offsets, other than 0, at which it is clearly higher than at the one before and no lower than after."""
-        outwards = np.diff(self.falls) * np.sign(self.offsets[1:] + self.offsets[:-1])
-        from_before = np.insert(outwards, np.flatnonzero(self.offsets == 0), 0)
-        is_top = (self.falls <= np.roll(self.falls, 1)) & (self.falls <= np.roll(self.falls, -1))
-        return self.offsets[is_top & (from_before < -_LEAST_RISE)]
 
 
 def slice_along(log_density: Callable[[np.ndarray], float], peak: Peak, axis: int) -> Slice:

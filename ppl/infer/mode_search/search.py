@@ -223,13 +223,15 @@ def _missing_cell_warnings(problem: Problem, names: Sequence[str]) -> list[str]:
 def no_peak_warning(search: Ascent, owners: Sequence[Node]) -> str:
     """Say why a search is at no peak. `owners` has the unknown of each of its coordinates."""
     if search.blocked.any():
+        blocked = owners[int(search.blocked.argmax())].name
         return (
             f"the search found no peak: the density rises further, but there its gradient by "
-            f"`{owners[int(search.blocked.argmax())].name}` is not a number; look for a root, a power or a logarithm of 0"
+            f"`{blocked}` is not a number; look for a root, a power or a logarithm of 0"
         )
+    furthest = owners[np.abs(search.point).argmax()].name
     return (
         f"the search found no peak: the density may be flat, or rise to an edge or without end, most of all along "
-        f"`{owners[np.abs(search.point).argmax()].name}`; tighten its prior, or use `infer`"
+        f"`{furthest}`; tighten its prior, or use `infer`"
     )
 
 

@@ -35,7 +35,7 @@ class Point(NamedTuple):
     #: It is -inf where no such mode was found.
     height: float
     #: For each number that is no scale, its standard deviation given all the others.
-    widths: np.ndarray
+    widths: np.ndarray = np.ones(0)
 
 
 class Profile:

@@ -24,7 +24,7 @@ from ppl.ir.graph import Node
 from ppl.native.gradient import Evaluator
 
 #: The steps of a walk, in the logarithm of a scale. They cover 13 orders of magnitude.
-_STRIDES = [0.5] * 8 + [1.0] * 6 + [2.0] * 10
+STRIDES = [0.5] * 8 + [1.0] * 6 + [2.0] * 10
 #: A walk ends when it has fallen so far for each cell, since no scale within reach could win that back.
 _HOPELESS = 30.0
 _LEAST_RISE = 0.05  # out of a valley
@@ -162,7 +162,7 @@ class _Scanner:
             has_stalled = any(step.height > peak.point.height + _LEAST_RISE for walk in walks for step in walk[1:2])
             if not has_stalled:
                 scan.peaks.append(peak)
-            waiting += [rise for walk in walks for rise in _rises(walk)]
+            waiting += [rise for walk in walks for rise in rises_of(walk)]
             waiting.sort(key=lambda rise: rise.height)
         scan.peaks.sort(key=lambda peak: -peak.log_mass)
         return scan
@@ -190,7 +190,7 @@ class _Scanner:
     def _walk(self, start: Point, scale: Scale, sign: int) -> list[Point]:
         """Move one scale up or down, with the others held."""
         points = [start]
-        for stride in _STRIDES:
+        for stride in STRIDES:
             point = self._moved(points[-1], scale, sign * stride)
             if not math.isfinite(point.height):
                 break
@@ -227,7 +227,7 @@ class _Scanner:
         if np.ptp(np.concatenate(walks)) < _LEAST_RELIEF:  # the steps are too short for its units to show anything
             return False
         for heights in walks:
-            strides = np.array(_STRIDES[: len(heights) - 1])
+            strides = np.array(STRIDES[: len(heights) - 1])
             slopes = (np.diff(heights) / strides)[strides >= 1]
             for slope in (0, 1):
                 is_steady = np.abs(slopes - slope) < _LEVEL
@@ -236,7 +236,7 @@ class _Scanner:
         return False
 
 
-def _rises(walk: list[Point]) -> Iterator[Point]:
+def rises_of(walk: list[Point]) -> Iterator[Point]:
     """Give the local maxima of a walk that stand clear of the lowest point before them."""
     lowest = walk[0].height
     for before, point, after in zip(walk, walk[1:], walk[2:], strict=False):
