@@ -1,4 +1,4 @@
-"""What both forms of Laplace's approximation give, and how their weighted draws come to have equal weights."""
+"""What all forms of Laplace's approximation give, and how their weighted draws are judged and resampled."""
 
 from __future__ import annotations
 
@@ -13,6 +13,8 @@ from ppl.infer.monte_carlo.resampling import systematic_resample
 from ppl.infer.notices import FAILING_ESS
 from ppl.infer.pareto_smoothing import SmoothedWeights
 
+_PASSING_SHARE = 0.25
+
 
 class Approximation(NamedTuple):
     #: The draws of the continuous unknowns, which have equal weights.
@@ -25,6 +27,16 @@ class Approximation(NamedTuple):
     warnings: Sequence[str]
     #: How many peaks the search of a plain density has found.
     peak_count: int = 1
+
+
+def verdict_on(weights: SmoothedWeights) -> list[str]:
+    """Judge the weights of some draws. Their k is noisy, so it is believed only if the weights are fairly even."""
+    warnings = weights.warnings(ADVICE)
+    share = weights.ess / len(weights.weights)
+    if warnings or share >= _PASSING_SHARE:
+        return warnings
+    cause = f"its draws are worth only {share:.0%} of their number, and may have missed a region"
+    return [f"the approximation fits the posterior loosely: {cause}; {ADVICE}"]
 
 
 def resampled(weights: SmoothedWeights, is_possible: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:

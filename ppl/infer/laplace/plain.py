@@ -11,7 +11,7 @@ from functools import partial
 import numpy as np
 
 from ppl.infer.density.target import Target
-from ppl.infer.laplace.approximation import Approximation, resampled
+from ppl.infer.laplace.approximation import Approximation, resampled, verdict_on
 from ppl.infer.laplace.peaks import ADVICE, Peaks, climbed, peaks_of
 from ppl.infer.laplace.proposal import BentNormal, adaptive_importance_sample
 from ppl.infer.laplace.slices import slice_along
@@ -49,7 +49,7 @@ def approximate_plainly(target: Target, count: int, init: Init, rng: np.random.G
     is_possible = np.isfinite(weighed.log_ratios)
     values = target.all_values(weighed.positions[resampled(weights, is_possible, count, rng)], rng)
     at_mode = weighed.log_mass_at_peaks
-    warnings = [*warnings, *weights.warnings(ADVICE)]
+    warnings = [*warnings, *verdict_on(weights)]
     diagnostics = {**weights.diagnostics, "correction": "weights"}
     return Approximation(values, weights.log_mean, weights.log_mean_se, at_mode, diagnostics, warnings, len(peaks))
 

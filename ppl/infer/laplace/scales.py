@@ -12,7 +12,7 @@ from typing import Protocol
 
 import numpy as np
 
-from ppl.infer.laplace.approximation import Approximation, resampled
+from ppl.infer.laplace.approximation import Approximation, resampled, verdict_on
 from ppl.infer.laplace.peaks import ADVICE, Peak, climbed, peaks_of
 from ppl.infer.laplace.proposal import BentNormal, Weighed
 from ppl.infer.laplace.slices import slice_along
@@ -114,7 +114,7 @@ def by_weights(
         math.hypot(weights.log_mean_se, scales.weights.log_mean_se),
         scales.log_mass_at_peaks,
         diagnostics,
-        weights.warnings(ADVICE) or judged(scales),
+        verdict_on(weights) or judged(scales),
     )
 
 

@@ -9,7 +9,6 @@ from scipy import integrate, stats
 
 import ppl
 from ppl.infer import standing_in
-from ppl.infer.notices import failures
 
 
 def laplace(model, *names, **options):
@@ -82,8 +81,8 @@ def test_a_kink_is_not_silent():
 @pytest.mark.slow
 def test_a_bent_ridge_fails_the_check_and_is_left_to_the_sampler(monkeypatch):
     model = ppl.model("a ~ Normal(0, 3); b ~ Normal(0, 10); y ~ Logistic(b - a^2, 0.5)").given(y=1)
-    with pytest.warns(ppl.ModelWarning):
-        assert failures(laplace(model)._inferred.result.warnings)
+    with pytest.warns(ppl.ModelWarning, match="fits the posterior loosely|Pareto k"):
+        laplace(model)
     monkeypatch.setattr(standing_in, "MOST_SAMPLING_WORK", 0)
     post = model.infer(seed=0)
     assert post.method == "NUTS" and post.warnings[-1].startswith("Laplace was tried first, but")
