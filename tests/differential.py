@@ -22,6 +22,7 @@ from conftest import force
 from generator import RandomModel, values_of
 from generator.gaussian import KINDS as GAUSSIAN
 from past_budget import WAYS, condition
+from local_paths import LOCAL_PATHS, SIGNS
 from scipy import special
 
 import ppl
@@ -202,6 +203,21 @@ def conditioning(trial):
     method = trial.compare(trial.model.infer(*names(variables), method="exact"), variables=variables)
     trial.attempt(trial.rng.choice(["mode", "mode", "query", "joint", "draws", "evidence", "cases", "partition"]))
     return method
+
+
+@check(0.15)
+def local_structure(trial):
+    """Each way round a wide graph, forced on: idle edges, noisy-ors, the contexts of a switch, and sources."""
+    chosen, variables = trial.rng.choice(list(LOCAL_PATHS)), trial.some(trial.case.variables)
+    LOCAL_PATHS[chosen](trial.patch)
+    trial.model, plain = ppl.model(f"{trial.case.text}\n# {chosen}").given(trial.case.data), trial.model
+    try:
+        trial.compare(trial.model.infer(*names(variables), method="exact"), variables=variables)
+        trial.attempt(trial.rng.choice(["mode", "query", "joint", "draws", "evidence", "cases"]))
+        reason = trial.model.explain(*names(variables), method="exact").reason
+    finally:
+        trial.model = plain
+    return chosen if SIGNS[chosen] in reason else "nothing to simplify"
 
 
 @check(0.1)

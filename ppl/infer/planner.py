@@ -40,7 +40,7 @@ from ppl.infer.query import (
 from ppl.infer.retrying import Offer, with_retries
 from ppl.infer.standing_in import StandIns, past_budget
 from ppl.ir.equalities import with_equalities
-from ppl.ir.graph import Graph
+from ppl.ir.graph import Field, Graph
 from ppl.runtime.resources import age_objects, without_collecting
 
 
@@ -84,6 +84,8 @@ METHODS = (
 )
 _EXACT = [listed for listed in METHODS if listed.key == "exact" and not listed.is_second]
 _SECOND = [listed for listed in METHODS if listed.is_second]
+#: A field with so many lines of potentials is written as plates first.
+FEWEST_STACKED = 5000
 _MOST_REFUSALS = 16  # that are kept for one model
 _APPROXIMATE = [listed for listed in METHODS if listed.key != "exact" and not listed.stands_in]
 _STAND_INS = [listed for listed in METHODS if listed.stands_in]
@@ -113,7 +115,16 @@ def plan(problem: Problem, query: Query, options: Options) -> Plan:
         problem = problem._replace(evidence=with_equalities(problem.graph, problem.evidence))
     if problem.graph.has_continuous and has_observed_atoms(problem):
         problem = _with_possible_atoms(problem, query)
+    for field in problem.graph.fields:
+        if len(field.potentials) >= FEWEST_STACKED and (stacked := _plan_stacked(problem, query, options, field)):
+            return stacked
     return _plan(problem, query, options)
+
+
+def _plan_stacked(problem: Problem, query: Query, options: Options, field: Field) -> Plan | None:
+    from ppl.infer.simplify.stacking import plan_stacked
+
+    return None if options.init else plan_stacked(problem, query, field, partial(plan, options=options))
 
 
 def _with_possible_atoms(problem: Problem, query: Query) -> Problem:

@@ -41,7 +41,7 @@ def join_fields(context: Context, potentials: Sequence[Event], horizon: Horizon 
     for event, line in zip(potentials, outline.potentials, strict=True):
         if event.expr.names.isdisjoint(declared_set):
             _check_idle(context, event, line, declared_set)
-    for component in _connected_components(names, potentials):
+    for component in connected_components(names, potentials):
         field = _field_of(context, component)
         _check_cases(context, field)
         if horizon is not None:
@@ -131,7 +131,7 @@ class _Component(NamedTuple):
     potentials: list[Event]
 
 
-def _connected_components(names: Sequence[str], potentials: Sequence[Event]) -> list[_Component]:
+def connected_components(names: Sequence[str], potentials: Sequence[Event]) -> list[_Component]:
     """Two `var`s are neighbours if one potential reads both."""
     variables = set(names)
     scopes = [event.expr.names & variables for event in potentials]
