@@ -21,8 +21,8 @@ import pytest
 from conftest import force
 from generator import RandomModel, values_of
 from generator.gaussian import KINDS as GAUSSIAN
-from past_budget import WAYS, condition
 from local_paths import LOCAL_PATHS, SIGNS
+from past_budget import WAYS, condition
 from scipy import special
 
 import ppl
@@ -45,6 +45,8 @@ RECIPES = [
     {"room": 200, "sorts": ["finite", "field", "gaussian", "conjugate"]},
     {"room": 200, "sorts": ["finite", "field", "gaussian", "conjugate"], "steps": 3},
 ]
+LOCAL_RECIPE = {"room": 5000, "sorts": ["local"] * 6 + ["finite", "finite", "field"]}
+ONLY_LOCAL = {"room": 5000, "sorts": ["local"]}
 #: For each check, the refusals that docs/ describes. Any other error is a fault.
 REFUSALS = {
     "joint": ["rest on different finite unknowns", "no exact covariance", "no exact joint"],
@@ -77,9 +79,9 @@ def close(found, expected, tolerance=1e-9):
 class Trial:
     """One model and its oracle. A check returns the name of what it compared, or None if it does not apply."""
 
-    def __init__(self, seed):
+    def __init__(self, seed, recipe=None):
         for retry in range(2):  # which makes impossible evidence rare
-            self.case = case = RandomModel(seed + retry * 10**9, **RECIPES[seed % len(RECIPES)])
+            self.case = case = RandomModel(seed + retry * 10**9, **recipe or RECIPES[seed % len(RECIPES)])
             self.world = case.world()
             if self.world.weight.any():
                 break
@@ -207,16 +209,17 @@ def conditioning(trial):
 
 @check(0.15)
 def local_structure(trial):
-    """Each way round a wide graph, forced on: idle edges, noisy-ors, the contexts of a switch, and sources."""
-    chosen, variables = trial.rng.choice(list(LOCAL_PATHS)), trial.some(trial.case.variables)
+    """A model with many zeros and contexts in the trial's place, with one of the ways round a wide graph forced on."""
+    chosen = trial.rng.choice(list(LOCAL_PATHS))
     LOCAL_PATHS[chosen](trial.patch)
-    trial.model, plain = ppl.model(f"{trial.case.text}\n# {chosen}").given(trial.case.data), trial.model
-    try:
-        trial.compare(trial.model.infer(*names(variables), method="exact"), variables=variables)
-        trial.attempt(trial.rng.choice(["mode", "query", "joint", "draws", "evidence", "cases"]))
-        reason = trial.model.explain(*names(variables), method="exact").reason
-    finally:
-        trial.model = plain
+    local = Trial(trial.seed, LOCAL_RECIPE if chosen in ("idle edges", "contexts") else ONLY_LOCAL)
+    local.rng = local.case.rng = trial.rng
+    if not local.possible:
+        return impossible(local, "exact")
+    variables = local.some(local.case.variables)
+    local.compare(local.model.infer(*names(variables), method="exact"), variables=variables)
+    local.attempt(trial.rng.choice(["mode", "query", "joint", "draws", "evidence", "cases"]))
+    reason = local.model.explain(*names(variables), method="exact").reason
     return chosen if SIGNS[chosen] in reason else "nothing to simplify"
 
 

@@ -44,6 +44,7 @@ def condition_on_switches(monkeypatch):
 
 def go_by_sources(monkeypatch):
     monkeypatch.setattr(glances, "FEWEST_ASSIGNMENTS", 1)
+    monkeypatch.setattr(glances, "FEWEST_VALUES", 2)
 
 
 LOCAL_PATHS = {

@@ -15,7 +15,7 @@ from ppl.infer.elimination.strategies import STRATEGIES
 
 SEEDS = range(*map(int, os.environ.get("PPL_TEST_SEEDS", f"0:{3 * len(RECIPES)}").split(":")))
 #: These run on every fourth model only.
-COSTLY = ("gibbs", "nuts", "unrolling", "cases", "conditioning", "mean_field")
+COSTLY = ("gibbs", "nuts", "unrolling", "cases", "conditioning", "mean_field", "local_structure")
 
 
 def is_due(seed, n, name):

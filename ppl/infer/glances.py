@@ -12,6 +12,7 @@ from ppl.ir.graph import Graph, Node
 FEWEST_CELLS = 20
 #: Going through fewer assignments than this, times their sources, is quick.
 FEWEST_ASSIGNMENTS = 1e5
+FEWEST_VALUES = 4  # of a selector
 _MOST_SELECTED = 12  # cells of selectors, whose subsets are gone through
 
 
@@ -51,7 +52,7 @@ def _selectors(graph: Graph) -> list[str]:
     most_values = 1
     for name in graph.variables:
         node = graph.nodes[name]
-        if node.domain is None or node.role != "random" or node.domain.size < 3:
+        if node.domain is None or node.role != "random" or node.domain.size < FEWEST_VALUES:
             continue
         count = math.prod(node.shape)
         if count <= min(node.domain.size, _MOST_SELECTED) and node.defined is ir.TRUE and graph.is_constant(node.expr):

@@ -6,7 +6,7 @@ import random
 import numpy as np
 from oracle import World
 
-from generator import conjugate, fields, finite, gaussian
+from generator import conjugate, fields, finite, gaussian, local
 from generator.terms import DOMAINS, Terms, Variable, values_of
 
 __all__ = ["RandomModel", "values_of"]
@@ -21,7 +21,7 @@ def mix(a, b) = 0.5 * a - b
 """
 FINITE = "bernoulli table match chain chain flip noisy_or logic count binomial normal normal poisson"
 #: Each adds one or more variables of its own sort to a model, if there is room.
-SORTS = {"field": fields.add, "gaussian": gaussian.add, "conjugate": conjugate.add}
+SORTS = {"field": fields.add, "gaussian": gaussian.add, "conjugate": conjugate.add, "local": local.add}
 
 
 class RandomModel(Terms):

@@ -2,10 +2,10 @@
 
 import numpy as np
 import pytest
+from local_paths import go_by_sources
 from scipy import stats
 
 import ppl
-from ppl.infer import glances
 
 SOURCES = "plate i in 1..4\nx[i] ~ Normal(expected[i], 2)\n"
 GAUSSIAN = {"expected": [0, 2, 3, 7], "y": [1.5, 2.5, 6.0]}
@@ -46,7 +46,7 @@ def both_ways(name, monkeypatch):
     text, data = MODELS[name]
     plain = ppl.model(text).given(data)
     assert "one by one" not in plain.explain().reason  # which also settles that for its graph
-    monkeypatch.setattr(glances, "FEWEST_ASSIGNMENTS", 1)
+    go_by_sources(monkeypatch)
     forced = ppl.model(text + "\n").given(data)
     assert "the sources are taken one by one" in forced.explain().reason
     return plain, forced

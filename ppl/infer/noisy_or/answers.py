@@ -6,6 +6,7 @@ which are made only if they are read.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import Any
@@ -45,9 +46,8 @@ class _Marginals:
         for finding in self._prepared.network.findings:
             if finding.node.name == name:
                 return self._marginal(name, self._of_finding(finding))
-            for term in finding.terms:
-                if term.coin and term.coin.read.name == name:
-                    return self._marginal(name, self._of_coins(finding, term))
+            if name in finding.coins:
+                return self._marginal(name, self._of_coins(finding, name))
         return self._of_rest(name)
 
     def _marginal(self, name: str, probabilities: np.ndarray) -> Marginal:
@@ -89,16 +89,17 @@ class _Marginals:
                 left_out[finding] = log_without - log_total, posteriors
         return left_out
 
-    def _of_coins(self, finding: Finding, term: Term) -> np.ndarray:
+    def _of_coins(self, finding: Finding, name: str) -> np.ndarray:
         """As (cell, tails or heads)."""
-        assert term.coin is not None
-        read = term.coin.read
-        shape = self._nodes[read.name].shape
-        probabilities = np.full((int(np.prod(shape)), 2), np.nan)
-        for cells in self._cells.cells_of(term):
-            places = cells.of(ir.flat_position(read.args, shape)).astype(np.intp)
-            with np.errstate(all="ignore"):
-                probabilities[places] = self._of_some_coins(finding, term, cells)
+        shape = self._nodes[name].shape
+        probabilities = np.full((math.prod(shape), 2), np.nan)
+        for term in finding.terms:
+            if term.coin is None or term.coin.read.name != name:
+                continue
+            for cells in self._cells.cells_of(term):
+                places = cells.of(ir.flat_position(term.coin.read.args, shape)).astype(np.intp)
+                with np.errstate(all="ignore"):
+                    probabilities[places] = self._of_some_coins(finding, term, cells)
         return probabilities
 
     def _of_some_coins(self, finding: Finding, term: Term, cells: TermCells) -> np.ndarray:

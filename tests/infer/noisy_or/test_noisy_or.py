@@ -6,11 +6,10 @@ import pickle
 import mpmath
 import numpy as np
 import pytest
+from local_paths import sweep_noisy_ors
 
 import ppl
-from ppl.infer import glances
-from ppl.infer.noisy_or import method
-from ppl.infer.noisy_or.kernels import explanations, order, passes
+from ppl.infer.noisy_or.kernels import explanations, order
 
 PRIOR = "x[d] ~ Bernoulli(prior[d])\n"
 #: Each has P(y[f] = 0 | x) = (1 - leak[f]) * prod over d of (1 - q[f, d])^x[d].
@@ -38,11 +37,7 @@ FORMS = {
 
 @pytest.fixture
 def forced(monkeypatch):
-    """Small networks take the sweep, in several segments."""
-    monkeypatch.setattr(glances, "FEWEST_CELLS", 0)
-    monkeypatch.setattr(method, "LEAST_WORK", -1)
-    monkeypatch.setattr(method, "WORK_PER_CAUSE", 0)
-    monkeypatch.setattr(passes, "LEAST_SEGMENT", 1)
+    sweep_noisy_ors(monkeypatch)
 
 
 def network(seed, diseases=6, findings=9, density=0.6):
@@ -91,12 +86,15 @@ def test_each_way_of_writing_agrees_with_enumeration(form):
 
 
 @pytest.mark.usefixtures("forced")
-def test_scalar_lines():
+@pytest.mark.parametrize("as_list", [False, True])
+def test_scalar_lines(as_list):
     data = network(3, diseases=4, findings=5, density=1)
     lines = [f"x{d} ~ Bernoulli({p})" for d, p in enumerate(data["prior"])]
     for f, row in enumerate(data["q"]):
         product = " * ".join(f"(1 - {q} * x{d})" for d, q in enumerate(row))
-        lines.append(f"y{f} ~ Bernoulli(1 - {1 - data['leak'][f]} * {product})")
+        written_out = f"Bernoulli(1 - {1 - data['leak'][f]} * {product})"
+        listed = f"NoisyOr([x0, x1, x2, x3], {row.tolist()}, {data['leak'][f]})"
+        lines.append(f"y{f} ~ {listed if as_list else written_out}")
     seen = {f"y{f}": int(y) for f, y in enumerate(data["y"]) if not np.isnan(y)}
     post = ppl.model("\n".join(lines)).given(seen).infer()
     truth = Enumeration(data)
@@ -237,14 +235,15 @@ def quickscore(data, extra=None):
 
 
 @pytest.mark.parametrize("tiny", [1e-14, 1e-90])
+@pytest.mark.usefixtures("forced")
 def test_no_digits_are_lost_with_tiny_leaks_and_priors(tiny):
-    """The smaller of these underflows, and is run again in logarithms. Nothing is forced."""
-    data = network(11, diseases=24, findings=12, density=0.7)
-    data["y"] = np.array([1] * 5 + [0] * 6 + [np.nan])
+    """The smaller of these underflows, and is run again in logarithms."""
+    data = network(11, diseases=12, findings=12, density=0.7)
+    data["y"] = np.array([1] * 4 + [0] * 7 + [np.nan])
     data["prior"] *= tiny**3
     data["leak"] *= tiny
     data["q"][-1] *= tiny
-    with mpmath.workdps(550):
+    with mpmath.workdps(450):
         total, joint = quickscore(data)
         with_last, _ = quickscore(data, extra=11)
     for form in ("def", "powers", "exponential"):

@@ -29,10 +29,8 @@ class Finding(NamedTuple):
     #: The position of the value whose probability is the product of its terms' exponentials.
     negative: int
     terms: Sequence[Term]
-
-    @property
-    def coins(self) -> list[str]:
-        return [term.coin.read.name for term in self.terms if term.coin]
+    #: The nodes whose cells are coins of its links.
+    coins: Sequence[str]
 
     @property
     def causes(self) -> list[str]:
@@ -128,7 +126,7 @@ class _Finder:
                 form = Factorisation(self._graph, inliner.node(node), self._unknowns, Scope(self.arrays), heads_of)
             except NotNoisyOr:
                 continue
-            finding = Finding(node, form.negative, form.terms)
+            finding = Finding(node, form.negative, form.terms, form.coins)
             if self._has_finite_causes(finding) and _has_private_coins(finding) and _joins_causes(finding):
                 return finding
         return None
@@ -178,7 +176,7 @@ def _has_own_labels(node: Node) -> bool:
 
 
 def _has_private_coins(finding: Finding) -> bool:
-    """Whether each node of coins is read by one term, and is no cause."""
+    """Whether each node of coins serves one link, and is no cause."""
     uses = Counter([*finding.coins, *finding.causes])
     return all(uses[name] == 1 for name in finding.coins)
 

@@ -11,7 +11,9 @@ In a noisy-and, such as `Bernoulli(prod(...))` or `all(...)`, it is the other va
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Callable, Container, Iterator, Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -26,9 +28,10 @@ from ppl.ir.evaluate import Scope
 from ppl.ir.expr import Expr, Index, select
 from ppl.ir.graph import Graph, Node
 from ppl.ir.ops import OPS
-from ppl.ir.traversal import reads_any, walk
+from ppl.ir.traversal import reads_any, rewrite, walk
 
 _ROUNDING = 5e-16  # by which `leak + (1 - leak)` may miss 1
+_MOST_CHOICES = 100  # that are taken apart in one variable
 
 
 class NotNoisyOr(Exception):
@@ -57,7 +60,7 @@ class Coin(NamedTuple):
     read: ir.Read
     #: The probability of heads, and whether the link fires on tails and on heads.
     heads: Expr
-    fires: tuple[Expr, Expr]
+    fires: tuple[Expr, ...]
 
 
 class Term(NamedTuple):
@@ -94,7 +97,10 @@ class Factorisation:
         self._heads_of = heads_of
         self._one_cell = OneCell(unknowns)
         self._negatives: set[int] = set()
+        self._choices_left = _MOST_CHOICES
         self.terms: list[Term] = []
+        #: The name of the coins of each link that has some.
+        self.coins: list[str] = []
 
         rule: _Rule = self._distribution if node.role == "random" else self._definition
         stack = [_Part(rule, node.body or ir.FAULT, Place(node.axes, node.defined))]
@@ -113,24 +119,33 @@ class Factorisation:
     def _is_known(self, expr: Expr) -> bool:
         return not reads_any(expr, self._unknowns)
 
-    def _by_cases(self, rule: _Rule, expr: Expr, place: Place) -> Iterator[_Part | Term]:
-        """Apply a rule, or pass it on to each branch of a choice that the data makes."""
-        is_choice = isinstance(expr, ir.Select) and not self._is_known(expr)
-        if not is_choice or not all(map(self._is_known, expr.args[:-1:2])):
-            return rule(expr, place)
-        assert isinstance(expr, ir.Select)
-        parts = []
-        for condition, value in (*expr.cases, (ir.TRUE, expr.default)):
-            parts.append(_Part(rule, value, place.where(condition)))
-            place = place.where(~condition)
-        return iter(parts)
+    def _is_choice(self, expr: Expr) -> bool:
+        """Whether the data chooses among some branches that read unknowns."""
+        return isinstance(expr, ir.Select) and not self._is_known(expr) and all(map(self._is_known, expr.args[:-1:2]))
 
-    def _term(self, log_silent: Expr, place: Place, coin: Coin | None = None) -> Term:
+    def _by_cases(self, rule: _Rule, expr: Expr, place: Place) -> Iterator[_Part | Term]:
+        """Apply a rule, or pass it on to each branch of a choice."""
+        if self._is_choice(expr):
+            return (_Part(rule, branch, where) for branch, where in _branches(expr, place))
+        return rule(expr, place)
+
+    def _terms(self, log_silent: Expr, place: Place, coin: Coin | None = None) -> list[Term]:
+        """One term or, if the data chooses which cell is read, as in `[a, b, c][d]`, one for each choice."""
         cause = self._one_cell.read(log_silent)
-        if cause is None and not self._is_known(log_silent):
+        if cause is not None or self._is_known(log_silent):
+            scaled = log_silent if place.scale is ir.ONE else formulas.times(place.scale, log_silent)
+            return [Term(place, scaled, cause, coin)]
+
+        choices = [part for part in walk(log_silent) if self._is_choice(part) and part.free.issubset(place.plates)]
+        self._choices_left -= 1
+        if not choices or self._choices_left < 0:
             raise NotNoisyOr
-        scaled = log_silent if place.scale is ir.ONE else formulas.times(place.scale, log_silent)
-        return Term(place, scaled, cause, coin)
+        terms = []
+        for branch, where in _branches(choices[0], place):
+            taken = partial(_with_branch, choice=choices[0], branch=branch)
+            own_coin = coin and coin._replace(heads=taken(coin.heads), fires=tuple(map(taken, coin.fires)))
+            terms += self._terms(taken(log_silent), where, own_coin)
+        return terms
 
     def _inside(self, reduction: ir.Reduce, place: Place) -> Place:
         """The place of a reduction's terms."""
@@ -222,7 +237,7 @@ class Factorisation:
             base, exponent = expr.args
             yield _Part(self._product, base, place.times(exponent))
         else:
-            yield self._term(formulas.log(expr), place)
+            yield from self._terms(formulas.log(expr), place)
 
     def _sum(self, expr: Expr, place: Place) -> Iterator[_Part | Term]:
         op = getattr(expr, "op", None)
@@ -266,7 +281,7 @@ class Factorisation:
         elif count is not None:
             yield from self._operands(self._false, count, place)
         else:
-            yield self._link(test, place)
+            yield from self._link(test, place)
 
     def _true(self, test: Expr, place: Place) -> Iterator[_Part | Term]:
         op = getattr(test, "op", None)
@@ -276,10 +291,10 @@ class Factorisation:
             yield _Part(self._false, test.args[0], place)
         else:
             self._require_boolean(test)
-            yield self._link(~test, place)
+            yield from self._link(~test, place)
 
-    def _link(self, fires: Expr, place: Place) -> Term:
-        """The term of a link that fires if a test holds. If the test reads a coin, that is summed out."""
+    def _link(self, fires: Expr, place: Place) -> list[Term]:
+        """The terms of a link that fires if a test holds. If the test reads a coin, that is summed out."""
         self._require_boolean(fires)
         reads = [part for part in walk(fires) if isinstance(part, ir.Read) and part.name in self._unknowns]
         for read in reversed(reads):
@@ -294,9 +309,11 @@ class Factorisation:
                 select(on_tails, formulas.log(heads), 0.0),
             )
             log_silent = select((heads >= 0) & (heads <= 1), log_silent, ir.FAULT)
-            if self._is_known(log_silent) or self._one_cell.read(log_silent) is not None:
-                return self._term(log_silent, place, Coin(read, heads, (on_tails, on_heads)))
-        return self._term(select(fires, ir.NEVER, 0.0), place)
+            with contextlib.suppress(NotNoisyOr):
+                terms = self._terms(log_silent, place, Coin(read, heads, (on_tails, on_heads)))
+                self.coins.append(read.name)
+                return terms
+        return self._terms(select(fires, ir.NEVER, 0.0), place)
 
     def _require_boolean(self, expr: Expr) -> None:
         if not self._is_boolean(expr):
@@ -317,6 +334,18 @@ class Factorisation:
             case ir.Apply(op="mul"):
                 return all(map(self._is_boolean, expr.args))
         return False
+
+
+def _branches(choice: Expr, place: Place) -> Iterator[tuple[Expr, Place]]:
+    """Each branch of a `Select`, with the place where it is taken."""
+    assert isinstance(choice, ir.Select)
+    for condition, value in (*choice.cases, (ir.TRUE, choice.default)):
+        yield value, place.where(condition)
+        place = place.where(~condition)
+
+
+def _with_branch(expr: Expr, choice: Expr, branch: Expr) -> Expr:
+    return rewrite(expr, lambda part: branch if part is choice else part, lambda part: part.depth >= choice.depth)
 
 
 def _count_above_zero(test: Expr) -> Expr | None:
