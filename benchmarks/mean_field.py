@@ -48,6 +48,14 @@ def _climbing(text: str, data: dict[str, Any]) -> Task:
     return lambda: ppl.model(text).given(**data).infer(**options).diagnostics
 
 
+def _grid(cells: int) -> Task:
+    return _climbing(ISING, {"y": noise(cells // 100, 100)})
+
+
+def _mixture(rows: int) -> Task:
+    return _climbing(MIXTURE, {"y": _clusters(rows)})
+
+
 def _topics(words: int) -> Task:
     rng = np.random.default_rng(0)
     topics = rng.dirichlet(np.full(2000, 0.05), 10)
@@ -63,8 +71,8 @@ def _chains(steps: int) -> Task:
 
 
 WORKS = (
-    Work("an Ising grid", "cells", 40_000, lambda n: _climbing(ISING, {"y": noise(n // 100, 100)})),
-    Work("a mixture of 5 normals in 3 dimensions", "rows", 20_000, lambda n: _climbing(MIXTURE, {"y": _clusters(n)})),
+    Work("an Ising grid", "cells", 40_000, _grid),
+    Work("a mixture of 5 normals in 3 dimensions", "rows", 20_000, _mixture),
     Work("LDA, 10 topics over 2,000 words", "words", 30_000, _topics),
     Work("a factorial HMM of 10 chains", "steps", 2000, _chains),
 )
