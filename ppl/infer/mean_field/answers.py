@@ -35,6 +35,8 @@ MEAN_FIELD = approximate_method("mean field")
 #: A large model has fewer draws than usual, so that they take at most this many cells.
 _MOST_DRAWN_CELLS = 1 << 25
 _FEWEST_DRAWS = 100
+_TRIAL = {"starts": 1, "tolerance": 1e-4}
+_HOPELESS_GAP = 1.0
 _APPROXIMATE = Caveat("mean field is approximate: it takes the unknowns to be independent, and tends to be too sure")
 
 
@@ -47,7 +49,7 @@ def plan_answer(problem: Problem, query: Query, context: Context) -> Plan:
     model = Factorisation(flat.problem)
 
     def run() -> Any:
-        fitted = _Fitted(flat, model, context)
+        fitted = _fit(flat, model, context)
         match query:
             case MarginalsQuery():
                 return fitted.marginals(query.names)
@@ -58,6 +60,16 @@ def plan_answer(problem: Problem, query: Query, context: Context) -> Plan:
         return fitted.log_partition()
 
     return Plan(MEAN_FIELD, run, lambda: _describe(model))
+
+
+def _fit(flat: Directed, model: Factorisation, context: Context) -> _Fitted:
+    """Under "auto" a sampler is waiting, so one short climb first tells whether the check has any hope of passing."""
+    options = context.options
+    if options.is_auto:
+        trial = _Fitted(flat, model, context._replace(options=options._replace(values={**options.values, **_TRIAL})))
+        if trial.gap > _HOPELESS_GAP:
+            return trial
+    return _Fitted(flat, model, context)
 
 
 def _fields_alone(problem: Problem) -> Directed:
@@ -103,13 +115,14 @@ class _Fitted:
         self._context = context
         self._q = ascent.best.q
         self._approximation = as_model(model, self._q)
-        verdict = judge(model, ascent, self._approximation, for_check)
+        verdict = judge(model, ascent, self._approximation, for_check, options.is_auto)
 
         volume = sum(log_volume(self._problem.graph, field) for field in flat.constant)
         elbo = ascent.best.finite_history + volume  # in the directed model, a field's assignments are equally likely
         self._bound = float(elbo[-1])
         self._has_unknown_normaliser = bool(flat.constant)
         self._warnings = [_APPROXIMATE, *verdict.warnings]
+        self.gap = verdict.diagnostics["gap"]
         self._notes = verdict.notes
         self._diagnostics = {"converged": ascent.converged, "iterations": len(elbo), "elbo": elbo} | verdict.diagnostics
 

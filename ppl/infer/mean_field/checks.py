@@ -6,7 +6,7 @@ two more things are looked for: a peak that another start has found, and zeros t
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from functools import reduce
 from typing import Any, NamedTuple
 
@@ -22,8 +22,9 @@ from ppl.infer.pareto_smoothing import FAILING_K
 from ppl.infer.problem import Problem
 
 #: The check passes up to this gap, in nats. One normal has it if its sd is 0.7 of the true one, or it is 0.45 sd off.
-PASSING_GAP = 0.1
-#: Below this gap the weights are so even that the shape of their tail is noise.
+_PASSING_GAP = 0.1
+#: Below this gap, which is that of an sd 0.86 of the true one, the shape of the weights' tail is only noise. Under
+#: "auto" nobody has asked for an approximation, so the gap must be as small as this.
 _NEGLIGIBLE_GAP = 0.02
 
 #: Two optima are alike if their bounds differ by less than this, and the same if their probabilities do too.
@@ -39,16 +40,18 @@ class Verdict(NamedTuple):
     diagnostics: dict[str, Any]
 
 
-def judge(model: Factorisation, ascent: Ascent, approximation: Problem, seed: np.random.SeedSequence) -> Verdict:
+def judge(
+    model: Factorisation, ascent: Ascent, approximation: Problem, seed: np.random.SeedSequence, is_auto: bool
+) -> Verdict:
     diagnostics = estimate_gap(model.unknowns, approximation, seed)
     warnings = [
         *_about_convergence(ascent),
         *_about_zeros(model),
         *_about_optima(model, ascent),
-        *_about_gap(diagnostics),
+        *_about_gap(diagnostics, _NEGLIGIBLE_GAP if is_auto else _PASSING_GAP),
     ]
     notes = []
-    if model.assignments and any(_is_mirror_image(model, ascent.best, rival) for rival in ascent.rivals):
+    if any(_is_mirror_image(ascent.best, rival, model.assignments) for rival in ascent.rivals):
         notes.append("the components can change places, and mean field has kept to one numbering of them")
     return Verdict(warnings, notes, diagnostics)
 
@@ -87,8 +90,8 @@ def _about_optima(model: Factorisation, ascent: Ascent) -> Iterator[str]:
     best = ascent.best
     others = [bound for bound in ascent.bounds if bound < best.bound - _ALIKE]
     peaks = [rival for rival in ascent.rivals if rival.bound < best.bound - _ALIKE]
-    if not model.assignments:  # a mixture's mirror images only number its components differently
-        peaks += [rival for rival in ascent.rivals if _is_mirror_image(model, best, rival)]
+    meaningful = model.finite.keys() - model.assignments  # a mixture's mirror images only renumber its components
+    peaks += [rival for rival in ascent.rivals if _is_mirror_image(best, rival, meaningful)]
 
     if peaks:
         margin = best.bound - max(peak.bound for peak in peaks)
@@ -101,19 +104,19 @@ def _about_optima(model: Factorisation, ascent: Ascent) -> Iterator[str]:
         yield Caveat(text) if is_confirmed else f"{text}; more `starts` may find a better one"
 
 
-def _is_mirror_image(model: Factorisation, best: Climb, other: Climb) -> bool:
-    """Tell whether another optimum has the same bound as the best, with other beliefs."""
-    changes = [np.abs(best.q[name].moments[VALUE] - other.q[name].moments[VALUE]).max() for name in model.finite]
+def _is_mirror_image(best: Climb, other: Climb, names: Iterable[str]) -> bool:
+    """Tell whether another optimum has the same bound as the best, with other beliefs about some finite names."""
+    changes = [np.abs(best.q[name].moments[VALUE] - other.q[name].moments[VALUE]).max(initial=0) for name in names]
     return other.bound >= best.bound - _ALIKE and max(changes, default=0) > _SAME_PROBABILITY
 
 
 # The gap
 
 
-def _about_gap(diagnostics: Mapping[str, float]) -> Iterator[str]:
+def _about_gap(diagnostics: Mapping[str, float], passing_gap: float) -> Iterator[str]:
     gap = diagnostics["gap"]
     has_heavy_tail = diagnostics.get("pareto_k", 0) > FAILING_K
-    if gap > PASSING_GAP or (gap > _NEGLIGIBLE_GAP and has_heavy_tail):
+    if gap > passing_gap or (gap > _NEGLIGIBLE_GAP and has_heavy_tail):
         shortfall = f"its bound is below the log evidence by an estimated {gap:.2f}"
         if has_heavy_tail or "pareto_k" not in diagnostics:
             shortfall += " or more"

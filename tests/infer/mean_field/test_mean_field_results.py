@@ -129,9 +129,13 @@ def test_a_topic_model_takes_memory_in_its_words_and_not_in_its_vocabulary_for_e
         topics.infer(**MEAN_FIELD, memory="1MB")
 
 
-def test_auto_takes_it_only_past_the_budget(mixture, monkeypatch):
+def test_auto_takes_it_only_past_the_budget_and_if_its_check_passes(mixture, monkeypatch):
     assert "mean field" not in mixture.explain().method
     monkeypatch.setattr(standing_in, "MOST_SAMPLING_WORK", 0)
     monkeypatch.setattr(Laplace, "could_take_over", lambda *_: False)  # it is asked first
     separate = ppl.model(MIXTURE).given(y=np.tile(Y, 2))
     assert separate.infer("mu", seed=0).method == "mean field"
+
+    tangled = ppl.model("t ~ Gamma(9, 1); a[j] ~ Normal(0, 1); y[i] ~ Normal(sum(a), precision=t); plate j in 3")
+    with pytest.raises(ppl.TooLarge, match="mean field was tried first, but mean field misses some dependence"):
+        tangled.given(y=[1, 2]).infer(seed=0, memory="20kB")
