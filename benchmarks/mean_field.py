@@ -44,7 +44,7 @@ def _clusters(rows: int) -> np.ndarray:
 
 
 def _climbing(text: str, data: dict[str, Any]) -> Task:
-    options = {"method": "mean-field", "seed": 0, "starts": 1, "iterations": SWEEPS, "tolerance": 0}
+    options: dict[str, Any] = {"method": "mean-field", "seed": 0, "starts": 1, "iterations": SWEEPS, "tolerance": 0}
     return lambda: ppl.model(text).given(**data).infer(**options).diagnostics
 
 
