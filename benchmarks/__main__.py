@@ -22,6 +22,7 @@ from benchmarks import (
     networks,
     online,
     predicting,
+    programs,
     ratings,
     sampling,
     scale,
@@ -55,6 +56,7 @@ SUITES = {
     "crf": crf.linear_chains,
     "search": structure.search,
     "pc": structure.pc,
+    "programs": programs.exact_programs,
     "pc-pgmpy": structure.pc_beside_pgmpy,
 }
 #: These have no peer, and make their own tables.
@@ -62,6 +64,7 @@ ALONE = {
     "scale": scale.table,
     "mean-field-growth": mean_field.growth,
     "ratings": ratings.table,
+    "counts": programs.scaling,
     "refusals": limits.refusals,
     "streaming": streaming.table,
 }

@@ -452,7 +452,7 @@ def planning(trial):
     if (twist := trial.rng.random()) < 0.3:
         options["memory"] = trial.rng.choice([3e3, 3e4, 1e6])
     elif twist < 0.6:
-        text += "\nextra ~ Poisson(2)\nnoisy ~ Normal(extra, 1)\nobserve noisy = 1"
+        text += "\nhow_many ~ Uniform(1, 3)\nextra ~ Poisson(how_many)\nnoisy ~ Normal(extra, 1)\nobserve noisy = 1"
     model = ppl.model(text).given(trial.case.data)
     asked = names(trial.some(trial.case.variables))
     try:

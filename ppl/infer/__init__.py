@@ -13,6 +13,7 @@ The methods, each with a `method.py` that the planner sees:
     conditioning/          cutsets, and search with cached components, where elimination is dear
     minimum_cut/           the mode of a binary field with attractive couplings
     branch_and_bound/      other hard modes, by toulbar2
+    counts/                counts with no bound, summed over windows
     monte_carlo/           ancestral, importance and rejection sampling, and particles
     mcmc/                  NUTS and Gibbs sampling, on the log density of `density/`
     belief_propagation/    messages on a factor graph

@@ -22,8 +22,9 @@ class Draws(Completion):
         seed: np.random.SeedSequence,
         names: Collection[str],
         empty: np.ndarray | None = None,
+        partial: Mapping[str, np.ndarray] | None = None,
     ) -> None:
-        super().__init__(problem, hidden, count, seed, names, {})
+        super().__init__(problem, hidden, count, seed, names, partial or {})
         self._empty = empty
 
     def __getitem__(self, name: str) -> np.ndarray:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 from functools import cached_property
+from numbers import Real
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -86,6 +87,9 @@ def element_of(leaf: ir.Expr, node: Node) -> tuple[Family | None, Sequence[ir.Ex
 class Mixture(Marginal):
     """A cell's weights need not sum to 1. A cell whose weights are all zero has no value, and its summaries are NaN."""
 
+    #: If the tails of some counts were cut off: the most that any of its probabilities can be out by.
+    _error_bound = 0.0
+
     def __init__(self, node: Node, components: Sequence[Component], covariance: Covariance | None = None) -> None:
         super().__init__(node)
         self._components = components
@@ -95,7 +99,16 @@ class Mixture(Marginal):
         components = []
         for weights, family, args in self._components:
             components.append(Component(pick(weights), family, [pick(arg) for arg in args]))
-        return Mixture(node, components, self._part_covariance(pick))
+        part = Mixture(node, components, self._part_covariance(pick))
+        part._error_bound = self._error_bound
+        return part
+
+    def prob(self, label: Any) -> Any:
+        """The probability of one value of a count, in each cell."""
+        if not self._node.discrete or not isinstance(label, Real):
+            return super().prob(label)
+        value = np.asarray(label, dtype=float)
+        return np.broadcast_to(self._cdf(value, value), self._node.shape)[()]
 
     def _part_covariance(self, pick: Pick) -> Covariance | None:
         whole = self._covariance

@@ -61,8 +61,10 @@ class Listed(NamedTuple):
 METHODS = (
     Listed("exact", "association.method:Association", glance=selectors),
     Listed("exact", "noisy_or.method:NoisyOr", glance=may_have_findings),
+    Listed("exact", "counts.method:WideSums", glance=lambda graph: graph.has_wide_count),
     Listed("exact", "elimination.method:VariableElimination"),
     Listed("exact", "closed.method:ClosedForms"),
+    Listed("exact", "counts.method:TruncatedSummation"),
     Listed("exact", "conditioning.first_try:FirstTry"),
     Listed("exact", "minimum_cut.method:MinimumCut", is_second=True),
     Listed("exact", "conditioning.method:Conditioning", is_second=True),

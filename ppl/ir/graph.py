@@ -22,6 +22,7 @@ import numpy as np
 
 from ppl.errors import Span
 from ppl.ir import expr as ir
+from ppl.ir.branching import branches
 from ppl.ir.domain import Domain
 from ppl.ir.expr import Expr, Index
 from ppl.ir.layout import Layout, labels_at
@@ -36,6 +37,7 @@ INNER_VALUE = "`value"
 T = TypeVar("T")
 
 _MOST_CACHED = 32
+_FEWEST_COUNTS = 32  # values
 _cache_lock = threading.Lock()
 
 
@@ -70,6 +72,14 @@ class Node:
     def is_inner_value(self) -> bool:
         """Whether it is part of a deeper expression. Its faults are errors only if that expression uses them."""
         return INNER_VALUE in self.name
+
+    @property
+    def is_count(self) -> bool:
+        """Whether it is a random whole number with many values, or with no bound, and is not drawn from a table."""
+        if self.role != "random" or not self.discrete or (self.domain and self.domain.size < _FEWEST_COUNTS):
+            return False
+        families = [branch.family for branch in branches(self.body or ir.FAULT) if isinstance(branch, ir.Dist)]
+        return self.domain is None or any(family.name != "Categorical" for family in families)
 
     @property
     def shown_axes(self) -> tuple[Index, ...]:
@@ -293,6 +303,11 @@ class Graph(AlwaysCopied):
         """The variables that are real functions of others. They have no density, so a value of one is an equality."""
         computed = [self.nodes[name] for name in self.variables if self.nodes[name].role == "deterministic"]
         return frozenset(node.name for node in computed if not node.discrete and node.domain is None)
+
+    @cached_property
+    def has_wide_count(self) -> bool:
+        """Whether any variable is a finite count with so many values that a sum of such may need a convolution."""
+        return any(node.domain and node.is_count for node in self.nodes.values())
 
     @cached_property
     def fields(self) -> tuple[Field, ...]:

@@ -130,7 +130,7 @@ def test_a_lack_of_memory_is_too_large(monkeypatch):
 
 def test_a_warning_points_at_the_users_line():
     with pytest.warns(ppl.ModelWarning) as caught:
-        ppl.model("n ~ Poisson(2); y ~ Normal(n, 1)").given(y=1).query("P(n > 1)", seed=0)
+        ppl.model("r ~ Uniform(1, 3); n ~ Poisson(r); y ~ Normal(n, 1)").given(y=1).query("P(n > 1)", seed=0)
         ppl.model('y[i] ~ Normal(v[i] == "a", 1)').given(v=["a", "A"])
     assert len(caught) >= 2 and {x.filename for x in caught} == {__file__}
 

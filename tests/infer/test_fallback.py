@@ -16,7 +16,8 @@ WIDE = """
     factor 0.25 * s[r, c] * s[r+1, c]
     factor 0.25 * s[r, c] * s[r, c+1]
 """
-COUNT = "mu ~ Gamma(2, 1); n ~ Poisson(mu); y ~ Normal(n, 1); observe y = 1"
+#: The rate is an exponential, but is not written as one, so it is not integrated out.
+COUNT = "mu ~ Weibull(1, 1); n ~ Poisson(mu); y ~ Normal(n, 1); observe y = 1"
 
 
 @pytest.mark.filterwarnings("ignore:the draws are worth too few")  # these runs are short
@@ -67,12 +68,12 @@ def test_too_little_memory_for_any_method_is_refused():
         ppl.model(WIDE).infer(memory="10kB")
 
 
-def test_a_count_with_no_bound():
+def test_a_count_below_a_continuous_unknown():
     n = np.arange(60)
-    weights = stats.nbinom.pmf(n, 2, 0.5) * stats.norm.pdf(1, n)
+    weights = stats.nbinom.pmf(n, 1, 0.5) * stats.norm.pdf(1, n)
     post = ppl.model(COUNT).infer(seed=0)
     assert post.method == ppl.model(COUNT).explain().method == "likelihood weighting"
-    agrees(post["n"], mean := weights @ n / weights.sum()), agrees(post["mu"], (2 + mean) / 2)
+    agrees(post["n"], mean := weights @ n / weights.sum()), agrees(post["mu"], (1 + mean) / 2)
     assert post.log_evidence == pytest.approx(np.log(weights.sum()), abs=0.04)
 
 
@@ -90,7 +91,8 @@ def test_a_spike_and_a_slab(method):
 def test_a_chain_of_counts_goes_to_particles():
     model = ppl.model("""
         n[0] ~ Poisson(20)
-        n[t] ~ Poisson(5 + 0.7 * n[t-1])
+        arrivals[t] ~ LogNormal(1.6, 0.2)
+        n[t] ~ Poisson(arrivals[t] + 0.7 * n[t-1])
         seen[t] ~ Binomial(n[t], 0.5)
     """).given(seen=[10, 8, 12, 7, 9, 6, 11, 13, 9, 8] * 4)
     assert model.infer(seed=0).method == model.explain().method == "particle smoother"

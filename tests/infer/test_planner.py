@@ -14,7 +14,7 @@ import ppl
 from ppl.cli import main
 from ppl.infer import planner
 
-COUNT = "rate ~ Gamma(2, 1); n ~ Poisson(rate); y ~ Normal(n, 1); observe y = 1"
+COUNT = "rate ~ Weibull(1, 2); n ~ Poisson(rate); y ~ Normal(n, 1); observe y = 1"
 LAWN = "rain ~ Bernoulli(0.2); wet ~ Bernoulli(if rain then 0.9 else 0.1); observe wet = 1\n"
 P_RAIN = 0.18 / 0.26
 SCALE = "s ~ LogNormal(0, 1); v ~ StudentT(4, s, 1); observe v = 1.5\n"
@@ -51,15 +51,15 @@ def test_the_command_explains_with_the_options_of_a_run(tmp_path, capsys):
 
 
 @pytest.mark.parametrize(
-    ("observed", "method"), [([1, None], "likelihood weighting"), ([1, 2], "junction tree")], ids=["read", "complete"]
+    ("observed", "method"), [([1, None], "truncated summation"), ([1, 2], "junction tree")], ids=["read", "complete"]
 )
 def test_a_missing_count_that_is_read_is_found_while_planning(observed, method):
     model = ppl.model("n[i] ~ Poisson(2); w[i] ~ Normal(n[i], 1)").given(n=observed, w=[1, 1])
     post = model.infer("n", seed=0)
     assert model.explain("n").method == post.method == method
-    if not post.exact:
+    if None in observed:
         weights = stats.poisson.pmf(np.arange(30), 2) * stats.norm.pdf(1, np.arange(30))
-        assert abs(post["n"].mean[1] - weights @ np.arange(30) / weights.sum()) < 4 * post["n"].mcse[1]
+        assert post["n"].mean[1] == pytest.approx(weights @ np.arange(30) / weights.sum())
 
 
 def test_a_missing_number_that_only_the_question_reads_is_found_while_planning():
@@ -157,14 +157,14 @@ def test_an_observed_variable_joins_nothing_and_its_evidence_counts_once():
     model = ppl.model("""
         p ~ Beta(1, 1)
         x[i] ~ Bernoulli(p)
-        n ~ Poisson(2)
+        rate ~ Weibull(1, 2); n ~ Poisson(rate)
         y[i] ~ Normal(n * x[i], 1)
     """).given(x=[1, 0, 1], y=[1.0, 0.0, 2.0])
     post = model.infer(seed=0)
     assert post.method == "conjugate update and likelihood weighting"
     assert post["p"].mean == pytest.approx(3 / 5) and list(post["x"].mean) == [1, 0, 1]
     n = np.arange(40)
-    of_y = stats.poisson.pmf(n, 2) @ (stats.norm.pdf(1, n) * stats.norm.pdf(0) * stats.norm.pdf(2, n))
+    of_y = stats.geom.pmf(n + 1, 1 / 3) @ (stats.norm.pdf(1, n) * stats.norm.pdf(0) * stats.norm.pdf(2, n))
     assert abs(post.log_evidence - np.log(of_y / 12)) < 4 * post.diagnostics["log_evidence_se"]
     assert model.infer("n", seed=0).log_evidence == post.log_evidence
 
@@ -216,7 +216,7 @@ def test_a_mode_is_sought_in_its_own_part():
 
 
 def test_a_plan_says_which_part_a_method_declined():
-    declined = ppl.model(SCALE + "n ~ Poisson(3); y ~ Normal(n, 1); observe y = 5").explain().declined
+    declined = ppl.model(SCALE + "n ~ Poisson(3); y ~ Beta(n + 1, n + 1); observe y = 0.4").explain().declined
     assert declined["NUTS"].startswith("in the part with `n`") and "`s`" not in declined["NUTS"]
 
 

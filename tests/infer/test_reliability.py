@@ -161,7 +161,7 @@ def test_a_brief_visit_to_a_rare_label_is_no_alarm_and_a_long_one_is():
 @pytest.mark.parametrize("draws", [2, 10, 100])
 @pytest.mark.filterwarnings("ignore::ppl.ModelWarning")
 def test_a_run_that_is_meant_to_be_short_is_returned(draws):
-    counts = ppl.model("mu ~ Gamma(2, 1); n ~ Poisson(mu); y ~ Normal(n, 1); observe y = 1")
+    counts = ppl.model("mu ~ LogNormal(0, 1); n ~ Poisson(mu); y ~ Normal(n, 1); observe y = 1")
     for seed in range(3):
         assert SLOW.infer(seed=seed, draws=draws, warmup=100)["a"].draws.shape == (4, draws)
         assert counts.infer(seed=seed, draws=draws).method == "likelihood weighting"

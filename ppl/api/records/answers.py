@@ -81,7 +81,10 @@ def answer_from(record: Record, problem: Problem, again: Again) -> MarginalsResu
             return _from_draws(problem, result, name)
         return again(name)
 
-    recorded = _marginals_from(record, problem, result, partial(_by_chain, problem, result))
+    def draws(name: str) -> np.ndarray:
+        return again(name).draws if result.sampled is None else _by_chain(problem, result, name)
+
+    recorded = _marginals_from(record, problem, result, draws)
     return result._replace(marginal=lambda name: recorded.get(name, unrecorded)(name))
 
 

@@ -48,6 +48,7 @@ def marginal_record(marginal: Marginal) -> Record:
         **record,
         "components": [_component_record(component) for component in marginal._components],
         "distribution": unless_none(_distribution_record, marginal.distribution),
+        "error_bound": marginal._error_bound,
     }
 
 
@@ -91,6 +92,7 @@ def _exact_from(record: Record, node: Node) -> Marginal:
         return Normals(node, record["means"], record["variances"], None)
     mixture = Mixture(node, [_component_from(component, node) for component in record["components"]])
     mixture.distribution = unless_none(_distribution_from, record["distribution"])
+    mixture._error_bound = record.get("error_bound", 0.0)  # the earliest files have none
     return mixture
 
 

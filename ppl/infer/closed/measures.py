@@ -31,6 +31,7 @@ from ppl.ir.graph import Event, Graph, Node, Question
 from ppl.ir.inlining import Inliner, signature
 
 _ASKED = "`asked"
+_RELATIVE_ERROR = 1e-12
 
 
 def measure(problem: Problem, query: ExpectationQuery, exactly: Exactly) -> ValueResult:
@@ -201,4 +202,7 @@ def _within_interval(
         return np.broadcast_to(array[cell], (*scope.shape, array.shape[-1]))
 
     of_cell: Any = marginal._part(Node(_ASKED, "random", question.plates, None), at_cell)
-    return ValueResult(posterior.method, of_cell._cdf(interval.high, interval.low), posterior.warnings)
+    chance = of_cell._cdf(interval.high, interval.low)
+    if np.any(marginal._error_bound > _RELATIVE_ERROR * chance):
+        raise Unsupported("this probability is too small to read off a marginal whose tails are cut off", question.span)
+    return ValueResult(posterior.method, chance, posterior.warnings)
