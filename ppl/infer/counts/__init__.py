@@ -8,6 +8,7 @@ windows are widened. A sum of counts is a convolution, and so is a binomial of o
     lowering/      from the model to single cells, their first windows, and their potentials
     kernels/       the junction tree over windows, in logarithms
     tasks.py       the bound on the error, for sums and for modes. Start here. `filtering.py` has it for filters.
+    prior_bound.py a second bound, for long chains with little evidence
     readings.py    what a mean and a variance need besides
     search.py      the rounds of widening, and their budget
     solution.py    all the parts of a model together, and what `explain` shows

@@ -106,7 +106,7 @@ class Posterior(NamedTuple):
         """How much smaller than for a probability the cut-off mass must be: log(moment / supremum), at its least."""
         reading = self.reading
         log_share = 0.0
-        if not reading.order or not any(window.tails for window in self.windows):
+        if not reading.order:
             return log_share
         for part in reading.parts:
             is_distribution = any(isinstance(branch, ir.Dist) for branch in branches(part))

@@ -46,9 +46,13 @@ def connected_parts(network: Network, readings: Mapping[int, Reading]) -> list[P
     groups = linked(range(len(network.cells)), scopes)
     parts = [Part(cells, share=len(cells) / len(network.cells)) for cells in groups]
     part_of = {cell: part for part in parts for cell in part.cells}
+    prior = {id(cell.conditional) for cell in network.cells} if network.has_sparse_evidence() else set()
     for factor in network.factors:
         if factor.cells:
-            part_of[factor.cells[0]].factors.append(factor)
+            part = part_of[factor.cells[0]]
+            if id(factor) in prior:
+                part.conditionals.add(len(part.factors))
+            part.factors.append(factor)
     for number, reading in readings.items():
         if reading.cells:
             part_of[reading.cells[0]].readings[number] = reading
@@ -61,6 +65,9 @@ class Search:
     def __init__(self, problem: Problem, network: Network) -> None:
         self._problem = problem
         self._network = network
+        if not network.has_sparse_evidence():  # the prior's bound needs every value that the prior can give
+            for cell, limits in network.limits:
+                network.narrow(cell, limits)
         self.windows, self.reaches = first_guesses(network)
         #: The cliques of each part in its latest round, and the most memory that any round has taken.
         self.cliques: dict[Part, list[Clique]] = {}

@@ -21,6 +21,7 @@ from ppl.infer.counts.kernels.tree import Cells, Clique, Outline, junction_tree
 from ppl.infer.counts.kernels.window import Window
 from ppl.infer.counts.lowering.cells import Addition, Factor
 from ppl.infer.counts.lowering.intervals import Interval
+from ppl.infer.counts.prior_bound import PriorBound
 from ppl.infer.counts.readings import Posterior, Reading
 
 #: The most that the mass outside all the windows may be.
@@ -28,6 +29,8 @@ TOLERANCE = 1e-13
 #: The same where that mass is found as a difference, which rounding blurs.
 TOLERANCE_OF_DIFFERENCE = 5e-13
 _MOST_DOUBLINGS = 20
+#: With more than this outside, the windows may not have found the posterior at all.
+_MOST_IF_LOCATED = 0.5
 
 Windows = Mapping[int, Window]
 
@@ -42,6 +45,8 @@ class Part:
     readings: dict[int, Reading] = field(default_factory=dict)
     #: Its share of the tolerance.
     share: float = 1.0
+    #: If the prior's bound is to be tried too: the numbers of the factors that make up the prior.
+    conditionals: set[int] = field(default_factory=set)
 
     @property
     def case(self) -> int:
@@ -119,12 +124,15 @@ class Tails:
 
 
 def _growth(inwards: np.ndarray, log_target: float) -> int:
-    """How far a tail's mass has to go, if it falls as the marginal does at the edge. A window at most doubles."""
+    """How far a window must go, if its tail falls as it does at the edge, or has from the peak. It at most doubles."""
     size = len(inwards)
-    needed = math.inf
+    slopes = [(inwards[0] - log_target) / size]
+    peak = int(inwards.argmax())
+    if peak > 0:
+        slopes.append((inwards[peak] - inwards[0]) / peak)
     if size > 3 and inwards[2] > inwards[1] > -np.inf:
-        needed = (inwards[0] - log_target) / (inwards[2] - inwards[1])
-    return int(max(min(needed, size), size / 16)) + 4
+        slopes.append(inwards[2] - inwards[1])
+    return int(max((inwards[0] - log_target) / max(slopes), size / 16)) + 4
 
 
 def with_tails(cells: Iterable[int], windows: Windows) -> list[Cells]:
@@ -143,7 +151,10 @@ class Summation(Task):
     def plan(self, outlines: Sequence[Outline], windows: Windows) -> list[Clique]:
         wanted = [*with_tails(self.part.cells, windows), *(reading.cells for reading in self.part.readings.values())]
         self._tree = junction_tree(outlines, wanted)
-        return self._tree
+        if not self.part.conditionals:
+            return self._tree
+        self._prior_bound = PriorBound(outlines, self.part.conditionals, with_tails(self.part.cells, windows))
+        return [*self._tree, *self._tree, *self._prior_bound.tree]
 
     def attempt(self, potentials: Sequence[Potential], windows: Windows) -> list[Leak]:
         propagation = Propagation(self._tree, potentials, windows)
@@ -152,11 +163,29 @@ class Summation(Task):
             return []
         marginals = propagation.marginals()
         tails = Tails(self.part.cells, marginals, windows)
-        self.error = math.exp(tails.log_mass)
+        leaks = self._leaks(tails, marginals, windows)
+        if leaks and self.part.conditionals:
+            leaks = self._by_the_prior(potentials, windows, leaks)
+        if self.error < _MOST_IF_LOCATED:
+            self._misses.append(self._miss)
+        return leaks
+
+    def _leaks(self, tails: Tails, marginals: Mapping[Cells, np.ndarray], windows: Windows) -> list[Leak]:
+        self.error = math.exp(min(tails.log_mass, 0.0))
         log_tolerance = self._read(self.part.readings, marginals, windows)
-        if self.error < 0.5:
-            self._misses.append(tails.log_mass - log_tolerance)
+        self._miss = tails.log_mass - log_tolerance
         return tails.leaks(log_tolerance)
+
+    def _by_the_prior(self, potentials: Sequence[Potential], windows: Windows, leaks: list[Leak]) -> list[Leak]:
+        """Go by the prior's bound instead, unless the one that gave the `leaks` is of some use, and is the better."""
+        inside = Propagation(self._tree, potentials, windows, inside=True)
+        if inside.log_total == -math.inf:
+            return leaks
+        tails = Tails(self.part.cells, self._prior_bound.log_masses(potentials, windows, inside.log_total), windows)
+        if self.error < min(_MOST_IF_LOCATED, math.exp(min(tails.log_mass, 0.0))):
+            return leaks
+        self.log_total = inside.log_total
+        return self._leaks(tails, inside.marginals(), windows)
 
 
 class Drawing(Summation):

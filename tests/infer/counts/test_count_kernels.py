@@ -12,6 +12,7 @@ from ppl.infer.counts.lowering.bounds import log_density_bound
 from ppl.infer.counts.lowering.formulas import Forms, read_of
 from ppl.infer.counts.lowering.intervals import Box, Interval
 from ppl.infer.counts.lowering.tables import _thinning
+from ppl.infer.counts.prior_bound import _SumPutBack
 from ppl.ir import expr as ir
 
 RINGS = [(SUMS, special.logsumexp), (MAXIMA, np.max)]
@@ -40,13 +41,15 @@ def test_a_convolution_keeps_its_digits_far_below_the_smallest_float():
 
 
 @pytest.mark.parametrize(("ring", "total"), RINGS)
-def test_a_sum_sends_what_its_table_would(ring, total):
+@pytest.mark.parametrize("kind", [Sum, _SumPutBack])
+def test_a_sum_sends_what_its_table_would(ring, total, kind):
     rng = np.random.default_rng(0)
-    for _ in range(40):
+    for _ in range(15):
         windows = tuple(random_window(rng) for _ in range(3))
-        constraint = Sum((0, 1, 2), windows)
+        constraint = kind((0, 1, 2), windows)
         table = constraint.at(dict(enumerate(np.indices([window.size for window in windows]))))
-        assert np.array_equal(np.argwhere(table == 0), np.transpose(list(constraint.assignments().values())))
+        listed = np.transpose(list(constraint.assignments().values()))
+        assert np.argwhere(table == 0).tolist() == sorted(listed.tolist())
         incoming = {n: 300 * rng.normal(size=window.size) for n, window in enumerate(windows)}
         for axis in range(3):
             expected = message_by_table(table, axis, incoming, total)

@@ -111,6 +111,8 @@ def test_tail_probabilities_and_fast_growing_means_keep_their_digits():
 def test_a_mean_that_rests_on_a_rare_branch():
     post = summed("m ~ Poisson(3); w = if m > 60 then 1e60 * m else 0; k ~ Binomial(m, 0.5)", "w", "k")
     assert post["w"].mean == pytest.approx(3e60 * stats.poisson.sf(59, 3), rel=1e-10)
+    model = ppl.model("m ~ Poisson(3); hit ~ Bernoulli(if m > 60 then 0.5 else 0)")
+    assert model.query("E(hit)") == pytest.approx(stats.poisson.sf(60, 3) / 2, rel=1e-10, abs=0)
 
 
 @pytest.mark.parametrize(("prior", "mean"), [("Geometric(0.4)", "E(2^n)"), ("Poisson(3)", "E(exp(n^2 / 1000))")])
@@ -189,11 +191,19 @@ def test_a_population_is_smoothed_filtered_and_forecast():
     assert online.query("P(n[1] > 60)") == pytest.approx(filtered[1, 61:].sum(), rel=1e-9, abs=0)
 
 
+def test_the_extinction_of_a_branching_process_with_no_other_evidence():
+    model = ppl.model("plate t in 21; n[0] = 2; n[t] ~ Poisson(0.9 * n[t-1])")
+    extinct = 0.0
+    for _ in range(20):  # iterate the generating function
+        extinct = np.exp(0.9 * (extinct - 1))
+    assert model.query("P(n[20] == 0)") == pytest.approx(extinct**2, rel=1e-12)
+
+
 def test_a_gamma_rate_is_integrated_out():
     post = summed("r ~ Gamma(2, 1); n[i] ~ Poisson(3 * r); x ~ Poisson(r); y[i] ~ Binomial(n[i], 0.5)", x=4, y=[2, 7])
     assert (post["r"].mean, post["r"].sd) == pytest.approx((15 / 5, np.sqrt(15) / 5), rel=1e-11)  # y is Poisson(1.5 r)
     assert post["n"].mean == pytest.approx([2 + 4.5, 7 + 4.5], rel=1e-11)
-    assert post["r"].draws.mean() == pytest.approx(3, abs=5 * post["r"].sd / np.sqrt(900))
+    assert post["r"].draws.mean() == pytest.approx(3, abs=5 * post["r"].sd / np.sqrt(4000))
     assert "`r` is unknown and is continuous" in refusal("r ~ Gamma(2, 1); n ~ Poisson(r); y ~ Normal(n, r)", y=2)
 
 

@@ -3,6 +3,7 @@
 The windows start tiny, so that every model is widened, and every binomial is a convolution.
 """
 
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -11,7 +12,7 @@ from scipy import stats
 
 import ppl
 from ppl.infer.counts import tasks
-from ppl.infer.counts.lowering import first_guess, tables
+from ppl.infer.counts.lowering import cells, first_guess, tables
 from ppl.infer.counts.marginals import marginals
 from ppl.infer.query import MarginalsQuery
 
@@ -71,6 +72,7 @@ def random_value(rng):
     return text, eval(text, {"max": np.maximum}, dict(GRID))
 
 
+@lru_cache(maxsize=4)
 def random_model(seed):
     rng = np.random.default_rng(seed)
     lines = ["s ~ Bernoulli(0.3)"]
@@ -97,6 +99,9 @@ def random_model(seed):
         joint = joint * likelihood[value]
         if line.startswith("y"):
             data[f"y{number}"] = seen
+    if rng.random() < 0.3:
+        lines.append("observe c <= a + 1")
+        joint = joint * (GRID["c"] <= GRID["a"] + 1)
     return Model("\n".join(lines), data, joint)
 
 
@@ -134,10 +139,18 @@ def test_a_random_model_agrees_with_the_grid(seed, monkeypatch):
     assert truth.joint[tuple(mode[name] for name in GRID)] == pytest.approx(truth.joint.max(), rel=1e-10)
     assert truth.marginal("b")[model.map("b", method="exact")["b"]] == pytest.approx(truth.marginal("b").max())
 
-    # With a tolerance so loose that much is left out, the bound must still be above it.
+
+@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize("has_sparse_evidence", [False, True])
+def test_the_bound_holds_where_much_is_left_out(seed, has_sparse_evidence, monkeypatch):
+    truth = random_model(seed)
+    if not truth.joint.any():
+        return
+    monkeypatch.setattr(cells.Network, "has_sparse_evidence", lambda _: has_sparse_evidence)
     monkeypatch.setattr(tasks, "TOLERANCE", 0.5)
     monkeypatch.setattr(tasks.Posterior, "log_share_of_tolerance", lambda *_: 0.0)
-    result, solution = marginals(post._inferred.problem, MarginalsQuery(tuple(GRID)))
+    problem = ppl.model(truth.text).given(**truth.data).infer("s")._inferred.problem
+    result, solution = marginals(problem, MarginalsQuery(tuple(GRID)))
     inside = True
     for cell, window in zip(solution.network.cells, solution.search.windows.values(), strict=True):
         if cell.name in GRID:

@@ -74,7 +74,7 @@ def _mass_bound(box: Box, branch: Expr, within: Interval) -> Any:
     is_known = box.is_point(branch)
     if branch.family.log_tails is None or not np.any(is_known):
         return 0.0
-    exact = _evaluate(box, log_probability(branch, *_PLACEHOLDERS[:2]), *within)
+    exact = _evaluate(box, log_probability(branch, _PLACEHOLDERS[0], _PLACEHOLDERS[1]), *within)
     return np.where(is_known, np.fmin(exact, 0.0), 0.0)
 
 

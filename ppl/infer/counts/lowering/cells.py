@@ -26,6 +26,10 @@ from ppl.ir.ops import OPS
 #: The step of what lies outside time.
 TIMELESS = -1
 _MOST_FACTORS = 500_000
+_COMPARISONS = ("eq", "ne", "lt", "le")
+_FEW_VALUES = 32
+LONG_CHAIN = 12
+_CELLS_PER_SPARSE_FACTOR = 6
 
 
 class Place(NamedTuple):
@@ -91,6 +95,8 @@ class Network:
     arrays: Mapping[str, Any]
     cells: list[Cell] = field(default_factory=list)
     factors: list[Factor | Addition] = field(default_factory=list)
+    #: The ranges to which the evidence holds some cells.
+    limits: list[tuple[int, Interval]] = field(default_factory=list)
 
     def __post_init__(self) -> None:
         self.formula = Forms(self.arrays).formula
@@ -105,12 +111,12 @@ class Network:
         return factor
 
     def add_condition(self, condition: Expr, place: Place) -> None:
-        """Require something. A comparison of one cell with a number narrows that cell's support too."""
+        """Require something. A comparison of one cell with a number is noted among the limits."""
         for part in conjuncts(self.with_sums(condition, place)):
             self.add_factor(Role.WEIGHT, [ir.log_indicator(part)], place)
             compared = _comparison(part)
             if compared is not None and place.step <= self.cells[compared[0]].place.step:
-                self.narrow(*compared)
+                self.limits.append(compared)
 
     def narrow(self, number: int, limits: Interval) -> None:
         """Drop the values that a factor rules out. If that is all of them, the factor is left to say so."""
@@ -119,6 +125,15 @@ class Network:
         high = min(cell.support.high, np.floor(limits.high))
         if low <= high:
             cell.support = Interval(float(low), float(high))
+
+    def has_sparse_evidence(self) -> bool:
+        """Whether it has a long chain of cells, and many cells for each factor that is evidence."""
+        if _CELLS_PER_SPARSE_FACTOR * (len(self.factors) - len(self.cells)) > len(self.cells):
+            return False
+        depths: list[int] = []
+        for number, cell in enumerate(self.cells):
+            depths.append(1 + max((depths[parent] for parent in cell.conditional.cells if parent != number), default=0))
+        return max(depths, default=0) >= LONG_CHAIN
 
     # New cells
 
@@ -162,9 +177,12 @@ class Network:
     # Sums
 
     def with_sums(self, expr: Expr, place: Place) -> Expr:
-        """The expression with a cell in the place of each sum of counts."""
+        """The expression with a cell in the place of each sum of counts. A comparison is that of a difference."""
         if len(cell_names(expr)) < 2:
             return expr
+        if isinstance(expr, ir.Apply) and expr.op in _COMPARISONS and all(map(self._is_wide_count, expr.args)):
+            left, right = expr.args
+            return ir.apply(expr.op, self.with_sums(left - right, place), 0)
         if not (isinstance(expr, ir.Apply) and expr.op in ("add", "sub")):
             return expr.with_args([self.with_sums(arg, place) for arg in expr.args])
 
@@ -179,6 +197,10 @@ class Network:
     def _is_count(self, term: Expr) -> bool:
         """Whether a term is one unknown whole number. An element of a vector is several."""
         return bool(cell_names(term)) and not term.free and self.is_whole(term)
+
+    def _is_wide_count(self, term: Expr) -> bool:
+        supports = [self.cells[cell].support for cell in cells_in(term)]
+        return self._is_count(term) and any(high - low > _FEW_VALUES for low, high in supports)
 
     def folded(self, op: str, terms: Sequence[Expr], place: Place) -> Expr:
         """A `min`, `max`, `and` or `or` of some terms. If they are whole numbers, each running result is a cell."""
