@@ -101,7 +101,15 @@ def of_means(problem: Problem, subject: Expr, question: Question, exactly: Exact
     checked(subject, Scope(known | zeros).over(question.plates), graph.nodes, question.span)
 
     value = Scope(known | means).over(question.plates).full(subject)
+    if all(graph.nodes[name].discrete for name in names):
+        _require_digits(value, posterior.diagnostics.get("error_bound", 0.0), question)
     return ValueResult(posterior.method, value, posterior.warnings)
+
+
+def _require_digits(value: Any, error_bound: float, question: Question) -> None:
+    """Where the tails of counts were cut off, a tiny answer needs cut-offs of its own."""
+    if np.any(error_bound > _RELATIVE_ERROR * np.abs(value)):
+        raise Unsupported("this is too small to read off a marginal whose tails are cut off", question.span)
 
 
 def probability(problem: Problem, event: Expr, question: Question, exactly: Exactly) -> ValueResult:
@@ -203,6 +211,5 @@ def _within_interval(
 
     of_cell: Any = marginal._part(Node(_ASKED, "random", question.plates, None), at_cell)
     chance = of_cell._cdf(interval.high, interval.low)
-    if np.any(marginal._error_bound > _RELATIVE_ERROR * chance):
-        raise Unsupported("this probability is too small to read off a marginal whose tails are cut off", question.span)
+    _require_digits(chance, marginal._error_bound, question)
     return ValueResult(posterior.method, chance, posterior.warnings)

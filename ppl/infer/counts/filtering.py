@@ -87,19 +87,18 @@ class Filtering(Task):
             if self.error > TOLERANCE_OF_DIFFERENCE:
                 return everywhere(self.part.cells, windows)
             marginals = inside.marginals()
-            if not all(self._keeps_its_digits(number, marginals, windows) for number in step.readings):
-                return everywhere(self.part.cells, windows)
+            for number, reading in step.readings.items():
+                posterior = Posterior.of(reading, marginals[reading.cells], windows)
+                if reading.is_relative and not _have_one_mean(posterior, self.posteriors[number]):
+                    return everywhere(self.part.cells, windows)
+                self.posteriors[number] = posterior
             lower = list(_message(step.interface, marginals, log_ratio))
         return leaks
 
-    def _keeps_its_digits(self, number: int, inside: Mapping[Cells, np.ndarray], windows: Windows) -> bool:
-        """Whether a mean that needs relative accuracy is the same without the earlier steps' tails."""
-        upper = self.posteriors[number]
-        reading = upper.reading
-        if not reading.is_relative:
-            return True
-        lower = Posterior.of(reading, inside[reading.cells], windows)
-        return math.isclose(upper.mean(), lower.mean(), rel_tol=TOLERANCE_OF_DIFFERENCE, abs_tol=1e-300)
+
+def _have_one_mean(inside: Posterior, with_tails: Posterior) -> bool:
+    """Whether a mean keeps its relative accuracy without the earlier steps' tails."""
+    return math.isclose(inside.mean(), with_tails.mean(), rel_tol=TOLERANCE_OF_DIFFERENCE, abs_tol=1e-300)
 
 
 def _message(cells: Cells, marginals: Mapping[Cells, np.ndarray], log_scale: float) -> Iterator[Table]:

@@ -107,7 +107,7 @@ class Solution:
             except Unsupported:
                 return False
 
-        tries = min(50, _FACTORS_TO_EXPLAIN_A_CONFLICT // len(self.network.factors))
+        tries = min(50, _FACTORS_TO_EXPLAIN_A_CONFLICT // len(self.network.factors)) if problem.traces_conflicts else 0
         raise explain_conflict(problem.graph, problem.evidence, is_impossible, tries)
 
     # What `explain` shows

@@ -163,6 +163,9 @@ class Summation(Task):
             return []
         marginals = propagation.marginals()
         tails = Tails(self.part.cells, marginals, windows)
+        if tails.log_mass < math.log(TOLERANCE) and self.part.readings and len(self.part.cells) > 1:
+            # The bounds would leave a trace of probability on values that are impossible.
+            marginals = Propagation(self._tree, potentials, windows, inside=True).marginals()
         leaks = self._leaks(tails, marginals, windows)
         if leaks and self.part.conditionals:
             leaks = self._by_the_prior(potentials, windows, leaks)

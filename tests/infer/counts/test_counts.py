@@ -144,6 +144,7 @@ def test_faults_and_impossible_evidence_are_errors():
     with pytest.raises(ppl.ImpossibleEvidence):
         ppl.model("n ~ Poisson(5); k ~ Binomial(n, 0.3); observe n < 3").given(k=5).infer()
     harmless = summed("n ~ Poisson(8); k ~ Binomial(n, 0.5); y ~ Binomial(n - k, 0.5)", y=3)
+    assert harmless["n - k"].prob(2) == 0
     assert harmless["n"].mean == pytest.approx(3 + 8 * 0.75, rel=1e-12)
 
 
