@@ -140,6 +140,17 @@ def mean_field():
     return [5 + 8 / 9, np.sqrt(5 / 9), np.sqrt(1 / 5), log_evidence, log_evidence - np.log(25 / 9) / 2]
 
 
+def population():
+    n = np.arange(250)
+    survival = stats.binom.pmf(n, n[:, None], 0.6)
+    arrival = stats.poisson.pmf(n - n[:, None], 40)
+    belief = np.eye(250)[0]
+    for seen in [9, 11, 22, 31]:
+        belief = belief @ survival @ arrival * stats.binom.pmf(seen, n, 0.2)
+    mean = np.average(n, weights=belief)
+    return [mean, np.sqrt(np.average((n - mean) ** 2, weights=belief))]
+
+
 MODELS = {
     "association": association,
     "casino": lambda: forward([3, 1, 5, 2, 4, 1, 6, 6, 2, 6, 6, 6])[-1],
@@ -167,6 +178,7 @@ MODELS = {
     "monty_hall": lambda: np.array([1 / 2, 1]) / 1.5,
     "multilabel": lambda: chance(lambda *x: x[1], lambda a, b, c: np.exp(a * (2 + 2 * b - 3 * c) - b / 2), 3),
     "naive_bayes": lambda: 6 / 13,
+    "population": population,
     "potentials": lambda: 32 / 82,
     "regression": lambda: np.concatenate(ridge(np.column_stack([np.ones(4), range(-1, 3)]), [-1, 1, 2, 5])),
     "spelling": spelling,

@@ -16,7 +16,7 @@ from ppl.errors import ImpossibleEvidence, Unsupported
 from ppl.infer.elimination.answers import Exactly
 from ppl.infer.elimination.measures import is_ratio
 from ppl.infer.mixtures import Mixture
-from ppl.infer.problem import Problem, defined_cells, is_unknown, with_lines
+from ppl.infer.problem import Problem, defined_cells, is_unknown, unknowns_read, with_lines
 from ppl.infer.query import EvidenceQuery, ExpectationQuery, MarginalsQuery
 from ppl.infer.result import ValueResult, together
 from ppl.infer.rewriting.affine import affine
@@ -101,8 +101,9 @@ def of_means(problem: Problem, subject: Expr, question: Question, exactly: Exact
     checked(subject, Scope(known | zeros).over(question.plates), graph.nodes, question.span)
 
     value = Scope(known | means).over(question.plates).full(subject)
-    if all(graph.nodes[name].discrete for name in names):
-        _require_digits(value, posterior.diagnostics.get("error_bound", 0.0), question)
+    error_bound = posterior.diagnostics.get("error_bound")
+    if error_bound and all(graph.nodes[name].discrete for name in unknowns_read(problem, names)):
+        _require_digits(value, error_bound, question)
     return ValueResult(posterior.method, value, posterior.warnings)
 
 
