@@ -152,7 +152,8 @@ class Expanded(Conditionals):
             of_log_evidence += abs(other.log_total - answer.log_total)
 
         if weights[self._has_failed].sum() > _NEGLIGIBLE_SHARE:
-            errors[:] = np.inf
+            errors[:] = math.inf
+            of_log_evidence = math.inf
         means, sds = answer.moments
         is_unknown = sds > _ROUNDING * np.abs(means)
         return Errors(np.divide(errors, sds, out=np.zeros(len(sds)), where=is_unknown), of_log_evidence)

@@ -40,7 +40,7 @@ class DenseIntegral:
         self.position = start.copy()
         inner = ~is_outer
         #: Each column is a direction among the inner coordinates. At a peak, H⁻¹ = basis · basisᵀ.
-        self.basis = np.eye(len(start))[:, inner]
+        self.basis = np.equal.outer(np.arange(len(start)), np.flatnonzero(inner)).astype(float)
         if inner.any():
             first = climbed(restricted(function, start, inner), start[inner], plain[inner])
             self.position[inner] = first.point

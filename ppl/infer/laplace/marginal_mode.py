@@ -18,11 +18,20 @@ from ppl.infer.laplace.peaks import climbed, without_peak
 from ppl.infer.laplace.planning import LAPLACE, require_no_angle, require_no_jump, scale_density
 from ppl.infer.latent_gaussian.model import latent_gaussian
 from ppl.infer.mode_search.method import directed_for_mode
-from ppl.infer.mode_search.search import Roles, ascents, highest, no_peak_warning, peak_of, roles_of, values_at
+from ppl.infer.mode_search.search import (
+    Roles,
+    ascents,
+    highest,
+    no_peak_warning,
+    ordering_warnings,
+    peak_of,
+    roles_of,
+    values_at,
+)
 from ppl.infer.notices import Caveat
 from ppl.infer.options import Options
 from ppl.infer.plan import Description, Plan, shown
-from ppl.infer.problem import Problem
+from ppl.infer.problem import Problem, count_cells
 from ppl.infer.query import ModeQuery
 from ppl.infer.result import ModeResult
 from ppl.infer.starts.init import Init
@@ -32,6 +41,8 @@ from ppl.native.gradient import Evaluator
 from ppl.optimise.objective import Function
 
 _MOST_STARTS = 3
+#: With more named cells than this, only a compiled density has a gradient that is cheap enough.
+_MOST_NAMED = 500
 
 
 def plan_marginal_mode(problem: Problem, query: ModeQuery, options: Options) -> Plan | None:
@@ -63,6 +74,7 @@ def plan_marginal_mode(problem: Problem, query: ModeQuery, options: Options) -> 
         warnings: list[str] = [Caveat(f"this mode is approximate, with {how}")]
         if peak is None:
             warnings.append(no_peak_warning(best, coordinates.owners(roles.continuous)))
+        warnings += ordering_warnings(flat, coordinates.names)
         return ModeResult(LAPLACE, values, fields.normalised(log_prob), warnings)
 
     return Plan(LAPLACE, run, lambda: Description(f"the density of {shown(roles.continuous)} is climbed, with {how}"))
@@ -74,6 +86,8 @@ _Density = tuple[Coordinates, Function, Callable[[Init], list[np.ndarray]]]
 
 def _in_block(problem: Problem, roles: Roles) -> _Density | None:
     """Integrate out the largest latent Gaussian block that has none of the names, if there is one."""
+    if count_cells(problem.graph, roles.continuous) > _MOST_NAMED:
+        return None
     with contextlib.suppress(Unsupported, TooLarge):
         outside = {*latent_gaussian(problem, roles.continuous).hyperparameters, *roles.continuous}
         model = latent_gaussian(problem, roles.continuous, sorted(outside))

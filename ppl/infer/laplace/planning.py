@@ -26,6 +26,7 @@ from ppl.infer.laplace.scales import MOST_SCALES, rounds_for
 from ppl.infer.latent_gaussian.model import LatentGaussian, latent_gaussian
 from ppl.infer.mcmc.method import directed_for_gradients, unknowns_at_jumps
 from ppl.infer.mcmc.nuts.sampler import sampled_names
+from ppl.infer.mode_search.search import ordering_warnings
 from ppl.infer.notices import Caveat, PeaksUnweighed
 from ppl.infer.options import INDEPENDENT_DRAWS, Options
 from ppl.infer.plan import Declined, Description, Plan, shown
@@ -88,9 +89,9 @@ def plan_laplace(problem: Problem, query: DrawsQuery, options: Options) -> Plan 
             source="Laplace's approximation",
             notes=relabelling.notes,
         )
-        if relabelling or flat.graph.case is not None:
-            whole = "one order of the components" if relabelling else "all the cases together"
-            return result._replace(warnings=[*found.warnings, Caveat(f"no log evidence is given: it is of {whole}")])
+        obstacle = _obstacle_to_evidence(flat, names, relabelling)
+        if obstacle is not None:
+            return result._replace(warnings=[*found.warnings, Caveat(f"no log evidence is given: {obstacle}")])
         of_evidence = {
             "log_evidence_se": found.log_evidence_se,
             "log_evidence_at_mode": fields.normalised(found.log_evidence_at_mode),
@@ -100,6 +101,17 @@ def plan_laplace(problem: Problem, query: DrawsQuery, options: Options) -> Plan 
 
     size = BYTES_PER_DRAWN_CELL * count * cells
     return Plan(LAPLACE, run, lambda: Description(relabelling.explained(form.reason), size))
+
+
+def _obstacle_to_evidence(problem: Problem, names: Sequence[str], relabelling: Relabelling) -> str | None:
+    """Say why the integral of the density about its peaks is not the evidence, if it is not."""
+    if relabelling:
+        return "it would be that of one order of the components"
+    if problem.graph.case is not None:
+        return "it would be that of all the cases together"
+    if ordering_warnings(problem, names):
+        return "the chance that unlike elements fall in order has no formula"
+    return None
 
 
 def require_no_jump(problem: Problem, names: Sequence[str]) -> None:

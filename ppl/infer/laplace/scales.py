@@ -64,11 +64,12 @@ def explored(
         return [BentNormal.at(owners, Peak(start, density.log_density(start), np.eye(0)), [])], []
 
     ascents = [climbed(density, start, plain)]
+    peaks, warnings = peaks_of(owners, ascents)
     if work <= _MOST_SCANNED:
         rises = [rise for scale in np.flatnonzero(~plain) for rise in _rises(density, ascents[0].point, scale)]
         rises.sort(key=lambda rise: -rise.height)
         ascents += [climbed(density, rise.position, plain) for rise in rises[:_MOST_CLIMBS]]
-    peaks, warnings = peaks_of(owners, ascents)
+        peaks, warnings = peaks_of(owners, ascents)
 
     proposal = []
     for peak in peaks:

@@ -99,7 +99,7 @@ def optimise(target: Target, asked: Sequence[str], init: Init) -> Optimum:
         warnings.append(no_peak_warning(best, target.owners()))
     elif survey.is_doubtful:
         warnings.append("the searches ended at different peaks; this is the highest, but there may be a higher one")
-    return Optimum(values, log_prob, warnings + _ordering_warnings(problem, continuous))
+    return Optimum(values, log_prob, warnings + ordering_warnings(problem, continuous))
 
 
 def ascents(target: Target, density: Evaluator, survey: Survey, init: Init) -> list[Ascent]:
@@ -235,7 +235,7 @@ def no_peak_warning(search: Ascent, owners: Sequence[Node]) -> str:
     )
 
 
-def _ordering_warnings(problem: Problem, names: Sequence[str]) -> list[str]:
+def ordering_warnings(problem: Problem, names: Sequence[str]) -> list[str]:
     """Warn of ordered vectors of unlike elements, for which the chance of falling in order has no formula."""
     warnings = []
     for name in names:

@@ -123,6 +123,7 @@ def test_a_second_peak_of_a_scale_is_found_beyond_a_deep_valley():
     assert abs(np.mean(post["s"].draws < 1) - share) < 4 * math.sqrt(share * (1 - share) / post.diagnostics["ess"])
 
 
+@pytest.mark.slow
 def test_auto_takes_it_only_past_the_budget_of_nuts(monkeypatch):
     model = ppl.model(GROUPS).given(y=FEW, n=10)
     assert model.explain().method == "NUTS"

@@ -58,6 +58,7 @@ def test_each_of_two_peaks_gets_its_mass_and_a_warning():
     ("text", "says"),
     [
         ("a ~ Flat()\nb ~ Flat(); y ~ Cauchy(a + b, 1); observe y = 1", "needs a peak, but along `[ab]`"),
+        ("s: positive ~ Flat(); u ~ Normal(0, s); y ~ Bernoulli(sigmoid(u)); observe y = 1", "along `s`"),
         ("a ~ Normal(0, 1); b ~ Normal(0, 1); observe a > b", "has a jump in `a`"),
         ("m ~ VonMises(0, 1); y ~ VonMises(m, 2); observe y = 1", "`m` is an angle"),
     ],
@@ -95,7 +96,7 @@ def test_the_components_of_a_mixture_are_matched_and_its_copies_are_one_peak():
         ppl.model("plate k in 2; mu[k] ~ Normal(0, 5); z[i] ~ Bernoulli(0.5); y[i] ~ Normal(mu[z[i]], 1)").given(y=y)
     )
     assert post["mu"].mean == approx([-3, 3], abs=0.03) and post.log_evidence is None
-    assert post.warnings == ["no log evidence is given: it is of one order of the components"]
+    assert post.warnings == ["no log evidence is given: it would be that of one order of the components"]
 
 
 @pytest.mark.slow
