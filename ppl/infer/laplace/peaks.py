@@ -30,6 +30,7 @@ _NEGLIGIBLE = 9.0
 _LEAST_EXCESS = 0.5
 #: In standard deviations: two searches that end so near together have found one peak.
 _SAME_PLACE = 0.5
+_FURTHEST_LOGARITHM = 20.0
 
 
 class Peak(NamedTuple):
@@ -89,7 +90,7 @@ def peaks_of(
         if any(_is_at(peak, copy_near(ascent.point[None], peak.position)) for peak in peaks):
             continue
         position = peak_of(ascent)
-        if position is None:
+        if position is None or _is_at_overflow(ascent):
             strays.append(ascent)
             continue
         directions = ascent.measured_directions()
@@ -112,6 +113,12 @@ def peaks_of(
 
 def _is_at(peak: Peak, positions: np.ndarray) -> bool:
     return bool(np.linalg.norm(peak.standardised(positions)) < _SAME_PLACE)
+
+
+def _is_at_overflow(ascent: Ascent) -> bool:
+    """A density that rises for ever with the logarithm of a scale seems to have a kink where the floats end."""
+    is_far = np.any(np.abs(ascent.point[~ascent.plain]) > _FURTHEST_LOGARITHM)
+    return bool(is_far and np.any(ascent.measured_directions().signs <= 0))
 
 
 def _culprit(owners: Sequence[Node], ascent: Ascent) -> Node:
