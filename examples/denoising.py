@@ -32,13 +32,21 @@ print(f"wrong pixels: {np.sum(noisy != clean)} before, {np.sum(restored != clean
 # > wrong pixels: 697 before, 71 after
 
 # %%
-pictures = {"clean": clean, "noisy": noisy, "P(ink)": belief, "restored": restored}
+mode = ising.map("s")
+print(f"the likeliest image, by a {mode.method}: {np.sum(mode['s'] != clean)} wrong")
+# > the likeliest image, by a minimum cut: 0 wrong
+
+# %%
+pictures = {"clean": clean, "noisy": noisy, "P(ink)": belief, "restored": restored, "likeliest": mode["s"]}
 for panel, pixels in zip(course.panels(*pictures, height=3.5), pictures.values(), strict=True):
     course.image(panel, pixels)
 course.show()
 
 # %% [markdown]
-# Exact inference on this grid would need tables of 2⁶⁴ cells. Loopy belief propagation passes messages as if the grid
+# Exact marginals on this grid would need tables of 2⁶⁴ cells. Loopy belief propagation passes messages as if the grid
 # were a tree. Its probabilities are too sure, but its decisions are good.
+#
+# The likeliest whole image is exact all the same. Let each pixel join the ink's side or the paper's, and pay 2J for each
+# pair of neighbours that it parts: the cheapest way is a minimum cut. It takes J to be positive, and two colours.
 #
 # Try: J = 0.2, and J = 2. Then compare the beliefs with those of `method="gibbs"`.
