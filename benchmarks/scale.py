@@ -186,7 +186,7 @@ def _resident(field: str) -> float:
     return 1024.0 * int(re.findall(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())[0])
 
 
-def _measure(work: Work, size: int) -> tuple[float, float]:
+def measure(work: Work, size: int) -> tuple[float, float]:
     """Seconds and bytes. It needs Linux and its C library."""
     task = work.prepare(size)
     ctypes.CDLL(None).malloc_trim(0)  # or the task would reuse freed memory unseen
@@ -205,7 +205,7 @@ def apart(function: Callable[..., Any], *args: Any, start: str = "fork") -> Any:
 def _row(work: Work) -> str:
     with warnings.catch_warnings(action="ignore"):
         work.prepare(work.usual // 2)()  # another size, whose compiled density the measured ones cannot share
-        (seconds, small), (longer, large) = (apart(_measure, work, n * work.usual) for n in (1, 10))
+        (seconds, small), (longer, large) = (apart(measure, work, n * work.usual) for n in (1, 10))
     figures = f"{seconds:.2f} | {longer:.2f} | {longer / seconds:.1f} | {small / 1e6:,.0f} | {large / 1e6:,.0f}"
     return f"| {work.title} | {work.usual:,} {work.unit} | {figures} |"
 

@@ -34,7 +34,7 @@ print(f"wrong pixels: {np.sum(noisy != clean)} before, {np.sum(restored != clean
 # %%
 mode = ising.map("s")
 print(f"the likeliest image, by a {mode.method}: {np.sum(mode['s'] != clean)} wrong")
-# > the likeliest image, by a minimum cut: 0 wrong
+# > the likeliest image, by a minimum cut: 75 wrong
 
 # %%
 pictures = {"clean": clean, "noisy": noisy, "P(ink)": belief, "restored": restored, "likeliest": mode["s"]}
@@ -46,7 +46,7 @@ course.show()
 # Exact marginals on this grid would need tables of 2⁶⁴ cells. Loopy belief propagation passes messages as if the grid
 # were a tree. Its probabilities are too sure, but its decisions are good.
 #
-# The likeliest whole image is exact all the same. Let each pixel join the ink's side or the paper's, and pay 2J for each
-# pair of neighbours that it parts: the cheapest way is a minimum cut. It takes J to be positive, and two colours.
+# The likeliest whole image is exact all the same. Let each pixel join the ink's side or the paper's, and let each
+# pair of neighbours that are parted cost 2J: the cheapest way is a minimum cut. That takes two colours, and J above 0.
 #
 # Try: J = 0.2, and J = 2. Then compare the beliefs with those of `method="gibbs"`.

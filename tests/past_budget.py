@@ -36,7 +36,7 @@ def refuse_elimination(monkeypatch, keeping=()):
 def condition(monkeypatch, way):
     """Force one of the `WAYS`. A cutset is made to save half of the memory, if any can."""
     refuse_elimination(monkeypatch, keeping=[Conditioning])
-    monkeypatch.setattr(FactorTables, "has_zeros", way == "search")
+    monkeypatch.setattr(FactorTables, "has_many_zeros", way == "search")
     monkeypatch.setattr(choosing, "_CHEAP", -1)
     monkeypatch.setattr(choosing, "WORK_PER_STEP", 1e-6)
     choose = cutset._choose_cutset

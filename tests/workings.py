@@ -62,6 +62,18 @@ def hamming():
     return min(words, key=lambda x: np.not_equal(x, [0, 1, 1, 0, 1, 1, 1]).sum())[4]
 
 
+def queens():
+    placings = [()]
+    for row in range(10):
+        placings = [
+            (*above, column)
+            for above in placings
+            for column in range(10)
+            if all(abs(column - other) not in (0, row - r) for r, other in enumerate(above))
+        ]
+    return np.mean([placing[0] == 0 for placing in placings])
+
+
 def denoising():
     def weight(*cells):
         s = np.reshape(cells, (3, 3))
@@ -157,6 +169,7 @@ MODELS = {
     "chain_graph": chain_graph,
     "codes": hamming,
     "coin": lambda: stats.beta(8, 4).sf(0.5),
+    "conditioning": queens,
     "counting": lambda: [1 / 4, 2 / 3],
     "decoding": lambda: divmod(np.argmax([0.05, 0.4, 0.3, 0.25]), 2),
     "denoising": denoising,

@@ -6,12 +6,10 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from ppl.errors import Error, TooLarge, show_count
-from ppl.infer.plan import Context, Declined, Method, Plan, unless_refused
-from ppl.infer.problem import Problem
+from ppl.infer.plan import Context, Declined, Method, Plan, tried, unless_refused
+from ppl.infer.problem import DEAR_WORK, Problem
 from ppl.infer.query import Query
 from ppl.infer.retrying import Offer
-
-_DEAR = 1e9  # multiply-adds, which take about a second
 
 
 class Round(NamedTuple):
@@ -48,7 +46,7 @@ class Round(NamedTuple):
     def is_dear(self) -> bool:
         """Whether the exact methods have declined for the budget's sake, or have given a long elimination."""
         if self.plan is not None:
-            return self.plan.multiply_adds > _DEAR
+            return self.plan.multiply_adds > DEAR_WORK
         return any(isinstance(error, TooLarge) for error in self.errors)
 
 
@@ -85,12 +83,21 @@ def ask_to_do_better(
     declined = dict(first.declined)
     if first.plan is not None and first.method is not None:
         if second.plan is None:
-            return first
+            return _settled(first.method, first.plan, first.declined)
         declined[first.method] = Declined(f"it would take {show_count(int(first.plan.multiply_adds))} multiply-adds")
     declined |= {method: Declined(reply.reason) for method, reply in second.declined.items()}
     if second.plan is None or second.method is None:
         return Round(None, declined)
     return _chosen(second.method, second.plan, declined)
+
+
+def _settled(method: Method, plan: Plan, declined: dict[Method, Declined]) -> Round:
+    """Run a plan that may yet refuse, while an estimate can still take its place."""
+    reply = unless_refused(lambda: tried(plan.run(), plan.describe)) if plan.may_refuse else plan
+    if isinstance(reply, Declined):
+        return Round(None, {method: reply} | declined)
+    assert reply is not None
+    return _chosen(method, reply, declined)
 
 
 def _chosen(method: Method, plan: Plan, declined: dict[Method, Declined]) -> Round:

@@ -42,6 +42,8 @@ class Plan(NamedTuple):
     bytes: float = 0
     #: For an elimination that is still to be run: its arithmetic, which another exact method may be able to beat.
     multiply_adds: float = 0
+    #: Whether its run may find that a further elimination is past the budget.
+    may_refuse: bool = False
 
 
 class Declined(NamedTuple):

@@ -19,6 +19,7 @@ from ppl.ir.placeholders import decide
 
 DEFAULT_MEMORY = 4e9  # bytes
 MOST_WORK = 2e11  # multiply-adds, which take a minute or two
+DEAR_WORK = 1e9  # which take about a second
 BYTES_PER_DRAWN_CELL = 16.0
 
 
@@ -32,6 +33,8 @@ class Problem(NamedTuple):
     limits_work: bool = False
     #: Whether impossible evidence is traced to a small part of it, which takes many more runs.
     traces_conflicts: bool = True
+    #: Whether an elimination of more than `DEAR_WORK` raises `Dear`, so that other methods can be asked before it runs.
+    stops_if_dear: bool = False
 
     @property
     def has_evidence(self) -> bool:

@@ -13,6 +13,7 @@ import ppl
 from ppl.infer.conditioning import choosing, method, searching
 from ppl.infer.conditioning.cutset import Cutset
 from ppl.infer.conditioning.residual import Residual
+from ppl.infer.elimination.kernels.workspace import Workspace
 from ppl.infer.elimination.method import VariableElimination
 from ppl.infer.ground.tables import FactorTables, Tables
 
@@ -167,20 +168,40 @@ def test_a_cutset_keeps_within_the_memory():
 def test_a_dense_model_past_the_budget_of_work_is_declined_with_no_search(monkeypatch):
     monkeypatch.setattr(choosing, "Residual", None)
     rng = np.random.default_rng(0)
-    plan = ppl.model(DENSE).given(n=45, h=np.zeros(45), J=rng.normal(0, 0.01, (45, 45))).explain()
-    assert not plan.exact and "no table has a zero" in plan.declined["conditioning"]
+    plan = (
+        ppl.model(DENSE + "; y[i] = x[i] and x[0]")
+        .given(n=45, h=np.zeros(45), J=rng.normal(0, 0.01, (45, 45)))
+        .explain()
+    )
+    assert not plan.exact and "too few tables have zeros" in plan.declined["conditioning"]
 
 
 def test_a_search_gives_up_at_its_budgets(monkeypatch):
     model = ppl.model(QUEENS).given(n=14)
     assert "the trace of the search passes" in model.explain(memory="1.1MB").declined["conditioning"]
     monkeypatch.setattr(method, "_SEARCH_WORK", 1e5)
-    assert "does not end within 10,000 steps" in model.explain().declined["conditioning"]
+    assert "does not end within 5,000 steps" in model.explain().declined["conditioning"]
 
 
 def test_a_dear_elimination_gives_way():
     plan = ppl.model(QUEENS).given(n=9).explain(memory="100GB")
     assert plan.method == METHODS["search"] and "it would take" in plan.declined["junction tree"]
+
+
+def test_a_dear_query_gives_way_before_it_is_run(monkeypatch):
+    monkeypatch.setattr(Workspace, "run", lambda *_: pytest.fail("an elimination was run"))
+    model = ppl.model(QUEENS).given(n=10)
+    assert model.query("E(q[0] * (q[0] == 4))", memory="100GB") == pytest.approx(4 * 92 / 724)
+    assert math.exp(model.log_partition(memory="100GB")) == pytest.approx(724)
+
+
+def test_a_dear_query_that_nothing_beats_is_run_or_estimated(monkeypatch):
+    for module in ("asking", "elimination.budget", "elimination.method"):
+        monkeypatch.setattr(f"ppl.infer.{module}.DEAR_WORK", -1)
+    model = ppl.model("plate i in 40; x[i] ~ Bernoulli(0.5); y ~ Bernoulli(0.2 + 0.6 * x[0]); observe y = 1")
+    assert model.query("P(x[0])") == pytest.approx(0.8)
+    with pytest.warns(ppl.ModelWarning, match="estimated"):
+        assert model.query("P(sum(x[i] * sqrt(i + 2) for i) > 0.5)", seed=0) == pytest.approx(1)
 
 
 def test_a_deterministic_grid_is_propagated_before_any_long_search_for_an_order(reference, monkeypatch):

@@ -1,7 +1,7 @@
 """Choose how to condition, within a budget.
 
 1. Propagate the zeros. That alone may leave a graph which is cheap to eliminate.
-2. Otherwise, if there are zeros, search: each value that is fixed may then fix many more.
+2. Otherwise, if there are many zeros, search: each value that is fixed may then fix many more.
 3. Otherwise, or if the search does not end in time, eliminate what is left, with a cutset if it does not fit.
 """
 
@@ -61,9 +61,9 @@ def choose_solver(budget: Budget, tables: FactorTables, cases: int) -> Solver:
     """Give the exact solver for one of some cases that share a budget, or raise the reason for none."""
     if not tables.groups:
         return _Settled(tables, tables.constant)
-    has_zeros = tables.has_zeros
-    if not has_zeros and not budget.only_memory_lacks:
-        raise Unsupported("no table has a zero to propagate, and a cutset saves no work")
+    has_many_zeros = tables.has_many_zeros
+    if not has_many_zeros and not budget.only_memory_lacks:
+        raise Unsupported("too few tables have zeros to propagate, and a cutset saves no work")
     most_work = budget.work / cases - _planning_work(tables)
     if most_work < 0 or tables.factor_count > MOST_FACTORS:
         raise TooLarge("there are too many tables to plan for one by one")
@@ -75,7 +75,7 @@ def choose_solver(budget: Budget, tables: FactorTables, cases: int) -> Solver:
     tree = residual.tree(repeats=0)
     fits = 16 * tree.work <= memory
     refusals = []
-    if has_zeros and not (fits and tree.work <= min(_CHEAP, most_work)):
+    if has_many_zeros and not (fits and tree.work <= min(_CHEAP, most_work)):
         search_work = budget.search_work / cases
         if fits:
             search_work = min(search_work, tree.work)

@@ -22,7 +22,7 @@ COMPONENT_SEARCH = exact_method("search with cached components")
 FIRST_SOLUTION = approximate_method("backtracking search")
 
 #: A step of the search takes about as long as this many multiply-adds of an elimination.
-WORK_PER_STEP = 10
+WORK_PER_STEP = 20
 _STEPS_PER_CALL = 10_000_000  # a kernel cannot be interrupted
 _CELLS_PER_CALL = 1 << 20  # of draws
 _LEAST_ROOM = 64  # rows

@@ -5,9 +5,16 @@ from __future__ import annotations
 from ppl.errors import TooLarge, show_count
 from ppl.infer.elimination.lowering.factors import Goal
 from ppl.infer.elimination.strategies import Elimination, plan, require_fit
-from ppl.infer.problem import MOST_WORK, Problem
+from ppl.infer.problem import DEAR_WORK, MOST_WORK, Problem
 
 _WORK_PER_CELL = 1e6  # sampling one unknown cell takes about as long as this many multiply-adds
+
+
+class Dear(Exception):
+    """An elimination is within the budget, but is worth a look at other methods."""
+
+    def __init__(self, work: float) -> None:
+        self.work = work
 
 
 def cheapest_elimination(directed: Problem, goal: Goal) -> Elimination:
@@ -17,8 +24,13 @@ def cheapest_elimination(directed: Problem, goal: Goal) -> Elimination:
 def require_affordable(elimination: Elimination, problem: Problem) -> None:
     """A plan that is long only because the data is large passes, since a sampler would take longer still."""
     require_fit(elimination, problem.memory)
-    if not problem.limits_work or elimination.work <= MOST_WORK:
-        return
+    if problem.limits_work and elimination.work > MOST_WORK:
+        _require_work_within_budget(elimination)
+    if problem.stops_if_dear and elimination.work > DEAR_WORK:
+        raise Dear(elimination.work)
+
+
+def _require_work_within_budget(elimination: Elimination) -> None:
     budget = max(MOST_WORK, _WORK_PER_CELL * variable_cells(elimination))
     if elimination.work > budget:
         needs = f"exact inference takes {show_count(int(elimination.work))} multiply-adds"

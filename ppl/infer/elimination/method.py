@@ -9,7 +9,7 @@ from typing import Any
 from ppl.errors import TooLarge
 from ppl.infer.continuous import continuous_unknowns, hidden_from_draws, integrated_names, names_read
 from ppl.infer.elimination.answers import goal_for, marginals_from, probed
-from ppl.infer.elimination.budget import require_affordable
+from ppl.infer.elimination.budget import Dear, require_affordable
 from ppl.infer.elimination.description import describe
 from ppl.infer.elimination.lowering.factors import Goal
 from ppl.infer.elimination.measures import finite_measure
@@ -28,7 +28,7 @@ from ppl.infer.elimination.queries import (
     within_budget,
 )
 from ppl.infer.plan import Context, Declined, Description, Method, Plan, declined_by, shown, tried
-from ppl.infer.problem import BYTES_PER_DRAWN_CELL, Problem, count_cells, is_unknown, require_room, unknowns
+from ppl.infer.problem import BYTES_PER_DRAWN_CELL, DEAR_WORK, Problem, count_cells, is_unknown, require_room, unknowns
 from ppl.infer.query import (
     DrawsQuery,
     EvidenceQuery,
@@ -82,7 +82,7 @@ class VariableElimination(Method):
                 make_plan = partial(_plan_expectation, problem, query)
                 continuous = integrated_names(problem, query.names)
             case PartitionQuery():
-                return tried(ValueResult(JUNCTION_TREE, log_partition(problem)))
+                return _tried_unless_dear(problem, lambda given: ValueResult(JUNCTION_TREE, log_partition(given)))
             case FilterStepQuery():
                 from ppl.infer.elimination.filtering import plan_filter_step  # which no other query needs
 
@@ -170,6 +170,8 @@ def _plan_goal(
         require_affordable(prepared.elimination, problem)
     except TooLarge as error:
         return declined_by(error)._replace(too_large=plan)
+    if problem.graph.fields and goal == Goal() and plan.multiply_adds > DEAR_WORK:
+        return plan._replace(may_refuse=True)
     if _only_arithmetic_can_tell(problem, goal, marginals_of):
         result = plan.run()
         return plan._replace(run=lambda: result, multiply_adds=0)
@@ -222,7 +224,18 @@ def _plan_mode(problem: Problem, query: ModeQuery) -> Plan | Declined:
 
 
 def _plan_expectation(problem: Problem, query: ExpectationQuery) -> Plan:
-    return tried(finite_measure(problem, query))
+    return _tried_unless_dear(problem, partial(finite_measure, query=query))
+
+
+def _tried_unless_dear(problem: Problem, answer: Callable[[Problem], ValueResult]) -> Plan:
+    """The plan for a value that takes several eliminations. They are run now, unless one would take long."""
+    try:
+        return tried(answer(problem._replace(stops_if_dear=True)))
+    except Dear as dear:
+        description = Description("it takes two or more eliminations")
+        return Plan(
+            JUNCTION_TREE, partial(answer, problem), lambda: description, multiply_adds=2 * dear.work, may_refuse=True
+        )
 
 
 def _plan_draws(problem: Problem, query: DrawsQuery, seed: int | None) -> Plan | Declined:

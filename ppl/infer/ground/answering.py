@@ -168,7 +168,7 @@ class Prepared:
             return GroundSolution(self._prepare(part, goal).solvers).contradicted
 
         work_of_a_try = self.solvers.work + WORK_PER_LINE * len(self.solvers.ground.model.factors)
-        tries = int(min(_MOST_TRIES, _WORK_ON_A_CONFLICT / work_of_a_try))
+        tries = int(min(_MOST_TRIES, _WORK_ON_A_CONFLICT / work_of_a_try)) if problem.traces_conflicts else 0
         return explain_conflict(problem.graph, problem.evidence, is_impossible, tries)
 
 

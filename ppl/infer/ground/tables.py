@@ -15,6 +15,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+_LEAST_SHARE_WITH_ZEROS = 0.05
+
 
 class Tables(NamedTuple):
     """Factors whose tables have one shape."""
@@ -46,9 +48,22 @@ class FactorTables(NamedTuple):
         return sum(group.logs.size for group in self.groups)
 
     @property
-    def has_zeros(self) -> bool:
-        """Whether some table that joins variables rules out one of their assignments."""
-        return any(scopes.shape[1] > 1 and logs.min() == -math.inf for scopes, logs in self.groups)
+    def has_many_zeros(self) -> bool:
+        """Whether enough of the tables that join variables have a zero for propagation to spread.
+
+        A table does not count if it alone holds one of its variables, as that of an `=` line which nothing reads does.
+        """
+        joining = [group for group in self.groups if group.scopes.shape[1] > 1]
+        if not joining:
+            return False
+        degrees = np.bincount(np.concatenate([group.scopes for group in self.groups], axis=None))
+        counted = 0
+        with_zeros = 0
+        for scopes, logs in joining:
+            is_inner = (degrees[scopes] > 1).all(axis=1)
+            counted += int(is_inner.sum())
+            with_zeros += int((is_inner & (logs.min(axis=1) == -math.inf)).sum())
+        return with_zeros > _LEAST_SHARE_WITH_ZEROS * counted
 
     @property
     def sums_out(self) -> bool:

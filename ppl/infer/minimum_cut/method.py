@@ -20,7 +20,7 @@ from ppl.infer.problem import Problem
 from ppl.infer.query import ModeQuery, Query
 from ppl.infer.result import exact_method
 
-_BYTES_PER_CELL = 28  # of a table: with its energy, and its part of the network
+_BYTES_PER_CELL = 48  # of a table: with its energy, and its part of the network
 _WORK_PER_CELL = 200  # in multiply-adds, which take as long
 _WORK_PER_GROUP = 1e6
 

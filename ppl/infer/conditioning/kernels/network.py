@@ -19,8 +19,8 @@ LIVE = -1
 TRAIL, QUEUE, RETIRED, STEPS = range(4)
 
 #: A kernel takes the fields of a `Network` and of a `State` as these tuples.
-NETWORK = f"Tuple(({'i8[::1], ' * 9}f8[::1]))"
-STATE = "UniTuple(i8[::1], 14)"
+NETWORK = f"Tuple(({'i8[::1], ' * 10}f8[::1]))"
+STATE = "UniTuple(i8[::1], 11)"
 Arrays = tuple[np.ndarray, ...]
 
 
@@ -28,8 +28,9 @@ class Network(NamedTuple):
     #: For each variable, its first slot; and for each slot, its variable.
     first_slot: np.ndarray
     owners: np.ndarray
-    #: For each factor: its first edge, and whether it is watched. The watched ones come last.
+    #: For each factor: its first edge, whether it has a zero, and whether it is watched. The watched ones come last.
     first_edge: np.ndarray
+    has_zero: np.ndarray
     is_watched: np.ndarray
     #: For each edge: its two ends, and the stride of its variable in the table.
     variables: np.ndarray
@@ -59,10 +60,7 @@ class State(NamedTuple):
     #: The factors that have just lost their last live edge, and so are constants.
     retired: np.ndarray
     counts: np.ndarray
-    #: Scratch for revising one factor: a flag for each slot, and three numbers for each variable.
-    is_supported: np.ndarray
-    matters: np.ndarray
-    lowest: np.ndarray
+    #: For each edge of the factor that is being revised, the value that it has got to.
     digits: np.ndarray
 
 
@@ -88,6 +86,7 @@ def network_of(tables: FactorTables) -> tuple[Network, State]:
         first_slot=_starts(sizes),
         owners=np.repeat(np.arange(len(sizes)), sizes),
         first_edge=_starts(arities),
+        has_zero=(np.minimum.reduceat(logs, first_entry[:-1]) == -np.inf).astype(np.int64),
         is_watched=(first_entry[:-1] >= len(given_logs)).astype(np.int64),
         variables=variables,
         factors=np.repeat(np.arange(len(arities)), arities),
@@ -103,12 +102,11 @@ def _open_state(network: Network, first_entry: np.ndarray) -> State:
     slots = len(network.owners)
     edges = len(network.variables)
     factors = len(first_entry)
-    sizes = np.diff(network.first_slot)
     counts = np.zeros(4, np.int64)
     counts[QUEUE] = factors
     return State(
         allowed=np.ones(slots, np.int64),
-        remaining=sizes,
+        remaining=np.diff(network.first_slot),
         pinned=np.full(edges, LIVE),
         offsets=first_entry.copy(),
         arities=np.diff(network.first_edge),
@@ -117,10 +115,7 @@ def _open_state(network: Network, first_entry: np.ndarray) -> State:
         is_queued=np.ones(factors, np.int64),
         retired=np.zeros(factors, np.int64),
         counts=counts,
-        is_supported=np.zeros(slots, np.int64),
-        matters=np.zeros_like(sizes),
-        lowest=np.zeros_like(sizes),
-        digits=np.zeros_like(sizes),
+        digits=np.zeros(edges, np.int64),
     )
 
 

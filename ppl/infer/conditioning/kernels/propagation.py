@@ -40,53 +40,68 @@ def _next_allowed(network: Network, state: State, variable: int, value: int) -> 
 
 
 @step
-def _first_entry(network: Network, state: State, factor: int) -> int:
-    """Clear the scratch of a factor's live variables, and give its entry at their lowest allowed values."""
-    entry = state.offsets[factor]
-    for edge in range(network.first_edge[factor], network.first_edge[factor + 1]):
-        if state.pinned[edge] == LIVE:
-            variable = network.variables[edge]
-            lowest = _next_allowed(network, state, variable, 0)
-            state.lowest[variable] = lowest
-            state.digits[variable] = lowest
-            state.matters[variable] = 0
-            for slot in range(network.first_slot[variable], network.first_slot[variable + 1]):
-                state.is_supported[slot] = 0
-            entry += lowest * network.strides[edge]
-    return entry
+def _first_row(network: Network, state: State, edge: int) -> int:
+    """Give where a table's first *row* along an edge starts: the other live variables have their lowest values."""
+    factor = network.factors[edge]
+    row = state.offsets[factor]
+    for other in range(network.first_edge[factor], network.first_edge[factor + 1]):
+        if other != edge and state.pinned[other] == LIVE:
+            state.digits[other] = _next_allowed(network, state, network.variables[other], 0)
+            row += state.digits[other] * network.strides[other]
+        state.counts[STEPS] += 1
+    return row
 
 
 @step
-def _next_entry(network: Network, state: State, factor: int, entry: int) -> int:
-    """Move on to the next allowed entry, with the live variables as the digits of an odometer."""
-    for edge in range(network.first_edge[factor + 1] - 1, network.first_edge[factor] - 1, -1):
-        if state.pinned[edge] == LIVE:
-            variable = network.variables[edge]
-            digit = state.digits[variable]
-            following = _next_allowed(network, state, variable, digit + 1)
-            state.digits[variable] = state.lowest[variable] if following == _NO_MORE else following
-            entry += (state.digits[variable] - digit) * network.strides[edge]
-            if following != _NO_MORE:
-                return entry
+def _next_row(network: Network, state: State, edge: int, row: int) -> int:
+    """Move on to the next row along an edge, with the other live variables as the digits of an odometer."""
+    factor = network.factors[edge]
+    state.counts[STEPS] += 1
+    for other in range(network.first_edge[factor], network.first_edge[factor + 1]):
+        if other != edge and state.pinned[other] == LIVE:
+            variable = network.variables[other]
+            digit = _next_allowed(network, state, variable, state.digits[other] + 1)
+            is_carried = digit == _NO_MORE
+            if is_carried:
+                digit = _next_allowed(network, state, variable, 0)
+            row += (digit - state.digits[other]) * network.strides[other]
+            state.digits[other] = digit
+            if not is_carried:
+                return row
     return _NO_MORE
 
 
 @step
-def _scan(network: Network, state: State, factor: int) -> None:
-    """Mark the values that some positive entry has, and the variables on which the entries depend."""
-    entry = _first_entry(network, state, factor)
-    while entry != _NO_MORE:
-        log = network.logs[entry]
-        for edge in range(network.first_edge[factor], network.first_edge[factor + 1]):
-            if state.pinned[edge] == LIVE:
-                variable = network.variables[edge]
-                digit = state.digits[variable]
-                if log > -math.inf:
-                    state.is_supported[network.first_slot[variable] + digit] = 1
-                if log != network.logs[entry - (digit - state.lowest[variable]) * network.strides[edge]]:
-                    state.matters[variable] = 1
-        state.counts[STEPS] += network.first_edge[factor + 1] - network.first_edge[factor]
-        entry = _next_entry(network, state, factor, entry)
+def _is_supported(network: Network, state: State, edge: int, value: int) -> bool:
+    """Tell whether some row along an edge has a positive entry at a value."""
+    row = _first_row(network, state, edge)
+    while row != _NO_MORE:
+        if network.logs[row + value * network.strides[edge]] > -math.inf:
+            return True
+        row = _next_row(network, state, edge, row)
+    return False
+
+
+@step
+def _is_idle(network: Network, state: State, edge: int) -> bool:
+    """Tell whether each row along an edge is constant. A watched table keeps its edge to any variable that is open."""
+    variable = network.variables[edge]
+    if state.remaining[variable] == 1:
+        return True
+    if network.is_watched[network.factors[edge]]:
+        return False
+    lowest = _next_allowed(network, state, variable, 0)
+    stride = network.strides[edge]
+    row = _first_row(network, state, edge)
+    while row != _NO_MORE:
+        value = _next_allowed(network, state, variable, lowest + 1)
+        while value != _NO_MORE:
+            state.counts[STEPS] += 1
+            if network.logs[row + value * stride] != network.logs[row + lowest * stride]:
+                return False
+            value = _next_allowed(network, state, variable, value + 1)
+        row = _next_row(network, state, edge, row)
+    return True
 
 
 @step
@@ -128,24 +143,19 @@ def _pin(network: Network, state: State, edge: int) -> None:
 
 @step
 def _revise(network: Network, state: State, factor: int) -> bool:
-    """Revise a factor, and tell whether it has a positive entry. A watched one keeps each edge to an open variable."""
-    is_watched = network.is_watched[factor]
-    if not is_watched:
-        _scan(network, state, factor)
+    """Revise a factor, and tell whether it has a positive entry."""
     for edge in range(network.first_edge[factor], network.first_edge[factor + 1]):
         if state.pinned[edge] != LIVE:
             continue
         variable = network.variables[edge]
-        if is_watched:
-            is_idle = state.remaining[variable] == 1
-        else:
-            for slot in range(network.first_slot[variable], network.first_slot[variable + 1]):
-                if state.allowed[slot] and not state.is_supported[slot]:
+        if network.has_zero[factor]:
+            first = network.first_slot[variable]
+            for slot in range(first, network.first_slot[variable + 1]):
+                if state.allowed[slot] and not _is_supported(network, state, edge, slot - first):
                     rule_out(network, state, slot)
             if state.remaining[variable] == 0:
                 return False
-            is_idle = state.matters[variable] == 0
-        if is_idle:
+        if _is_idle(network, state, edge):
             _pin(network, state, edge)
     return True
 
