@@ -210,6 +210,7 @@ def test_a_deterministic_grid_is_propagated_before_any_long_search_for_an_order(
     assert post.exact and post.log_evidence / math.log(10) == pytest.approx(-2.876192, abs=1e-6)
 
 
+@pytest.mark.slow
 def test_a_pedigree_whose_rows_do_not_sum_to_one_has_its_weight(reference):
     model = ppl.load(reference / "hard" / "pedigree1.uai.gz")
     assert model.log_partition() + model.log_evidence() == pytest.approx(-41.290, abs=1e-3)
