@@ -66,7 +66,8 @@ def explored(
     ascents = [climbed(density, start, plain)]
     peaks, warnings = peaks_of(owners, ascents)
     if work <= _MOST_SCANNED:
-        rises = [rise for scale in np.flatnonzero(~plain) for rise in _rises(density, ascents[0].point, scale)]
+        logarithms = np.flatnonzero(~plain).tolist()
+        rises = [rise for scale in logarithms for rise in _rises(density, ascents[0].point, scale)]
         rises.sort(key=lambda rise: -rise.height)
         ascents += [climbed(density, rise.position, plain) for rise in rises[:_MOST_CLIMBS]]
         peaks, warnings = peaks_of(owners, ascents)
