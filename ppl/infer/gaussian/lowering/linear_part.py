@@ -56,6 +56,8 @@ class LinearLines:
         self.blocks: list[Equations] = []
         for node in nodes:
             self.blocks += equations(node, hidden, ir.Read(observations(node.name), node.axes), self._tabulated)
+        if part.events and any(map(self.is_constraint, self.blocks)):
+            raise Unsupported("these factors have no closed form beside an equality", part.events[0].span)
         #: If it may be one long chain: the rows that each block has at every step, where those are alike.
         self.repeating = None
         if self._is_one_hidden_sequence():
