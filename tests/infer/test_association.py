@@ -18,6 +18,10 @@ MODELS = {
         y[j] ~ if z[j] == 0 then Normal(0, 10) else Normal(x[z[j] - 1], 0.5 + z[j] / 4)""",
         GAUSSIAN,
     ),
+    "false alarms": (
+        SOURCES + "c[j] ~ Bernoulli(0.2)\nz[j] ~ DiscreteUniform(i)\ny[j] ~ Normal(if c[j] then 0 else x[z[j]], 1)",
+        GAUSSIAN,
+    ),
     "two sensors": (
         SOURCES + "z[j] ~ DiscreteUniform(i)\ny[j] ~ Normal(x[z[j]], 1)\nw[j] ~ Normal(2 * x[z[j]], 3)",
         GAUSSIAN | {"w": [2, 6, 11], "z": [None, 3, None]},
@@ -59,6 +63,17 @@ def test_marginals_agree_with_every_assignment(name, monkeypatch):
     assert post["z"].probs == pytest.approx(expected["z"].probs, rel=1e-10)
     assert post["x"].mean == pytest.approx(expected["x"].mean)
     assert post["x"].sd == pytest.approx(expected["x"].sd)
+
+
+def test_uniform_clutter_leaves_the_closed_form():
+    text = """x[i] ~ Normal(expected[i], 2)
+        z ~ DiscreteUniform(i)
+        clutter ~ Bernoulli(0.1)
+        y ~ if clutter then Uniform(0, 50) else Normal(x[z], 1)"""
+    expected = np.arange(400.0)
+    post = ppl.model(text).given(expected=expected, y=3.3).infer(method="exact")
+    weights = np.array([0.9 * stats.norm.pdf(3.3, expected, np.sqrt(5)).mean(), 0.1 / 50])
+    assert post["clutter"].probs == pytest.approx(weights / weights.sum())
 
 
 def test_queries_and_draws(monkeypatch):

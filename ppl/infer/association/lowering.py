@@ -25,7 +25,7 @@ from ppl.infer.elimination.lowering.sure import OneCell, with_value
 from ppl.infer.log_joint import cell_density, is_complete, log_joint
 from ppl.infer.problem import Problem, is_unknown, with_inputs
 from ppl.ir import expr as ir
-from ppl.ir.branching import guarded_branches, map_branches
+from ppl.ir.branching import branches, guarded_branches, map_branches
 from ppl.ir.domain import BOOL
 from ppl.ir.evaluate import Scope
 from ppl.ir.expr import Expr, Index, select
@@ -114,6 +114,9 @@ class _Lowering:
             shares = np.nan_to_num(np.exp(log_clutter - self._log_clutter[..., None]))
         self.selector = Selector(node, states, shares)
 
+    def _is_open(self, expr: Expr) -> bool:
+        return reads_any(expr, self._unknowns)
+
     # Finding the sources
 
     def _definitions_below(self) -> set[str]:
@@ -140,7 +143,7 @@ class _Lowering:
             is_plain = node.role == "random" and node.defined is ir.TRUE and not node.ordered and node.event_rank < 2
             if read is None or not is_observed or not is_plain or mixes_measures(graph, body):
                 raise NoSources
-            if name in self._problem.evidence.bounds or any(reads_any(arg, self._unknowns) for arg in read.args):
+            if name in self._problem.evidence.bounds or any(map(self._is_open, read.args)):
                 raise NoSources
             observations.append(_Observation(node, read, with_value(body, read, self._value)))
         return observations
@@ -162,7 +165,7 @@ class _Lowering:
         source, first = subscripts[0]
         scope = Scope(self._arrays).over([self._state])
         for axis, subscript in subscripts:
-            if axis.domain is not source.domain or len(subscript.free) > 1 or reads_any(subscript, self._unknowns):
+            if axis.domain is not source.domain or len(subscript.free) > 1 or self._is_open(subscript):
                 raise NoSources
             if not np.array_equal(scope.full(subscript)[is_picking], scope.full(first)[is_picking]):  # or is a fault
                 raise NoSources
@@ -176,9 +179,9 @@ class _Lowering:
         scope = Scope(self._arrays).over([self._state, *observation.node.plates])
         is_taken = np.zeros(self._state.size, dtype=bool)
         for guard, branch in guarded_branches(observation.body):
-            if reads_any(guard, self._unknowns):
-                return ~np.zeros_like(is_taken)
-            if reads_any(branch, self._unknowns):
+            if self._is_open(guard):
+                return np.ones_like(is_taken)
+            if self._is_open(branch):
                 is_taken |= (scope.full(guard) != 0).reshape(self._state.size, -1).any(axis=1)
         return is_taken
 
@@ -207,7 +210,7 @@ class _Lowering:
         return totals.reshape(*self._node.shape, -1)
 
     def _without_sources(self, node: Node, body: Expr) -> Expr:
-        return map_branches(body, lambda branch: self._unit(node) if reads_any(branch, self._unknowns) else branch)
+        return map_branches(body, lambda branch: self._unit(node) if self._is_open(branch) else branch)
 
     # The new model
 
@@ -224,9 +227,10 @@ class _Lowering:
         values = {name: cells for name, cells in evidence.values.items() if name in kept and name not in observed}
         for copy, cells in zip(copies, observed.values(), strict=True):
             values[copy.name] = np.broadcast_to(cells, copy.shape)
+        events = [event for observation in self._observations for event in self._known_branches(observation)]
         return self._problem._replace(
             graph=Graph(nodes | added, graph.constants, (*steps, *added)),
-            evidence=Evidence(values, evidence.bounds, (*evidence.events, self._chain_factor())),
+            evidence=Evidence(values, evidence.bounds, (*evidence.events, self._chain_factor(), *events)),
         )
 
     def _cell(self, name: str, source: Expr | None = None) -> ir.Read:
@@ -258,13 +262,28 @@ class _Lowering:
         log_weight = select(is_done_in_time, step + math.log(4), ir.NEVER)
         return Event(log_weight, (source, *cell), ir.TRUE, self._span, soft=True)
 
-    def _copy(self, observation: _Observation) -> Node:
-        node, read, body = observation
-        body = _with_subscripts(body, dict.fromkeys(self._subscripts, self._source))
+    def _at_source(self, observation: _Observation) -> tuple[Expr, Expr]:
+        """Whether a source has picked an observation, and the distribution of that if it has."""
+        body = _with_subscripts(observation.body, dict.fromkeys(self._subscripts, self._source))
         body = ir.substitute(body, {self._state: ir.Lookup(np.maximum(self.selector.states, 0), [self._source])})
-        picked = ir.Read(self.selector.picked, [self._source, *read.args], self._span)
-        body = select(picked, body, self._unit(node))
+        return ir.Read(self.selector.picked, [self._source, *observation.read.args], self._span), body
+
+    def _copy(self, observation: _Observation) -> Node:
+        """It has only the branches that read unknowns, so that clutter of any family leaves a closed form."""
+        node = observation.node
+        unit = self._unit(node)
+        picked, body = self._at_source(observation)
+        body = select(picked, map_branches(body, lambda branch: branch if self._is_open(branch) else unit), unit)
         return replace(node, name=f"{node.name}`copy", axes=(self._source, *node.axes), body=body, layout=None)
+
+    def _known_branches(self, observation: _Observation) -> list[Event]:
+        """The factor for the branches that its copy leaves out, if there are any."""
+        node = observation.node
+        picked, body = self._at_source(observation)
+        if all(map(self._is_open, branches(body))):
+            return []
+        log_weight = select(picked, cell_density(node, self._without_sources(node, body), node.cell), 0.0)
+        return [Event(log_weight, (self._source, *node.plates), ir.TRUE, self._span, soft=True)]
 
     def _unit(self, node: Node) -> Expr:
         """A distribution whose density, or probability, is 1 at a node's observed value."""

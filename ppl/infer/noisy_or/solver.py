@@ -12,6 +12,7 @@ from ppl.infer.ground.solution import Solver
 from ppl.infer.ground.tables import IMPOSSIBLE, Answer, FactorTables
 from ppl.infer.noisy_or.kernels.order import Findings, Sweep, TooWide
 from ppl.infer.noisy_or.kernels.passes import Passes, cells_held
+from ppl.infer.noisy_or.kernels.predicting import predict, work_to_predict
 from ppl.infer.plan import Description
 from ppl.infer.result import exact_method
 
@@ -34,9 +35,8 @@ class NoisyOrSolver(Solver):
         self.bytes = _BYTES * cells_held(self._sweep)
         if self.bytes > memory:
             raise self._too_wide()
-        linked = set().union(*[links.findings.tolist() for links in asked.links])
-        #: The work of the findings that were not observed, each of which takes two more rows of a pass forwards.
-        self.work_of_asked = 2 * len(linked) * self._sweep.work_on_cells
+        #: The work of the findings that were not observed.
+        self.work_of_asked = work_to_predict(self._sweep, asked)
         self.work = _PASSES * self._sweep.work + self.work_of_asked
 
     def _planned(self, tables: FactorTables, positive: Findings) -> Sweep:
@@ -64,7 +64,7 @@ class NoisyOrSolver(Solver):
 
     def predict(self) -> np.ndarray:
         """The posterior of each asked finding, as (finding, negative or positive)."""
-        return Passes(self._planned(self._tables._replace(watched=()), self._positive)).predict(self._asked)
+        return predict(self._planned(self._tables._replace(watched=()), self._positive), self._asked)
 
     def without(self, finding: int) -> tuple[float, dict[int, np.ndarray]]:
         """The log total and each variable's posterior, had one of the positive findings not been observed."""

@@ -63,8 +63,8 @@ def plan_in_contexts(
         return None
     try:
         flat = directed(problem, query.names)
-    except (TooLarge, Unsupported):
-        return None
+    except (TooLarge, Unsupported):  # a field's Z may be within reach in each context
+        flat = Directed(problem, problem)
     most_work = min(_SHARE_OF_WORK * work_to_beat, MOST_WORK if options.is_auto else math.inf)
     for switches in _sets_to_try(flat.problem, query):
         plan = _Contexts(flat, switches, options, plan_exact).plan(query, most_work)
@@ -90,11 +90,12 @@ def _switches(problem: Problem, query: Query) -> list[str]:
     graph = problem.graph
     joint = log_joint(graph, problem.evidence, query.names)
     lines = [(node.expr, node.plates) for node in joint.nodes.values()]
-    lines += [(event.expr, event.plates) for event in problem.evidence.events]
+    potentials = [event for field in graph.fields if field.names[0] in joint.nodes for event in field.potentials]
+    lines += [(event.expr, event.plates) for event in (*problem.evidence.events, *potentials)]
     small = set()
     for name, node in joint.nodes.items():
         is_plain = node.domain is not None and node.defined is ir.TRUE and name not in problem.evidence.values
-        if is_plain and _count_contexts(problem, [name]) <= MOST_CONTEXTS:
+        if is_plain and node.field is None and _count_contexts(problem, [name]) <= MOST_CONTEXTS:
             small.add(name)
     if not small or len(lines) > _MOST_LOOKED_AT:
         return []
@@ -157,7 +158,8 @@ class _Contexts:
 
     def plan(self, query: Query, most_work: float) -> Plan | None:
         """A plan holds its memory once it has run. So those of the contexts are only checked here, and made again."""
-        stand_in = EvidenceQuery() if isinstance(query, ExpectationQuery) else query
+        needs_evidence = isinstance(query, ExpectationQuery) or self._flat.problem.graph.fields
+        stand_in = EvidenceQuery() if needs_evidence else query
         methods: list[MethodName] = []
         first = None
         work = 0.0

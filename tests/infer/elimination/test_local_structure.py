@@ -125,3 +125,17 @@ def test_a_switch_picks_the_live_edges():
     in_context = draws["x"][draws["s"] == commonest]
     assert abs(len(in_context) / 2000 - truth.share[commonest]) < 4.5 * np.sqrt(0.25 / 2000)
     assert np.abs(in_context.mean(axis=0) - truth.given_switch[commonest]).max() < 4.5 * np.sqrt(0.25 / len(in_context))
+
+
+@pytest.mark.parametrize("switch", ["s ~ Bernoulli(0.3)", "var s: bool\nfactor s * log(3 / 7)"])
+def test_a_switch_between_the_edges_of_a_field(switch):
+    """Each context is a chain through all the cells, so both have the same Z."""
+    rng = np.random.default_rng(0)
+    paths = np.array([rng.permutation(200), rng.permutation(200)])
+    model = ppl.model(f"plate i in 200\n{switch}\nvar x[i]: {{-1, 1}}\nfactor 0.7 * x[a[s, e]] * x[b[s, e]]")
+    first, second = paths[1, :2]
+    post = model.given(a=paths[:, :-1], b=paths[:, 1:]).given({f"x[{first}]": 1, f"x[{second}]": 1}).infer("s")
+    distances = np.abs(np.argsort(paths)[:, first] - np.argsort(paths)[:, second])
+    weights = np.array([0.7, 0.3]) * (1 + np.tanh(0.7) ** distances)
+    assert post.exact
+    assert post["s"].probs == pytest.approx(weights / weights.sum())

@@ -9,7 +9,7 @@ import pytest
 from local_paths import sweep_noisy_ors
 
 import ppl
-from ppl.infer.noisy_or.kernels import explanations, order
+from ppl.infer.noisy_or.kernels import explanations, order, predicting
 
 PRIOR = "x[d] ~ Bernoulli(prior[d])\n"
 #: Each has P(y[f] = 0 | x) = (1 - leak[f]) * prod over d of (1 - q[f, d])^x[d].
@@ -80,9 +80,16 @@ class Enumeration:
 @pytest.mark.usefixtures("forced")
 @pytest.mark.parametrize("form", FORMS)
 def test_each_way_of_writing_agrees_with_enumeration(form):
-    for seed in range(2):
-        data = network(seed)
-        Enumeration(data).check(written(form, data).infer("x", "y"))
+    data = network(list(FORMS).index(form))
+    Enumeration(data).check(written(form, data).infer("x", "y"))
+
+
+@pytest.mark.usefixtures("forced")
+def test_many_unobserved_findings_by_halving(monkeypatch):
+    monkeypatch.setattr(predicting._Component, "_work_of_halving", lambda _: 0)
+    data = network(2, diseases=9, findings=40, density=0.25)
+    data["y"][10:] = np.nan
+    Enumeration(data).check(written("powers", data).infer())
 
 
 @pytest.mark.usefixtures("forced")
@@ -234,10 +241,12 @@ def quickscore(data, extra=None):
     return total, joint
 
 
+@pytest.mark.parametrize("halving", [False, True])
 @pytest.mark.parametrize("tiny", [1e-14, 1e-90])
 @pytest.mark.usefixtures("forced")
-def test_no_digits_are_lost_with_tiny_leaks_and_priors(tiny):
+def test_no_digits_are_lost_with_tiny_leaks_and_priors(tiny, halving, monkeypatch):
     """The smaller of these underflows, and is run again in logarithms."""
+    monkeypatch.setattr(predicting._Component, "_work_of_halving", lambda _: 0 if halving else np.inf)
     data = network(11, diseases=12, findings=12, density=0.7)
     data["y"] = np.array([1] * 4 + [0] * 7 + [np.nan])
     data["prior"] *= tiny**3

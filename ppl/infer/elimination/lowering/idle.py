@@ -23,6 +23,7 @@ from ppl.infer.elimination.lowering.sure import (
     SureValues,
     cells_of,
     is_never_sure,
+    with_value,
     within_case,
 )
 from ppl.ir import expr as ir
@@ -140,7 +141,7 @@ class _Rewriter:
         if isinstance(expr, ir.Select) and isinstance(simpler, ir.Select) and len(simpler.args) == len(args):
             return self._with_sure_choice(expr, simpler, range(0, len(args) - 1, 2))
         if isinstance(expr, ir.Read) and expr.name in self._model.variables:
-            return self._with_sure_choice(expr, simpler, range(len(args)))
+            return self._by_cases(expr) or self._with_sure_choice(expr, simpler, range(len(args)))
         return simpler
 
     def _computed(self, sure: Expr) -> _Computed | None:
@@ -189,6 +190,24 @@ class _Rewriter:
         if not tests or not self._count_idle(is_sure):
             return simpler
         return select(is_sure, simpler.with_args(args), simpler)
+
+    def _by_cases(self, read: ir.Read) -> Expr | None:
+        """Write `x[a[s]]` as a choice among `x[a[0]]`, `x[a[1]]` and so on, if that leaves most cells of `x` unread."""
+        switch = self._sure.sole_read(ir.Apply("add", read.args))
+        if switch is None:
+            return None
+        variables = self._model.variables
+        *values, last = variables[switch.name].domain.values.tolist()
+        along = zip(variables[read.name].axes, read.args, strict=True)
+        cells = cells_of([axis for axis, subscript in along if self._is_unknown(subscript)])
+        if cells <= 2 * (len(values) + 1):
+            return None
+        self.idle_terms += (cells - len(values) - 1) * cells_of(read.free)
+        cases = []
+        for value in values:
+            cases += [ir.equal(switch, value), with_value(read, switch, ir.Const(value))]
+        choice = select(*cases, with_value(read, switch, ir.Const(last)))
+        return self._visit(choice)
 
     def _over_live_terms(self, reduction: ir.Reduce, guard: Expr, term: Expr) -> Expr | None:
         """A reduction over a list of the terms that are not sure, as a sparse matrix keeps its rows.

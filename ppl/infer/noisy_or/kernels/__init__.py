@@ -4,7 +4,7 @@
     order.py    an order of elimination, as a list of such steps
     passes.py   the passes over that list, for the evidence, marginals and draws
 
-`explanations.py` finds the most probable causes, which no sweep can do.
+`predicting.py` gives the posterior of the findings that were not observed, and `explanations.py` the mode.
 
 They are written in NumPy, since nearly all their time goes to products of matrices.
 """

@@ -74,19 +74,23 @@ class Sweep:
         #: What the steps leave out of the total.
         self.log_constant = tables.constant
         self.watched_count = sum(map(len, tables.watched))
-        #: The multiply-adds of one pass, or their worth in time, less the fixed costs of its steps.
-        self.work_on_cells = 0.0
+        #: The multiply-adds of one pass, or their worth in time.
+        self.work = 0.0
         #: The numbers of steps after which the table is one number again, since a connected component is finished.
         self.ends = [0]
         #: The variables and the findings that the table holds when it is largest.
         self.widest: tuple[list[int], list[int]] = ([], [])
 
-        self._positive = positive
+        self.positive = positive
+        self.links_of = {cause: links for part in positive.links for cause, links in part.by_cause()}
+        table_factors = _table_factors(tables)
+        #: The log weights of each variable that no table joins to another.
+        self.independent = _independent(table_factors)
         self._most_cells = most_cells
         self._largest = 0
         self._variables: list[int] = []  # in the order of their axes
         self._open: list[int] = []  # in the order of their bits
-        factors = [*_table_factors(tables), *self._link_factors(), *_watch_factors(tables)]
+        factors = [*table_factors, *self._link_factors(), *_watch_factors(tables)]
         for node, bucket in _depth_first(self._buckets(factors)):
             for factor in bucket:
                 self._apply(factor)
@@ -100,21 +104,16 @@ class Sweep:
         with np.errstate(divide="ignore"):
             self.log_constant += float(log_fires(positive.log_no_leak[~is_linked]).sum())
 
-    @property
-    def work(self) -> float:
-        return _WORK_PER_STEP * len(self.steps) + self.work_on_cells
-
     def _link_factors(self) -> Iterator[_Factor]:
-        for all_links in self._positive.links:
-            for cause, links in all_links.by_cause():
-                count = len(links.findings)
-                for rows in np.split(np.arange(count), 1 if count <= MOST_FIRED_AT_ONCE else count):
-                    nodes = len(self.sizes) + links.findings[rows]
-                    yield _Factor((cause, *nodes.tolist()), links=links.where(rows))
+        for cause, links in self.links_of.items():
+            count = len(links.findings)
+            for rows in np.split(np.arange(count), 1 if count <= MOST_FIRED_AT_ONCE else count):
+                nodes = len(self.sizes) + links.findings[rows]
+                yield _Factor((cause, *nodes.tolist()), links=links.where(rows))
 
     def _buckets(self, factors: Sequence[_Factor]) -> dict[int, list[_Factor]]:
         """The nodes in an order of elimination, each with the factors that it is the first node of."""
-        sizes = self.sizes + [2] * len(self._positive.log_no_leak)
+        sizes = self.sizes + [2] * len(self.positive.log_no_leak)
         scopes = list({factor.scope: None for factor in factors})
         nodes = {node for scope in scopes for node in scope}
         order = elimination_order(sizes, scopes, [nodes], limit=16 * self._most_cells)
@@ -133,7 +132,7 @@ class Sweep:
             self.widest = (self._variables.copy(), self._open.copy())
         self.steps.append(step)
         self.cells.append(cells)
-        self.work_on_cells += work_per_cell * cells
+        self.work += _WORK_PER_STEP + work_per_cell * cells
 
     def _axis(self, variable: int) -> int:
         return 1 + self._variables.index(variable)
@@ -170,7 +169,7 @@ class Sweep:
         for finding in links.findings.tolist():
             if finding not in self._open:
                 self._open.append(finding)
-                self._add(Open(float(self._positive.log_no_leak[finding])))
+                self._add(Open(float(self.positive.log_no_leak[finding])))
         bits = [self._open.index(finding) for finding in links.findings.tolist()]
         for value, logs in enumerate(links.logs.T):
             if logs.any():
@@ -197,6 +196,11 @@ def _table_factors(tables: FactorTables) -> list[_Factor]:
         for scope, table in zip(map(tuple, scopes.tolist()), logs, strict=True):
             products[scope] = products[scope] + table if scope in products else table
     return [_Factor(scope, logs=table) for scope, table in products.items()]
+
+
+def _independent(factors: Sequence[_Factor]) -> dict[int, np.ndarray]:
+    joined = {variable for factor in factors if len(factor.scope) > 1 for variable in factor.scope}
+    return {scope[0]: logs for scope, logs, _, _ in factors if logs is not None and scope[0] not in joined}
 
 
 def _watch_factors(tables: FactorTables) -> list[_Factor]:

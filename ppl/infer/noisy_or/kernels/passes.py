@@ -11,17 +11,16 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator
 
 import numpy as np
 
 from ppl.infer.elimination.kernels.steps import TINY
-from ppl.infer.noisy_or.kernels.order import Findings, Links, Sweep
-from ppl.infer.noisy_or.kernels.steps import LOGS, PLAIN, Arithmetic, Close, Step, SumOut, Watch, log_fires
+from ppl.infer.noisy_or.kernels.order import Sweep
+from ppl.infer.noisy_or.kernels.steps import LOGS, PLAIN, Arithmetic, Close, Step, SumOut, Watch
 
 #: A segment may always have this many cells in its tables.
 LEAST_SEGMENT = 1 << 20
-_MOST_CELLS_SIDE_BY_SIDE = 1 << 16
 _MOST_UNSCALED = 20.0  # the logarithm of a factor by which a table may drift from 1
 
 
@@ -46,6 +45,12 @@ def _shrinks(step: Step) -> bool:
     return isinstance(step, SumOut | Close)
 
 
+def advance(step: Step, table: np.ndarray, arithmetic: Arithmetic) -> tuple[np.ndarray, float]:
+    """The table after a step, and the logarithm of what it has been divided by to keep it in range."""
+    table = step.forwards(table, arithmetic)
+    return _rescaled(table, arithmetic) if _shrinks(step) else (table, 0.0)
+
+
 class Passes:
     """A sweep that has been run. Its total is known, and it can be asked for the rest."""
 
@@ -61,7 +66,7 @@ class Passes:
         self.log_total = self._log_swept + sweep.log_constant
 
     def _run(self, arithmetic: Arithmetic) -> None:
-        self._arithmetic = arithmetic
+        self.arithmetic = arithmetic
         self._go_forwards()
         #: The posterior of each watched scope.
         self.posteriors: list[np.ndarray] = [np.zeros(0)] * self._sweep.watched_count
@@ -75,11 +80,7 @@ class Passes:
         return self._log_swept - self._log_reach > math.log(TINY)
 
     def _unit(self) -> np.ndarray:
-        return self._arithmetic.from_logs(np.zeros((1, 1)))
-
-    def _advance(self, step: Step, table: np.ndarray) -> tuple[np.ndarray, float]:
-        table = step.forwards(table, self._arithmetic)
-        return _rescaled(table, self._arithmetic) if _shrinks(step) else (table, 0.0)
+        return self.arithmetic.from_logs(np.zeros((1, 1)))
 
     def _go_forwards(self) -> None:
         table = self._unit()
@@ -90,21 +91,21 @@ class Passes:
         for number, step in enumerate(self._steps):
             if number in starts:
                 self._kept[number] = table
-            table, log_scale = self._advance(step, table)
+            table, log_scale = advance(step, table, self.arithmetic)
             self._log_scales.append(self._log_scales[-1] + log_scale)
-        self._log_swept = float(self._arithmetic.to_logs(table[0, 0])) + self._log_scales[-1]
+        self._log_swept = float(self.arithmetic.to_logs(table[0, 0])) + self._log_scales[-1]
 
     def _tables_backwards(self) -> Iterator[np.ndarray]:
         """The table before each step, from the last step to the first."""
         for start, stop in reversed(list(itertools.pairwise([*self._starts, len(self._steps)]))):
             tables = [self._kept[start]]
             for step in self._steps[start : stop - 1]:
-                table, _ = self._advance(step, tables[-1])
+                table, _ = advance(step, tables[-1], self.arithmetic)
                 tables.append(table)
             yield from reversed(tables)
 
     def _go_backwards(self) -> None:
-        arithmetic = self._arithmetic
+        arithmetic = self.arithmetic
         table = self._unit()
         log_scale = 0.0
         forward_tables = self._tables_backwards() if self.posteriors else itertools.repeat(table)
@@ -126,54 +127,7 @@ class Passes:
         places = np.zeros((count, 1), np.intp)
         with np.errstate(all="ignore"):
             for step, before in zip(reversed(self._steps), self._tables_backwards(), strict=True):
-                places = step.trace(before, self._arithmetic, places, rng)
+                places = step.trace(before, self.arithmetic, places, rng)
                 if isinstance(step, SumOut):
                     states[:, step.variable] = places[:, step.axis - 1]
         return states
-
-    def predict(self, findings: Findings) -> np.ndarray:
-        """The posterior of some findings that were not observed, as (finding, negative or positive).
-
-        Each has two rows of the table, for whether it has fired so far, so that a small probability is no difference.
-        """
-        links_of = {cause: links for part in findings.links for cause, links in part.by_cause()}
-        with np.errstate(all="ignore"):
-            logs = np.column_stack([findings.log_no_leak, log_fires(findings.log_no_leak)])
-            for start, stop in itertools.pairwise(self._sweep.ends):
-                steps = self._steps[start:stop]
-                causes = [step.variable for step in steps if isinstance(step, SumOut) and step.variable in links_of]
-                if not causes:
-                    continue
-                linked = np.unique(np.concatenate([links_of[cause].findings for cause in causes]))
-                length = max(1, _MOST_CELLS_SIDE_BY_SIDE // (2 * max(self._sweep.cells[start:stop])))
-                for rows in np.split(linked, range(length, len(linked), length)):
-                    logs[rows] = self._carried_through(steps, links_of, rows, logs[rows])
-        return np.exp(logs)
-
-    def _carried_through(
-        self, steps: Sequence[Step], links_of: Mapping[int, Links], findings: np.ndarray, logs: np.ndarray
-    ) -> np.ndarray:
-        """Some findings' log probabilities, of not having fired and of having fired, after one connected component."""
-        arithmetic = self._arithmetic
-        table = arithmetic.from_logs(logs.reshape(-1, 1))
-        for step in steps:
-            if isinstance(step, SumOut) and step.variable in links_of:
-                links = links_of[step.variable]
-                links = links.where((links.findings >= findings[0]) & (links.findings <= findings[-1]))
-                rows = np.searchsorted(findings, links.findings)
-                _fire_rows(table, rows, step.axis, links.logs, arithmetic)
-            table, _ = self._advance(step, table)
-        logs = arithmetic.to_logs(table.reshape(-1, 2))
-        return logs - np.logaddexp.reduce(logs, axis=1, keepdims=True)
-
-
-def _fire_rows(table: np.ndarray, rows: np.ndarray, axis: int, log_silent: np.ndarray, arithmetic: Arithmetic) -> None:
-    """Let the cause on some axis fire the findings that have some pairs of rows, in place."""
-    shape = [1] * table.ndim
-    shape[0] = len(rows)
-    shape[axis] = table.shape[axis]
-    log_silent = log_silent.reshape(shape)
-    not_yet = table[2 * rows]
-    newly = arithmetic.times(not_yet, arithmetic.from_logs(log_fires(log_silent)))
-    table[2 * rows + 1] = arithmetic.plus(table[2 * rows + 1], newly)
-    table[2 * rows] = arithmetic.times(not_yet, arithmetic.from_logs(log_silent))

@@ -165,11 +165,14 @@ class Fire(NamedTuple):
     def _on_value(self, table: np.ndarray, arithmetic: Arithmetic, transposed: bool) -> np.ndarray:
         result = table.copy()
         part = result[(slice(None),) * self.axis + (self.value,)]
-        fired = part
-        for low, logs in self.groups(_group_size(arithmetic)):
-            fired = _fired(fired, low, logs, arithmetic, transposed)
-        part[...] = fired
+        part[...] = self.fired(part, arithmetic, transposed)
         return result
+
+    def fired(self, table: np.ndarray, arithmetic: Arithmetic, transposed: bool = False) -> np.ndarray:
+        """Fire the links in all of a table, which has no axis for the cause."""
+        for low, logs in self.groups(_group_size(arithmetic)):
+            table = _fired(table, low, logs, arithmetic, transposed)
+        return table
 
     def trace(
         self, before: np.ndarray, arithmetic: Arithmetic, places: np.ndarray, rng: np.random.Generator
