@@ -150,6 +150,24 @@ def _structure(n: int) -> Task:
     return partial(ppl.learn, dict(ppl.model(_network(30)).sample(n, seed=0)))
 
 
+def _noisy_or(n: int) -> Task:
+    """Each of 15 positive findings has a link to every disease. There are 4,000 negative ones to 600 diseases."""
+    text = """disease[d] ~ Bernoulli(prior[d])
+    finding[f] ~ Bernoulli(1 - (1 - leak[f]) * prod(1 - q[e] * disease[cause[e]] for e where effect[e] == f))"""
+    rng = np.random.default_rng(0)
+    findings = 15 + 4000 * n // 600
+    effect = np.repeat(np.arange(findings), np.where(np.arange(findings) < 15, n, 10))
+    cause = np.concatenate([np.tile(np.arange(n), 15), rng.integers(n, size=len(effect) - 15 * n)])
+    links = {"effect": effect, "cause": cause, "q": rng.uniform(0, np.where(effect < 15, 0.9, 0.05))}
+    data = {"prior": rng.uniform(1e-4, 0.02, n), "leak": rng.uniform(1e-4, 0.01, findings), **links}
+    return _inferring(text, "noisy-or elimination", data | {"finding": np.arange(findings) < 15}, "disease")
+
+
+def _association(n: int) -> Task:
+    text = "x[i] ~ Normal(expected[i], 2); z[j] ~ DiscreteUniform(i); y[j] ~ Normal(x[z[j]], 1)"
+    return _inferring(text, "hybrid junction tree", {"expected": np.arange(n), "y": 50 + 5 * noise(6)}, "x")
+
+
 class Work(NamedTuple):
     title: str
     unit: str
@@ -163,6 +181,8 @@ WORKS = (
     Work("Load and bind a CSV file of 3 columns", "rows", 100_000, _loading),
     Work("Junction tree, a network", "variables", 1000, _elimination),
     Work("Junction tree, a chain of 8 states", "steps", 100_000, _chain),
+    Work("Noisy-or, 15 dense positive findings, and 4,000 negative ones to 600 diseases", "diseases", 600, _noisy_or),
+    Work("Data association, 6 observations", "sources", 1000, _association),
     Work("Gaussian junction tree, 3 levels", "leaves", 100_000, _gaussian_tree),
     Work("Kalman smoother, a trend with gaps", "steps", 100_000, _kalman),
     Work("Conjugate update, groups of 10", "rows", 1_000_000, _conjugate),

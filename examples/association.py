@@ -25,6 +25,18 @@ print("P(z | y = 3) =", radar.given(y=3).infer()["z"].probs.round(4))
 # > P(z | y = 3) = [0.3083 0.6861 0.0056]
 
 # %%
+sky = ppl.model("""
+    x[i] ~ Normal(expected[i], 2)
+    z[b] ~ DiscreteUniform(i)
+    y[b] ~ Normal(x[z[b]], 1)
+""").given(expected=3.0 * np.arange(200), y=[10, 11, 14, 300, 301, 450])
+crowded = sky.infer()
+print(f"The 200^6 assignments of 6 blips take {sky.explain().cells:,} cells. Exact: {crowded.exact}")
+print("P(blip 0 is from aircraft 3) =", crowded["z"].probs[0, 3].round(4))
+# > The 200^6 assignments of 6 blips take 1,324,800 cells. Exact: True
+# > P(blip 0 is from aircraft 3) = 0.5151
+
+# %%
 blips = np.linspace(-5, 15, 41)
 sources = [radar.given(y=y).infer("z")["z"] for y in blips]
 graph, odds = course.panels("Any x[i] may be the parent that counts", "Whose blip is it?")
@@ -36,6 +48,7 @@ course.show()
 
 # %% [markdown]
 # The graph must keep every arrow into y, since each matters for some z. For one value of z, all but one are idle.
-# That is context-specific independence, which no graph of the variables can show.
+# That is context-specific independence, which no graph of the variables can show. Inference can use it all
+# the same: an aircraft need only know which of the 6 blips are its own, and that is one of 64 subsets.
 #
 # Try: two blips, `y[b] ~ Normal(x[z[b]], 1)`, with `observe z[0] != z[1]`. How does one blip help to place the other?

@@ -110,6 +110,7 @@ def own_file(lesson, folder):
         "association": {"expected": [1, 7]},
         "casino": {"roll": rng.integers(1, 7, 50)},
         "codes": {"check": np.arange(48) // 4, "bit": np.concatenate([rng.permutation(16) + 1 for _ in range(3)])},
+        "diagnosis": {"prevalence": np.linspace(0.01, 0.1, 30)},
         "discriminant": {"length": x, "width": y, "kind": label},
         "exponential_families": {"x": [0, 1, 7]},
         "gaussian_field": {"row": [0, 3, 5], "column": [4, 0, 2], "height": [1, 2, 0.5]},

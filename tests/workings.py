@@ -219,6 +219,16 @@ def check_chow_liu(table, tree, **_):
     assert 0 <= unsmoothed.log_likelihood - tree.log_likelihood < 1
 
 
+def check_diagnosis(prevalence, strength, posteriors, **_):
+    """Two positive findings, by inclusion and exclusion."""
+    joint = 0
+    for sign, start, stop in ((1, 0, 0), (-1, 0, 1), (-1, 1, 2), (1, 0, 2)):
+        on = prevalence * (1 - strength[2:]).prod(axis=0) * (1 - strength[start:stop]).prod(axis=0)
+        either = on + 1 - prevalence
+        joint += sign * 0.999 ** (stop - start) * either.prod() * np.append(on / either, 1)
+    assert_allclose(posteriors[1]["disease"].prob(1), joint[:-1] / joint[-1], rtol=1e-6, atol=1e-12)
+
+
 def check_digits(x, fits, **_):
     ours = fits["sigmoid belief net"].params
     inputs = np.column_stack([x[::2, :36], np.ones(len(x[::2]))])

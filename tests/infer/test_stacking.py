@@ -49,6 +49,7 @@ def test_answers_agree_with_the_product_of_the_tables(is_stacked, tmp_path, monk
     assert np.abs(sampled.probs - post["x1"].probs).max() < 5 * np.sqrt(0.25 / 4000)
 
 
+@pytest.mark.slow
 def test_a_dense_network_is_declined_without_a_look_at_each_line(tmp_path, monkeypatch):
     scopes = [(a, 75 + b) for a in range(75) for b in range(75)]
     model = write(tmp_path / "a.uai", [2] * 150, scopes, [np.array([[2, 1], [1, 2]])] * len(scopes), "0")

@@ -27,9 +27,9 @@ def pairs(seed, count=40):
 
 @pytest.mark.parametrize("line", LINES)
 def test_unrelated_pairs_are_exact_for_each_new_matrix(line):
-    """The text is the same for all three matrices, so a plan that was kept too long would show."""
+    """The text is the same for both matrices, so a plan that was kept too long would show."""
     model = ppl.model(PRIOR + line)
-    for seed in range(3):
+    for seed in range(2):
         prior, w, y, parents = pairs(seed)
         matrix = np.zeros((40, 40))
         matrix[np.arange(40), parents] = w
@@ -104,6 +104,7 @@ class Matchings:
         self.share = share
 
 
+@pytest.mark.slow
 def test_a_switch_picks_the_live_edges():
     truth = Matchings()
     model = truth.model

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Collection, Iterator
 from typing import Any, NamedTuple
 
@@ -19,6 +19,7 @@ from ppl.ir import expr as ir
 from ppl.ir.domain import Domain
 from ppl.ir.evaluate import Scope, as_positions, blocks
 from ppl.ir.expr import Expr
+from ppl.ir.ops import faults
 
 NEGATIVE = 0
 POSITIVE = 1
@@ -31,11 +32,9 @@ class TermCells(NamedTuple):
     """Some of the cells in which a term counts."""
 
     scope: Scope
-    #: Where they lie in the scope.
-    mask: np.ndarray
 
     def of(self, expr: Expr) -> np.ndarray:
-        return self.scope.full(expr)[self.mask]
+        return self.scope.full(expr).ravel()
 
 
 class FindingCells:
@@ -58,11 +57,13 @@ class FindingCells:
         self.log_no_leak = np.zeros(count)
         #: For each cause, by name: what the negative findings add to the log weight of each cell and value.
         self.negative_logs: dict[str, np.ndarray] = {}
-        self._links: dict[str, list[Links]] = defaultdict(list)
+        self._links: dict[str, list[Links]] = {}
         self._coins_read: Counter[str] = Counter()
 
         for name in network.causes:
-            self.negative_logs[name] = np.zeros((math.prod(self._graph.nodes[name].shape), self.domain(name).size))
+            values = self.domain(name).size
+            self.negative_logs[name] = np.zeros((math.prod(self._graph.nodes[name].shape), values))
+            self._links[name] = [Links(np.zeros(0, np.intp), np.zeros(0, np.intp), np.zeros((0, values)))]
         for finding in network.findings:
             for term in finding.terms:
                 for cells in self.cells_of(term):
@@ -112,9 +113,12 @@ class FindingCells:
             scopes = (outer.over(plates, [run, *whole]) for run in blocks(first, cells_of(others)))
         for scope in scopes:
             guard = scope.full(term.place.guard)
-            if np.isnan(guard).any():
+            if faults(guard) is not None:
                 raise Unsupported("a finding's `where` cannot be computed")
-            yield TermCells(scope, guard == 1)
+            if guard.all():
+                yield TermCells(scope)
+            elif guard.any():
+                yield TermCells(scope.where(np.nonzero(guard)))
 
     def numbers(self, finding: Finding, cells: TermCells) -> np.ndarray:
         """The number of the finding that each of a term's cells belongs to."""
