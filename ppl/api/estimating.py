@@ -132,6 +132,7 @@ def _outcome(
         without_data=lambda: writer.without_data,
         effects=lambda: _effects(estimation),
         exact=estimation.is_exact,
+        defeats_samplers=any(result.is_singular and not result.is_exact for _, result in estimation.fitted),
     )
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
 import os
 import textwrap
@@ -23,6 +24,7 @@ from ppl.api.values import Coords, Estimates, estimates_from
 from ppl.api.working import Working
 from ppl.errors import TooLarge, Unsupported, warn
 from ppl.formats.extensions import format_of
+from ppl.infer.notices import failures
 from ppl.infer.problem import DEFAULT_MEMORY
 from ppl.infer.vouching import vouched
 from ppl.ir.domain import Domain
@@ -70,6 +72,8 @@ class Outcome(NamedTuple):
     #: None for a fit that release 0.1 made.
     effects: Callable[[], Effects] | None
     exact: bool
+    #: Whether some effects have no closed form and a singular covariance, along whose ridge a sampler only crawls.
+    defeats_samplers: bool
     steps: Working | None = None
 
 
@@ -171,9 +175,18 @@ class Fit(Generic[M]):
         from ppl.api.predicting.request import as_request
 
         state = self._outcome.with_data()
-        options = as_options(method, seed, {"draws": draws})
-        request = as_request(state, names, new, steps, along, new_labels, options)
-        return Posterior(predict(Source(state, None, request), DEFAULT_MEMORY))
+
+        def predicted_by(method: str) -> Posterior:
+            options = as_options(method, seed, {"draws": draws})
+            request = as_request(state, names, new, steps, along, new_labels, options)
+            return Posterior(predict(Source(state, None, request), DEFAULT_MEMORY))
+
+        if method == "auto" and self._outcome.defeats_samplers:
+            with contextlib.suppress(Unsupported):
+                prediction = predicted_by("laplace")
+                if not failures(prediction.warnings):
+                    return prediction
+        return predicted_by(method)
 
     def save(self, path: str | os.PathLike[str], *, data: bool | None = None) -> None:
         """Write the fitted model, in the format that the extension names. With `data=True`, its data too.
@@ -256,6 +269,7 @@ class Fit(Generic[M]):
             with_data=_unless_too_large(lambda: state_record(outcome.with_data())),
             without_data=_unless_too_large(lambda: state_record(outcome.without_data())),
             exact=self.exact,
+            defeats_samplers=outcome.defeats_samplers,
             steps=self.steps and asdict(self.steps),
         )
 
@@ -309,5 +323,6 @@ def outcome_from(record: stored.Record) -> Outcome:
         without_data=partial(state, "without_data"),
         effects=effects if "effects" in record else None,
         exact=record.get("exact", True),
+        defeats_samplers=record.get("defeats_samplers", False),
         steps=Working(**record["steps"]) if record.get("steps") else None,
     )

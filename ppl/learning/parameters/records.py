@@ -206,3 +206,5 @@ class Estimate:
     is_exact: bool = True
     #: For each scale whose best value is 0 in some cells, a mask of those. `values` has tiny numbers there.
     zeros: Values = field(default_factory=dict)
+    #: Whether the best value of some covariance or correlation matrix is singular. `values` has one that is nearly so.
+    is_singular: bool = False

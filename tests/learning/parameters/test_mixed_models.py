@@ -179,6 +179,25 @@ def test_a_singular_covariance_is_noted():
     assert fit.params["S"] == pytest.approx(np.arange(12).var() * np.array([[4, 2], [2, 1]]), rel=0.01)
 
 
+@pytest.mark.slow
+def test_effects_with_a_singular_covariance_are_predicted_without_a_sampler():
+    model = ppl.model("""
+        plate k in 2; param m[k]; param S: covariance[k]; u[g] ~ MvNormal(m, S)
+        y[i] ~ Poisson(exp(u[group[i], 0] + u[group[i], 1] * x[i]))
+    """)
+    fit = model.given(DATA | {"y": np.round(np.exp(2 + GROUP / 10 * (2 + X)))}).fit()
+    prediction = fit.predict("y", group=[5], x=[0], seed=0, draws=400)
+    assert prediction.method == "Laplace" and prediction["y"].mean == pytest.approx(np.exp(3), rel=0.1)
+
+
+def test_a_count_of_a_finite_type_is_truncated():
+    fit = ppl.model(POISSON.replace("y[i] ~", "y[i]: 1..60 ~")).given(DATA | {"y": COUNTS + 1}).fit(restarts=1)
+    a, b, sd = fit.params.values()
+    rates = np.exp(a + b * X + fit.effects["u"][GROUP])
+    means = rates * stats.poisson.cdf(59, rates) / (stats.poisson.cdf(60, rates) - np.exp(-rates))
+    assert np.bincount(GROUP, COUNTS + 1 - means) == pytest.approx(fit.effects["u"] / sd**2, abs=1e-6)
+
+
 def test_counts_over_time_do_not_depend_on_how_the_chain_is_written():
     y = np.random.default_rng(1).poisson(np.exp(1 + np.sin(np.arange(40) / 3)))
     start = "param m; param rho: unit; param sd: positive; y[t] ~ Poisson(exp(m + h[t]));"
@@ -190,6 +209,7 @@ def test_counts_over_time_do_not_depend_on_how_the_chain_is_written():
     assert summed.effect_sds["h"] == pytest.approx(centred.effect_sds["h"], abs=1e-4)
 
 
+@pytest.mark.slow
 def test_gamma_frailties_give_the_negative_binomial():
     data = {"x": X, "y": np.random.default_rng(3).negative_binomial(1, 1 / (1 + np.exp(1 + X)))}
     start = FIXED + "param k: positive; mean[i] = exp(a + b * x[i]);"

@@ -53,6 +53,9 @@ def is_smooth(expr: Expr) -> bool:
             case ir.Check():
                 stack.append(part.args[0])
                 continue
+            case ir.Select(args=(ir.Apply(op="rarely"), _, usual)):  # a family's two formulas for one function
+                stack.append(usual)
+                continue
             case ir.Apply() if part.op in _KINKS or OPS[part.op].result in ("bool", "integer"):
                 return False
             case ir.Reduce(op="min" | "max" | "and" | "or" | "xor"):

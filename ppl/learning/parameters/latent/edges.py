@@ -30,6 +30,7 @@ def mark_edges(group: Group, estimate: Estimate, log_likelihood: Callable[[Value
     for name, parameter in group.parameters.items():
         if parameter.rank == 2:
             if any(is_level(name, value) for value in _nearer_to_singular(parameter, estimate.values[name])):
+                estimate.is_singular = True
                 estimate.notes.append(
                     f"the likelihood is highest where `{parameter.title}` is singular, so some of the effects that it "
                     "describes are fixed by the others, or do not vary; the standard errors take that as known"
