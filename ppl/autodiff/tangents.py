@@ -52,20 +52,15 @@ def _choice(cases: Sequence[Expr], default: Expr) -> Expr:
 
 
 def _of_operation(part: ir.Apply, tangents: Sequence[Expr]) -> Expr:
-    """Add up each operand's tangent times the partial derivative in it."""
+    """Add up each operand's tangent times the partial derivative in it. A zero wins, even over an infinity."""
     if part.op in ("min", "max", "logaddexp") and len(part.args) > 2:  # their rules are for two operands
         rest = ir.Apply(part.op, part.args[1:])
         return _of_operation(ir.Apply(part.op, [part.args[0], rest]), [tangents[0], _of_operation(rest, tangents[1:])])
     terms = []
     for n, tangent in enumerate(tangents):
         if not ir.is_const(tangent, 0):
-            partial = _partial(part, n)
-            terms.append(times(partial, tangent) if part.op == "times" else _product(partial, tangent))
+            terms.append(times(_partial(part, n), tangent))
     return apply("add", *terms)
-
-
-def _product(partial: Expr, tangent: Expr) -> Expr:
-    return ir.ZERO if ir.is_const(partial, 0) else partial * tangent
 
 
 def _partial(part: ir.Apply, n: int) -> Expr:

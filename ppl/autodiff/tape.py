@@ -91,7 +91,7 @@ class Tape:
         return gradient
 
     def _backwards(self, run: Sequence[Any], seeds: Sequence[np.ndarray | None], zero_wins: bool) -> dict[str, Any]:
-        """With `zero_wins`, a cell that has no adjoint passes none on, though its derivative is a fault."""
+        """With `zero_wins`, an adjoint times a derivative is zero if either is, though the other is not finite."""
         adjoints: list[Any] = [None] * len(run)
         read = run.__getitem__
         for slot, seed in zip(self._outputs, seeds, strict=False):
@@ -104,9 +104,10 @@ class Tape:
             adjoints[slot] = None
             arguments = (run[slot], *map(read, operands))
             for operand, rule in rules:
-                share = rule(adjoint, *arguments)
                 if zero_wins and is_elementwise:
-                    share = np.where(adjoint == 0, 0.0, share)
+                    share = OPS["times"].compute(adjoint, rule(1.0, *arguments))
+                else:
+                    share = rule(adjoint, *arguments)
                 adjoints[operand] = share if adjoints[operand] is None else adjoints[operand] + share
         return {name: adjoints[slot] for name, slot in self._inputs.items() if adjoints[slot] is not None}
 

@@ -48,8 +48,8 @@ def with_effects(log_likelihood):
     return lambda u: normal(u, 0.2, 0.7).sum(1) + np.nansum(log_likelihood(u[:, G]), axis=1)
 
 
-def ordinal(eta):
-    below = special.expit(np.array([-np.inf, -0.5, 0.8, np.inf])[:, None, None] - eta)
+def ordinal(eta, cdf=special.expit):
+    below = cdf(np.array([-np.inf, -0.5, 0.8, np.inf])[:, None, None] - eta)
     return np.log(np.diff(below, axis=0)[COUNTS % 3, :, np.arange(12)].T)
 
 
@@ -105,6 +105,11 @@ CASES = {
         EFFECTS + "y[i] ~ OrderedLogistic(u[group[i]], [a - 0.7, 0.8])",
         COUNTS % 3,
         with_effects(ordinal),
+    ),
+    "ordinal probit": (
+        EFFECTS + "y[i] ~ OrderedProbit(u[group[i]], [a - 0.7, 0.8])",
+        COUNTS % 3,
+        with_effects(lambda u: ordinal(u, special.ndtr)),
     ),
     "two branches": (
         EFFECTS + "y[i] ~ if x[i] > 0 then Poisson(exp(u[group[i]])) else Poisson(exp(u[0]))",
@@ -213,6 +218,7 @@ def test_an_event_has_one_predictor_up_to_its_sign():
     ("line", "words"),
     [
         ("y[i] ~ Normal(u[group[i]], exp(u[0]))", "more than one linear predictor"),
+        ("y[i] ~ Normal(if u[group[i]] > 0 then 1 else 0, 1)", "a jump or a kink"),
         ("y[i] ~ Laplace(u[group[i]], 1)", "a jump or a kink"),
         ("k ~ Bernoulli(0.5); y[i] ~ Normal(k + u[group[i]], 1)", "`k` is a discrete unknown"),
         ("r ~ Gamma(1, 1); y[i] ~ Normal(r + u[group[i]], 1)", "`r` is hidden, and is not a plain normal"),

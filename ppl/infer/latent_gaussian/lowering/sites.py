@@ -41,8 +41,13 @@ class SiteLine(NamedTuple):
 
 
 def is_smooth(expr: Expr) -> bool:
-    """Tell whether a distribution or a log weight, as the user wrote it, has no jump or kink along the predictor."""
+    """Tell whether a distribution or a log weight, as the user wrote it, has no jump or kink along the predictor.
+
+    A family may choose between two formulas for one function: for extreme arguments or, if it has been written out as
+    the probability of each outcome, by the outcome. Those choices are no jumps.
+    """
     stack = [expr]
+    outcomes: set[Index] = set()
     seen = set()
     while stack:
         part = stack.pop()
@@ -53,8 +58,13 @@ def is_smooth(expr: Expr) -> bool:
             case ir.Check():
                 stack.append(part.args[0])
                 continue
-            case ir.Select(args=(ir.Apply(op="rarely"), _, usual)):  # a family's two formulas for one function
+            case ir.Array(normalised=True):
+                outcomes.update(part.binds)
+            case ir.Select(args=(ir.Apply(op="rarely"), _, usual)):
                 stack.append(usual)
+                continue
+            case ir.Select(args=(condition, first, second)) if not outcomes.isdisjoint(condition.free):
+                stack += [first, second]
                 continue
             case ir.Apply() if part.op in _KINKS or OPS[part.op].result in ("bool", "integer"):
                 return False
