@@ -31,6 +31,7 @@ from benchmarks import (
     starting,
     streaming,
     structure,
+    topics,
 )
 from benchmarks.report import PAGE, rewritten, table
 
@@ -49,6 +50,7 @@ SUITES = {
     "mean-field": mean_field.beside_scikit_learn,
     "deterministic": hard.marginals,
     "modes": hard.modes,
+    "topics": topics.collapsed_sweeps,
     "nuts": sampling.beside_samplers,
     "starting": starting.from_new_process,
     "centring": centring.beside_hand_written,

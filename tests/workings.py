@@ -8,7 +8,7 @@ from itertools import product
 import numpy as np
 from numpy.testing import assert_allclose
 from scipy import sparse, stats
-from scipy.special import expit
+from scipy.special import expit, gammaln, softmax
 from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.metrics import mutual_info_score
 from sklearn.mixture import GaussianMixture
@@ -163,6 +163,16 @@ def population():
     return [mean, np.sqrt(np.average((n - mean) ** 2, weights=belief))]
 
 
+def topics():
+    """Each way to label the nine words has the weight of two Dirichlet integrals."""
+    doc, word = np.repeat(range(3), 3), [0, 1, 0, 2, 3, 2, 1, 0, 3]
+    z = np.array(list(product(range(2), repeat=9)))
+    theta = 0.5 + np.einsum("nd,znk->zdk", np.eye(3)[doc], np.eye(2)[z])
+    phi = 0.2 + np.einsum("nv,znk->zkv", np.eye(4)[word], np.eye(2)[z])
+    p = softmax(sum((gammaln(x).sum(-1) - gammaln(x.sum(-1))).sum(-1) for x in (theta, phi)))
+    return p @ (z[:, [0]] == z[:, [6, 8]])
+
+
 MODELS = {
     "association": association,
     "casino": lambda: forward([3, 1, 5, 2, 4, 1, 6, 6, 2, 6, 6, 6])[-1],
@@ -197,6 +207,7 @@ MODELS = {
     "spelling": spelling,
     "sprinkler": lambda: [0.99 * 0.8 + 0.01 * 0.99, 0.16038 / (0.16038 + 0.288), 0.00198 / (0.00198 + 0.288)],
     "student": student,
+    "topics": topics,
     "tracker": tracker,
     "trees": lambda: 0.8 * (0.95 + 0.675) / (0.8 * (0.95 + 0.675) + 0.2 * (0.95 + 0.3)),
 }

@@ -30,6 +30,7 @@ from ppl.infer.problem import Problem, count_cells, fields_under, is_unknown, re
 from ppl.infer.query import DrawsQuery, MarginalsQuery, Query
 from ppl.infer.result import DrawsResult
 from ppl.infer.simplify.rolling import Rolled, rolled
+from ppl.infer.standing_in import MOST_SAMPLING_WORK
 from ppl.infer.starts.scales import scales_of
 from ppl.infer.starts.survey import needs_search
 from ppl.ir.evidence import open_cells
@@ -287,8 +288,11 @@ class ConjugateGibbs(Sampler):
             return None
         flat = _differentiable(problem, query.names)
         names = sampled_names(flat, query.names)
-        if count_cells(flat.graph, names) <= _MOST_FOR_NUTS or flat.graph.fields:
+        if flat.graph.fields:
             return None
+        if count_cells(flat.graph, names) <= _MOST_FOR_NUTS:
+            has_too_much_data = first_round_work(flat, USUAL_GRADIENTS) > MOST_SAMPLING_WORK
+            return _plan_collapsed(flat, query, context) if has_too_much_data else None
         from ppl.infer.mcmc.gibbs.planning import plan_if_conjugate
 
         return _plan_collapsed(flat, query, context) or plan_if_conjugate(flat, names, query, context)

@@ -56,7 +56,8 @@ def fit_pivot(blocks: Sequence[Block], classes: np.ndarray) -> Pivot:
     """Take turns from several starts, and keep the tightest pivot."""
     count = len(blocks[0].features)
     starts = [_moments([block._replace(features=block.features[:_NEIGHBOURS]) for block in blocks])]
-    starts += [_sharpened(blocks, pivot_at(blocks, count * n // _STARTS)) for n in range(_STARTS)]
+    draws = dict.fromkeys(count * n // _STARTS for n in range(_STARTS))
+    starts += [_sharpened(blocks, pivot_at(blocks, draw)) for draw in draws]
     return min((_refined(blocks, start, classes) for start in starts), key=lambda pivot: pivot.log_volume)
 
 

@@ -17,8 +17,8 @@ from ppl.ir.branching import map_branches
 from ppl.ir.evaluate import Scope
 from ppl.ir.traversal import walk
 
-#: The moments of a line are averaged over a sample of its cells, whose arguments have about this many numbers.
-_MOST_NUMBERS = 200_000
+#: The moments of a line are averaged over a sample of its cells, whose arguments have about this many numbers in all.
+_MOST_NUMBERS = 600_000
 _SMALLEST = 1e-300
 
 
@@ -159,7 +159,7 @@ def _moments_of_lines(symmetry: Symmetry, means: Values) -> np.ndarray:
     moments = np.zeros((count + 1, size, len(readers), 2))
     for place, number in enumerate(readers):
         line = symmetry.lines.all[number]
-        cells = _sample_cells(line, symmetry.groups.of_line[number])
+        cells = _sample_cells(line, symmetry.groups.of_line[number], size)
         groups = symmetry.groups.of_line[number][cells]
         shape = [index.size for index in line.plates]
         positions = dict(zip(line.plates, np.unravel_index(cells, shape or [1]), strict=False))
@@ -194,9 +194,9 @@ def _all_with(symmetry: Symmetry, label: int) -> Values:
     return values
 
 
-def _sample_cells(line: Line, groups: np.ndarray) -> np.ndarray:
+def _sample_cells(line: Line, groups: np.ndarray, labels: int) -> np.ndarray:
     """Choose some cells of a line, evenly spaced, and the first of each group."""
     widest = max(math.prod(index.size for index in part.binds) for part in walk(line.expr))
-    stride = 1 + len(groups) * widest // _MOST_NUMBERS
+    stride = 1 + len(groups) * widest * labels // _MOST_NUMBERS
     _, firsts = np.unique(groups, return_index=True)
     return np.union1d(np.arange(0, len(groups), stride), firsts)

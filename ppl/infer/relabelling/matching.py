@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import math
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -45,12 +45,16 @@ class Relabelling:
         """The unknowns that a permutation changes."""
         return {name for symmetry in self._symmetries for name in symmetry.moves.members}
 
-    def matched(self, draws: Mapping[str, np.ndarray], by: Collection[str] | None = None) -> Values:
-        """Permute each draw so that a label means one component in them all. Only the names in `by` are looked at."""
+    def matched(self, draws: Mapping[str, np.ndarray]) -> Values:
+        """Permute each draw so that a label means one component in them all."""
+        return self.matching(draws)[0]
+
+    def matching(self, draws: Mapping[str, np.ndarray]) -> tuple[Values, Callable[[Values], Values]]:
+        """Give the matched draws, and a function that permutes other unknowns of the same draws likewise."""
         draws = dict(draws)
+        moves = []
         for number, symmetry in enumerate(self._symmetries):
-            telling = draws if by is None else {name: draws[name] for name in by}
-            sample = _sample(symmetry, telling)
+            sample = _sample(symmetry, draws)
             if not sample:
                 continue
             features = self._features(number, sample)
@@ -58,9 +62,16 @@ class Relabelling:
             matched_sample = symmetry.applied(sample, _orders(symmetry, features, pivots, sample))
             means = {name: values.mean(axis=0) for name, values in matched_sample.items()}
             stated = stated_orders(symmetry, means)
-            orders = np.take_along_axis(_orders(symmetry, features, pivots, telling), stated[None], axis=2)
+            orders = np.take_along_axis(_orders(symmetry, features, pivots, draws), stated[None], axis=2)
             draws = symmetry.applied(draws, orders)
-        return draws
+            moves.append((symmetry, orders))
+
+        def likewise(others: Values) -> Values:
+            for symmetry, orders in moves:
+                others = symmetry.applied(others, orders)
+            return others
+
+        return draws, likewise
 
     def one_copy(self, draws: Mapping[str, np.ndarray]) -> Copy:
         """Choose one of the posterior's copies: that whose components lie as those of some matched draws do."""

@@ -4,11 +4,13 @@ import itertools
 import pickle
 
 import numpy as np
+import pandas as pd
 import pytest
 from scipy import special
 
 import ppl
 from ppl.infer.mcmc.collapsed.kernels.sweep import NOT_PLAIN
+from ppl.infer.mcmc.collapsed.optima import drifting
 from ppl.infer.mcmc.collapsed.sampler import collapsed_for
 
 COLLAPSED = "collapsed Gibbs sampling"
@@ -217,3 +219,31 @@ def test_a_seed_gives_one_result_which_can_be_kept(monkeypatch):
     monkeypatch.setenv("PPL_THREADS", "1")
     again = pickle.loads(pickle.dumps(model.infer(**SHORT)))
     assert np.array_equal(post["theta"].draws, again["theta"].draws)
+
+
+def test_auto_collapses_few_tables_only_if_their_data_is_too_much_for_nuts():
+    model = ppl.model(OTHERS["latent classes"][0])
+    rows = np.random.default_rng(0).integers(2, size=(2000, 50))
+    assert model.given(x=rows[:100]).explain().method == "NUTS"
+    assert model.given(x=rows).explain().method == COLLAPSED
+    assert share_of_plain_sites(model.given(x=rows[:100])) == 1
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:these answers describe one local optimum")
+def test_the_topics_of_the_news_can_be_named(reference):
+    table = pd.read_csv(reference / "tables" / "news100.csv.gz").drop(columns="group")
+    doc, word = np.nonzero(table.to_numpy())
+    text = TOPICS.replace("alpha", "0.1").replace("beta[k]", "0.1")
+    post = ppl.model(f"plate k in 8\n{text}").given(doc=doc, word=list(table.columns[word])).infer("phi", seed=0)
+    words = np.array(post["phi"].coords["v"])
+    topics = [set(words[np.argsort(-shares)[:10]]) for shares in post["phi"].mean]
+    for theme in ({"god", "jesus", "bible"}, {"team", "hockey", "baseball"}, {"space", "nasa"}, {"windows", "dos"}):
+        assert any(theme <= topic for topic in topics)
+
+
+@pytest.mark.parametrize(("moved", "is_rejected"), [(0.04, False), (0.4, True)])
+def test_chains_may_drift_only_while_they_have_the_same_components(moved, is_rejected):
+    tables = collapsed_for(ppl.model(TOPICS).given(PRIORS | CORPUS)._state.problem(4e9))[1].tables
+    phi = np.repeat([[0.5, 0.5, 0], [0.5, 0.5 - moved, moved]], 2 * 10, axis=0).reshape(20, 2, 3)
+    assert (drifting(tables, {"phi": phi}, chains=2) is None) == is_rejected

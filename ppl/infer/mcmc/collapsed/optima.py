@@ -17,6 +17,7 @@ import numpy as np
 from ppl.errors import plural
 from ppl.infer.mcmc.collapsed.chain import CollapsedChain, Origin
 from ppl.infer.mcmc.collapsed.lowering.collapsing import Collapsed
+from ppl.infer.mcmc.collapsed.lowering.tables import Table
 from ppl.infer.mcmc.collapsed.state import log_probability
 from ppl.infer.mcmc.options import ChainOptions
 from ppl.infer.mcmc.peak_notes import Findings
@@ -32,6 +33,8 @@ _DRAWS = 8
 _LEAST_WARMUP = 8 * _DRAWS
 #: A scout ended elsewhere if its mean is so many standard deviations from that of the chains.
 _FAR = 4.0
+#: Chains that are further apart than this, in total variation, no longer have the same components.
+_MOST_DRIFT = 0.1
 
 
 class Scout(NamedTuple):
@@ -75,8 +78,10 @@ def other_optima(
     relabelling: Relabelling,
     rng: np.random.Generator,
 ) -> Findings:
-    """Compare the scouts with the chains' matched `draws` of some tables."""
+    """Compare the scouts with the chains' matched `draws` of the components or, with none, of all the tables."""
     tables = [table for table in model.tables if table.node.name in draws]
+    tables = [table for table in tables if table.has_components] or tables
+    draws = {table.node.name: draws[table.node.name] for table in tables}
     means = {name: values.mean(axis=0) for name, values in draws.items()}
     spreads = {name: _Spread.of(values) for name, values in draws.items()}
 
@@ -100,6 +105,32 @@ def other_optima(
         "harder"
     )
     return Findings(diagnostics=diagnostics, warnings=[warning])
+
+
+def drifting(tables: Sequence[Table], draws: Mapping[str, np.ndarray], chains: int) -> Findings | None:
+    """What to say of chains that began in one optimum and fail their checks, if they still describe it.
+
+    An optimum has no sharp edge. Now and then a word changes its topic in one chain, which R-hat rejects. That is only
+    a shortfall, so long as all the chains have much the same components.
+    """
+    drifts = [_drift(table, draws[table.node.name], chains) for table in tables if table.has_components]
+    if not drifts or max(drifts) > _MOST_DRIFT:
+        return None
+    warning = (
+        "the chains drift about the optimum in which they began, too slowly to agree, so these answers describe only "
+        f"that region, and cells with a high `rhat` are rough; in the furthest chain, {max(drifts):.1%} of a "
+        "component's probability lies elsewhere than on average"
+    )
+    return Findings(diagnostics={"drift": max(drifts)}, warnings=[warning])
+
+
+def _drift(table: Table, draws: np.ndarray, chains: int) -> float:
+    """The total variation between one chain's mean of a row and that of all, on average, in the worst chain."""
+    means = draws.reshape(chains, -1, *draws.shape[1:]).mean(axis=1)
+    gaps = np.abs(means - means.mean(axis=0))
+    if table.node.event_rank:
+        gaps = gaps.sum(axis=-1) / 2
+    return float(gaps.reshape(chains, -1).mean(axis=1).max())
 
 
 class _Spread(NamedTuple):

@@ -12,9 +12,9 @@ import numpy as np
 from ppl.infer.draws import Draws
 from ppl.infer.mcmc.collapsed.chain import CollapsedChain, Origin, Record
 from ppl.infer.mcmc.collapsed.lowering.collapsing import Collapsed
-from ppl.infer.mcmc.collapsed.lowering.tables import Table
+from ppl.infer.mcmc.collapsed.lowering.tables import Table, require_tables
 from ppl.infer.mcmc.collapsed.lowering.tokens import with_tokens
-from ppl.infer.mcmc.collapsed.optima import Scout, other_optima, scouted, sweeps_of_scouts
+from ppl.infer.mcmc.collapsed.optima import Scout, drifting, other_optima, scouted, sweeps_of_scouts
 from ppl.infer.mcmc.collapsed.tempering import floors_for
 from ppl.infer.mcmc.convergence import require_some_draws
 from ppl.infer.mcmc.extending import Costs, Extender
@@ -25,6 +25,7 @@ from ppl.infer.mcmc.running import Chains
 from ppl.infer.notices import failures
 from ppl.infer.options import Options
 from ppl.infer.problem import Problem, count_cells
+from ppl.infer.relabelling.lines import Values
 from ppl.infer.relabelling.matching import Relabelling
 from ppl.infer.result import DrawsResult, approximate_method
 from ppl.runtime.shipping import Recipe
@@ -48,6 +49,7 @@ def collapsed_for(problem: Problem) -> tuple[Problem, Collapsed]:
     """The model with a label for each hidden choice, and its arrays. It raises `Unsupported` if there are none."""
 
     def lower() -> tuple[Problem, Collapsed]:
+        require_tables(problem)
         labelled = with_tokens(problem)
         return labelled, Collapsed(labelled)
 
@@ -64,8 +66,12 @@ class _Sample(NamedTuple):
     #: How many sweeps each has made.
     length: int
     #: The matched draws that the chains are judged by, with the chains end to end.
-    values: dict[str, np.ndarray]
-    records: Sequence[Record]
+    values: Values
+    #: Permutes the draws of other tables to match those.
+    matched_likewise: Callable[[Values], Values]
+    #: Each chain's counts, over (draw, slot).
+    counts: Sequence[np.ndarray]
+    thin: int
     stats: dict[str, np.ndarray] = {}
 
 
@@ -95,34 +101,35 @@ class CollapsedSampler:
         sample, warnings = self._until_mixed(relabelling, scouts, floors=[])
         findings = Findings()
         if self.is_small and failures(warnings):
-            floors = floors_for(self.model, sample.records[0].counts[0])
+            floors = floors_for(self.model, sample.counts[0][0])
             sample, warnings = self._until_mixed(relabelling, scouts, floors)
             note = f"the first chains did not mix, so each was run again beside {len(floors)} hotter ones"
             findings = Findings([note], {"temperatures": 1 + len(floors)})
         elif scouts:
-            tables = {table.node.name: sample.values[table.node.name] for table in self._judged}
             rng = np.random.default_rng(seed_for(self._seed, 1))
-            findings = other_optima(self.model, scouts, tables, relabelling, rng)
+            findings = other_optima(self.model, scouts, sample.values, relabelling, rng)
+            drift = drifting(self._judged, sample.values, self.options.chains) if failures(warnings) else None
+            if drift is not None:
+                warnings = drift.warnings
+                findings = findings._replace(diagnostics={**findings.diagnostics, **drift.diagnostics})
 
-        values = sample.values
-        if len(self._judged) < len(self.model.tables):
-            values = self._matched(relabelling, sample.records, sample.length, self.model.tables)
+        others = [table for table in self.model.tables if table not in self._judged]
+        values = sample.values | sample.matched_likewise(self._tables_given(sample.counts, others))
         values = {name: draws for name, draws in values.items() if name in self._problem.graph.nodes}
-        thin = sample.records[0].thin
-        count = self.options.chains * (sample.length // thin)
+        count = self.options.chains * (sample.length // sample.thin)
         return DrawsResult(
             COLLAPSED,
             Draws(self._problem, values, count, seed_for(self._seed, 2), wanted),
             [*findings.warnings, *warnings],
             chains=self.options.chains,
             stats={},
-            diagnostics={"sweeps": sample.length, "thin": thin, **findings.diagnostics},
+            diagnostics={"sweeps": sample.length, "thin": sample.thin, **findings.diagnostics},
             notes=[*relabelling.notes, *findings.notes],
         )
 
     def _until_mixed(
         self, relabelling: Relabelling, scouts: Sequence[Scout], floors: Sequence[float]
-    ) -> tuple[_Sample, list[str]]:
+    ) -> tuple[_Sample, Sequence[str]]:
         """Sample until the checks pass or the budget is spent. The chains go on from the best scout, if any."""
         start = scouts[0].last if scouts else None
         origins = [Origin(seed_for(self._seed, 3, number), start) for number in range(self.options.chains)]
@@ -138,7 +145,7 @@ class CollapsedSampler:
                 records = chains.run_to(sweeps)
                 length = min(record.done for record in records) - options.warmup
                 require_some_draws(length // records[0].thin, sweeps // records[0].thin)
-                return _Sample(length, self._matched(relabelling, records, length, self._judged), records)
+                return self._sample(relabelling, records, length)
 
             return sample_to
 
@@ -148,17 +155,19 @@ class CollapsedSampler:
         extender = Extender(self.labelled.graph, start_chains, costs, meets_wall=lambda _: False)
         return extender.run(options, "try more `warmup` and `draws`, fewer components, or greater priors")
 
-    def _matched(
-        self, relabelling: Relabelling, records: Sequence[Record], length: int, tables: Sequence[Table]
-    ) -> dict[str, np.ndarray]:
-        """The draws of the finite nodes and of some tables, from the first sweeps of each chain."""
-        kept = length // records[0].thin
-        positions = np.concatenate([record.positions[:kept] for record in records])
+    def _sample(self, relabelling: Relabelling, records: Sequence[Record], length: int) -> _Sample:
+        """Join the first sweeps of each chain."""
+        thin = records[0].thin
+        positions = np.concatenate([record.positions[: length // thin] for record in records])
+        counts = [record.counts[: length // thin] for record in records]
         values = {name: self.model.cells.values(name, positions) for name in self.model.cells.nodes}
-        for table in tables:
-            seed = seed_for(self._seed, 4, table.slots.start)
-            values[table.node.name] = _drawn_back(table, [record.counts[:kept] for record in records], seed)
-        return relabelling.matched(values, by=[table.node.name for table in self._judged])
+        matched, likewise = relabelling.matching(values | self._tables_given(counts, self._judged))
+        return _Sample(length, matched, likewise, counts, thin)
+
+    def _tables_given(self, counts: Sequence[np.ndarray], tables: Sequence[Table]) -> Values:
+        return {
+            table.node.name: _drawn_back(table, counts, seed_for(self._seed, 4, table.slots.start)) for table in tables
+        }
 
 
 def _is_judged(table: Table) -> bool:

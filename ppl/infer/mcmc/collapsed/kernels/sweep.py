@@ -139,13 +139,16 @@ def sweep(
 def _count(urns: Urns, slot: int, times: int) -> None:
     """Put some outcomes in a slot or, if `times` is negative, take them out."""
     at = unsigned(slot)
-    row = unsigned(urns.rows[at])
-    count = urns.counts[at] + times
-    row_count = urns.row_counts[row] + times
-    urns.counts[at] = count
-    urns.row_counts[row] = row_count
-    urns.masses[at] = urns.priors[at] + count
-    urns.shares[row] = 1 / (urns.row_priors[row] + row_count)
+    urns.counts[at] += times
+    urns.masses[at] = urns.priors[at] + urns.counts[at]
+    _count_in_row(urns, urns.rows[at], times)
+
+
+@step
+def _count_in_row(urns: Urns, row: int, times: int) -> None:
+    at = unsigned(row)
+    urns.row_counts[at] += times
+    urns.shares[at] = 1 / (urns.row_priors[at] + urns.row_counts[at])
 
 
 # Any site
@@ -300,9 +303,20 @@ def _update_plain(
         chosen = min(_position_at(sums, last, point), size - 1)
         positions[unsigned(site)] = chosen
         for item in range(first, end):
-            _count(urns, sites.first_slots[unsigned(item)] + present, -1)
-            _count(urns, sites.first_slots[unsigned(item)] + chosen, 1)
+            _move(urns, sites.first_slots[unsigned(item)], sites.first_shares[unsigned(item)], present, chosen)
     return True
+
+
+@step
+def _move(urns: Urns, first_slot: int, first_share: int, old: int, new: int) -> None:
+    """Move one item's outcome. It looks up no row and no prior, for which the next site would have to wait."""
+    urns.counts[unsigned(first_slot + old)] -= 1
+    urns.counts[unsigned(first_slot + new)] += 1
+    urns.masses[unsigned(first_slot + old)] -= 1
+    urns.masses[unsigned(first_slot + new)] += 1
+    if first_share < len(urns.row_counts):
+        _count_in_row(urns, first_share + old, -1)
+        _count_in_row(urns, first_share + new, 1)
 
 
 @step
@@ -354,7 +368,7 @@ def _sum_weights(
     while place < size:
         so_far = simd.times(simd.get4(source, start + place), simd.get4(urns.shares, mask + place), False)
         chances = simd.times(_quad_of(urns, slot, share, place), _quad_of(urns, next_slot, next_share, place), False)
-        running = simd.accumulate(running, so_far, chances, False)
+        running = simd.plus(running, simd.times(so_far, chances, False), False)
         simd.put(sums, place, running)
         place += LANES
     return place - LANES
@@ -362,7 +376,7 @@ def _sum_weights(
 
 @step
 def _position_at(sums: np.ndarray, last: int, point: float) -> int:
-    """Invert the distribution function, whose values are in the order of their lanes. It takes no branch."""
+    """Invert the distribution function, with the values in the order of their lanes: find the lane, and bisect it."""
     lane = 0
     passed = 0.0
     below = 0.0
@@ -372,9 +386,10 @@ def _position_at(sums: np.ndarray, last: int, point: float) -> int:
         lane += is_passed
         passed = below if is_passed else passed
 
-    position = lane
-    place = lane
-    while place < last:
-        position += LANES * (simd.get(sums, place) <= point - passed)
-        place += LANES
-    return position
+    quad = 0  # the lane's first sum that passes the point is among the `count` from here on
+    count = last // LANES + 1
+    while count > 1:
+        half = count >> 1
+        quad += half * (simd.get(sums, LANES * (quad + half - 1) + lane) <= point - passed)
+        count -= half
+    return LANES * quad + lane

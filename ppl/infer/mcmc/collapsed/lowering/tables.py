@@ -7,12 +7,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ppl.distributions.continuous import BETA
+from ppl.distributions.continuous import BETA, FLAT, UNIFORM
 from ppl.distributions.multivariate import DIRICHLET
 from ppl.errors import Unsupported
 from ppl.infer.conjugate.pairs import Conjugate
+from ppl.infer.continuous import integrated_names
 from ppl.infer.hidden import Hidden
+from ppl.infer.problem import Problem
 from ppl.ir import expr as ir
+from ppl.ir.branching import branches
 from ppl.ir.domain import Domain
 from ppl.ir.evaluate import Scope
 from ppl.ir.graph import Node
@@ -56,34 +59,40 @@ class Table:
         # The axis that an unknown picks is stored last, so that the slots of its values lie side by side.
         last = max(picked, key=lambda axis: (axis != outcomes, self.shape[axis]), default=outcomes)
         self._order = [*(axis for axis in range(len(self.shape)) if axis != last), last]
+        self._stored_shape = [self.shape[axis] for axis in self._order]
 
     @property
     def strides(self) -> list[int]:
         """How many slots apart the cells are, along each axis."""
-        stored = [self.shape[axis] for axis in self._order]
-        return [math.prod(stored[self._order.index(axis) + 1 :]) for axis in range(len(self.shape))]
+        return [math.prod(self._stored_shape[self._order.index(axis) + 1 :]) for axis in range(len(self.shape))]
 
     @property
     def priors(self) -> np.ndarray:
         """The prior of each slot."""
-        return self._by_slot(self._priors)
+        return self._priors.transpose(self._order).ravel()
 
     @property
     def rows(self) -> np.ndarray:
-        """The row of each slot, counted within this table."""
-        numbers = np.arange(math.prod(self.shape[:-1])).reshape(*self.shape[:-1], 1)
-        return self._by_slot(np.broadcast_to(numbers, self.shape))
-
-    def _by_slot(self, cells: np.ndarray) -> np.ndarray:
-        return cells.transpose(self._order).ravel()
+        """The row of each slot. The rows are counted within this table, in the order in which they are stored."""
+        of_rows = [1 if axis == len(self.shape) - 1 else self.shape[axis] for axis in self._order]
+        return np.broadcast_to(np.arange(math.prod(of_rows)).reshape(of_rows), self._stored_shape).ravel()
 
     def draw(self, counts: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         """Draw the node from Dirichlet(prior + counts), for each row of an array over (draw, slot of any table)."""
-        stored = counts[:, self.slots].reshape(-1, *(self.shape[axis] for axis in self._order))
+        stored = counts[:, self.slots].reshape(-1, *self._stored_shape)
         posterior = self._priors + stored.transpose(0, *(1 + np.argsort(self._order)))
         assert DIRICHLET.draw is not None
         rows = DIRICHLET.draw(rng, posterior.shape, posterior)
         return rows if self.node.event_rank else rows[..., 0]
+
+
+def require_tables(problem: Problem) -> None:
+    """Rule most models out at a glance. A Uniform or a Flat on the unit interval is a Beta."""
+    for name in integrated_names(problem, ()):
+        node = problem.graph.nodes[name]
+        families = {branch.family for branch in branches(node.expr) if isinstance(branch, ir.Dist)}
+        if not families <= {BETA, DIRICHLET, UNIFORM, FLAT}:
+            raise _cannot_integrate(node)
 
 
 def _priors(hidden: Hidden, pair: Conjugate) -> np.ndarray:
