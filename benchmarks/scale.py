@@ -35,6 +35,8 @@ TREND = """v[0] ~ Normal(0, 1); v[t] ~ Normal(v[t-1], 0.1); x[0] ~ Normal(0, 1);
 y[t] ~ Normal(x[t], 1)"""
 SWINGING = "x[0] ~ Normal(0, 1); x[t] ~ Normal(sin(x[t-1]), 1); y[t] ~ Normal(x[t], 1)"
 MIXTURE = "plate k in 3; param p: simplex[k]; param mu[k]; z[i] ~ Categorical(p); y[i] ~ Normal(mu[z[i]], 1)"
+TOPICS = """plate k in K, v in V; theta[d]: simplex[k] ~ Dirichlet(0.1); phi[k]: simplex[v] ~ Dirichlet(0.05)
+z[n] ~ Categorical(theta[doc[n]]); word[n] ~ Categorical(phi[z[n]])"""
 
 
 def noise(*shape: int) -> np.ndarray:
@@ -108,6 +110,18 @@ def _weighting(n: int) -> Task:
 def _gibbs(n: int) -> Task:
     options = {"method": "gibbs", "draws": 200, "warmup": 200}
     return _inferring(ISING, "Gibbs sampling", {"y": noise(n // 10, 10)}, "s", **options)
+
+
+def _topics(n: int) -> Task:
+    rng = np.random.default_rng(0)
+    data = {"K": 10, "V": 500, "doc": np.arange(n) // 100, "word": rng.integers(500, size=n)}
+    return _inferring(TOPICS, "collapsed Gibbs sampling", data, "phi", method="gibbs", draws=50, warmup=100)
+
+
+def _bridge(n: int) -> Task:
+    x = noise(n, 11)
+    model = ppl.model("w[j] ~ Normal(0, 1); y[i] ~ Bernoulli(sigmoid(w . x[i]))")
+    return model.given(x=x[:, 1:], y=x[:, 0] + x[:, 1] > 0).infer(seed=0).estimate_evidence
 
 
 def _particles(n: int) -> Task:
@@ -190,6 +204,8 @@ WORKS = (
     Work("Ancestral sampling, 50 variables", "draws", 100_000, _ancestral),
     Work("Likelihood weighting", "draws", 100_000, _weighting),
     Work("Gibbs sampling, an Ising grid, 4 × 400 sweeps", "cells", 1000, _gibbs),
+    Work("Collapsed Gibbs sampling, 10 topics, 4 × 150 sweeps", "words", 50_000, _topics),
+    Work("Bridge sampling, logistic regression on 10 columns", "rows", 1000, _bridge),
     Work("Particle smoother, 1,000 particles", "steps", 300, _particles),
     Work("NUTS, logistic regression on 10 columns", "rows", 1000, _nuts),
     Work("NUTS, independent scalar lines", "lines", 800, partial(_lines, "", "StudentT(4, 0, 1)")),

@@ -22,6 +22,7 @@ from ppl.runtime.guards import guarded_methods
 
 if TYPE_CHECKING:
     from ppl.api.asking.inquiry import Inquiry
+    from ppl.api.evidence import EvidenceEstimate
     from ppl.render.joints import JointSummary, JointTable
 
 
@@ -138,6 +139,13 @@ class Posterior(Mapping[str, Marginal]):
         With an index, as in "z[t-1]", "z[t]", there is one for each step.
         """
         return self._further().joint(as_names(names))
+
+    @vouched
+    def estimate_evidence(self, seed: int | None = None) -> EvidenceEstimate:
+        """The log evidence and its standard error, by bridge sampling from the draws. An exact one has the error 0."""
+        from ppl.api.evidence import estimate_evidence
+
+        return estimate_evidence(self._inferred, seed)
 
     @vouched
     def predict(

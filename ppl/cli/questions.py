@@ -47,6 +47,7 @@ def add_options(parser: argparse.ArgumentParser, command: str) -> None:
         add("--query", metavar="'P(...)'", action="append", default=[], help="P(a = 1 | b = 0), or E(expr)")
     if command == "run":
         add_save_option(parser, "posterior")
+        add("--estimate-evidence", action="store_true", help="give the log evidence and its error after sampling too")
     if command in ("run", "map", "sample"):
         add_attempt_option(parser)
     if command in ("run", "map"):
@@ -103,7 +104,7 @@ def execute(command: str, args: argparse.Namespace) -> Report:
         args.options = {**args.options, "init": assignments(args.init, "--init")}
 
     # `streaming` is imported where it is used, so that a plain `ppl run` starts without the readers of blocks.
-    if command == "run" and args.cases and is_long_sheet(Path(args.cases)):
+    if command == "run" and args.cases and not args.estimate_evidence and is_long_sheet(Path(args.cases)):
         from ppl.cli.streaming import run_in_blocks
 
         return run_in_blocks(args, whole=lambda: _report(command, bound_model(args), args))
@@ -127,12 +128,20 @@ def _report(command: str, model: Model, args: argparse.Namespace) -> Report:
 def _run(model: Model, args: argparse.Namespace) -> _Output:
     check_save_beside_imports(args, model._state)
     answers = answer(model._state, args)
-    if args.save is not None:
-        posterior_of(answers, model._state, args).save(args.save)
+    estimate = None
+    if args.save is not None or args.estimate_evidence:
+        posterior = posterior_of(answers, model._state, args)
+        if args.save is not None:
+            posterior.save(args.save)
+        if args.estimate_evidence:
+            estimate = posterior.estimate_evidence(args.seed)
     notes = () if answers.posterior is None else answers.posterior._inferred.result.notes
-    if args.json:
-        return _Output(answers.record(whole=True), "", notes)
-    return _Output(answers.record(whole=False), str(answers), notes)
+    record = answers.record(whole=args.json)
+    text = "" if args.json else str(answers)
+    if estimate is not None:
+        record |= {"log_evidence": estimate.log_evidence, "log_evidence_se": estimate.se}
+        text += f"\n{estimate}"
+    return _Output(record, text, notes)
 
 
 def _map(model: Model, args: argparse.Namespace) -> _Output:

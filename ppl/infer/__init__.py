@@ -36,5 +36,5 @@ What they start from:
 
 What they give for one variable is in `marginals.py`, `mixtures.py` and `ragged.py`, and `empirical.py` summarises
 draws. `independence/` needs no method: it reads the graph. `pointwise/` gives each observation's log likelihood in each
-draw, for comparing models.
+draw, and `bridge/` the evidence of them all, for comparing models.
 """

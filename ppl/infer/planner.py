@@ -113,14 +113,20 @@ def answer(problem: Problem, query: Query, options: Options = EXACT) -> Any:
 
 
 def plan(problem: Problem, query: Query, options: Options) -> Plan:
-    if problem.graph.computed_reals:
-        problem = problem._replace(evidence=with_equalities(problem.graph, problem.evidence))
-    if problem.graph.has_continuous and has_observed_atoms(problem):
-        problem = _with_possible_atoms(problem, query)
+    problem = prepared(problem, query)
     for field in problem.graph.fields:
         if len(field.potentials) >= FEWEST_STACKED and (stacked := _plan_stacked(problem, query, options, field)):
             return stacked
     return _plan(problem, query, options)
+
+
+def prepared(problem: Problem, query: Query) -> Problem:
+    """The problem with its evidence as the methods take it."""
+    if problem.graph.computed_reals:
+        problem = problem._replace(evidence=with_equalities(problem.graph, problem.evidence))
+    if problem.graph.has_continuous and has_observed_atoms(problem):
+        problem = _with_possible_atoms(problem, query)
+    return problem
 
 
 def _plan_stacked(problem: Problem, query: Query, options: Options, field: Field) -> Plan | None:

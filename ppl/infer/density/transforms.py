@@ -83,7 +83,7 @@ def transformed(graph: Graph, evidence: Evidence, node: Node, is_smooth: IsSmoot
         return _transformed_field(graph, evidence, node, is_smooth, sampling)
     distribution = node.body or ir.FAULT
     observed = evidence.values.get(node.name)
-    type_name = _type_of(node)
+    type_name = type_of(node)
     is_drawn = _is_drawn(graph, node, distribution)
     free = _free_cells(graph, node, type_name, is_drawn, observed)
     raw, numbers = _unconstrained_numbers(node, type_name, free)
@@ -124,10 +124,10 @@ def tuned(graph: Graph, evidence: Evidence, node: Node, is_smooth: IsSmooth) -> 
         return None
     if isinstance(node, FieldVector):
         return _transformed_field(graph, evidence, node, is_smooth, sampling=True, tuning=True)
-    if node.ordered or _type_of(node) in JOINT_TYPES or _is_hemmed_in(graph, evidence, node):
+    if node.ordered or type_of(node) in JOINT_TYPES or _is_hemmed_in(graph, evidence, node):
         return None
     observed = evidence.values.get(node.name)
-    free = _free_cells(graph, node, _type_of(node), _is_drawn(graph, node, distribution), observed)
+    free = _free_cells(graph, node, type_of(node), _is_drawn(graph, node, distribution), observed)
     if not _is_mostly_free(node, free, observed):
         return None
 
@@ -137,7 +137,7 @@ def tuned(graph: Graph, evidence: Evidence, node: Node, is_smooth: IsSmooth) -> 
     prior = location_scale(node, cells.residual, cells.location)
     if prior is None:
         return None
-    raw, numbers = _unconstrained_numbers(node, _type_of(node), free)
+    raw, numbers = _unconstrained_numbers(node, type_of(node), free)
     value, jacobian = cells.change(numbers(*node.axes), prior)
     if prior.of_logarithm:
         value = _just_inside(value)
@@ -228,7 +228,7 @@ def _transformed_field(
     )
 
 
-def _type_of(node: Node) -> str:
+def type_of(node: Node) -> str:
     """A family such as the Dirichlet gives a node its type, whatever was declared."""
     for branch in branches(node.body or ir.FAULT):
         if isinstance(branch, Dist) and branch.family.event_type in JOINT_TYPES:

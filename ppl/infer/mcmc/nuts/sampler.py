@@ -104,10 +104,26 @@ class Sample(NamedTuple):
 def run_nuts(problem: Problem, wanted: Collection[str], options: ChainOptions, seed: int | None) -> DrawsResult:
     """Sample the continuous unknowns. All others are drawn given those, when they are asked for."""
     names = sampled_names(problem, wanted)
-    _require_room(collapsed_target(problem, names), options)
-    shared_seed, *chain_seeds = np.random.SeedSequence(seed).spawn(1 + options.chains)
+    root_seed = np.random.SeedSequence(seed)
+    sample = sample_target(problem, names, options, root_seed)
+    draws = Completion(problem, sample.values, len(sample.positions), seed_for(root_seed, 0), wanted)
+    return DrawsResult(
+        NUTS,
+        draws,
+        sample.warnings,
+        chains=options.chains,
+        stats=sample.stats,
+        diagnostics=sample.diagnostics,
+        notes=sample.notes,
+    )
 
+
+def sample_target(problem: Problem, names: list[str], options: ChainOptions, seed: np.random.SeedSequence) -> Sample:
+    """Run chains on the density of some unknowns, until their checks pass or the budget is spent."""
     target = collapsed_target(problem, names)
+    _require_room(target, options)
+    shared_seed, *chain_seeds = seed.spawn(1 + options.chains)
+
     require_held_scales(target)
     survey = Survey(target, np.random.default_rng(seed_for(shared_seed, 4)), _survey_budget(options))
     starts = survey.starts(options.chains, options.init)
@@ -130,16 +146,7 @@ def run_nuts(problem: Problem, wanted: Collection[str], options: ChainOptions, s
         return sample_to
 
     sample = _judged(target, start_chains, options)
-    draws = Completion(problem, sample.values, len(sample.positions), shared_seed, wanted)
-    return DrawsResult(
-        NUTS,
-        draws,
-        [*sample.warnings, *scale_failures(target, sample.positions, sample.warnings)],
-        chains=options.chains,
-        stats=sample.stats,
-        diagnostics=sample.diagnostics,
-        notes=sample.notes,
-    )
+    return sample._replace(warnings=[*sample.warnings, *scale_failures(target, sample.positions, sample.warnings)])
 
 
 def _require_room(target: Target, options: ChainOptions) -> None:
