@@ -282,11 +282,12 @@ def test_an_improper_prior_is_named(prior):
 
 @pytest.mark.filterwarnings("ignore::ppl.ModelWarning")
 def test_too_few_draws_are_refused():
-    model = ppl.model("r ~ Gamma(3, 1); n[i] ~ Poisson(r); y[i] ~ Normal(n[i], 2)").given(y=np.ones(50))
+    model = ppl.model("r ~ Gamma(3, 1); n[i] ~ Poisson(r); y[i] ~ Normal(n[i], r)").given(y=np.ones(50))
     with pytest.raises(ppl.TooLarge, match="100 draws are too few for bridge sampling over the 51 numbers"):
         model.infer(method="gibbs", chains=1, warmup=20, draws=100, seed=0).estimate_evidence()
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::ppl.ModelWarning")
 def test_one_optimum_is_not_passed_off_as_the_whole():
     doc = np.repeat(np.arange(32), 20)

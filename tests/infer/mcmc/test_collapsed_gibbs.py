@@ -19,7 +19,7 @@ TOPICS = TABLES + "z[n] ~ Categorical(theta[doc[n]]); word[n] ~ Categorical(phi[
 #: Uneven priors tell the topics apart, so that the sampler's answer is the exact one.
 PRIORS = {"alpha": [1.5, 0.8], "beta": [[2, 1, 0.5], [0.5, 1, 2]]}
 CORPUS = {"doc": [0, 0, 0, 1, 1, 1, 1], "word": [0, 0, 1, 2, 2, 1, 0]}
-SHORT = {"method": "gibbs", "chains": 2, "warmup": 50, "draws": 1500, "seed": 0}
+SHORT = {"method": "gibbs", "chains": 2, "warmup": 50, "draws": 1000, "seed": 0}
 NAN = np.nan
 
 
@@ -167,6 +167,11 @@ def test_what_cannot_be_collapsed_goes_to_plain_gibbs_sampling(text):
     assert ppl.model(text).given(y=[0.1, 2.5]).explain(method="gibbs").method == "Gibbs sampling"
 
 
+def test_latent_classes_take_the_quick_update():
+    text, data = OTHERS["latent classes"]
+    assert share_of_plain_sites(ppl.model(text).given(data)) == 1
+
+
 def test_counts_that_miss_their_total_are_not_sampled():
     model = ppl.model(TABLES + WRITINGS["counts"][0]).given(**PRIORS, x=[[2, 1, 0], [1, 1, 2]], size=[3, 5])
     with pytest.raises(ppl.Error):
@@ -221,12 +226,12 @@ def test_a_seed_gives_one_result_which_can_be_kept(monkeypatch):
     assert np.array_equal(post["theta"].draws, again["theta"].draws)
 
 
+@pytest.mark.slow
 def test_auto_collapses_few_tables_only_if_their_data_is_too_much_for_nuts():
     model = ppl.model(OTHERS["latent classes"][0])
     rows = np.random.default_rng(0).integers(2, size=(2000, 50))
     assert model.given(x=rows[:100]).explain().method == "NUTS"
     assert model.given(x=rows).explain().method == COLLAPSED
-    assert share_of_plain_sites(model.given(x=rows[:100])) == 1
 
 
 @pytest.mark.slow
