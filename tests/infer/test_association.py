@@ -83,6 +83,8 @@ def test_queries_and_draws(monkeypatch):
     count = 3000
     draws = forced.sample(count, seed=0)
     post = plain.infer()
+    assert forced.infer()["x"].cov == pytest.approx(post["x"].cov)
+    assert forced.infer().joint("x[1]", "x[2]").cov == pytest.approx(post["x"].cov[1:3, 1:3])
     shares = (draws["z"][..., None] == np.arange(5)).mean(axis=0)
     assert np.abs(shares - post["z"].probs).max() < 4.5 * np.sqrt(0.25 / count)
     assert (np.abs(draws["x"].mean(axis=0) - post["x"].mean) < 4.5 * post["x"].sd / np.sqrt(count)).all()

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from ppl.errors import ImpossibleEvidence
+from ppl.errors import ImpossibleEvidence, Unsupported
 from ppl.infer.association.lowering import NoSources, Selector, by_sources
 from ppl.infer.elimination.answers import known_marginal
 from ppl.infer.elimination.completion import Completion
@@ -16,13 +17,22 @@ from ppl.infer.elimination.conflict import explain_conflict
 from ppl.infer.glances import selectors
 from ppl.infer.log_joint import relevant
 from ppl.infer.marginals import Marginal
+from ppl.infer.mixtures import Covariance, Mixture
 from ppl.infer.plan import Context, Declined, Description, Method, Plan, shown, tried
 from ppl.infer.problem import Problem, is_unknown, unknowns
-from ppl.infer.query import DrawsQuery, EvidenceQuery, ExpectationQuery, MarginalsQuery, ModeQuery, Query
+from ppl.infer.query import (
+    CovarianceQuery,
+    DrawsQuery,
+    EvidenceQuery,
+    ExpectationQuery,
+    MarginalsQuery,
+    ModeQuery,
+    Query,
+)
 from ppl.infer.result import DrawsResult, MarginalsResult, ModeResult, NamedDraws, from_several
 from ppl.ir import expr as ir
 from ppl.ir.evidence import absorb
-from ppl.ir.graph import Event
+from ppl.ir.graph import Event, Question
 
 
 class Association(Method):
@@ -80,7 +90,8 @@ class _BySources(NamedTuple):
         return plan._replace(run=run, describe=describe, declined={})
 
     @contextlib.contextmanager
-    def _in_users_terms(self) -> Any:
+    def _in_users_terms(self) -> Iterator[None]:
+        """An error must not speak of the new problem's names."""
         try:
             yield
         except ImpossibleEvidence:
@@ -137,12 +148,32 @@ def _plan_marginals(problem: Problem, query: MarginalsQuery, context: Context) -
         def marginal(name: str) -> Marginal:
             if name in model.selectors:
                 return _selector_marginal(model.selectors[name], result)
-            return result.marginal(name) if is_unknown(problem, name) else known_marginal(problem, name)
+            if not is_unknown(problem, name):
+                return known_marginal(problem, name)
+            own = result.marginal(name)
+            if isinstance(own, Mixture):
+                own._covariance = partial(_covariance, own._covariance, context, problem, name)
+            return own
 
-        return result._replace(marginal=marginal)
+        def moments(question: Question, asked: Problem) -> Any:
+            with contextlib.suppress(Unsupported):
+                return result.moments and result.moments(question, asked)
+            return None
+
+        return result._replace(marginal=marginal, moments=moments)
 
     names = model.in_place_of(query.names, lambda selector: [selector.picked, *_clutter_of(selector)])
     return model.plan(MarginalsQuery(names), context, finish)
+
+
+def _covariance(
+    within_source: Covariance | None, context: Context, problem: Problem, name: str, cells: np.ndarray
+) -> np.ndarray:
+    """The covariances between two sources take the joint of their picks, and so every assignment."""
+    if within_source is not None:
+        with contextlib.suppress(Unsupported):
+            return within_source(cells)
+    return context.exactly(problem._replace(limits_work=False), CovarianceQuery(name, cells))
 
 
 def _clutter_of(selector: Selector) -> list[str]:

@@ -22,7 +22,7 @@ from ppl.infer.elimination.lowering.regions import regions, share_indexes
 from ppl.infer.elimination.lowering.split import split_reductions
 from ppl.infer.elimination.lowering.stages import Stage, lower_region
 from ppl.infer.elimination.lowering.sums import split_sums
-from ppl.infer.elimination.tiling import TILE
+from ppl.infer.elimination.tiling import numbers_held
 from ppl.infer.log_joint import is_complete, relevant
 from ppl.infer.problem import DEFAULT_MEMORY
 from ppl.ir.graph import Evidence, Graph
@@ -107,7 +107,7 @@ class Elimination(AlwaysCopied):
             tree = stage.tree
             if math.isinf(tree.work):  # the search gave up at its last clique
                 return _BYTES * float(min(tree.cells(tree.cliques[-1]), 1e300))
-            numbers += _numbers_held(stage, self.goal)
+            numbers += numbers_held(stage, self.goal)
         return _BYTES * numbers
 
     @cached_property
@@ -120,26 +120,6 @@ class Elimination(AlwaysCopied):
         for variable in variables:
             cells += math.prod(index.size for index in variable.axes if index is not folded)
         return cells
-
-
-def _numbers_held(stage: Stage, goal: Goal) -> float:
-    """About how many numbers a stage needs: for its tables, for what a chain keeps of its steps, and for results."""
-    tree = stage.tree
-    leaves = sum(tree.cells(scope) for scope in stage.sum_product.leaves)
-    products = sum(tree.table_cells(merge.out) for merge in tree.merges)
-    numbers: float = 4 * leaves + products
-    if stage.wanted:
-        numbers += products / 2  # the adjoints that cannot take their table's place
-    if stage.wanted or goal.sample or goal.maximise:
-        # For the pass back, a chain keeps what is carried into each tile, and a few tiles whole.
-        carried = tree.table_cells(tree.root)
-        tiles = (stage.steps - 1) * min(1, 3 * carried / TILE)
-        numbers += tiles * carried + min(tiles, 8) * products
-    slices = stage.rows * stage.steps
-    numbers += slices * stage.width + 2 * (stage.rows - 1)
-    if goal.maximise:
-        numbers += slices - 1
-    return numbers
 
 
 #: A plan, or the reason that a strategy gives none.

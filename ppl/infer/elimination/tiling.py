@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from ppl.infer.elimination.kernels.alignment import whole_vectors
 from ppl.infer.elimination.kernels.tree import Scope
+from ppl.infer.elimination.lowering.factors import Goal
 from ppl.infer.elimination.lowering.stages import Stage
 from ppl.infer.elimination.lowering.unrolling import Block
 
@@ -110,3 +111,23 @@ def pool_marginals(stage: Stage, steady: Sequence[bool], varying_statistics: Col
     wanted = stage.wanted[: -len(summed)] + [scope for scope in summed if scope in stored]
     pooled = {scope: steady_leaves[scope] for scope in summed if scope not in stored}
     return Marginals(wanted or [()], pooled)  # with no marginal at all, there would be no backward pass
+
+
+def numbers_held(stage: Stage, goal: Goal) -> float:
+    """About how many numbers a stage needs: for its tables, for what a chain keeps of its steps, and for results."""
+    tree = stage.tree
+    leaves = sum(tree.cells(scope) for scope in stage.sum_product.leaves)
+    products = sum(tree.table_cells(merge.out) for merge in tree.merges)
+    numbers: float = 4 * leaves + products
+    if stage.wanted:
+        numbers += products / 2  # the adjoints that cannot take their table's place
+    if stage.wanted or goal.sample or goal.maximise:
+        # For the pass back, a chain keeps what is carried into each tile, and a few tiles whole.
+        carried = tree.table_cells(tree.root)
+        tiles = (stage.steps - 1) * min(1, 3 * carried / TILE)
+        numbers += tiles * carried + min(tiles, 8) * products
+    slices = stage.rows * stage.steps
+    numbers += slices * stage.width + 2 * (stage.rows - 1)
+    if goal.maximise:
+        numbers += slices - 1
+    return numbers

@@ -18,7 +18,12 @@ from ppl.infer.result import exact_method
 
 NOISY_OR = exact_method("noisy-or elimination")
 _BYTES = 8  # of a number
+_BYTES_PER_WATCHED_CELL = 48  # for its posterior, and for the values of what is asked about
 _PASSES = 3  # forwards, forwards again, and backwards
+
+
+def _watched_cells(tables: FactorTables) -> float:
+    return sum(len(scopes) * 2 ** min(np.log2(tables.sizes[scopes[0]]).sum(), 200) for scopes in tables.watched)
 
 
 class NoisyOrSolver(Solver):
@@ -31,8 +36,11 @@ class NoisyOrSolver(Solver):
         self._positive = positive
         self._asked = asked
         self._memory = memory
+        watched_bytes = _BYTES_PER_WATCHED_CELL * _watched_cells(tables)
+        if watched_bytes > memory:
+            raise TooLarge("some value that is asked about reads too many causes", hint="ask for the causes by name")
         self._sweep = self._planned(tables, positive)
-        self.bytes = _BYTES * cells_held(self._sweep)
+        self.bytes = _BYTES * cells_held(self._sweep) + watched_bytes
         if self.bytes > memory:
             raise self._too_wide()
         #: The work of the findings that were not observed.

@@ -21,6 +21,8 @@ FORMS = {
     "expm1": "y[f] ~ Bernoulli(-expm1(-b[f] - sum(x[d] * w[f, d] for d)))",
     "leak first": "y[f] ~ Bernoulli(leak[f] + (1 - leak[f]) * (1 - prod(if x[d] then 1 - q[f, d] else 1 for d)))",
     "where": "y[f] ~ Bernoulli(1 - (1 - leak[f]) * prod(1 - q[f, d] for d where x[d]))",
+    "no links": """p[f] = if sum(q[f]) > 0 then 1 - (1 - leak[f]) * prod(1 - q[f] * x) else leak[f]
+        y[f] ~ Bernoulli(p[f])""",
     "named": "fail[f, d] = 1 - q[f, d] * x[d]\np[f] = 1 - (1 - leak[f]) * prod(fail[f])\ny[f] ~ Bernoulli(p[f])",
     "inhibitors": """blocked[f, d] ~ Bernoulli(1 - q[f, d])
         leaked[f] ~ Bernoulli(leak[f])
@@ -272,3 +274,5 @@ def test_the_cost_is_in_the_positive_findings_and_is_held_to_the_budget():
     assert "288 negative findings factorise" in plan.reason
     with pytest.raises(ppl.TooLarge):
         model.given(y=np.arange(300) < 40).infer(method="exact")
+    named = written("named", network(12, diseases=40, density=1))
+    assert "reads too many causes" in named.explain().declined["noisy-or elimination"]

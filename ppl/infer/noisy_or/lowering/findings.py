@@ -12,7 +12,8 @@ import numpy as np
 
 from ppl.infer.elimination.lowering.sure import MOST_CELLS, cells_of
 from ppl.infer.log_joint import is_complete, log_joint, relevant
-from ppl.infer.noisy_or.lowering.terms import Factorisation, NotNoisyOr, Place, Term, is_bernoulli
+from ppl.infer.noisy_or.lowering.factorising import Factorisation, NotNoisyOr, is_bernoulli
+from ppl.infer.noisy_or.lowering.terms import Place, Term
 from ppl.infer.problem import Problem, with_inputs
 from ppl.ir import expr as ir
 from ppl.ir.domain import BOOL
