@@ -139,7 +139,7 @@ def _stacks(members: Sequence[Node]) -> tuple[list[Node], dict[str, tuple[str, i
     for member in members:
         by_domain[member.domain].append(member)
     stacks = []
-    places = {}
+    places: dict[str, tuple[str, int]] = {}
     for alike in by_domain.values():
         names = [member.name for member in alike]
         name = f"{os.path.commonprefix(names) or names[0]}`stack of {names[0]}"
