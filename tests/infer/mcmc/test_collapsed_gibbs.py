@@ -9,7 +9,7 @@ import pytest
 from scipy import special
 
 import ppl
-from ppl.infer.mcmc.collapsed.kernels.sweep import NOT_PLAIN
+from ppl.infer.mcmc.collapsed.kernels.urns import NOT_PLAIN
 from ppl.infer.mcmc.collapsed.optima import drifting
 from ppl.infer.mcmc.collapsed.sampler import collapsed_for
 

@@ -6,7 +6,8 @@ import numpy as np
 from scipy.special import gammaln
 
 from ppl.errors import ImpossibleEvidence
-from ppl.infer.mcmc.collapsed.kernels.sweep import ALL_POSSIBLE, LANES, Urns, sweep
+from ppl.infer.mcmc.collapsed.kernels.sweep import ALL_POSSIBLE, sweep
+from ppl.infer.mcmc.collapsed.kernels.urns import LANES, Urns
 from ppl.infer.mcmc.collapsed.lowering.collapsing import Collapsed
 
 

@@ -16,7 +16,7 @@ import numpy as np
 from ppl.errors import TooLarge, Unsupported
 from ppl.infer.hidden import Hidden
 from ppl.infer.log_joint import Term
-from ppl.infer.mcmc.collapsed.kernels.sweep import NOT_PLAIN, Entries, Factors, Sites
+from ppl.infer.mcmc.collapsed.kernels.urns import NOT_PLAIN, Entries, Factors, Sites
 from ppl.infer.mcmc.collapsed.lowering.cells import Cells, Tabulated
 from ppl.infer.mcmc.collapsed.lowering.tables import Table, Tally
 from ppl.infer.mcmc.conjugacy import conjugates
