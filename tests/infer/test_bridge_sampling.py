@@ -231,6 +231,7 @@ def test_samplers_with_estimates_of_their_own(method):
 
 
 @pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:the posterior has 2 peaks")
 @pytest.mark.parametrize("kind", ["truncation", "two peaks"])
 def test_after_laplace(kind):
     text, exact = (UNSOLVED | UNSOLVED_SLOWLY)[kind]
