@@ -185,7 +185,7 @@ def _plan_exact(problem: Problem, query: Query, options: Options) -> Plan | None
 
 
 def _ask_second_methods(problem: Problem, query: Query, options: Options, exact: Round) -> Round:
-    if not exact.is_dear or getattr(query, "order", ()):  # an order asks for that very elimination
+    if not exact.is_dear or getattr(query, "order", None):  # an order asks for that very elimination
         return exact
     from ppl.infer.simplify.contexts import plan_in_contexts
 
