@@ -15,7 +15,7 @@ from typing import Any
 
 import numpy as np
 
-from ppl.distributions.densities import is_possible, log_density
+from ppl.distributions.densities import is_continuous, is_possible, log_density, log_mass
 from ppl.errors import Unsupported, as_written
 from ppl.ir import expr as ir
 from ppl.ir.branching import branches, conjuncts, guarded_branches, map_branches
@@ -26,11 +26,6 @@ from ppl.ir.traversal import replace_reads, walk
 
 _MOST_ASSIGNMENTS = 10_000  # of the finite unknowns on which the place of an atom rests
 _VALUE = "`atom"  # stands for the observation, so that it is not taken for a parent
-
-
-def is_continuous(branch: Expr) -> bool:
-    """Tell whether one branch of a distribution has a density, as against probabilities or a sure value."""
-    return isinstance(branch, ir.Dist) and not branch.family.discrete
 
 
 def mixes_measures(graph: Graph, distribution: Expr) -> bool:
@@ -47,10 +42,16 @@ def log_mass_or_density(distribution: Expr, value: Expr, is_atom: Expr) -> Expr:
     """Give the log of a value's mass where it `is_atom`, and of its density elsewhere."""
 
     def of_branch(branch: Expr) -> Expr:
-        density = log_density(branch, value)
+        density = _log_weight(branch, value)
         return select(is_atom, ir.NEVER, density) if is_continuous(branch) else density
 
     return map_branches(distribution, of_branch)
+
+
+def _log_weight(branch: Expr, value: Expr) -> Expr:
+    if isinstance(branch, ir.Dist):
+        return log_density(branch, value)
+    return log_mass(branch, value, beside_density=True)
 
 
 def takes_atom(distribution: Expr) -> Expr:
@@ -95,7 +96,7 @@ class Atoms:
             tests = conjuncts(is_possible(branch, branch.args[:-2], blank))
             gives = ir.apply("and", *map(self._possibly, tests))
         else:
-            gives = self._possibly(log_density(branch, blank) > ir.NEVER, must_tell=not self._observed)
+            gives = self._possibly(_log_weight(branch, blank) > ir.NEVER, must_tell=not self._observed)
         return replace_reads(gives, {_VALUE}, lambda read: value[read.args] if isinstance(value, ir.Array) else value)
 
     def _possibly(self, condition: Expr, must_tell: bool = False) -> Expr:

@@ -16,8 +16,9 @@ from ppl.distributions.formulas import absolute, is_whole, log, log_difference, 
 from ppl.distributions.tails import Tails
 from ppl.errors import ModelError, Span, Unsupported
 from ppl.ir import expr as ir
-from ppl.ir.branching import map_branches
+from ppl.ir.branching import branches, map_branches
 from ppl.ir.domain import Domain
+from ppl.ir.equalities import is_within_rounding
 from ppl.ir.expr import INF, NEVER, Dist, Expr, apply, select
 
 _MODULES = (discrete, ordinal, zeros, continuous, skewed, circular, multivariate, predictive)
@@ -111,16 +112,31 @@ def _constrained_number(value: Expr, constraint: Constraint, what: str, span: Sp
 def log_density(distribution: Expr, x: Any) -> Expr:
     """The log density at `x` of a `Dist`, a sure value, or a `Select` between those."""
 
+    has_density = any(map(is_continuous, branches(distribution)))
+
     def of_branch(branch: Expr) -> Expr:
         if isinstance(branch, Dist):
             return _log_density(branch, x)
-        if isinstance(x, ir.Array):
-            assert isinstance(branch, ir.Array)
-            all_equal = ir.reduce("and", x.domain, lambda k: ir.equal(x[k], branch[k]))
-            return ir.log_indicator(all_equal)
-        return ir.log_indicator(ir.equal(x, branch))
+        return log_mass(branch, x, beside_density=has_density)
 
     return map_branches(distribution, of_branch)
+
+
+def is_continuous(branch: Expr) -> bool:
+    """Tell whether one branch of a distribution has a density, as against probabilities or a sure value."""
+    return isinstance(branch, Dist) and not branch.family.discrete
+
+
+def log_mass(sure: Expr, x: Any, beside_density: bool) -> Expr:
+    """The log probability that a sure value is `x`.
+
+    A density would explain a value that missed it only by rounding, so beside one, such a value counts as a hit.
+    """
+    is_same = is_within_rounding if beside_density else ir.equal
+    if not isinstance(x, ir.Array):
+        return ir.log_indicator(is_same(x, sure))
+    assert isinstance(sure, ir.Array)
+    return ir.log_indicator(ir.reduce("and", x.domain, lambda k: is_same(x[k], sure[k])))
 
 
 def _log_density(distribution: Dist, x: Any) -> Expr:

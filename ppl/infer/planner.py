@@ -228,10 +228,12 @@ def _require_densities(problem: Problem, refusal: Error | None = None) -> None:
         return
     try:
         log_joint(problem.graph, problem.evidence).require_densities()
-    except Unsupported:
+    except Unsupported as error:
+        if refusal is None:
+            raise
         if isinstance(refusal, TooLarge):
             raise refusal from None
-        raise
+        raise Unsupported(f"{error.message}; here, {refusal.message}", error.span, error.hint) from None
 
 
 def _plan_simpler(problem: Problem, query: Query, options: Options) -> Plan | None:
@@ -255,7 +257,6 @@ def _plan_whole(problem: Problem, query: Query, options: Options) -> Plan:
 
 def _plan_estimate(problem: Problem, query: Query, options: Options, exact: Round) -> Plan:
     refusal = exact.refusal
-    _require_densities(problem, refusal)
     directed = _plan_with_vectors(problem, query, partial(_plan_whole, options=options), isinstance(refusal, TooLarge))
     if directed is not None:
         return directed._replace(declined={**directed.declined, **exact.reasons})
@@ -263,6 +264,7 @@ def _plan_estimate(problem: Problem, query: Query, options: Options, exact: Roun
     estimates = ask_in_turn(map(load, _APPROXIMATE), problem, query, context)
     first = estimates.offer
     if first is None:
+        _require_densities(problem, refusal)
         with _after(refusal):
             estimate = StandIns(problem, query, context).in_place_of(estimates, refusal, map(load, _STAND_INS))
     elif cause := past_budget(first.plan, problem.memory, options):

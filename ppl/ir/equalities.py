@@ -11,13 +11,14 @@ from collections.abc import Container, Iterable
 
 import numpy as np
 
-from ppl.errors import Unsupported, as_written
+from ppl.errors import Span, Unsupported, as_written
 from ppl.ir import expr as ir
 from ppl.ir.evidence import open_cells
 from ppl.ir.expr import Expr
 from ppl.ir.graph import Event, Evidence, Graph, Node, names_in
 from ppl.ir.traversal import memoised, reads_any, walk
 
+_ROUNDING = 1e-13
 #: The functions that are constant over no interval.
 _NOWHERE_FLAT = frozenset((
     "add", "sub", "neg", "square", "pow", "sqrt", "abs", "exp", "expm1", "log", "log1p", "log2", "log10",
@@ -29,20 +30,37 @@ def is_equality(condition: Expr) -> bool:
     return isinstance(condition, ir.Apply) and condition.op == "eq"
 
 
+def is_within_rounding(value: Expr, computed: Expr, formula: Expr | None = None) -> Expr:
+    """Give the condition that a value is one that was computed, but for the rounding of the terms of its `formula`."""
+    if isinstance(computed, ir.Const):
+        return ir.equal(value, computed)
+    formula = formula or computed
+    is_sum = isinstance(formula, ir.Apply) and formula.op in ("add", "sub")
+    size = ir.apply("add", *[ir.apply("abs", term) for term in (formula.args if is_sum else [formula])])
+    return ir.apply("abs", value - computed) <= _ROUNDING * size
+
+
 def with_equalities(graph: Graph, evidence: Evidence) -> Evidence:
     """Write the values of each real number that is defined by `=` as the event that it has them."""
     computed = [name for name in evidence.values if name in graph.computed_reals]
     if not computed:
         return evidence
     values = dict(evidence.values)
-    equalities = [_having_values(graph.nodes[name], np.array(values.pop(name), dtype=float)) for name in computed]
-    return Evidence(values, evidence.bounds, (*evidence.events, *equalities))
+    given = {name: np.array(values.pop(name), dtype=float) for name in computed}
+    rest = evidence._replace(values=values)
+    equalities = [_having_values(graph, rest, graph.nodes[name], given[name]) for name in computed]
+    return rest._replace(events=(*evidence.events, *equalities))
 
 
-def _having_values(node: Node, values: np.ndarray) -> Event:
+def _having_values(graph: Graph, evidence: Evidence, node: Node, values: np.ndarray) -> Event:
+    """If the node rests on no real unknown, this is an ordinary event."""
     assert node.span is not None
     has_value = ir.lookup(np.asarray(~np.isnan(values)), *node.axes)
-    return Event(ir.equal(node.cell, ir.lookup(values, *node.axes)), node.axes, has_value, node.span)
+    value = ir.lookup(values, *node.axes)
+    holds = ir.equal(node.cell, value)
+    if not is_real_equality(graph, evidence, holds):
+        holds = is_within_rounding(value, node.cell, node.body)
+    return Event(holds, node.axes, has_value, node.span)
 
 
 def real_unknowns(graph: Graph, evidence: Evidence, names: Iterable[str]) -> list[str]:
@@ -126,24 +144,22 @@ def _name_given_a_value(graph: Graph, equality: Expr) -> str | None:
 
 # Refusals
 
+_RULE = (
+    "an equality on continuous variables; that can be observed only if it is linear in normal unknowns, "
+    "and the whole model has a closed form"
+)
+
 
 def require_probability(graph: Graph, evidence: Evidence, event: Event) -> None:
     """Refuse an event that only the closed forms can take."""
-    if event.soft or not is_equality(event.expr):
-        return
-    if is_constraint(graph, evidence, event):
-        if never_holds(graph, evidence, event.expr):
-            raise _refusal(graph, event)
-        return
-    name = _name_given_a_value(graph, event.expr)
-    if name in graph.computed_reals:  # it would hold or fail by rounding
+    if is_constraint(graph, evidence, event) and never_holds(graph, evidence, event.expr):
         raise _refusal(graph, event)
 
 
 def refuse_computed_values(graph: Graph, evidence: Evidence) -> None:
     """Refuse the values of a real number that is defined by `=`, where they have not been made an event."""
-    for event in with_equalities(graph, evidence).events[len(evidence.events) :]:
-        raise _refusal(graph, event)
+    for name in sorted(graph.computed_reals.intersection(evidence.values)):
+        raise _refusal_of_name(name, graph.nodes[name].span)
 
 
 def blame_equalities(graph: Graph, evidence: Evidence) -> None:
@@ -155,11 +171,12 @@ def blame_equalities(graph: Graph, evidence: Evidence) -> None:
 
 def _refusal(graph: Graph, event: Event) -> Unsupported:
     name = _name_given_a_value(graph, event.expr) if is_equality(event.expr) else None
-    if name is None:
-        what = f"`{event.span.text}` is an equality on continuous variables"
-        hint = "solve it for one variable and define that with `=`, observe it through noise, or observe a range"
-    else:
-        what = f"`{as_written(name)}` is defined by `=`, so its value is an equality on continuous variables"
-        hint = "give it a distribution of its own with `~`, such as a normal around its present right side"
-    rule = "that can be observed only if it is linear in normal unknowns, and the whole answer has a closed form"
-    return Unsupported(f"{what}; {rule}", event.span, hint)
+    if name is not None:
+        return _refusal_of_name(name, event.span)
+    hint = "solve it for one variable and define that with `=`, observe it through noise, or observe a range"
+    return Unsupported(f"`{event.span.text}` is {_RULE}", event.span, hint)
+
+
+def _refusal_of_name(name: str, span: Span | None) -> Unsupported:
+    hint = "give it a distribution of its own with `~`, such as a normal around its present right side"
+    return Unsupported(f"`{as_written(name)}` is defined by `=`, so its value is {_RULE}", span, hint)

@@ -113,3 +113,32 @@ def test_a_branch_that_copies_a_continuous_unknown_is_a_density():
             ppl.model(f"x ~ Gamma(2, 1); {text}").given(y=1).infer(method=method, seed=0)
     with pytest.raises(ppl.Unsupported, match="must equal a function of the unknown `x`"):
         ppl.model(f"param x; {text}").given(y=1).fit(seed=0)
+
+
+def test_the_mass_wins_under_conjugate_priors():
+    text = "p ~ Beta(1, 1); r ~ Gamma(2, 1); dry[i] ~ Bernoulli(p); y[i] ~ if dry[i] then 0 else Exponential(r)"
+    assert ppl.model(text).given(y=[0, 1]).query("P(dry[0])") == pytest.approx(1)
+    assert ppl.model(text.replace("[i]", "")).query("P(y = 0)") == pytest.approx(0.5)
+    post = ppl.model(text).given(y=[0, 0, 1, 2, 3]).infer()
+    assert post.exact
+    assert post["dry"].prob(1) == pytest.approx([1, 1, 0, 0, 0])
+    assert (post["p"].mean, post["r"].mean) == pytest.approx((3 / 7, 5 / 7))
+    assert post.log_evidence == pytest.approx(math.log(1 / 60 * 24 / 7**5))
+
+
+@pytest.mark.parametrize("method", ["gibbs", "laplace", "importance"])
+def test_the_mass_wins_under_every_estimate(method):
+    post = ppl.model(f"p ~ Beta(3, 3); m ~ Normal(0, 1); {HURDLE}").given(y=[0, 0.4, 0])
+    assert post.infer(method=method, seed=0)["z"].prob(1) == pytest.approx([1, 0, 1])
+
+
+def test_the_place_of_a_mass_is_not_missed_by_rounding():
+    text = "c[i] ~ Bernoulli(0.2); bid[i] ~ if c[i] then 1.1 * ask[i] else Normal(ask[i], 10)"
+    post = ppl.model(text).given(ask=[10, 100, 100, 100], bid=[11, 110, 1.1 * 100, 110.0001]).infer()
+    assert post["c"].prob(1) == pytest.approx([1, 1, 1, 0])
+
+    text = "y[0] ~ Normal(0, 1); s[t] ~ Bernoulli(0.5); y[t] ~ if s[t] then y[t-1] + 0.2 else Normal(0, 1)"
+    assert ppl.model(text).given(y=[0.1, 0.3, 0.4]).infer()["s"].prob(1) == pytest.approx([0.5, 1, 0])
+
+    spike = ppl.model("s ~ Bernoulli(0.5); y ~ if s then 0.1 + 0.2 else Normal(0, 1)")
+    assert spike.query("P(y > 0.3)") == pytest.approx(stats.norm.sf(0.3) / 2)

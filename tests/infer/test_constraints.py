@@ -171,3 +171,15 @@ def test_the_values_of_a_sum_are_data_like_any_other(tmp_path):
 def test_unrolling_keeps_the_values_of_a_sum():
     model = ppl.model("mu ~ Normal(0, 1); a[i] ~ Normal(0, 1); s[i] = a[i] + mu").given(s=[1, None, 5])
     assert model.unroll().infer()["mu"].mean == pytest.approx(2)
+
+
+def test_a_sum_of_known_values_is_only_checked():
+    model = ppl.model(SUM).given(a=0.1, b=0.2)
+    assert model.given(s=0.3).log_evidence() == pytest.approx(model.log_evidence())
+    with pytest.raises(ppl.ImpossibleEvidence):
+        model.given(s=0.31).infer()
+
+
+def test_what_is_not_linear_is_drawn_from_the_exact_posterior():
+    post = ppl.model(f"{SUM}; product = a * b").given(s=3).infer(seed=0)
+    assert post["product"].mean == pytest.approx(0.6 * 2.4 - 0.8, abs=4 * post["product"].mcse)

@@ -73,9 +73,7 @@ def _choice_of_distributions(context: Context, node: t.If | t.Match, outcome: Ou
 
 def _sure_value(context: Context, node: t.Expr, outcome: Outcome) -> Builder:
     """A plain value, which is drawn with probability 1."""
-    term = outcome.admit(context.term(node), f"the value of `{outcome.name}`")
-    if outcome.labels is not None:
-        term = exact_term(context, term)
+    term = exact_term(context, outcome.admit(context.term(node), f"the value of `{outcome.name}`"))
     if outcome.inferred_labels is not None:
         label = t.literal(node)
         if label is not None:

@@ -12,10 +12,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ppl.distributions.atoms import is_continuous
 from ppl.distributions.bijectors import JOINT_TYPES, Change, Correlation, Covariance, Interval, Numbers, Ordered
 from ppl.distributions.circular import wound
-from ppl.distributions.densities import arguments
+from ppl.distributions.densities import arguments, is_continuous
 from ppl.distributions.draws import BELOW_ONE, HUGE, TINY, clipped
 from ppl.distributions.saddle import LOG_ROOT_2PI
 from ppl.errors import Unsupported

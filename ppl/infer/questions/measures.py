@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from ppl.distributions.atoms import Atoms
+from ppl.distributions.atoms import Atoms, takes_atom
 from ppl.elaborate.terms import translation
 from ppl.errors import ModelError
 from ppl.infer import planner
@@ -111,6 +111,7 @@ def _has_mass(problem: Problem, equality: ir.Expr, question: Question) -> ir.Exp
 def _is_atom_or_observed(problem: Problem, read: ir.Read, value: ir.Expr) -> ir.Expr:
     node = problem.graph.nodes[read.name]
     atoms = Atoms(problem.graph, node, lambda name: not is_unknown(problem, name))
-    is_atom = ir.substitute(atoms.may_hold(value), dict(zip(node.axes, read.args, strict=True)))
+    is_atom = atoms.may_hold(value) & takes_atom(node.body or ir.FAULT)
+    is_atom = ir.substitute(is_atom, dict(zip(node.axes, read.args, strict=True)))
     is_observed = ~np.isnan(problem.evidence.values.get(node.name, np.nan))
     return is_atom | ir.lookup(np.broadcast_to(is_observed, node.shape), *read.args)

@@ -1,4 +1,4 @@
-"""Let a density explain an observation whose atom the rest of the evidence rules out.
+"""Settle which observations are explained by atoms, and which by densities.
 
 An observation that lies on an atom is explained by that atom, as `distributions/atoms.py` says. But a grade of 4 is
 no perfect grade if the student is known to be graded out of 10, and then its density must explain it. In general, the
@@ -41,15 +41,21 @@ def with_possible_atoms(problem: Problem, log_evidence: LogEvidence | None) -> P
     left_open = {node.name: _cells_on_atoms(problem, node, observed) for node in mixed}
     ruled_out = {name: on_atoms[name] & ~left_open[name] for name in on_atoms}
 
-    settled = _with_either_measure(problem, ruled_out)
-    if log_evidence is None or not any(cells.any() for cells in left_open.values()):
+    on_their_atoms = [_on_atoms(node, left_open[node.name]) for node in mixed if left_open[node.name].any()]
+    settled = _with_events(_with_either_measure(problem, ruled_out), *on_their_atoms)
+    if log_evidence is None or not on_their_atoms:
         return settled
     try:
         if np.all(_is_possible(settled, log_evidence)):
             return settled
-        return _with_most_atoms(_with_either_measure(problem, on_atoms), problem.graph, left_open, log_evidence)
     except (Unsupported, TooLarge):
         return settled
+    try:
+        return _with_most_atoms(_with_either_measure(problem, on_atoms), problem.graph, left_open, log_evidence)
+    except (Unsupported, TooLarge):
+        message = "the evidence is impossible if each value that lies on a point mass is explained by that mass"
+        hint = "if a density explains some of them, observe the variable that picks the branch there"
+        raise Unsupported(message, mixed[0].span, hint) from None
 
 
 def _observation(problem: Problem, node: Node) -> Expr:
@@ -64,6 +70,12 @@ def _cells_on_atoms(problem: Problem, node: Node, parents: Mapping[str, Any]) ->
     scope = Scope({**problem.graph.constants, **problem.evidence.values}).over(node.plates)
     is_missing = np.isnan(problem.evidence.values[node.name]).reshape(*scope.shape, -1).any(axis=-1)
     return (scope.full(is_atom) == 1) & ~is_missing
+
+
+def _on_atoms(node: Node, cells: np.ndarray) -> Event:
+    """Give the event that some cells take no density. With it, a method may read each branch as it is written."""
+    assert node.body is not None and node.span is not None
+    return Event(takes_atom(node.body), node.plates, ir.lookup(cells, *node.plates), node.span)
 
 
 def _with_either_measure(problem: Problem, chosen: Cells) -> Problem:

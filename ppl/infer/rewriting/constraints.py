@@ -15,7 +15,7 @@ from ppl.ir.evaluate import Scope
 from ppl.ir.faults import checked
 from ppl.ir.graph import Evidence, Node
 
-GAP = "`gap"
+GAP = "observe`gap"  # messages show it as `observe`
 
 
 def with_gaps(problem: Problem) -> Problem:

@@ -12,8 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from ppl.distributions.atoms import is_continuous
-from ppl.distributions.densities import FAMILIES, dist, log_density, log_probability
+from ppl.distributions.densities import FAMILIES, dist, is_continuous, log_density, log_probability
 from ppl.distributions.family import Family
 from ppl.infer.counts.lowering.intervals import Box, Interval
 from ppl.ir import expr as ir

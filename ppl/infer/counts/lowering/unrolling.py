@@ -14,7 +14,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from ppl.distributions.atoms import is_continuous
+from ppl.distributions.densities import is_continuous
 from ppl.errors import Span, Unsupported, as_written
 from ppl.infer.counts.lowering.cells import TIMELESS, Network, Place, Role
 from ppl.infer.counts.lowering.formulas import as_cell, cell_names, read_of

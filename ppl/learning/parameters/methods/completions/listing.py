@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from ppl.distributions.atoms import is_continuous
+from ppl.distributions.densities import is_continuous
 from ppl.ir import expr as ir
 from ppl.ir.domain import Domain
 from ppl.ir.evaluate import Scope
