@@ -118,7 +118,9 @@ def test_a_branch_that_copies_a_continuous_unknown_is_a_density():
 def test_the_mass_wins_under_conjugate_priors():
     text = "p ~ Beta(1, 1); r ~ Gamma(2, 1); dry[i] ~ Bernoulli(p); y[i] ~ if dry[i] then 0 else Exponential(r)"
     assert ppl.model(text).given(y=[0, 1]).query("P(dry[0])") == pytest.approx(1)
-    assert ppl.model(text.replace("[i]", "")).query("P(y = 0)") == pytest.approx(0.5)
+    with pytest.warns(ppl.ModelWarning, match="100,000 draws"):
+        mass = ppl.model(text.replace("[i]", "")).query("P(y = 0)", seed=0)
+    assert mass == pytest.approx(0.5, abs=4 * 0.5 / 100_000**0.5)
     post = ppl.model(text).given(y=[0, 0, 1, 2, 3]).infer()
     assert post.exact
     assert post["dry"].prob(1) == pytest.approx([1, 1, 0, 0, 0])
