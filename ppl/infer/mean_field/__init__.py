@@ -8,6 +8,6 @@ best natural parameter. That is variational message passing (Winn and Bishop, 20
 Read `terms.py` first, for the expected log joint and its gradients, and then `factors/`, for the updates. `ascent.py`
 sweeps over the factors from each of the `starts.py`. `lowering/` makes the terms and the factors from a model.
 `approximation.py` writes q as a model, of which any question can be asked, and `marginals.py` reads its factors off.
-`checks.py` judges it, with the weights of `importance.py`. `method.py`, `suitability.py` and `answers.py` are what the
-planner sees.
+`checks.py` judges it, with the weights of `importance.py`, the flips of `exploring.py`, and `optima.py`. `method.py`,
+`suitability.py` and `answers.py` are what the planner sees.
 """

@@ -18,6 +18,7 @@ from ppl.infer.marginals import Marginal, Sampled, as_labels
 from ppl.infer.mean_field.approximation import as_model
 from ppl.infer.mean_field.ascent import ascend
 from ppl.infer.mean_field.checks import judge
+from ppl.infer.mean_field.exploring import Explored, explore
 from ppl.infer.mean_field.factors.finite import ChainFactor
 from ppl.infer.mean_field.lowering.factorising import Factorisation
 from ppl.infer.mean_field.marginals import factor_marginal
@@ -66,7 +67,8 @@ def _fit(flat: Directed, model: Factorisation, context: Context) -> _Fitted:
     """Under "auto" a sampler is waiting, so one short climb first tells whether the check has any hope of passing."""
     options = context.options
     if options.is_auto:
-        trial = _Fitted(flat, model, context._replace(options=options._replace(values={**options.values, **_TRIAL})))
+        short = options._replace(values={**options.values, **_TRIAL})
+        trial = _Fitted(flat, model, context._replace(options=short), explores=False)
         if trial.gap > _HOPELESS_GAP:
             return trial
     return _Fitted(flat, model, context)
@@ -105,17 +107,19 @@ def _describe(model: Factorisation) -> Description:
 class _Fitted:
     """The best q that the starts have found, with the verdict on it."""
 
-    def __init__(self, flat: Directed, model: Factorisation, context: Context) -> None:
+    def __init__(self, flat: Directed, model: Factorisation, context: Context, explores: bool = True) -> None:
         options = context.options
-        for_starts, for_check, self._seed = np.random.SeedSequence(options.seed).spawn(3)
+        for_starts, for_check, self._seed, for_exploring = np.random.SeedSequence(options.seed).spawn(4)
         with np.errstate(over="ignore", invalid="ignore", divide="ignore"):  # a bound that is not finite is refused
             ascent = ascend(model, options.values, options.init, for_starts)
+            explored = explore(model, ascent, for_exploring) if explores else Explored(ascent, 0.0)
+        ascent = explored.ascent
         self._problem = flat.original
         self._model = model
         self._context = context
         self._q = ascent.best.q
         self._approximation = as_model(model, self._q)
-        verdict = judge(model, ascent, self._approximation, for_check, options.is_auto)
+        verdict = judge(model, explored, self._approximation, for_check, options.is_auto)
 
         volume = sum(log_volume(self._problem.graph, field) for field in flat.constant)
         elbo = ascent.best.finite_history + volume  # in the directed model, a field's assignments are equally likely

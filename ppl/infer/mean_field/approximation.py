@@ -35,8 +35,9 @@ def as_model(model: Factorisation, q: Beliefs) -> Problem:
     constants = dict(problem.graph.constants)
     for name, unknown in model.unknowns.by_name.items():
         body = _factor(model, q, unknown)
-        if unknown.is_barren.any():
-            body = ir.select(ir.lookup(unknown.is_barren, *unknown.node.plates), unknown.node.body or ir.FAULT, body)
+        keeps_its_line = np.asarray(unknown.is_barren | unknown.is_sure)
+        if keeps_its_line.any():
+            body = ir.select(ir.lookup(keeps_its_line, *unknown.node.plates), unknown.node.body or ir.FAULT, body)
         nodes[name] = replace(unknown.node, role="random", body=body)
     for name, values in problem.evidence.values.items():
         if not is_unknown(problem, name):

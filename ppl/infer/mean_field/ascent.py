@@ -14,8 +14,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ppl.errors import Unsupported
+from ppl.infer.mean_field.factors.finite import Flip
 from ppl.infer.mean_field.lowering.factorising import Factorisation
-from ppl.infer.mean_field.starts import move_to, start
+from ppl.infer.mean_field.starts import hard_start, move_to, start
 from ppl.infer.mean_field.terms import Beliefs
 from ppl.runtime.threads import seed_for
 
@@ -40,6 +41,7 @@ class Climb:
     q: Beliefs
     #: The bound after each sweep.
     history: list[float] = field(default_factory=list)
+    held: Flip | None = None
 
     @property
     def bound(self) -> float:
@@ -52,12 +54,18 @@ class Climb:
 
     def go_on(self, model: Factorisation, least_rise: float, iterations: int) -> None:
         while len(self.history) < iterations and not self.has_converged(least_rise):
-            for factor in model.factors:
-                factor.update(self.q)
+            self._sweep(model)
             self.history.append(model.bound(self.q))
             if not math.isfinite(self.bound):
                 hint = "rescale the data, or give the priors less extreme arguments"
                 raise Unsupported("the numbers of mean field overflow", _worst_line(model, self.q), hint)
+
+    def _sweep(self, model: Factorisation) -> None:
+        for factor in model.continuous:
+            factor.update(self.q)
+        for name, finite in model.finite.items():
+            is_held = self.held is not None and self.held.name == name
+            finite.update(self.q, held=self.held if is_held else None)
 
     def has_converged(self, least_rise: float) -> bool:
         """Rises that are small but growing are those of a climb that is leaving a saddle."""
@@ -68,15 +76,30 @@ class Climb:
         return bool(rise <= rounding or rise <= min(least_rise, earlier_rise))
 
 
+class Pace(NamedTuple):
+    """When a climb stops."""
+
+    iterations: int
+    #: The rise in a sweep at which it has converged, and that at which it is nearly there.
+    least_rise: float
+    rough_rise: float
+
+
 class Ascent(NamedTuple):
     """What came of all the starts."""
 
     best: Climb
-    converged: bool
     #: The other climbs that ended within `RIVALRY` of the best.
     rivals: list[Climb]
     #: The last bound of each start that found a way round the zeros.
     bounds: list[float]
+    pace: Pace
+    #: Whether just one start was asked for. Its optimum is then the answer, even if the checks find a better one.
+    is_alone: bool
+
+    @property
+    def converged(self) -> bool:
+        return self.best.has_converged(self.pace.least_rise)
 
 
 def ascend(
@@ -85,16 +108,18 @@ def ascend(
     rows = sum(term.rows for term in model.terms)
     iterations = options.get("iterations", ITERATIONS)
     least_rise = options.get("tolerance", TOLERANCE) * rows
-    has_one_optimum = not model.finite and len(model.factors) <= 1
-    starts = options.get("starts", 1 if init or has_one_optimum else STARTS)
+    pace = Pace(iterations, least_rise, max(least_rise, _ROUGH_TOLERANCE * rows))
+    starts = options.get("starts", 1 if init or model.has_one_optimum else STARTS)
 
     leaders: list[Climb] = []
     histories = []
     for number in range(starts + _MOST_EXTRA_STARTS):
-        climb = Climb(start(model, number, np.random.default_rng(seed_for(seed, number))))
+        rng = np.random.default_rng(seed_for(seed, number))
+        is_hard = STARTS <= number < starts and number % 2 == 1
+        climb = Climb((hard_start if is_hard else start)(model, number, rng))
         if init and not number:
             move_to(model, climb.q, init)
-        climb.go_on(model, max(least_rise, _ROUGH_TOLERANCE * rows), iterations)
+        climb.go_on(model, pace.rough_rise, iterations)
         if climb.bound > _INFEASIBLE:
             histories.append(climb.history)
             leaders = _near_best([*leaders, climb])
@@ -108,7 +133,7 @@ def ascend(
     for climb in leaders:
         climb.go_on(model, least_rise, iterations)
     best, *rivals = _near_best(leaders)
-    return Ascent(best, best.has_converged(least_rise), rivals, [history[-1] for history in histories])
+    return Ascent(best, rivals, [history[-1] for history in histories], pace, is_alone=starts == 1)
 
 
 def _near_best(climbs: list[Climb]) -> list[Climb]:

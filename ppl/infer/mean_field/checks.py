@@ -1,22 +1,24 @@
 """Judge the approximation: whether it converged, whether the starts agree, and how far it is from the posterior.
 
 Draws from q estimate the gap between the bound and the log evidence. They cannot see what q gives no probability, so
-two more things are looked for: a peak that another start has found, and zeros that cut q off from possible values.
+more is looked for: the mass and the peaks that `exploring.py` finds, and zeros that cut q off from possible values.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from functools import reduce
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ppl.errors import as_written, listing, plural
-from ppl.infer.mean_field.ascent import Ascent, Climb
+from ppl.infer.mean_field.ascent import Ascent
+from ppl.infer.mean_field.exploring import Explored
 from ppl.infer.mean_field.importance import estimate_gap
 from ppl.infer.mean_field.lowering.factorising import Factorisation
-from ppl.infer.mean_field.terms import LOG_ZERO, VALUE, ExpectedTerm
+from ppl.infer.mean_field.optima import ALIKE, is_mirror_image, is_same
+from ppl.infer.mean_field.terms import LOG_ZERO, ExpectedTerm
 from ppl.infer.notices import Caveat, Failure
 from ppl.infer.pareto_smoothing import FAILING_K
 from ppl.infer.problem import Problem
@@ -26,10 +28,6 @@ _PASSING_GAP = 0.1
 #: Below this gap, which is that of an sd 0.86 of the true one, the shape of the weights' tail is only noise. Under
 #: "auto" nobody has asked for an approximation, so the gap must be as small as this.
 _NEGLIGIBLE_GAP = 0.02
-
-#: Two optima are alike if their bounds differ by less than this, and the same if their probabilities do too.
-_ALIKE = 0.02
-_SAME_PROBABILITY = 0.1
 
 _ADVICE = "compare it with a sampler"
 
@@ -41,9 +39,11 @@ class Verdict(NamedTuple):
 
 
 def judge(
-    model: Factorisation, ascent: Ascent, approximation: Problem, seed: np.random.SeedSequence, is_auto: bool
+    model: Factorisation, explored: Explored, approximation: Problem, seed: np.random.SeedSequence, is_auto: bool
 ) -> Verdict:
+    ascent = explored.ascent
     diagnostics = estimate_gap(model.unknowns, approximation, seed)
+    diagnostics["gap"] = max(diagnostics["gap"], explored.least_gap)
     warnings = [
         *_about_convergence(ascent),
         *_about_zeros(model),
@@ -51,7 +51,7 @@ def judge(
         *_about_gap(diagnostics, _NEGLIGIBLE_GAP if is_auto else _PASSING_GAP),
     ]
     notes = []
-    if any(_is_mirror_image(ascent.best, rival, model.assignments) for rival in ascent.rivals):
+    if any(is_mirror_image(model, ascent.best, rival) for rival in ascent.rivals):
         notes.append("the components can change places, and mean field has kept to one numbering of them")
     return Verdict(warnings, notes, diagnostics)
 
@@ -88,26 +88,21 @@ def _ties_factors(term: ExpectedTerm) -> bool:
 
 def _about_optima(model: Factorisation, ascent: Ascent) -> Iterator[str]:
     best = ascent.best
-    others = [bound for bound in ascent.bounds if bound < best.bound - _ALIKE]
-    peaks = [rival for rival in ascent.rivals if rival.bound < best.bound - _ALIKE]
-    meaningful = model.finite.keys() - model.assignments  # a mixture's mirror images only renumber its components
-    peaks += [rival for rival in ascent.rivals if _is_mirror_image(best, rival, meaningful)]
+    others = [bound for bound in ascent.bounds if bound < best.bound - ALIKE]
+    rivals = [rival for rival in ascent.rivals if not is_same(model, best, rival)]
+    peaks = [rival.bound for rival in rivals if not is_mirror_image(model, best, rival)]
 
-    if peaks:
-        margin = best.bound - max(peak.bound for peak in peaks)
-        cause = f"the starts of mean field reached different optima whose bounds are only {margin:.2f} apart"
+    if peaks and max(peaks) > best.bound + ALIKE:
+        cause = f"mean field has another optimum, whose bound is {max(peaks) - best.bound:,.2f} above that of its start"
+        yield Failure(f"{cause}; give it more `starts`")
+    elif peaks:
+        cause = f"mean field reached different optima whose bounds are only {abs(best.bound - max(peaks)):.2f} apart"
         yield Failure(f"{cause}, and the answer has just one of those peaks; {_ADVICE}")
     elif others:
         reached = f"the starts of mean field reached different optima, and {len(ascent.bounds) - len(others)}"
         text = f"{reached} of {len(ascent.bounds)} found the best, whose bound is {best.bound - max(others):,.1f} ahead"
         is_confirmed = len(ascent.bounds) - len(others) > 1
         yield Caveat(text) if is_confirmed else f"{text}; more `starts` may find a better one"
-
-
-def _is_mirror_image(best: Climb, other: Climb, names: Iterable[str]) -> bool:
-    """Tell whether another optimum has the same bound as the best, with other beliefs about some finite names."""
-    changes = [np.abs(best.q[name].moments[VALUE] - other.q[name].moments[VALUE]).max(initial=0) for name in names]
-    return other.bound >= best.bound - _ALIKE and max(changes, default=0) > _SAME_PROBABILITY
 
 
 # The gap

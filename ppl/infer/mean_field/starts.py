@@ -1,7 +1,8 @@
 """Where coordinate ascent starts. Uniform beliefs would never leave a symmetry, so every start breaks them.
 
 The components of a mixture are seeded as k-means++ seeds them. Each is fitted to one cell, which is drawn from among
-those that the components so far explain badly. A field starts from its two corners, and by annealing.
+those that the components so far explain badly. A field starts from its two corners, and by annealing. A *hard*
+start is sure of every finite cell, however improbable its state, and the continuous factors are fitted to that.
 """
 
 from __future__ import annotations
@@ -27,11 +28,7 @@ _TEMPERATURES = np.geomspace(100, 1.2, 20)
 
 def start(model: Factorisation, number: int, rng: np.random.Generator) -> Beliefs:
     """Give the beliefs of one of the starts, which are numbered from 0."""
-    q = {}
-    if model.normal:
-        q[NORMALS] = model.normal.start()
-    for name, conjugate in model.conjugate.items():
-        q[name] = conjugate.start(math.exp(_SPREAD_OF_SCALES * rng.normal()) if number else 1.0)
+    q = _broad(model, _SPREAD_OF_SCALES if number else 0.0, rng)
     for name, finite in model.finite.items():
         q[name] = finite.start(_probabilities(finite, 0 if name in model.assignments else number, rng))
 
@@ -40,6 +37,30 @@ def start(model: Factorisation, number: int, rng: np.random.Generator) -> Belief
             _seed_components(model, finite, q, rng)
     if number not in _CORNERS and not model.assignments:
         _anneal(model, q, _TEMPERATURES[number % 3 * len(_TEMPERATURES) // 3 :])
+    return q
+
+
+def hard_start(model: Factorisation, number: int, rng: np.random.Generator) -> Beliefs:
+    """Give beliefs that are sure of a corner, or of states drawn uniformly. The factors follow in a random order."""
+    q = _broad(model, 2 * _SPREAD_OF_SCALES, rng)
+    for name, finite in model.finite.items():
+        states = rng.integers(finite.states, size=len(finite.is_free))
+        if number in _CORNERS:
+            states[:] = _CORNERS[number] % finite.states
+        q[name] = finite.sure_of(states)
+    following = model.factors if number % 4 == 3 else model.continuous
+    for position in rng.permutation(len(following)):
+        following[position].update(q)
+    return q
+
+
+def _broad(model: Factorisation, spread: float, rng: np.random.Generator) -> Beliefs:
+    """Give the first beliefs about the continuous unknowns. The logs of their scales have some spread."""
+    q = {}
+    if model.normal:
+        q[NORMALS] = model.normal.start()
+    for name, conjugate in model.conjugate.items():
+        q[name] = conjugate.start(math.exp(spread * rng.normal()) if spread else 1.0)
     return q
 
 

@@ -11,9 +11,9 @@ from ppl.distributions.multivariate import DIRICHLET, INVERSE_WISHART, MV_NORMAL
 from ppl.infer.log_joint import relevant
 from ppl.infer.problem import Problem, unknowns_read
 from ppl.ir import expr as ir
-from ppl.ir.branching import branches
+from ppl.ir.branching import branches, guarded_branches
 from ppl.ir.degree import degree
-from ppl.ir.expr import Dist
+from ppl.ir.expr import Dist, Expr
 from ppl.ir.graph import Node
 
 #: The families whose log density is a quadratic in their mean.
@@ -43,13 +43,21 @@ def as_prior(distribution: Dist) -> Dist:
     return distribution
 
 
-def factor_family(node: Node) -> Family | None:
-    """Give the family of the factor for an unknown that is not finite, if all its lines agree on one."""
+def is_sure(branch: Expr) -> bool:
+    """Tell whether a branch gives its cells a value, as `x[0] = 0` and `do` do, and not a distribution."""
+    return not isinstance(branch, Dist) and branch is not ir.FAULT
+
+
+def factor_family(problem: Problem, node: Node) -> Family | None:
+    """Give the family of the factor for an unknown that is not finite, if all its lines agree on one.
+
+    Cells that are sure of known values need no factor.
+    """
     families = set()
-    for branch in branches(node.body or ir.FAULT):
+    for guard, branch in guarded_branches(node.body or ir.FAULT):
         if isinstance(branch, Dist) and is_whole(branch):
             families.add(_FACTORS.get(as_prior(branch).family))
-        elif branch is not ir.FAULT:
+        elif isinstance(branch, Dist) or (is_sure(branch) and unknowns_read(problem, guard.names | branch.names)):
             return None
     return families.pop() if len(families) == 1 else None
 
@@ -67,7 +75,7 @@ def might_suit(problem: Problem) -> bool:
         if node.role != "random":
             continue
         parents = [graph.nodes[parent] for parent in unknowns_read(problem, node.parents)]
-        families = {parent.name: factor_family(parent) for parent in parents if parent.domain is None}
+        families = {parent.name: factor_family(problem, parent) for parent in parents if parent.domain is None}
         if families and not _might_be_conjugate(node, families):
             return False
     return True

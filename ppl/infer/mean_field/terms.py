@@ -13,7 +13,7 @@ from __future__ import annotations
 import operator
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import reduce
+from functools import cached_property, reduce
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -80,7 +80,7 @@ def times_matrix(vectors: np.ndarray, matrices: np.ndarray) -> np.ndarray:
         return vectors * matrices[..., 0]
     is_shared_by_rows = matrices.shape[-3] == 1
     if is_shared_by_rows:
-        return vectors @ matrices[..., 0, :, :]
+        return (matrices[..., 0, :, :] @ vectors.swapaxes(-1, -2)).swapaxes(-1, -2)  # which keeps the rows together
     return np.einsum("...i,...ij->...j", vectors, matrices)
 
 
@@ -157,11 +157,16 @@ class Square:
     def _mean(self, q: Beliefs) -> np.ndarray:
         return self._residual.get(q, list(self.loadings), self._mean_afresh)
 
+    @cached_property
+    def _offset_by_element(self) -> np.ndarray:
+        """NumPy is several times as fast if its inner loops run over the rows, and not over a short vector."""
+        return np.ascontiguousarray(self.offset.swapaxes(-1, -2))
+
     def _mean_afresh(self, q: Beliefs) -> np.ndarray:
         shift = np.zeros(self.shape)
         for name, loading in self.loadings.items():
             shift += (loading.of_means @ q[name].moments[VALUE].ravel()).reshape(self.shape)
-        return self.offset + shift
+        return np.add(self._offset_by_element, shift.swapaxes(-1, -2), order="C").swapaxes(-1, -2)
 
     def _covariance(self, q: Beliefs) -> np.ndarray:
         total = np.zeros((*self.shape, self.shape[-1]))

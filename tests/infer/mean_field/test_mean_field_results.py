@@ -60,6 +60,31 @@ def test_rows_with_no_data_change_nothing(post):
     assert np.allclose(gaps["y"].mean[:20], Y) and gaps["y"].sd[-1] > 4
 
 
+@pytest.mark.parametrize(
+    "prior, child",
+    [("Normal(0, 10)", "Normal({}, 1)"), ("Gamma(2, 1)", "Poisson(3 * {})"), ("Beta(2, 1)", "Binomial(9, {})")],
+)
+def test_a_cell_that_is_set_needs_no_factor(prior, child):
+    model = ppl.model(f"x[k] ~ {prior}; y[k] ~ {child.format('x[k]')}").given(y=[1, 7])
+    post = model.do({"x[0]": 0.5}).infer(**MEAN_FIELD)
+    exact = ppl.model(f"x ~ {prior}; a ~ {child.format(0.5)}; b ~ {child.format('x')}").given(a=1, b=7).infer()
+    assert np.allclose([post["x"].mean, post["x"].sd], [[0.5, exact["x"].mean], [0, exact["x"].sd]])
+    assert np.isclose(post.log_evidence, exact.log_evidence) and len(post.warnings) == 1
+    assert np.all(post["x[0]"].draws == 0.5)
+
+
+def test_a_walk_from_a_sure_start():
+    walk = ppl.model("x[0] = 2; x[t] ~ Normal(x[t-1], 1) where t > 0; y[t] ~ Normal(x[t], 1)").given(y=[1, 4, 3, None])
+    assert np.allclose(walk.infer(**MEAN_FIELD)["x"].mean, walk.infer()["x"].mean)
+
+
+def test_a_sure_vector():
+    text = """plate k in 2, j in 2; w[k]: simplex[j] ~ Dirichlet(1) where k > 0; w[0] = [0.3, 0.7]
+    y[i] ~ Categorical(w[g[i]])"""
+    post = ppl.model(text).given(y=[0, 1, 1], g=[0, 1, 1]).infer(**MEAN_FIELD)
+    assert np.allclose(post["w"].mean, [[0.3, 0.7], [0.25, 0.75]]) and np.isclose(post.log_evidence, np.log(0.1))
+
+
 def test_a_seed_gives_one_result_which_can_be_kept(mixture, post, tmp_path):
     post.save(tmp_path / "post.npz")
     for other in (
@@ -110,6 +135,11 @@ def test_a_doubtful_answer_warns(text, options, warning):
         ("n ~ Poisson(r); y ~ Normal(n, 1)", ppl.Unsupported, "`n` is neither"),
         ("s: positive ~ Normal(0, 1); y ~ Normal(s, 1)", ppl.Unsupported, "`s` is neither"),
         ("a ~ Bernoulli(0.5); b ~ Bernoulli(0.5); y = (a == b); observe a != b", ppl.Unsupported, "avoid the zeros"),
+        (
+            "plate t in 2; x[t] ~ if t then Normal(0, 1) else m; y ~ Normal(sum(x), 1)",
+            ppl.Unsupported,
+            "which depend on `m`",
+        ),
         ("y ~ Uniform(2, 3)", ppl.ImpossibleEvidence, "impossible"),
         ("p ~ Beta(1, 1); y ~ Categorical([p, p])", ppl.ModelError, "sum to 1"),
     ],

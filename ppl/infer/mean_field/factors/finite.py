@@ -12,7 +12,29 @@ from typing import NamedTuple
 import numpy as np
 
 from ppl.infer.mean_field.kernels.chains import forward_backward
-from ppl.infer.mean_field.terms import COVARIANCE, PAIR, VALUE, Belief, Beliefs, ExpectedTerm, Rows, Slot, Square
+from ppl.infer.mean_field.terms import (
+    COVARIANCE,
+    LOG_ZERO,
+    PAIR,
+    VALUE,
+    Belief,
+    Beliefs,
+    ExpectedTerm,
+    Rows,
+    Slot,
+    Square,
+)
+
+#: The log potential of a state that a flip rules out. It is below that of a state that is impossible.
+_RULED_OUT = 1e50 * LOG_ZERO
+
+
+class Flip(NamedTuple):
+    """One cell of a finite unknown, and a state in which it is held."""
+
+    name: str
+    cell: int
+    state: int
 
 
 class _Route(NamedTuple):
@@ -63,7 +85,11 @@ class FiniteFactor:
         is_fixed_state = np.arange(self.states)[:, None] == self._fixed
         return self._belief({VALUE: np.where(self.is_free, weights, is_fixed_state)}, 0.0)
 
-    def update(self, q: Beliefs, temperature: float = 1.0) -> None:
+    def sure_of(self, states: np.ndarray) -> Belief:
+        """Give the belief in which each free cell is sure of one state."""
+        return self.start(1.0 * (np.arange(self.states)[:, None] == states))
+
+    def update(self, q: Beliefs, temperature: float = 1.0, held: Flip | None = None) -> None:
         """A temperature above 1 weakens the messages to single cells, as a start may want."""
         moments = {statistic: values.copy() for statistic, values in q[self.name].moments.items()}
         entropy = 0.0
@@ -71,6 +97,9 @@ class FiniteFactor:
             potentials = self._single_potentials(q, colour)
             if temperature != 1:
                 potentials /= temperature
+            if held is not None:
+                places = np.flatnonzero(np.arange(len(self._fixed))[colour.cells] == held.cell)
+                potentials[np.ix_(np.arange(self.states) != held.state, places)] = _RULED_OUT
             entropy += self._update_colour(q, colour, potentials, moments)
             q[self.name] = self._belief(moments, entropy)
 

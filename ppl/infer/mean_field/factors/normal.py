@@ -31,6 +31,8 @@ from ppl.infer.mean_field.terms import (
 _MOST_STEPS = 100
 #: They stop once the bound has about this share of its first gain still to gain.
 _SOLVED = 1e-16
+#: The whole of Λ is written out for at most this many cells.
+_MOST_JOINED = 64
 
 LinearMap = Callable[[np.ndarray], np.ndarray]
 
@@ -111,6 +113,19 @@ class NormalFactor:
 
         step = _conjugate_gradients(quadratic.times_precision, quadratic.gradient, times_covariances)
         q[NORMALS] = Belief({VALUE: q[NORMALS].moments[VALUE] + step, COVARIANCE: covariances}, entropy)
+
+    def gain_from_dependence(self, q: Beliefs) -> float:
+        """Give the rise in the bound from one joint normal factor, which is all entropy. For many cells, give 0."""
+        is_free = [np.repeat(vectors.is_free, vectors.observed.shape[1]) for vectors in self.layout.values()]
+        free = np.flatnonzero(np.concatenate(is_free))
+        if not 1 < len(free) <= _MOST_JOINED:
+            return 0.0
+        quadratic = self._quadratic(q)
+        positions = np.arange(len(quadratic.gradient))
+        precision = np.array([quadratic.times_precision(1.0 * (positions == cell))[free] for cell in free])
+        sign, log_determinant = np.linalg.slogdet(precision)
+        joint_entropy = (len(free) * math.log(2 * math.pi * math.e) - log_determinant) / 2
+        return float(joint_entropy - self._inverted(quadratic.blocks)[1]) if sign > 0 else 0.0
 
     def _quadratic(self, q: Beliefs) -> _Quadratic:
         """A variance v costs the bound Λ v / 2, so the precision is -2 times the gradient in the covariances."""

@@ -41,7 +41,7 @@ from ppl.infer.mean_field.lowering.polynomials import (
 )
 from ppl.infer.mean_field.lowering.rows import reads_of
 from ppl.infer.mean_field.lowering.unknowns import USE_A_SAMPLER, Unknowns
-from ppl.infer.mean_field.suitability import NORMAL_LINES, as_prior, is_whole
+from ppl.infer.mean_field.suitability import NORMAL_LINES, as_prior, is_sure, is_whole
 from ppl.infer.mean_field.terms import INVERSE, LOG, VALUE
 from ppl.ir import expr as ir
 from ppl.ir.branching import branches, guarded_branches
@@ -117,6 +117,8 @@ def _of_node(unknowns: Unknowns, node: Node, counted: Expr, expander: Expander) 
     cell = node.cell if node.name in unknowns.by_name else ir.Read(seen(node.name), node.axes)
     value = whole_value(node, cell)
     for guard, branch in guarded_branches(node.body or ir.FAULT):
+        if is_sure(branch) and node.name in unknowns.continuous:
+            continue
         expander.known(guard)
         for polynomial, over in _log_density(branch, value, expander):
             yield Piece(node.plates + over, counted & guard, polynomial, node.name, branch.span or node.span)

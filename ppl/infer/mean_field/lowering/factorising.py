@@ -57,6 +57,10 @@ class Factorisation:
             slot.name for term in self.terms if not self.finite.keys() >= set(term.names) for slot in term.slots
         }
 
+    @property
+    def has_one_optimum(self) -> bool:
+        return not self.finite and len(self.factors) <= 1
+
     def bound(self, q: Beliefs) -> float:
         """Give the evidence lower bound, E[log p(z, y)] + H(q)."""
         expected_log_joint = sum(term.expected(q) for term in self.terms)

@@ -16,11 +16,13 @@ from ppl.distributions.family import Family
 from ppl.errors import TooLarge, Unsupported, as_written, show_bytes
 from ppl.infer.hidden import Hidden
 from ppl.infer.log_joint import seen
-from ppl.infer.mean_field.suitability import factor_family
-from ppl.infer.problem import Problem
+from ppl.infer.mean_field.suitability import factor_family, is_sure
+from ppl.infer.problem import Problem, unknowns_read
 from ppl.ir import expr as ir
+from ppl.ir.branching import branches, guarded_branches, map_branches
 from ppl.ir.evaluate import Scope, as_positions
 from ppl.ir.expr import Expr, Index
+from ppl.ir.faults import checked
 from ppl.ir.graph import Node
 from ppl.ir.traversal import walk
 
@@ -35,11 +37,13 @@ class Unknown(NamedTuple):
     node: Node
     #: The family of its factor, unless it is finite.
     family: Family | None
-    #: Its observed values, with NaN in the other cells.
+    #: Its observed and its sure values, with NaN in the other cells.
     observed: np.ndarray
     #: The cells that have a factor.
     is_free: np.ndarray
     is_barren: np.ndarray
+    #: The cells of a continuous unknown to which a line or `do` gives a known value.
+    is_sure: np.ndarray
 
 
 class Unknowns:
@@ -49,19 +53,29 @@ class Unknowns:
         self.problem = problem
         self.hidden = Hidden(problem.graph, problem.evidence)
         _refuse_unusual_evidence(problem, self.hidden)
-        families = {name: _family(node) for name, node in self.hidden.nodes.items()}
+        families = {name: _family(problem, node) for name, node in self.hidden.nodes.items()}
         observed = {}
         for name, node in self.hidden.nodes.items():
             observed[name] = np.broadcast_to(problem.evidence.values.get(name, np.nan), node.shape)
         #: The known values. An unknown cell reads as a fault.
         self.arrays: dict[str, Any] = self.hidden.arrays | observed
+        self._is_sure = {
+            name: np.zeros(node.shape[: len(node.plates)], bool) for name, node in self.hidden.nodes.items()
+        }
+        for name, node in self.hidden.nodes.items():
+            if families[name] is not None and any(map(is_sure, branches(node.expr))):
+                sure = self._sure_values(node)
+                self._is_sure[name] = _has_value(node, sure)
+                observed[name] = self.arrays[name] = np.where(np.isnan(sure), observed[name], sure)
 
         is_open = {name: self._open_cells(node) for name, node in self.hidden.nodes.items()}
         is_barren = _barren_cells(self, is_open)
         self.by_name: dict[str, Unknown] = {}
         for name, node in self.hidden.nodes.items():
             is_free = is_open[name] & ~is_barren[name]
-            self.by_name[name] = Unknown(node, families[name], observed[name], is_free, is_barren[name])
+            self.by_name[name] = Unknown(
+                node, families[name], observed[name], is_free, is_barren[name], self._is_sure[name]
+            )
         self.finite = frozenset(name for name, family in families.items() if family is None)
         self.normal = frozenset(name for name, family in families.items() if family is NORMAL)
         self.continuous = frozenset(families) - self.finite
@@ -79,8 +93,23 @@ class Unknowns:
         """Mark the cells of a node's plates whose densities are part of the log joint, if none is barren."""
         is_defined = Scope(self.arrays).over(node.plates).full(node.defined) == 1
         if node.name in self.hidden.nodes:
-            return is_defined
+            return is_defined & ~self._is_sure[node.name]
         return is_defined & _has_value(node, self.arrays[seen(node.name)])
+
+    def _sure_values(self, node: Node) -> np.ndarray:
+        """Give the values of the cells that are not drawn, with NaN in the others."""
+        elements = node.axes[len(node.plates) :]
+
+        def value(branch: Expr) -> Expr:
+            if not is_sure(branch):
+                return ir.ZERO
+            return branch[elements] if isinstance(branch, ir.Array) else branch
+
+        body = node.body or ir.FAULT
+        scope = Scope(self.arrays).over(node.axes)
+        applies = node.defined & map_branches(body, lambda branch: ir.TRUE if is_sure(branch) else ir.FALSE)
+        values = checked(ir.select(applies, map_branches(body, value), 0), scope, self.problem.graph.nodes, node.span)
+        return np.where(scope.full(applies) == 1, values, np.nan)
 
     def _open_cells(self, node: Node) -> np.ndarray:
         return np.asarray(self.counted_cells(node) & ~_has_value(node, self.arrays[node.name]))
@@ -104,16 +133,27 @@ def _refuse_unusual_evidence(problem: Problem, hidden: Hidden) -> None:
             )
 
 
-def _family(node: Node) -> Family | None:
+def _family(problem: Problem, node: Node) -> Family | None:
     if node.domain is not None and not node.event_rank:
         return None
-    family = factor_family(node)
+    family = factor_family(problem, node)
+    if family is None and not node.discrete:
+        _refuse_computed_cells(problem, node)
     if family is None:
         message = f"mean field needs finite or conjugate unknowns, and `{as_written(node.name)}` is neither"
         priors = "Normal, MvNormal, Gamma, InverseGamma, Beta, Dirichlet, Wishart or InverseWishart"
         hint = "give it a finite type, such as `0..100`" if node.discrete else f"give it a whole {priors} prior"
         raise Unsupported(message, node.span, f"{hint}; or {USE_A_SAMPLER}")
     return family
+
+
+def _refuse_computed_cells(problem: Problem, node: Node) -> None:
+    for guard, branch in guarded_branches(node.body or ir.FAULT):
+        unknown = unknowns_read(problem, guard.names | branch.names) if is_sure(branch) else set()
+        if unknown and node.role == "random":
+            cells = f"`{as_written(node.name)}` has cells that are set and not drawn"
+            message = f"{cells}, and mean field needs their values, which depend on `{as_written(min(unknown))}`"
+            raise Unsupported(message, node.span, USE_A_SAMPLER)
 
 
 def _barren_cells(unknowns: Unknowns, is_open: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
