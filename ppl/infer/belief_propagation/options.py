@@ -40,7 +40,13 @@ def _either(first: str, second: str) -> Callable[[Any], bool]:
 
 
 BP_OPTIONS = (
-    _option("iterations", int, "the most sweeps (default 200)", _is_count, "a whole number, at least 1"),
+    _option(
+        "iterations",
+        int,
+        "the most sweeps (default 200 for bp and ep, and 2000 for mean-field)",
+        _is_count,
+        "a whole number, at least 1",
+    ),
     _option(
         "damping",
         float,
@@ -51,7 +57,7 @@ BP_OPTIONS = (
     _option(
         "tolerance",
         float,
-        "the change at which messages have settled",
+        "the change at which a run has settled (default 1e-8 for bp, 1e-4 for ep, and 1e-10 for mean-field)",
         _is_share,
         "a change in probability, from 0 to below 1",
     ),
