@@ -129,6 +129,7 @@ class Posterior(Mapping[str, Marginal]):
             self._inquiry = Inquiry(self._inferred)
         return self._inquiry
 
+    @vouched
     def query(self, text: str) -> Any:
         """The value of `P(b > 0)` or `E(a * b | c > 0)` in this posterior. After `cases`, one for each row."""
         return self._further().query(text).result.value

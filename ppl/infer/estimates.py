@@ -19,6 +19,7 @@ from ppl.infer.problem import Problem, count_cells, is_unknown, known_values
 from ppl.infer.query import DrawsQuery, ExpectationQuery, MarginalsQuery, Query
 from ppl.infer.result import DrawsResult, MarginalsResult, ValueResult
 from ppl.infer.rewriting.slabs import with_slabs
+from ppl.infer.tails import about_tail
 from ppl.ir import expr as ir
 from ppl.ir.evaluate import Scope
 from ppl.ir.faults import checked
@@ -174,7 +175,8 @@ def estimate_expectation(
     warning = f"`{query.question.span.text}` is estimated from {how}, with a standard error of {error:.2g}"
     if refusal is not None and is_past_budget(refusal):
         warning += f", since {refusal.message}"
-    return ValueResult(sample.method._replace(exact=False), values.mean(axis=0), [warning, *sample.warnings], sample)
+    warnings = [warning, *sample.warnings, *about_tail(values, problem.graph, query.subject, query.question)]
+    return ValueResult(sample.method._replace(exact=False), values.mean(axis=0), warnings, sample)
 
 
 def standard_error(values: np.ndarray, sample: DrawsResult) -> float:

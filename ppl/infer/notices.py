@@ -48,6 +48,10 @@ class WeightsCollapsed(Failure):
     """A few weighted draws hold nearly all the weight."""
 
 
+class HeavyTail(Failure):
+    """A mean rests on a few huge draws. Another method could pass only by missing those."""
+
+
 class BrokenValues(Failure):
     """In some cases, the values that a search for the mode ended with are impossible, and so are not given."""
 

@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ppl.infer.generalised_pareto import generalised_pareto_fit
 from ppl.infer.monte_carlo.resampling import Worth
 from ppl.infer.notices import FAILING_ESS, WeightsCollapsed
 from ppl.infer.options import AUTO, Options
@@ -23,8 +24,6 @@ FAILING_K = 0.7
 _SHORTEST_TAIL = 5
 #: The shape does not depend on the scale. So weights that stay within this factor of their mean are given no tail.
 _EVEN = 3.0
-#: The estimate of the shape is drawn towards 0.5, as if by so many more points.
-_PRIOR_POINTS = 10
 
 
 class SmoothedWeights(NamedTuple):
@@ -89,21 +88,3 @@ def _smooth_tail(ratios: np.ndarray) -> float:
         quantiles = scale * np.expm1(-k * np.log1p(-levels)) / k
     ratios[tail] = np.minimum(cutoff + quantiles, 1)
     return k
-
-
-def generalised_pareto_fit(excesses: np.ndarray) -> tuple[float, float]:
-    """Estimate the shape k and the scale σ from some positive numbers in rising order (Zhang and Stephens, 2009).
-
-    Given θ = -k / σ, the likelihood is greatest at k = mean log(1 - θ x). That profile likelihood weighs a grid of θ.
-    """
-    count = len(excesses)
-    points = 30 + math.isqrt(count)
-    quartile = excesses[int(count / 4 + 0.5) - 1]
-    thetas = 1 / excesses[-1] + (1 - np.sqrt(points / (np.arange(points) + 0.5))) / (3 * quartile)
-    thetas = thetas[thetas != 0]
-    shapes = np.log1p(-np.outer(thetas, excesses)).mean(axis=1)
-    profile = count * (np.log(-thetas / shapes) - shapes - 1)
-
-    theta = np.average(thetas, weights=np.exp(profile - profile.max()))
-    k = float(np.log1p(-theta * excesses).mean())
-    return (count * k + _PRIOR_POINTS * 0.5) / (count + _PRIOR_POINTS), float(-k / theta)

@@ -11,7 +11,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from ppl.errors import Error, listing
-from ppl.infer.notices import Caveat, ChainsApart, Failure, PeaksUnweighed, alarms, failures, interrupted
+from ppl.infer.notices import Caveat, ChainsApart, Failure, HeavyTail, PeaksUnweighed, alarms, failures, interrupted
 from ppl.infer.plan import Description, Method, Plan
 from ppl.infer.result import DrawsResult
 
@@ -32,7 +32,8 @@ def with_retries(first: Offer, others: Callable[[], list[Method]], choose: Choos
 
     def run() -> Any:
         attempt = first.plan.run()
-        if not failures(attempt.warnings) or any(isinstance(each, PeaksUnweighed) for each in attempt.warnings):
+        is_hopeless = any(isinstance(warning, PeaksUnweighed | HeavyTail) for warning in attempt.warnings)
+        if is_hopeless or not failures(attempt.warnings):
             return attempt
         try:
             return _retry(attempt, first.method, others(), choose)

@@ -6,8 +6,9 @@ import numpy as np
 import pytest
 from scipy import stats
 
+from ppl.infer.generalised_pareto import generalised_pareto_fit
 from ppl.infer.notices import failures
-from ppl.infer.pareto_smoothing import generalised_pareto_fit, smoothed
+from ppl.infer.pareto_smoothing import smoothed
 
 
 def log_ratios(sd, seed, count=4000):

@@ -28,6 +28,7 @@ from ppl.infer.problem import Problem, is_unknown, require_room, unknowns_read, 
 from ppl.infer.query import MarginalsQuery
 from ppl.infer.questions import measures
 from ppl.infer.result import DrawsResult, ValueResult
+from ppl.infer.tails import about_tail
 from ppl.ir import expr as ir
 from ppl.ir.domain import BOOL
 from ppl.ir.evaluate import Scope
@@ -100,7 +101,10 @@ class Cellwise:
             return exactly.from_marginals(self._inferred, problem, subject, question, self.marginal)
         domain = BOOL if question.kind == "P" else None
         line = Node(f"`{question.span.text}", "deterministic", question.plates, question.span, subject, domain=domain)
-        return np.asarray(self.marginal(with_lines(problem, [line]), line).mean)
+        marginal = self.marginal(with_lines(problem, [line]), line)
+        if isinstance(marginal, Sampled):
+            self.warnings += about_tail(marginal._values, problem.graph, subject, question)
+        return np.asarray(marginal.mean)
 
     def _written_out(self, problem: Problem, expr: ir.Expr) -> ir.Expr:
         """An expression in terms of the marginals in hand, as far as definitions can take it."""

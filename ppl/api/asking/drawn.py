@@ -14,6 +14,7 @@ from ppl.infer.forward.ancestral import in_draws
 from ppl.infer.marginals import Marginal
 from ppl.infer.problem import Problem, is_unknown, require_room
 from ppl.infer.result import DrawsResult, ValueResult
+from ppl.infer.tails import about_tail
 from ppl.ir import expr as ir
 from ppl.ir.evaluate import Scope
 from ppl.ir.faults import blame
@@ -112,6 +113,7 @@ def measure_from(
             if question.kind == "P":  # an event that no draw met may still have a chance of 1 / draws
                 error = max(error, 1 / fewest)
             warnings.append(estimated(question.span.text, fewest, sample, error))
+    warnings += about_tail(values, problem.graph, subject, question)
     return ValueResult(sample.method._replace(exact=False), mean, warnings)
 
 

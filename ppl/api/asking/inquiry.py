@@ -30,12 +30,13 @@ from ppl.api.state import State
 from ppl.errors import Unsupported, warn
 from ppl.infer import planner
 from ppl.infer.marginals import Marginal, Sampled, as_labels
-from ppl.infer.options import Options
+from ppl.infer.options import AUTO, Options
 from ppl.infer.problem import Problem, is_unknown, unknowns_read
 from ppl.infer.query import DrawsQuery
 from ppl.infer.questions import joints
 from ppl.infer.questions.measures import subject_of
 from ppl.infer.result import DrawsResult, ValueResult, from_several
+from ppl.infer.vouching import report
 from ppl.ir import expr as ir
 from ppl.ir.domain import Domain
 from ppl.ir.evidence import absorb
@@ -121,7 +122,7 @@ class Inquiry:
 
     def query(self, text: Any) -> Answer:
         reply = answer_query(self, text, hint_for_name='for a distribution, write `post["..."]`')
-        warn(dict.fromkeys(reply.result.warnings))
+        report(list(dict.fromkeys(reply.result.warnings)), AUTO)
         return reply
 
     @property

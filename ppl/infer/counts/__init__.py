@@ -10,6 +10,7 @@ windows are widened. A sum of counts is a convolution, and so is a binomial of o
     tasks.py       the bound on the error, for sums and for modes. Start here. `filtering.py` has it for filters.
     prior_bound.py a second bound, for long chains with little evidence
     readings.py    what a mean and a variance need besides
+    tilting.py     means of exponentials, which come from far out in a tail
     search.py      the rounds of widening, and their budget
     solution.py    all the parts of a model together, and what `explain` shows
     marginals.py   the marginals; `measures.py` has probabilities and means, `covariances.py` the joints of counts,

@@ -12,11 +12,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ppl.errors import ImpossibleEvidence
-from ppl.infer.counts.lowering.cells import signed_terms
+from ppl.errors import ImpossibleEvidence, ModelError, Unsupported
+from ppl.infer.counts.lowering.cells import Place, signed_terms
 from ppl.infer.counts.lowering.unrolling import At, Position, Unrolling
 from ppl.infer.counts.readings import Reading
 from ppl.infer.counts.solution import SUMMATION, Solution, log_evidence
+from ppl.infer.counts.tilting import expanded, is_exponential, tilted_means
 from ppl.infer.problem import Problem
 from ppl.infer.query import ExpectationQuery, ProbesQuery
 from ppl.infer.result import ValueResult
@@ -24,6 +25,9 @@ from ppl.ir import expr as ir
 from ppl.ir.evidence import absorb
 from ppl.ir.expr import Index
 from ppl.ir.graph import Event
+
+#: The means of some terms, each after the cell of the question's plates to which it belongs.
+_Parts = list[tuple[Position, float]]
 
 
 def positions_in(plates: Sequence[Index]) -> Iterator[tuple[Position, At]]:
@@ -48,26 +52,54 @@ def probability(problem: Problem, query: ExpectationQuery) -> tuple[ValueResult,
         return without._replace(value=np.minimum(np.exp(np.subtract(log_both, without.value)), 1.0)), solution
 
 
+class _Summand(NamedTuple):
+    """A term of a mean, and the cell of the question's plates to which it belongs."""
+
+    row: Position
+    value: ir.Expr
+    place: Place
+
+
 def expectation(problem: Problem, query: ExpectationQuery) -> tuple[ValueResult, Solution]:
     """The mean of a sum is the sum of its terms' means, each of which reads fewer cells."""
     question = query.question
     unrolling = Unrolling(problem, query.names)
-    network = unrolling.network
-    rows = []
-    readings = []
+    summands = []
     for position, at in positions_in(question.plates):
         place = unrolling.place(question.span.text, question.span, at)
         for sign, term in signed_terms(unrolling.value(query.subject, at, place)):
-            rows.append(position)
-            formula = network.formula(sign * network.with_sums(term, place))
-            readings.append(Reading(formula, place, order=1, is_relative=True))
+            summands.append(_Summand(position, sign * unrolling.network.with_sums(term, place), place))
 
-    solution = Solution(unrolling, readings).possible()
+    try:
+        parts, solution = _by_summing(unrolling, summands)
+    except Unsupported as refusal:
+        if not any(is_exponential(summand.value) for summand in summands):
+            raise
+        try:
+            parts, solution = _by_tilting(unrolling, summands)
+        except (Unsupported, ModelError):  # as when a tilted distribution does not exist
+            raise refusal from None
     means = np.zeros([index.size for index in question.plates])
-    for number, row in enumerate(rows):
-        posterior = solution.posterior(number)
-        means[row] += math.nan if posterior is None else posterior.mean()
+    for row, mean in parts:
+        means[row] += mean
     return ValueResult(SUMMATION, means, solution.warnings), solution
+
+
+def _by_summing(unrolling: Unrolling, summands: Sequence[_Summand]) -> tuple[_Parts, Solution]:
+    formula = unrolling.network.formula
+    readings = [Reading(formula(value), place, order=1, is_relative=True) for _, value, place in summands]
+    solution = Solution(unrolling, readings).possible()
+    parts = []
+    for number, summand in enumerate(summands):
+        posterior = solution.posterior(number)
+        parts.append((summand.row, math.nan if posterior is None else posterior.mean()))
+    return parts, solution
+
+
+def _by_tilting(unrolling: Unrolling, summands: Sequence[_Summand]) -> tuple[_Parts, Solution]:
+    rows, terms = zip(*[(row, term) for row, value, place in summands for term in expanded(value, place)], strict=True)
+    solution = Solution(unrolling).possible()
+    return list(zip(rows, tilted_means(solution, unrolling, terms), strict=True)), solution
 
 
 class Probed(NamedTuple):

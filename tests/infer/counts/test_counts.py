@@ -121,6 +121,31 @@ def test_an_infinite_mean_is_declined(prior, mean):
         ppl.model(f"n ~ {prior}").query(mean, method="exact")
 
 
+@pytest.mark.parametrize(
+    ("text", "question", "value"),
+    [
+        ("n ~ Poisson(3)", "E(exp(3 * n))", np.exp(3 * np.expm1(3))),
+        ("n ~ Geometric(0.5)", "E(1.8^n)", 5),
+        ("n ~ Geometric(0.5)", "E(n * 1.8^n + n)", 46),
+        ("n ~ Geometric(0.5)", "E(1.8^n | n > 2)", 5 * 1.8**3),
+        ("n ~ Geometric(0.5)", "E(if n > 2 then (-1.8)^n else 0)", -0.5 * 0.9**3 / 1.9),
+        ("n ~ Geometric(0.5)", "Var(1.4^n)", 25 - (5 / 3) ** 2),
+        ("r ~ Gamma(2, 1); n ~ Poisson(r)", "E(1.9^n)", 100),
+        ("n ~ Poisson(3); k ~ Binomial(n, 0.5)", "E(exp(3 * k))", np.exp(1.5 * np.expm1(3))),
+        ("a ~ Poisson(3); b ~ Poisson(2)", "E(exp(3 * (a - b)))", np.exp(3 * np.expm1(3) + 2 * np.expm1(-3))),
+        ("n ~ Poisson(3); k ~ Binomial(n, 0.1); observe k = 2", "E(exp(3 * n))", np.exp(6 + 2.7 * np.expm1(3))),
+    ],
+)
+def test_a_mean_that_comes_from_far_out_in_a_tail(text, question, value):
+    assert ppl.model(text).query(question, method="exact") == pytest.approx(value, rel=1e-10)
+
+
+def test_each_case_is_tilted_by_itself():
+    rates = np.array([2.0, 3.0])
+    model = ppl.model("n ~ Poisson(rate)").cases(pd.DataFrame({"rate": rates}))
+    assert model.query("E(exp(3 * n))", method="exact") == pytest.approx(np.exp(rates * np.expm1(3)), rel=1e-10)
+
+
 def test_what_cannot_be_vouched_for_is_declined_before_it_is_computed(monkeypatch):
     entries = []
     tabulate = search.tabulate

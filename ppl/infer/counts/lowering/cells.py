@@ -155,7 +155,7 @@ class Network:
         key = conditional.form, conditional.numbers, *known
         if key not in self._supports:
             box = Box(conditional.form, known, conditional.numbers)
-            low, high = box.over_branches(conditional.form.parts[0], lambda branch: _outcomes(box, branch))
+            low, high = box.over_branches(conditional.form.parts[0], lambda branch: outcomes_of(box, branch))
             self._supports[key] = Interval(float(np.ceil(low)), float(max(np.ceil(low), np.floor(high))))
         return self._supports[key]
 
@@ -279,7 +279,7 @@ class Network:
         return new
 
 
-def _outcomes(box: Box, branch: Expr) -> Interval:
+def outcomes_of(box: Box, branch: Expr) -> Interval:
     """A range that holds every draw of one branch of a distribution."""
     if not isinstance(branch, ir.Dist):
         return box(branch)
