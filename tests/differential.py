@@ -588,6 +588,21 @@ def laplace(trial):
 
 
 @check(0.1)
+def ep(trial):
+    """With only normal variables it has no site, and so is exact."""
+    if not trial.all_gaussian:
+        return None
+    try:
+        post = trial.model.infer(method="ep", seed=0)
+    except ppl.Unsupported:
+        return "declined"
+    close(post.log_evidence, trial.world.log_evidence(), 1e-6)
+    for variable in (x for x in trial.case.variables if not isinstance(post[x.name], Sampled)):
+        close(summary(variable, post[variable.name]), trial.expected(variable), 1e-6)
+    return "compared"
+
+
+@check(0.1)
 def mean_field(trial):
     """Its bound never falls and is below the evidence, and it believes nothing that is impossible."""
     try:

@@ -3,5 +3,5 @@
 Read `textbook.py` first. `ppl.infer.latent_gaussian` finds the block and its sites, `lowering/` turns those into sparse
 matrices and tilted moments, and `kernels/` sweeps over them. `fitting.py` puts the two together, and `checks.py` and
 `rivals.py` judge the outcome. `posterior.py` gives the marginals that have closed forms, and `drawing.py` the draws for
-all else. `method.py` and `answers.py` are what the planner sees.
+all else, both with the help of `tilted.py`. `method.py` and `answers.py` are what the planner sees.
 """

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import ChainMap
 from collections.abc import Sequence
 from functools import cache
 
@@ -10,7 +11,7 @@ import numpy as np
 from ppl.errors import plural
 from ppl.infer.elimination.completion import Completion
 from ppl.infer.estimates import estimate_marginals
-from ppl.infer.expectation_propagation.drawing import BlockDraws
+from ppl.infer.expectation_propagation.drawing import BlockDraws, SwitchDraws
 from ppl.infer.expectation_propagation.fitting import fitted, solver_for
 from ppl.infer.expectation_propagation.kernels import sweeps
 from ppl.infer.expectation_propagation.kernels.joint import Joint
@@ -18,6 +19,7 @@ from ppl.infer.expectation_propagation.kernels.unfolding import Unfolded
 from ppl.infer.expectation_propagation.lowering.matrices import lowered
 from ppl.infer.expectation_propagation.lowering.switches import without_switches
 from ppl.infer.expectation_propagation.posterior import ClosedMarginals
+from ppl.infer.expectation_propagation.tilted import Tilted
 from ppl.infer.marginals import Marginal
 from ppl.infer.options import INDEPENDENT_DRAWS, Options
 from ppl.infer.plan import Description, shown
@@ -40,8 +42,7 @@ class Planned:
         self._problem = problem
         self._names = names
         self._options = options
-        summed = without_switches(problem)
-        self._has_switches = len(summed.evidence.events) > len(problem.evidence.events)
+        summed, self._switches = without_switches(problem)
         self._lowered = lowered(summed, names)
         self._solver = solver_for(self._lowered)
 
@@ -67,9 +68,8 @@ class Planned:
         """What has no closed form comes from draws, as do the answers to further questions."""
         problem = self._problem
         affordable = max(_FEWEST_DRAWS, _MOST_DRAWN_CELLS // self._lowered.block.cell_count)
-        sample, normal = self._run(self._options.draws or min(INDEPENDENT_DRAWS, affordable))
+        sample, closed = self._run(self._options.draws or min(INDEPENDENT_DRAWS, affordable))
         from_draws = estimate_marginals(problem, sample)
-        closed = ClosedMarginals(problem, self._lowered, normal)
 
         @cache
         def marginal(name: str) -> Marginal:
@@ -81,24 +81,19 @@ class Planned:
 
         return from_draws._replace(marginal=marginal)
 
-    def _run(self, count: int) -> tuple[DrawsResult, Unfolded]:
+    def _run(self, count: int) -> tuple[DrawsResult, ClosedMarginals]:
         given = {name: value for name, value in self._options.values.items() if name in sweeps.Options._fields}
         fit = fitted(self._lowered, self._solver, sweeps.Options(**given))
         normal = Unfolded(self._lowered.folded, fit.sites, fit.q)
+        tilted = Tilted(self._lowered, fit.cavity)
 
-        first, second = np.random.SeedSequence(self._options.seed).spawn(2)
-        of_block = BlockDraws(self._lowered, normal, count, first)
-        every_name = self._completed(of_block, count, second)
+        first, second, third = np.random.SeedSequence(self._options.seed).spawn(3)
+        of_block = BlockDraws(self._lowered, normal, tilted, count, first)
+        of_switches = SwitchDraws(self._lowered, self._switches, tilted, of_block, count, third)
+        given_draws: ChainMap[str, np.ndarray] = ChainMap(of_block, of_switches)  # type: ignore[arg-type]
+        every_name = Completion(self._problem, given_draws, count, second, self._names, partial={})
         every_name.dispensable = [name for name in of_block if of_block.is_private(name)]
         has_one_evidence = self._problem.graph.case is None
         log_evidence = fit.log_evidence if has_one_evidence else None
         sample = DrawsResult(EP, every_name, fit.warnings, log_evidence, diagnostics=fit.diagnostics, independent=True)
-        return sample, normal
-
-    def _completed(self, of_block: BlockDraws, count: int, seed: np.random.SeedSequence) -> Completion:
-        """The eliminator draws the switches. It is not shown the events, which read none, and which draws may break."""
-        problem = self._problem
-        if not self._has_switches:
-            return Completion(problem, of_block, count, seed, self._names, partial={})
-        without_events = problem._replace(evidence=problem.evidence._replace(events=()))
-        return Completion(without_events, of_block, count, seed, self._names)
+        return sample, ClosedMarginals(self._problem, self._lowered, normal, tilted, of_switches)

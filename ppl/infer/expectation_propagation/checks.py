@@ -5,7 +5,8 @@ first order, the true posterior of any form y of the cells has the skewness sum_
 the correlation in q between y and site i's predictor, and likewise for the excess kurtosis with rho_i^4. Each y costs
 one solve, so a few *probes* are tried, where normality is most in doubt.
 
-The same solves give some cells' true variances in q, which a factorised q can be held against.
+The same solves give some cells' true variances in q, which a factorised q can be held against. A few exact draws of q
+point to the cells that it has most wrong.
 """
 
 from __future__ import annotations
@@ -85,7 +86,10 @@ def _telling_cells(block: Block, q: JointNormal | FactorisedNormal, skewness: np
     passed_on = matrix.power(3).T @ (skewness / q.predictors.variance**1.5) * q.variances**1.5
     readers = np.bincount(matrix.indices, minlength=block.cell_count)
     spaced = np.linspace(0, block.cell_count - 1, _PROBES_OF_EACH_KIND).astype(int)
-    return np.unique(np.concatenate([_largest(np.abs(passed_on)), _largest(readers), spaced]))
+    cells = [_largest(np.abs(passed_on)), _largest(readers), spaced]
+    if isinstance(q, FactorisedNormal) and q.has_settled:
+        cells.append(_largest(q.doubts()))
+    return np.unique(np.concatenate(cells))
 
 
 def _largest(values: np.ndarray) -> np.ndarray:

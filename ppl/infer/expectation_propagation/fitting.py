@@ -71,6 +71,7 @@ class Fit:
             raise _without_moments(lowered, trouble) from None
         state = self._run.state
         self.sites = state.sites
+        self.cavity = state.cavity
         self.q: JointNormal | FactorisedNormal = state.q
         _require_values(lowered, self.q.predictors)
         self.log_evidence = lowered.log_constant + state.log_evidence

@@ -2,8 +2,10 @@
 
     a name in the block, or an affine function of those      a normal in each cell
     a finite name that reads one linear predictor            each label's likelihood, averaged over that predictor
+    a switch                                                 each label's share of its site's tilted distribution
 
-The second gives the probability that a new game is won, or that a new point is in a class.
+The second gives the probability that a new game is won, or that a new point is in a class. If the predictor is that of
+one site, the average is over the site's tilted distribution.
 """
 
 from __future__ import annotations
@@ -12,13 +14,17 @@ from functools import cached_property, partial
 
 import numpy as np
 from scipy import sparse
+from scipy.special import softmax
 
 from ppl.distributions.densities import log_density
 from ppl.errors import TooLarge, Unsupported, show_bytes
+from ppl.infer.expectation_propagation.drawing import SwitchDraws
 from ppl.infer.expectation_propagation.kernels.block import Forms
 from ppl.infer.expectation_propagation.kernels.unfolding import Unfolded
 from ppl.infer.expectation_propagation.lowering.likelihoods import Likelihoods
 from ppl.infer.expectation_propagation.lowering.matrices import Lowered
+from ppl.infer.expectation_propagation.tilted import Tilted
+from ppl.infer.latent_gaussian.lowering.definitions import observing_inliner
 from ppl.infer.latent_gaussian.lowering.predictors import SeveralPredictors, through_predictor
 from ppl.infer.latent_gaussian.lowering.sites import SiteLine, Sites
 from ppl.infer.log_joint import relevant
@@ -37,11 +43,15 @@ _NO_VARIANCE = 1e-200  # stands in for zero, which cannot be divided by
 class ClosedMarginals:
     """The marginals of a problem's names, under the normal distribution of its block."""
 
-    def __init__(self, problem: Problem, lowered: Lowered, normal: Unfolded) -> None:
+    def __init__(
+        self, problem: Problem, lowered: Lowered, normal: Unfolded, tilted: Tilted, switches: SwitchDraws
+    ) -> None:
         self._problem = problem
         self._lowered = lowered
         self._layout = lowered.model.layout
         self._normal = normal
+        self._tilted = tilted
+        self._switches = switches
 
     def of(self, name: str) -> Marginal | None:
         """Give a name's marginal, unless that needs draws."""
@@ -53,6 +63,8 @@ class ClosedMarginals:
     def _of_node(self, node: Node) -> Marginal | None:
         if node.name in self._layout.spans:
             return self._of_block(node)
+        if node.name in self._switches:
+            return Marginal(node, self._switches.chances(node.name))
         body = self._inliner(node.body or ir.FAULT)
         if body.names.isdisjoint(self._layout.spans) or not all(map(self._is_at_hand, body.names)):
             return None
@@ -63,7 +75,7 @@ class ClosedMarginals:
     @cached_property
     def _inliner(self) -> Inliner:
         graph = self._problem.graph
-        return Inliner(graph, {name for name in graph.variables if is_unknown(self._problem, name)})
+        return observing_inliner(self._problem, {name for name in graph.variables if is_unknown(self._problem, name)})
 
     def _is_at_hand(self, name: str) -> bool:
         return name in self._layout.spans or (name in self._lowered.arrays and not is_unknown(self._problem, name))
@@ -88,20 +100,25 @@ class ClosedMarginals:
         is_open, values = self._open_cells(node)
         of_predictor, predictor = through_predictor(body, node.axes, self._layout.spans)
         line_for = partial(self._line, node, is_open, predictor)
-        predictors = self._normal.of_forms(self._forms(line_for(ir.ZERO)))
+        forms = self._forms(line_for(ir.ZERO))
+        predictors = self._normal.of_forms(forms)
         predictors = predictors._replace(variance=np.maximum(predictors.variance, _NO_VARIANCE))
 
         masses = []
+        tilted = []
         for value in node.domain.values.tolist():
             line = line_for(log_density(of_predictor, ir.Const(value)))
             likelihoods = Likelihoods([line], np.ones(line.index.size, bool), self._lowered.arrays)
             with np.errstate(all="ignore"):
                 masses.append(np.exp(likelihoods.tilt(predictors).log_mass))
+            tilted.append(self._tilted.log_masses(line, forms))
         totals = np.sum(masses, axis=0)
         if not np.allclose(totals, 1, atol=1e-5):  # the draws will show what is at fault
             return None
+        with np.errstate(invalid="ignore"):
+            in_own_site = softmax(tilted, axis=0)
         probs = one_hot(values, node.domain)
-        probs[is_open] = np.transpose(masses / totals)
+        probs[is_open] = np.where(np.isnan(in_own_site), masses / totals, in_own_site).T
         return Marginal(node, probs)
 
     def _is_informed(self, node: Node) -> bool:

@@ -9,5 +9,7 @@ joint.py       the normal distribution q of some sites, by a sparse factorisatio
 factorised.py  the same by belief propagation, where the factor would fill in
 fill.py        tells quickly that it would
 lanczos.py     finds the few directions in which the factorised q is too narrow
+perturbing.py  exact draws of q by conjugate gradients, and the variances that they show
 unfolding.py   q's moments and draws for every cell, private ones included
+transport.py   carries those draws over to the tilted distributions
 """

@@ -20,6 +20,7 @@ from scipy.sparse.linalg import LinearOperator, cg, splu
 from ppl.infer.expectation_propagation.kernels.block import Block
 from ppl.infer.expectation_propagation.kernels.lanczos import missing_spread
 from ppl.infer.expectation_propagation.kernels.moments import LOG_ROOT_TWO_PI, Normals
+from ppl.infer.expectation_propagation.kernels.perturbing import Perturbed
 from ppl.infer.expectation_propagation.kernels.sweeps import SiteParameters
 from ppl.infer.gaussian.kernels.superlu import factorised
 from ppl.native.kernels import kernel
@@ -33,6 +34,11 @@ _MOST_MESSAGE_SWEEPS = 100
 #: Each solve starts from the last mean, and cuts the residual by this factor.
 _RESIDUAL_SHARE = 1e-4
 _MOST_GRADIENT_STEPS = 2000
+#: So many batches of draws test the messages' variances of forms. One is in doubt if it is so many standard errors off.
+_TESTING_BATCHES = 8
+_DOUBTFUL = 3.5
+#: The entries of the rows, times the forms in doubt that are solved for.
+_MOST_SOLVED_ENTRIES = 2e8
 
 
 class Factorised:
@@ -90,7 +96,7 @@ class FactorisedNormal:
     """The q of some sites.
 
     The forest's equations, times the messages of all the other rows, make a normal distribution that has the same
-    variances and is cheap to factorise. It gives the draws, and is the preconditioner for the conjugate gradients.
+    variances and is cheap to factorise. It is the preconditioner for the conjugate gradients.
     """
 
     def __init__(self, shape: Factorised, weights: np.ndarray, messages: np.ndarray) -> None:
@@ -177,10 +183,31 @@ class FactorisedNormal:
     def variances_of(self, forms: sparse.csr_array, sites: sparse.csr_array) -> np.ndarray | None:
         """Give the variances of some forms. A row of `sites` marks the one site, if any, that ties a form's cells.
 
-        Other cells count as independent. So it is None if the forest ties two of those, as it does one player's skills.
+        It is None if the forest ties two other cells, as it does one player's skills. Exact draws find the forms that
+        are tied in further ways, as frequent opponents are. The worst are solved for, and the rest keep that estimate.
         """
         if self._shape.are_tied(forms, sites):
             return None
+        by_messages = self._variances_by_messages(forms, sites)
+        excess = self._exact.excess(forms, _TESTING_BATCHES)
+        by_draws = forms.power(2) @ self._beliefs + np.square(forms @ self._spread).sum(axis=1) + excess.mean
+        gaps = np.abs(by_draws - by_messages)
+        (doubtful,) = np.nonzero(gaps > _DOUBTFUL * excess.standard_error + _MESSAGE_TOLERANCE * by_messages)
+        worst_first = doubtful[np.argsort(-gaps[doubtful] / by_messages[doubtful])]
+        solved = worst_first[: int(_MOST_SOLVED_ENTRIES / self._matrix.nnz)]
+
+        variances = by_messages.copy()
+        variances[doubtful] = np.maximum(by_draws, excess.standard_error)[doubtful]
+        variances[solved] = self._exact.variances(forms[solved])
+        return variances
+
+    def doubts(self) -> np.ndarray:
+        """Give a rough estimate of the relative error in each cell's variance."""
+        each = sparse.eye_array(len(self.mean), format="csr")
+        return np.abs(self._exact.excess(each, batches=1).mean) / self.variances
+
+    def _variances_by_messages(self, forms: sparse.csr_array, sites: sparse.csr_array) -> np.ndarray:
+        """The cells of a form count as independent, but for its site and the spread."""
         matrix = self._matrix
         first = self._shape.first_site
         widening = self._cavity_variances - self._beliefs[matrix.indices]
@@ -197,8 +224,14 @@ class FactorisedNormal:
 
     def draw(self, rng: np.random.Generator, count: int) -> np.ndarray:
         """The axes are (cell, draw)."""
-        spread = self._spread @ rng.standard_normal((self._spread.shape[1], count))
-        return self.mean[:, None] + spread + self._draw_on_forest(rng, count)
+        return self.mean[:, None] + self._exact.draw(rng, count)
+
+    @cached_property
+    def _exact(self) -> Perturbed:
+        factor = self.forest_factor
+        spread = self._spread
+        root = sparse.diags_array(np.sqrt(self._weights), format="csr") @ self._matrix
+        return Perturbed(root, lambda shifts: spread @ (spread.T @ shifts) + factor.solve(shifts))
 
     def _draw_on_forest(self, rng: np.random.Generator, count: int) -> np.ndarray:
         """Perturb each factor of the forest's normal, and solve."""

@@ -30,6 +30,7 @@ class Unfolded:
         self.q = q
         self._folded = folded
         self._precision = sites.precision
+        self._shift = sites.shift
         self.is_private = folded.own_noise > 0
         #: D L', with the axes (cell, site).
         self._gains = sparse.csr_array(sparse.diags_array(folded.own_noise) @ folded.loadings.T)
@@ -39,6 +40,15 @@ class Unfolded:
             folded.cells.matrix + self._gains @ pulls.matrix, folded.cells.offset + self._gains @ pulls.offset
         )
         self.mean = self._given_shared.at(q.mean)
+
+    @property
+    def predictors(self) -> Normals:
+        """The sites' predictors, with the noise of their private cells."""
+        noise = self._folded.block.noise
+        shared = self.q.predictors
+        share_left = 1 - self._precision * noise
+        variance = share_left * (share_left * shared.variance + noise)
+        return Normals(share_left * shared.mean + noise * self._shift, variance)
 
     def variances(self, cells: slice) -> np.ndarray:
         """The private cells wait until one is asked for, since they take another solve."""
@@ -64,7 +74,8 @@ class Unfolded:
         return Normals(forms.at(self.mean), np.maximum(of_shared + of_noise, 0))
 
     def _variances_in_q(self, forms: sparse.csr_array, sites: sparse.csr_array) -> np.ndarray:
-        variances = self.q.variances_of(forms, sites)
+        is_worth_solving = isinstance(self.q, FactorisedNormal) and forms.shape[0] <= _MOST_SOLVES
+        variances = None if is_worth_solving else self.q.variances_of(forms, sites)
         if variances is not None:
             return variances
         if forms.shape[0] > _MOST_SOLVES:

@@ -93,8 +93,7 @@ class Likelihoods:
         self.groups: list[Group] = []
         for line in lines:
             live = Curves(line.index, np.flatnonzero(chosen[line.part]), arrays)
-            in_eta = replace_reads(line.log_likelihood, [PREDICTOR], lambda _: ETA)
-            for curves, formula in _known_branches(live, in_eta):
+            for curves, formula in _known_branches(live, in_eta(line)):
                 self.groups.append(Group(line, numbers[line.part][curves.cells], curves, formula))
 
     def tilt(self, cavity: Normals) -> Moments:
@@ -133,8 +132,37 @@ class Likelihoods:
             values[..., group.numbers] = checked(group.log_likelihood, scope, nodes, group.line.span)
         return values
 
+    def of_sites(self, sites: np.ndarray) -> Iterator[tuple[np.ndarray, Curves, Expr]]:
+        """Go through some sites by group: their places in `sites`, and their log likelihoods along a new index."""
+        bounds = np.tile([[-np.inf], [np.inf]], self._count)
+        bounds[:, self._replaced.owners] = self._replaced.lower, self._replaced.upper
+        for group in self.groups:
+            (places,) = np.nonzero(np.isin(sites, group.numbers))
+            if not len(places):
+                continue
+            index = ir.counter(len(places))
+            cells = group.curves.cells[np.searchsorted(group.numbers, sites[places])]
+            formula = ir.substitute(group.log_likelihood, {group.curves.plate: ir.Lookup(cells, [index])})
+            if np.isin(sites[places], self._replaced.owners).any():
+                lower, upper = (ir.Lookup(bound[sites[places]], [index]) for bound in bounds)
+                formula = formula + ir.log_indicator((lower < ETA) & (upper > ETA))
+            yield places, Curves(index, np.arange(len(places)), group.curves.arrays), formula
+
     def line_of(self, site: int) -> Sites:
         return next(group.line for group in self.groups if site in group.numbers)
+
+
+def log_masses(line: Sites, curves: Curves, log_likelihood: Expr, normals: Normals) -> np.ndarray:
+    """Integrate a likelihood in each cell of a plate, against a normal for each."""
+    masses = np.empty(len(curves.cells))
+    for part, formula in _known_branches(curves, log_likelihood):
+        masses[part.cells] = Group(line, part.cells, part, formula).tilt(normals.at(part.cells)).log_mass
+    return masses
+
+
+def in_eta(line: Sites) -> Expr:
+    """Give a line's log likelihood with `ETA` in the place of its predictor."""
+    return replace_reads(line.log_likelihood, [PREDICTOR], lambda _: ETA)
 
 
 def _known_branches(curves: Curves, expr: Expr) -> Iterator[tuple[Curves, Expr]]:

@@ -75,11 +75,15 @@ class Lowered:
             raise model.fault({}) or ImpossibleEvidence("the evidence is impossible, whatever the unknowns are")
 
         self.likelihoods, is_live = self._likelihoods(predictors, is_live)
+        #: For each site of the model, its number among those that EP fits, or -1.
+        self.site_numbers = renumbered(np.arange(len(is_live)), is_live)
+        #: Of those sites, as forms of all the unknown cells.
+        self.predictors = predictors.rows(is_live)
         whole = Block(
             errors=forms.rows(slice(rows.first_site)),
             variances=variances,
             defined=renumbered(_defined_cells(model.system)[: rows.first_site], model.layout.unknown),
-            predictors=predictors.rows(is_live),
+            predictors=self.predictors,
             noise=np.zeros(np.count_nonzero(is_live)),
         )
         self.folded = folded(whole)

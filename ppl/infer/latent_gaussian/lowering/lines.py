@@ -19,6 +19,7 @@ from ppl.errors import Span, Unsupported, quoted
 from ppl.infer.continuous import continuous_unknowns, names_read
 from ppl.infer.continuous_parts import with_descendants
 from ppl.infer.gaussian.lowering.equations import Equations, NotGaussian, equations, fixed_cells, is_gaussian
+from ppl.infer.latent_gaussian.lowering.definitions import observing_inliner, written_out
 from ppl.infer.latent_gaussian.lowering.predictors import SeveralPredictors, through_predictor
 from ppl.infer.latent_gaussian.lowering.sites import SiteLine, is_smooth
 from ppl.infer.log_joint import LogJoint, Term, is_complete, log_joint
@@ -30,7 +31,6 @@ from ppl.ir.evidence import bound_arrays, bound_reads
 from ppl.ir.expr import Expr, Index
 from ppl.ir.faults import checked
 from ppl.ir.graph import Event, Node
-from ppl.ir.inlining import Inliner
 from ppl.ir.traversal import reads_any, rewrite
 
 
@@ -97,7 +97,7 @@ class Lines:
         self.smooth = smooth
         open_names = {name for name in joint.nodes if is_unknown(problem, name)}
         computed = {name for name in open_names if graph.nodes[name].role == "deterministic"}
-        self._joint = joint.inlined(Inliner(graph, computed))
+        self._joint = written_out(joint, observing_inliner(problem, computed))
         self._nodes = {name: node for name, node in self._joint.nodes.items() if name not in self._joint.inliner.nodes}
         #: The deterministic nodes that are written out wherever they are read.
         self.definitions = self._joint.inliner.nodes
@@ -118,8 +118,12 @@ class Lines:
         self.rest: list[Term] = []
         for node in sorted(self._joint.nodes.values(), key=lambda node: math.prod(node.shape)):
             self._add_node(node)
+        #: For each event, the part of `sites` that it gives.
+        self.of_events: list[slice] = []
         for event in evidence.events:
+            start = len(self.sites)
             self._add_event(event)
+            self.of_events.append(slice(start, len(self.sites)))
 
     def is_known(self, expr: Expr) -> bool:
         return not reads_any(expr, self.varying)
