@@ -36,7 +36,7 @@ class Plan(NamedTuple):
     describe: Callable[[], Description]
     #: The planner fills this in: by its title, why each method that was asked earlier declined.
     declined: Mapping[str, str] = {}
-    #: For chains: about how many cells their first round computes, at its usual length, and the memory that it takes.
+    #: For chains: about how many cells they will compute, and the memory that their first round takes.
     #: Past the budget of either, "auto" first tries the deterministic approximations.
     work: float = 0
     bytes: float = 0

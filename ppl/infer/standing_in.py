@@ -1,7 +1,7 @@
 """Under "auto", let a deterministic approximation stand in for a sampler that is past its budget.
 
 Sampling comes as near to the posterior as one can afford, whereas an approximation has an error that no patience
-removes. So one is tried only where the sampler's first round would take too long, or too much memory, and its answer is
+removes. So one is tried only where the sampler would take too long, or too much memory, and its answer is
 kept only if its own check passes with no shortfall. Otherwise the sampler runs all the same. `retrying.py` has the
 other occasion for an approximation, which is that the samplers have failed.
 """
@@ -20,7 +20,7 @@ from ppl.infer.problem import Problem
 from ppl.infer.query import Query, filtered_plate
 from ppl.infer.retrying import Offer, checks_of
 
-#: The cells that a sampler's first round may compute, which take some minutes.
+#: The cells that a sampler may be expected to compute, which take a minute or two on one core.
 MOST_SAMPLING_WORK = 2e10
 
 
@@ -29,7 +29,7 @@ def past_budget(sampler: Plan, memory: float, options: Options) -> str | None:
     if not options.values.keys() <= {"draws"}:
         return None
     if sampler.work > MOST_SAMPLING_WORK:
-        need = f"{sampler.method} would compute about {sampler.work / 1e9:,.0f} billion cells in its first round"
+        need = f"{sampler.method} would compute about {sampler.work / 1e9:,.0f} billion cells"
         return f"{need}, past the budget of {MOST_SAMPLING_WORK / 1e9:,.0f} billion"
     if sampler.bytes > memory:
         return f"{sampler.method} needs about {show_bytes(sampler.bytes)}, past the budget of {show_bytes(memory)}"

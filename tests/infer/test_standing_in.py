@@ -80,3 +80,15 @@ def test_after_a_failure_an_approximation_must_reach_where_the_chains_went(guess
     with pytest.raises(ppl.Unreliable) as caught:
         ridge.infer(seed=0, max_depth=4, draws=200)
     assert caught.value.result.method == "NUTS"
+
+
+def test_slice_sampling_counts_each_evaluation_and_its_later_rounds(guessing):
+    games = ppl.model("s[p] ~ Normal(0, 2); a[g] ~ Normal(s[w[g]], 1); b[g] ~ Normal(s[l[g]], 1); observe a[g] > b[g]")
+    for count, method in ((500, "Gibbs sampling"), (8000, "guessing")):
+        assert games.given(w=np.arange(count) % 100, l=np.arange(1, count + 1) % 100).explain().method == method
+
+
+def test_a_row_counts_for_more_if_it_has_a_special_function(guessing):
+    for link, method in (("sigmoid", "NUTS"), ("normal_cdf", "guessing")):
+        model = ppl.model(f"m ~ Normal(0, 1); y[i] ~ Bernoulli({link}(m * x[i]))")
+        assert model.given(x=np.linspace(0, 1, 30_000), y=np.ones(30_000)).explain().method == method

@@ -8,7 +8,7 @@ gives one result.
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Generic, NamedTuple, Protocol, TypeVar
 
 import numpy as np
@@ -25,12 +25,10 @@ from ppl.ir.graph import Graph
 MOST_GROWTH = 32
 #: All the rounds together may take this much work or, if that is more, so many times the work of the first.
 _MOST_WORK = 5e9
-_MOST_TIMES_FIRST = 4
+MOST_TIMES_FIRST = 4
 _MOST_RESTARTS = 3
 #: What a gradient costs, however small the model is.
 _OVERHEAD = 100
-#: The gradients in a transition of NUTS, as it is taken to be before any has been made.
-USUAL_GRADIENTS = 32
 
 #: A round aims this far past the length that seems to be needed, and multiplies the length by a factor in this range.
 _MARGIN = 1.25
@@ -75,17 +73,6 @@ class Costs(NamedTuple):
 def gradient_cost(problem: Problem, names: Iterable[str]) -> float:
     """About how many cells are computed for one gradient in some unknowns."""
     return _OVERHEAD + count_cells(problem.graph, relevant(problem.graph, problem.evidence, list(names)))
-
-
-def first_round_work(problem: Problem, passes: float, reduced: Collection[str] = ()) -> float:
-    """About how many cells some chains of the usual length compute, if each iteration makes so many `passes`.
-
-    A pass goes over the random cells that the evidence bears on, but for those that are `reduced` to statistics.
-    """
-    graph = problem.graph
-    names = [name for name in relevant(graph, problem.evidence) if graph.nodes[name].role == "random"]
-    usual = ChainOptions()
-    return usual.chains * usual.iterations * passes * count_cells(graph, set(names).difference(reduced))
 
 
 class _Round(NamedTuple, Generic[AnySample]):
@@ -140,7 +127,7 @@ class Extender(Generic[AnySample]):
             self._restarts_left = 0
         self._longest = min(self._longest, MOST_GROWTH * options.draws) if options.may_go_on else 0
         latest = self._start(options)
-        self._budget = max(_MOST_WORK, _MOST_TIMES_FIRST * self._work)
+        self._budget = max(_MOST_WORK, MOST_TIMES_FIRST * self._work)
 
         try:
             while latest.sample.length == latest.options.draws:

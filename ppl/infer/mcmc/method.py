@@ -20,11 +20,12 @@ from ppl.infer.estimates import Sampler, slabbed
 from ppl.infer.hidden import Hidden
 from ppl.infer.log_joint import relevant
 from ppl.infer.mcmc.change_points import ChangePoints, as_choices
-from ppl.infer.mcmc.extending import USUAL_GRADIENTS, describe_rounds, first_round_work
+from ppl.infer.mcmc.extending import describe_rounds
 from ppl.infer.mcmc.gibbs.lowering.discontinuities import discontinuous_unknowns, stepped_names
 from ppl.infer.mcmc.nuts.sampler import NUTS, bytes_for, run_nuts, sampled_names
 from ppl.infer.mcmc.options import CHAIN_OPTIONS, ChainOptions, chain_options
 from ppl.infer.mcmc.peak_notes import JUMPS
+from ppl.infer.mcmc.work import nuts_work
 from ppl.infer.plan import Context, Declined, Description, Plan, shown
 from ppl.infer.problem import Problem, count_cells, fields_under, is_unknown, real_fields
 from ppl.infer.query import DrawsQuery, MarginalsQuery, Query
@@ -88,7 +89,7 @@ class Nuts(Sampler):
                 reason += f"; but it needs {show_bytes(size)}, past the budget of {show_bytes(problem.memory)}"
             return describe(target.plan, problem.memory)._replace(reason=reason, bytes=size)
 
-        work = first_round_work(flat, USUAL_GRADIENTS, target.block.reduced if target.block else ())
+        work = nuts_work(flat, target.block.reduced if target.block else ())
         plan = Plan(NUTS, run, describe_nuts, work=work, bytes=0 if context.options.draws else size)
         if is_auto and not _is_cheap_to_sum(target):
             last_resort = None if context.failed else lambda: plan
@@ -291,7 +292,7 @@ class ConjugateGibbs(Sampler):
         if flat.graph.fields:
             return None
         if count_cells(flat.graph, names) <= _MOST_FOR_NUTS:
-            has_too_much_data = first_round_work(flat, USUAL_GRADIENTS) > MOST_SAMPLING_WORK
+            has_too_much_data = nuts_work(flat) > MOST_SAMPLING_WORK
             return _plan_collapsed(flat, query, context) if has_too_much_data else None
         from ppl.infer.mcmc.gibbs.planning import plan_if_conjugate
 

@@ -5,18 +5,25 @@ from __future__ import annotations
 from collections.abc import Sequence
 from functools import partial
 
+import numpy as np
+
 from ppl.errors import plural
 from ppl.infer.hidden import Hidden
 from ppl.infer.mcmc.conjugacy import conjugates
-from ppl.infer.mcmc.extending import USUAL_GRADIENTS, describe_rounds, first_round_work
+from ppl.infer.mcmc.extending import MOST_TIMES_FIRST, describe_rounds
 from ppl.infer.mcmc.gibbs.sampler import GIBBS, WORK_PER_CELL, run_gibbs, scheme_for, thinning_for
 from ppl.infer.mcmc.gibbs.state import Scheme
 from ppl.infer.mcmc.options import chain_options
 from ppl.infer.mcmc.peak_notes import JUMPS
+from ppl.infer.mcmc.work import USUAL_GRADIENTS, gradient_work, iterations_work
 from ppl.infer.plan import Context, Declined, Description, Plan, shown
 from ppl.infer.problem import BYTES_PER_DRAWN_CELL, Problem
 from ppl.infer.query import DrawsQuery
 from ppl.infer.relabelling.matching import Relabelling
+
+#: Slice sampling evaluates a cell's factors about so many times in a sweep, and each evaluation is this much work.
+_SLICE_EVALUATIONS = 10
+_WORK_PER_EVALUATION = 3
 
 
 def plan_gibbs(flat: Problem, query: DrawsQuery, context: Context) -> Plan | Declined:
@@ -32,11 +39,19 @@ def plan_gibbs(flat: Problem, query: DrawsQuery, context: Context) -> Plan | Dec
         reason = Relabelling(flat).explained(_what_gibbs_draws(scheme))
         return Description(f"{reason}; {JUMPS}; {describe_rounds(chain)}", size)
 
-    passes = WORK_PER_CELL + (USUAL_GRADIENTS if scheme.nuts_names else 0)
-    plan = Plan(GIBBS, run, describe_gibbs, work=first_round_work(flat, passes))
+    plan = Plan(GIBBS, run, describe_gibbs, work=_work(flat, scheme))
     if scheme.factors.blocking.unblocked:
         return Declined("zeros tie together more cells than one block holds", last_resort=lambda: plan)
     return plan
+
+
+def _work(flat: Problem, scheme: Scheme) -> float:
+    """A sliced cell moves only a little at a time, so its chains usually go on for all the rounds that they may."""
+    buckets = scheme.factors.schedule.buckets
+    is_sliced = scheme.sites.sizes[buckets.cells] == 0
+    evaluations = _SLICE_EVALUATIONS * float(np.diff(buckets.starts)[is_sliced].sum())
+    passes = WORK_PER_CELL + (USUAL_GRADIENTS if scheme.nuts_names else 0)
+    return iterations_work(passes * gradient_work(flat) + MOST_TIMES_FIRST * _WORK_PER_EVALUATION * evaluations)
 
 
 def plan_if_conjugate(
