@@ -20,5 +20,8 @@ The nested ones do so for the scales alone:
     dense_integral.py  is that density, with any other coordinates integrated out
     conditionals.py    draws a block given the scales, with weights or with the correction of `expansion.py`
 
-`marginal_mode.py` finds the mode of some unknowns, with the others integrated out in the same ways.
+`marginal_mode.py` finds the mode of some unknowns, with the others integrated out in the same ways:
+
+    corrections.py     tells what Laplace's integral leaves out
+    mending.py         moves the mode by that, and measures the error that is left
 """

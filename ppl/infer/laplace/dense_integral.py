@@ -9,6 +9,7 @@ where -H is the Hessian in b at that maximum. It is measured by differences of t
 
 from __future__ import annotations
 
+import copy
 import math
 
 import numpy as np
@@ -33,8 +34,8 @@ class DenseIntegral:
     """A log density as a function of the outer coordinates. Each search for the inner peak starts from the last."""
 
     def __init__(self, function: Function, start: np.ndarray, is_outer: np.ndarray, plain: np.ndarray) -> None:
-        self._function = function
-        self._is_outer = is_outer
+        self.function = function
+        self.is_outer = is_outer
         self.start = start[is_outer]
         #: All the coordinates at the latest peak.
         self.position = start.copy()
@@ -47,6 +48,13 @@ class DenseIntegral:
             self.basis *= first.widths
         self.has_peak = math.isfinite(self(self.start)[0])
 
+    def of(self, function: Function, position: np.ndarray) -> DenseIntegral:
+        """Give the integral of a function much like this one, whose first search starts from some position."""
+        other = copy.copy(self)
+        other.function = function
+        other.position = position.copy()
+        return other
+
     @property
     def widths(self) -> np.ndarray:
         """About how widely each of the inner coordinates is spread."""
@@ -58,10 +66,10 @@ class DenseIntegral:
     def __call__(self, outer: np.ndarray) -> tuple[float, np.ndarray]:
         """Give the value and the gradient, by Newton's method in the inner coordinates."""
         position = self.position.copy()
-        position[self._is_outer] = outer
+        position[self.is_outer] = outer
         basis = self.basis
-        value, gradient = self._function(position)
-        if self._is_outer.all():
+        value, gradient = self.function(position)
+        if self.is_outer.all():
             return value, gradient
 
         for _ in range(_MOST_NEWTON_STEPS if is_finite(value, gradient) else 0):
@@ -79,8 +87,8 @@ class DenseIntegral:
                 self.basis = basis
                 # The peak in b moves with a by -H⁻¹ times their mixed derivative, and det H changes along that path.
                 of_volume = (bending - changes @ whitening @ (bending @ basis)) / 2
-                log_volume = np.linalg.slogdet(basis[~self._is_outer])[1] + len(curvatures) * LOG_ROOT_2PI
-                return float(value + log_volume), (gradient + of_volume)[self._is_outer]
+                log_volume = np.linalg.slogdet(basis[~self.is_outer])[1] + len(curvatures) * LOG_ROOT_2PI
+                return float(value + log_volume), (gradient + of_volume)[self.is_outer]
             position, value, gradient = self._stepped(position, value, gradient, basis @ distances)
         return -math.inf, np.zeros(len(outer))
 
@@ -88,8 +96,8 @@ class DenseIntegral:
         self, position: np.ndarray, gradient: np.ndarray, basis: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
         """Give minus the Hessian times each direction, and the gradient of the second derivatives' sum along them."""
-        above = np.array([self._function(position + _PROBE_STEP * direction)[1] for direction in basis.T]).T
-        below = np.array([self._function(position - _PROBE_STEP * direction)[1] for direction in basis.T]).T
+        above = np.array([self.function(position + _PROBE_STEP * direction)[1] for direction in basis.T]).T
+        below = np.array([self.function(position - _PROBE_STEP * direction)[1] for direction in basis.T]).T
         bending = (above + below - 2 * gradient[:, None]).sum(axis=1) / _PROBE_STEP**2
         return (below - above) / (2 * _PROBE_STEP), bending
 
@@ -98,7 +106,7 @@ class DenseIntegral:
     ) -> tuple[np.ndarray, float, np.ndarray]:
         """Halve a step until it loses no more than rounding could, or else stay."""
         for _ in range(_MOST_HALVINGS):
-            new_value, new_gradient = self._function(position + step)
+            new_value, new_gradient = self.function(position + step)
             if is_finite(new_value, new_gradient) and new_value > value - _SETTLED * (1 + abs(value)):
                 return position + step, new_value, new_gradient
             step = step / 2

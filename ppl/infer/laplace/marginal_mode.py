@@ -1,22 +1,30 @@
 """The mode of some continuous unknowns, with the others integrated out by Laplace's approximation.
 
-A latent Gaussian block is integrated out by `latent_gaussian/`, and any other unknowns by `dense_integral.py`.
+A latent Gaussian block is integrated out by `latent_gaussian/`, and any other unknowns by `dense_integral.py`. The
+mode of that approximation is then moved by one of the `corrections.py`.
 """
 
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
-from ppl.errors import TooLarge, Unsupported
+from ppl.errors import TooLarge, Unsupported, as_written
 from ppl.infer.density.coordinates import Coordinates
 from ppl.infer.density.target import Target
+from ppl.infer.laplace.corrections import Correction, has_quadrature, of_dense, of_nested
 from ppl.infer.laplace.dense_integral import MOST_INTEGRATED, DenseIntegral
+from ppl.infer.laplace.mending import Mending, are_affordable, summit_of
+from ppl.infer.laplace.nested import FAILING_ERROR, PASSING_ERROR
 from ppl.infer.laplace.peaks import climbed, without_peak
 from ppl.infer.laplace.planning import LAPLACE, require_no_angle, require_no_jump, scale_density
-from ppl.infer.latent_gaussian.model import latent_gaussian
+from ppl.infer.latent_gaussian.model import LatentGaussian, latent_gaussian
+from ppl.infer.mcmc.extending import gradient_cost
 from ppl.infer.mode_search.method import directed_for_mode
 from ppl.infer.mode_search.search import (
     Roles,
@@ -28,7 +36,7 @@ from ppl.infer.mode_search.search import (
     roles_of,
     values_at,
 )
-from ppl.infer.notices import Caveat
+from ppl.infer.notices import Caveat, Failure
 from ppl.infer.options import Options
 from ppl.infer.plan import Description, Plan, shown
 from ppl.infer.problem import Problem, count_cells
@@ -37,12 +45,26 @@ from ppl.infer.result import ModeResult
 from ppl.infer.starts.init import Init
 from ppl.infer.starts.inverse import plain_coordinates
 from ppl.infer.starts.survey import Survey
+from ppl.ir.graph import Node
 from ppl.native.gradient import Evaluator
 from ppl.optimise.objective import Function
 
 _MOST_STARTS = 3
 #: With more named cells than this, only a compiled density has a gradient that is cheap enough.
 _MOST_NAMED = 500
+#: So many normal cells may leave a block, if the rest then falls into groups that quadrature can take.
+_MOST_SHARED = 4
+_ADVICE = "use `infer`, and read the peak from its draws"
+
+
+class _Density(NamedTuple):
+    """The log density of the unknowns outside any block."""
+
+    coordinates: Coordinates
+    function: Function
+    find_starts: Callable[[Init], list[np.ndarray]]
+    #: It is given an integral of the function that stands at its peak.
+    corrections: Callable[[DenseIntegral], list[Correction]]
 
 
 def plan_marginal_mode(problem: Problem, query: ModeQuery, options: Options) -> Plan | None:
@@ -52,7 +74,7 @@ def plan_marginal_mode(problem: Problem, query: ModeQuery, options: Options) -> 
     if roles.finite or not (roles.continuous and roles.integrated):
         return None
     require_no_jump(flat, query.names)
-    coordinates, function, find_starts = _in_block(flat, roles) or _compiled(flat, roles)
+    coordinates, function, find_starts, corrections_for = _in_block(flat, roles) or _compiled(flat, roles)
     is_named = coordinates.mask(roles.continuous)
     how = f"{shown(roles.integrated)} integrated out by Laplace's approximation"
 
@@ -65,23 +87,38 @@ def plan_marginal_mode(problem: Problem, query: ModeQuery, options: Options) -> 
                 raise without_peak(coordinates.owners()[integrals[0].widths.argmax()], "name it too")
             best = highest(searches)
             peak = peak_of(best)
-            point = best.point if peak is None else peak
-            log_prob, _ = best.function(point)
+            integral = next(each for each in integrals if each is best.function)
+            directions = best.directions()
+            basis = np.diag(best.widths) if directions is None else directions.basis
+            summit = summit_of(integral, best.point if peak is None else peak, basis)
 
-        position = integrals[0].position.copy()
-        position[is_named] = point
-        values = values_at(flat, coordinates.values(position[None], roles.continuous), (), roles.wanted)
-        warnings: list[str] = [Caveat(f"this mode is approximate, with {how}")]
-        if peak is None:
-            warnings.append(no_peak_warning(best, coordinates.owners(roles.continuous)))
+            warnings: list[str] = [Caveat(f"this mode is approximate, with {how}")]
+            if peak is None:
+                warnings.append(no_peak_warning(best, coordinates.owners(roles.continuous)))
+            elif not are_affordable(corrections := corrections_for(integral)):
+                warnings.append(
+                    f"there are too many numbers to correct that approximation, or to measure its error; {_ADVICE}"
+                )
+            elif corrections:
+                summit, errors = Mending(integral, corrections, plain).run(summit)
+                warnings = [_verdict(f"{how} and corrected by {corrections[0].how}", errors, coordinates.owners())]
+
+        values = values_at(flat, coordinates.values(summit.position[None], roles.continuous), (), roles.wanted)
         warnings += ordering_warnings(flat, coordinates.names)
-        return ModeResult(LAPLACE, values, fields.normalised(log_prob), warnings)
+        return ModeResult(LAPLACE, values, fields.normalised(summit.log_prob), warnings)
 
     return Plan(LAPLACE, run, lambda: Description(f"the density of {shown(roles.continuous)} is climbed, with {how}"))
 
 
-#: The coordinates of the unknowns outside any block, their log density, and a function that gives some starts.
-_Density = tuple[Coordinates, Function, Callable[[Init], list[np.ndarray]]]
+def _verdict(how: str, errors: np.ndarray, owners: Sequence[Node]) -> str:
+    """Judge a corrected mode by the worst of its coordinates' errors."""
+    error = errors.max()
+    cause = f"this mode is approximate, with {how}"
+    if error <= PASSING_ERROR:
+        return Caveat(f"{cause}, which seems to leave an error of about {max(error, 0.01):.2f} sd")
+    size = f"an error of about {error:.2g} sd" if math.isfinite(error) else "an error of unknown size"
+    text = f"{cause}, which leaves {size} in `{as_written(owners[int(errors.argmax())].name)}`; {_ADVICE}"
+    return text if error <= FAILING_ERROR else Failure(text)
 
 
 def _in_block(problem: Problem, roles: Roles) -> _Density | None:
@@ -91,8 +128,25 @@ def _in_block(problem: Problem, roles: Roles) -> _Density | None:
     with contextlib.suppress(Unsupported, TooLarge):
         outside = {*latent_gaussian(problem, roles.continuous).hyperparameters, *roles.continuous}
         model = latent_gaussian(problem, roles.continuous, sorted(outside))
-        density = scale_density(problem, model, roles.continuous)
-        return density.coordinates, density, lambda init: [density.start(init)]
+        density = scale_density(problem, _in_groups(model, roles) or model, roles.continuous)
+        return _Density(density.coordinates, density, lambda init: [density.start(init)], partial(of_nested, density))
+    return None
+
+
+def _in_groups(model: LatentGaussian, roles: Roles) -> LatentGaussian | None:
+    """Take the few cells that all the groups share, such as their mean, out of a block, if quadrature then suits it."""
+    if not model.site_count or has_quadrature(model):
+        return None
+    problem = model.problem
+    *smaller, _ = sorted(model.hidden, key=lambda name: count_cells(problem.graph, [name]))
+    for count in range(1, len(smaller) + 1):
+        if count_cells(problem.graph, smaller[:count]) > _MOST_SHARED:
+            break
+        with contextlib.suppress(Unsupported, TooLarge):
+            grouped = latent_gaussian(problem, roles.continuous, sorted([*model.hyperparameters, *smaller[:count]]))
+            scale_density(problem, grouped, roles.continuous)
+            if has_quadrature(grouped):
+                return grouped
     return None
 
 
@@ -112,4 +166,5 @@ def _compiled(problem: Problem, roles: Roles) -> _Density:
         at_peaks = [search.point for search in searches if peak_of(search) is not None]
         return at_peaks[:_MOST_STARTS] or [search.start for search in searches]  # a funnel has no joint peak
 
-    return target, density, find_starts
+    cells = int(gradient_cost(problem, target.names))
+    return _Density(target, density, find_starts, lambda integral: [of_dense(density, integral, cells)])

@@ -38,9 +38,9 @@ _MOST_WEIGHED_SITES = 1e8
 #: So many cells may be drawn in all, even if fewer draws are wanted, so that their weights can be judged.
 _CELLS_TO_JUDGE = 1 << 22
 
-#: In posterior sds: an expansion passes if its error seems to be less than the first, and fails past the second.
-_PASSING_ERROR = 0.25
-_FAILING_ERROR = 0.5
+#: In posterior sds: a correction passes if its error seems to be less than the first, and fails past the second.
+PASSING_ERROR = 0.25
+FAILING_ERROR = 0.5
 
 
 def work_of(model: LatentGaussian) -> float:
@@ -137,11 +137,11 @@ class Nested:
         """Judge an expansion by its worst error, among those of the cells and then of the scales."""
         error = errors.max()
         cause = "the Gaussian block is corrected by an expansion, since weights would be too uneven or too slow"
-        if error <= _PASSING_ERROR:
+        if error <= PASSING_ERROR:
             return Caveat(f"{cause}, and that seems to leave errors of about {error:.2f} sd")
         size = f"errors of about {error:.2g} sd" if math.isfinite(error) else "errors of unknown size"
         text = f"{cause}, and that leaves {size} in `{as_written(self._name_of(int(errors.argmax())))}`; {ADVICE}"
-        return text if error <= _FAILING_ERROR else Failure(text)
+        return text if error <= FAILING_ERROR else Failure(text)
 
     def _name_of(self, place: int) -> str:
         """Name the unknown that has one of the cells or, after those, one of the coordinates of the scales."""

@@ -21,6 +21,11 @@ from ppl.infer.latent_gaussian.integral import Integral
 from ppl.infer.latent_gaussian.lowering.predictors import PREDICTOR
 from ppl.infer.latent_gaussian.model import Block, LatentGaussian, Values
 
+#: By the number of cells in a group: the points along each that a check needs, and those that an answer can use.
+_POINTS = {1: (9, 41), 2: (5, 13), 3: (4, 7)}
+_MOST_TERMS = 6e6  # nodes times rows, in one quadrature
+_BYTES_PER_TERM = 150
+
 
 class Groups(NamedTuple):
     """The connected parts of a block."""
@@ -52,6 +57,16 @@ def groups_of(model: LatentGaussian) -> Groups:
     return Groups(int(is_root.sum()), of_rows, of_cells)
 
 
+def points_for(model: LatentGaussian, groups: Groups) -> tuple[int, int]:
+    """Give the points for each cell in a check and in an answer, or zeros if quadrature would cost too much."""
+    if groups.dimension not in _POINTS:
+        return 0, 0
+    fewest, most = _POINTS[groups.dimension]
+    terms = min(_MOST_TERMS, model.problem.memory / _BYTES_PER_TERM)
+    affordable = int((terms / model.rows.count) ** (1 / groups.dimension))
+    return (fewest, min(most, affordable)) if affordable >= fewest else (0, 0)
+
+
 class Quadrature:
     """The integral over a block that has no identities, by nodes that are laid where a Laplace integral is."""
 
@@ -77,6 +92,15 @@ class Quadrature:
     def __call__(self, values: Values) -> tuple[float, dict[str, np.ndarray]]:
         """Give the log of the joint density of the data and the hyperparameters, and its gradient."""
         block = self._model.at(values)
+        value, noise, errors, shares = self._summed(block)
+        return value, self._gradient(block, noise, errors, shares)
+
+    @np.errstate(all="ignore")
+    def log_value(self, block: Block) -> float:
+        return self._summed(block)[0]
+
+    def _summed(self, block: Block) -> tuple[float, np.ndarray, np.ndarray, np.ndarray]:
+        """Give the log integral, the equations' variances, and at each node the rows' errors and the groups' shares."""
         rows = self._model.rows
         noise = block.numbers[rows.variances[: rows.first_site]]
         errors = np.array([rows.times(block.numbers, node) for node in self._nodes]) - block.numbers[rows.targets]
@@ -88,7 +112,7 @@ class Quadrature:
         log_integrals = np.logaddexp.reduce(log_terms, axis=0)
         shares = np.exp(log_terms - log_integrals)
         value = float(log_integrals.sum()) + self._log_volume + block.log_rest
-        return value, self._gradient(block, noise, errors, shares)
+        return value, noise, errors, shares
 
     def _gradient(
         self, block: Block, noise: np.ndarray, errors: np.ndarray, shares: np.ndarray

@@ -170,54 +170,60 @@ def test_it_agrees_with_nuts(text):
 # Marginal modes
 
 
-def laplace_integral(log_density, start):
-    """The textbook's formula, with SciPy's search and a Hessian by second differences."""
-    peak = optimize.minimize(lambda x: -log_density(x), start, tol=1e-10).x
-    steps = 1e-3 * np.eye(len(peak))
+def mode_of_spread(y, n, means):
+    """The peak of tau in GROUPS, and its log density, with `a` on a grid of `means`."""
+    z = np.linspace(-7, 7, 71)
+    outcomes, counts = np.unique(y, return_counts=True)
 
-    def second_difference(p, q):
-        return (
-            log_density(peak + p + q)
-            - log_density(peak + p - q)
-            - log_density(peak - p + q)
-            + log_density(peak - p - q)
-        )
+    def log_marginal(tau):
+        chances = special.expit(means[:, None] + tau * z)
+        of_groups = stats.binom.pmf(outcomes[:, None, None], n, chances) @ stats.norm.pdf(z) * (z[1] - z[0])
+        of_means = counts @ np.log(of_groups) + stats.norm.logpdf(means, 0, 3)
+        return special.logsumexp(of_means, b=means[1] - means[0]) + stats.halfnorm.logpdf(tau, 0, 2)
 
-    hessian = np.array([[second_difference(p, q) for p in steps] for q in steps]) / 4e-6
-    return log_density(peak) - np.linalg.slogdet(-hessian / (2 * np.pi))[1] / 2
+    best = optimize.minimize_scalar(lambda tau: -log_marginal(tau), bounds=(0.5, 4))
+    return best.x, -best.fun
 
 
 def test_a_marginal_mode_integrates_the_block_out():
     y = FEW[[0, 3, 5]]
-
-    def log_marginal(tau):
-        def log_joint(x):
-            of_priors = -np.sum(np.square(x / [3, tau, tau, tau])) / 2 - np.log(3 * tau**3 * (2 * np.pi) ** 2)
-            logits = x[0] + x[1:]
-            return of_priors + np.sum(y * logits - 10 * np.logaddexp(0, logits) + np.log(special.comb(10, y)))
-
-        return laplace_integral(log_joint, np.zeros(4)) + stats.halfnorm.logpdf(tau, 0, 2)
-
     with pytest.warns(ppl.ModelWarning, match="approximate, with `a` and `u` integrated out by Laplace"):
         mode = ppl.model(GROUPS).given(y=y, n=10).map("tau")
-    best = optimize.minimize_scalar(lambda tau: -log_marginal(tau), bounds=(0.5, 4))
-    assert mode.method == "Laplace" and (mode["tau"], mode.log_prob) == approx((best.x, -best.fun), abs=1e-3)
+    assert mode.method == "Laplace"
+    assert (mode["tau"], mode.log_prob) == approx(mode_of_spread(y, 10, np.linspace(-9, 9, 91)), abs=0.01)
 
 
-def test_a_marginal_mode_integrates_a_scale_out_in_its_logarithm():
+@pytest.mark.parametrize("how", ["quadrature", "an expansion"])
+def test_a_marginal_mode_is_corrected_where_each_group_says_little(how, monkeypatch):
+    """The posterior sd is 0.2, and Laplace's integral alone is one of those too low."""
+    if how != "quadrature":
+        monkeypatch.setattr("ppl.infer.latent_gaussian.quadrature._POINTS", {})
+    y = np.repeat([0, 1, 2, 3], [250, 95, 25, 5])
+    with pytest.warns(ppl.ModelWarning, match=f"corrected by {how}, which seems to leave"):
+        mode = ppl.model(GROUPS).given(y=y, n=3).map("tau")
+    tau, log_prob = mode_of_spread(y, 3, np.linspace(-3.5, -1, 51))
+    assert mode["tau"] == approx(tau, abs=0.02) and mode.log_prob == approx(log_prob, abs=0.1)
+
+
+def test_a_marginal_mode_that_cannot_be_corrected_fails(monkeypatch):
+    monkeypatch.setattr("ppl.infer.latent_gaussian.quadrature._POINTS", {})
+    with pytest.raises(ppl.Unreliable, match="leaves an error of .* in `tau`"):
+        ppl.model(GROUPS).given(y=np.repeat([0, 1, 2], [180, 40, 80]), n=2).map("tau")
+
+
+def test_a_marginal_mode_integrates_a_scale_out():
     y = np.array([0.3, 1.1, 1.4, 3.0, 6.0])
+    u = np.linspace(-5, 5, 101)
 
     def log_marginal(m):
-        def log_joint(u):
-            return stats.norm.logpdf(u[0]) + stats.logistic.logpdf(y, m, np.exp(u[0])).sum()
-
-        return laplace_integral(log_joint, np.zeros(1)) + stats.norm.logpdf(m)
+        log_joint = stats.norm.logpdf(u) + stats.logistic.logpdf(y[:, None], m, np.exp(u)).sum(axis=0)
+        return special.logsumexp(log_joint, b=u[1] - u[0]) + stats.norm.logpdf(m)
 
     model = ppl.model("m ~ Normal(0, 1); s ~ LogNormal(0, 1); y[i] ~ Logistic(m, s)").given(y=y)
-    with pytest.warns(ppl.ModelWarning, match="with `s` integrated out"):
+    with pytest.warns(ppl.ModelWarning, match="with `s` integrated out.* by importance weights"):
         mode = model.map("m")
     best = optimize.minimize_scalar(lambda m: -log_marginal(m), bounds=(0, 3))
-    assert (mode["m"], mode.log_prob) == approx((best.x, -best.fun), abs=1e-3)
+    assert (mode["m"], mode.log_prob) == approx((best.x, -best.fun), abs=0.02)
 
 
 def test_a_marginal_mode_at_zero_is_not_silent():

@@ -17,7 +17,7 @@ import numpy as np
 
 from ppl.errors import quoted
 from ppl.infer.latent_gaussian.integral import Integral
-from ppl.infer.latent_gaussian.quadrature import Groups, Quadrature, groups_of
+from ppl.infer.latent_gaussian.quadrature import Groups, Quadrature, groups_of, points_for
 from ppl.infer.latent_gaussian.remainder import log_remainder
 from ppl.learning.parameters.latent.likelihoods import LaplaceLikelihood, QuadratureLikelihood
 from ppl.learning.parameters.latent.search import Peak
@@ -27,10 +27,6 @@ from ppl.optimise.bfgs import BFGS
 #: Shifts, in standard errors.
 _WORTH_MENDING = 0.2
 _WORTH_A_WARNING = 0.5
-#: By the number of cells in a group: the points along each that a check needs, and those that a fit can use.
-_POINTS = {1: (9, 41), 2: (5, 13), 3: (4, 7)}
-_MOST_TERMS = 6e6  # nodes times rows, in one quadrature
-_BYTES_PER_TERM = 150
 _MOST_ROUNDS = 30  # of laying the nodes, and climbing with those
 _STEPS_PER_ROUND = 8
 _SETTLED = 1e-5  # a round's gain, after which the nodes are where they should be
@@ -87,12 +83,9 @@ class Accuracy:
     def _points(self, groups: Groups, integral: Integral) -> tuple[int, int]:
         """Give the points for each cell in a check and in a fit, or zeros if quadrature cannot serve."""
         has_kinks = any(parameter.l1 for parameter in self._group.parameters.values())
-        if groups.dimension not in _POINTS or not integral.solution.noise.all() or has_kinks:
+        if has_kinks or not integral.solution.noise.all():
             return 0, 0
-        fewest, most = _POINTS[groups.dimension]
-        terms = min(_MOST_TERMS, self._model.problem.memory / _BYTES_PER_TERM)
-        affordable = int((terms / self._model.rows.count) ** (1 / groups.dimension))
-        return (fewest, min(most, affordable)) if affordable >= fewest else (0, 0)
+        return points_for(self._model, groups)
 
     # Shifts
 
