@@ -84,6 +84,8 @@ def complement(p: Expr) -> Expr:
                 return apply(link, -z)
             case ir.Apply(op="sub", args=(ir.Const(value=1), q)):
                 return q
+            case ir.Apply(op="neg", args=(ir.Apply(op="expm1", args=(z,)),)):
+                return exp(z)
             case ir.Check() as check:
                 return _under_check(check, complement)
         return 1 - value
@@ -100,6 +102,8 @@ def log_complement(p: Expr) -> Expr:
                 return log(complement(value))
             case ir.Apply(op="exp", args=(z,)):
                 return log_complement_exp(z)
+            case ir.Apply(op="neg", args=(ir.Apply(op="expm1", args=(z,)),)):
+                return z
             case ir.Check() as check:
                 return _under_check(check, log_complement)
         return log1p(-value)

@@ -11,6 +11,7 @@ From the bottom up, each part imports only from those that are listed before it:
     sequences/       how sequences of unequal length are laid out
     context.py       what the steps share: symbols, plates, data and the nodes built so far
     decimals.py      makes 0.1 + 0.2 equal to 0.3
+    near_one.py      keeps the digits of 1 - (1 - 1e-20) * (1 - 1e-30)
     domains/         reading domains and types, and what their labels mean
     time/            the steps of a time plate, and how a forecast stretches it
     expressions/     reading the longer kinds of expression

@@ -23,6 +23,7 @@ from ppl.elaborate.expressions.matrix_notation import (
 )
 from ppl.elaborate.expressions.reductions import read_reduction
 from ppl.elaborate.expressions.subscripts import read_position, read_subscript
+from ppl.elaborate.near_one import one_minus
 from ppl.elaborate.plates.axes import Axis, Kind, anonymous
 from ppl.elaborate.terms import (
     Origin,
@@ -219,7 +220,7 @@ def _chain(context: Context, node: t.Chain) -> Term:
     if operator in ("and", "or", "xor"):
         return _logic(operator, operands, node.span)
     if operator in ("+", "-"):
-        return elementwise(node.span, operands, partial(_sum, node.operators))
+        return elementwise(node.span, operands, partial(_sum, context, node.operators))
     refuse_slips_of_matrices(context, node, operands)
     return _left_to_right(context, node, operands)
 
@@ -231,13 +232,19 @@ def _logic(op: str, operands: Sequence[Term], span: Span) -> Term:
     return Term(span, build, common_axes(operands), truth_axis(span))
 
 
-def _sum(signs: Sequence[str], first: Expr, *others: Expr) -> Expr:
+def _sum(context: Context, signs: Sequence[str], first: Expr, *others: Expr) -> Expr:
+    if list(signs) == ["-"] and _is_one(first):
+        return one_minus(context, *others)
     if len(others) == 1:
         return apply(_OPERATIONS[signs[0]], first, *others)
     terms = [first]
     for sign, term in zip(signs, others, strict=True):
         terms.append(-term if sign == "-" else term)
     return apply("add", *terms)
+
+
+def _is_one(expr: Expr) -> bool:
+    return isinstance(expr, ir.Const) and type(expr.value) in (int, float) and expr.value == 1
 
 
 def _left_to_right(context: Context, node: t.Chain, operands: Sequence[Term]) -> Term:

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ppl.distributions import ordinal
-from ppl.distributions.constraints import COUNT, SIMPLEX
+from ppl.distributions.constraints import COUNT, PROBABILITY, SIMPLEX
 from ppl.distributions.continuous import FLAT
 from ppl.distributions.densities import constrained, log_density
 from ppl.distributions.discrete import BERNOULLI, CATEGORICAL, DISCRETE_UNIFORM, categorical_over, softmax
@@ -25,6 +25,7 @@ from ppl.elaborate.distributions.variants import variant_for
 from ppl.elaborate.domains.reader import read_domain
 from ppl.elaborate.domains.success import success_position
 from ppl.elaborate.expressions.unknown_calls import misspelt
+from ppl.elaborate.near_one import as_probability
 from ppl.elaborate.plates.axes import Axis, declared
 from ppl.elaborate.plates.matching import match_label
 from ppl.elaborate.terms import Builder, Term, translation
@@ -170,6 +171,8 @@ def _build_argument(
     if isinstance(way, Spelling):
         checked = constrained(value, way.constraint, f"{family.name}'s `{way.name}`", term.span)
         return way.convert(checked)
+    if way.constraint is PROBABILITY:
+        return as_probability(context, value)
     return value
 
 
