@@ -65,6 +65,24 @@ def test_marginals_agree_with_every_assignment(name, monkeypatch):
     assert post["x"].sd == pytest.approx(expected["x"].sd)
 
 
+@pytest.mark.parametrize("name", [name for name in MODELS if name != "scalar lines"])
+def test_a_missing_observation_is_predicted(name, monkeypatch):
+    text, data = MODELS[name]
+    y = np.array(data["y"], dtype=float)
+    y.reshape(-1)[: y[0].size if name == "vectors" else 1] = np.nan
+    monkeypatch.setitem(MODELS, name, (text, data | {"y": y}))
+    plain, forced = both_ways(name, monkeypatch)
+    expected = plain.infer(method="exact")
+    post = forced.infer(method="exact")
+    assert post.log_evidence == pytest.approx(expected.log_evidence, rel=1e-12)
+    assert post["z"].probs == pytest.approx(expected["z"].probs, rel=1e-10)
+    for variable in ("x", "y"):
+        assert post[variable].mean == pytest.approx(expected[variable].mean)
+        assert post[variable].sd == pytest.approx(expected[variable].sd)
+    draws = forced.sample(500, seed=0)["y"]
+    assert (np.abs(draws.mean(axis=0) - post["y"].mean) <= 4.5 * post["y"].sd / np.sqrt(500) + 1e-9).all()
+
+
 def test_uniform_clutter_leaves_the_closed_form():
     text = """x[i] ~ Normal(expected[i], 2)
         z ~ DiscreteUniform(i)

@@ -8,5 +8,6 @@ know which of the k observations it has *picked*, which is one of 2^k subsets, a
 over the subsets that have been picked so far. For n sources that takes the place of n^k assignments.
 
     lowering.py   writes the model source by source
+    missing.py    reads back the observations that are missing
     method.py     puts the question to the exact methods, and reads `z` back from their answer
 """

@@ -5,6 +5,7 @@ and `done[i, j]`, which says that j was picked by i or before it. Each observati
 has the observation's distribution if it is picked, and otherwise one whose density at the observed value is 1.
 
 A value of `z` at which the observations read no unknown, such as clutter, counts as done before the first source.
+A missing observation has the density 1 whether or not it is picked.
 """
 
 from __future__ import annotations
@@ -12,6 +13,7 @@ from __future__ import annotations
 import math
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -21,6 +23,7 @@ from ppl.distributions.continuous import NORMAL
 from ppl.distributions.densities import dist
 from ppl.distributions.discrete import BERNOULLI
 from ppl.distributions.multivariate import MV_NORMAL
+from ppl.infer.association.missing import Forecast, filled, some_value
 from ppl.infer.elimination.lowering.sure import OneCell, with_value
 from ppl.infer.log_joint import cell_density, is_complete, log_joint
 from ppl.infer.problem import Problem, is_unknown, with_inputs
@@ -48,6 +51,8 @@ class Selector(NamedTuple):
     states: np.ndarray
     #: For each cell and value: its probability given that no source is picked.
     shares_of_clutter: np.ndarray
+    #: Of the observations that are asked about, and have missing cells.
+    forecasts: Sequence[Forecast]
 
     @property
     def picked(self) -> str:
@@ -74,6 +79,8 @@ class _Observation(NamedTuple):
     read: ir.Read
     #: Its distribution, in terms of the position of the selector's value.
     body: Expr
+    #: The cells of its plates that are not missing.
+    is_seen: Expr
 
 
 def by_sources(problem: Problem, name: str, asked: Collection[str]) -> tuple[Problem, Selector]:
@@ -100,7 +107,9 @@ class _Lowering:
         if not self._below.isdisjoint(read_by_events | (set(asked) - {node.name})):
             raise NoSources
         self._observations = self._find_observations()
+        self._arrays |= {node.name: filled(node, evidence.values[node.name]) for node, *_ in self._observations}
         self._source, self._positions = self._find_sources()
+        self._asked = [part for part in self._observations if part.is_seen is not ir.TRUE and part.node.name in asked]
 
         states = np.full(self._source.size, -1)
         (picking,) = np.nonzero(self._positions >= 0)
@@ -112,7 +121,7 @@ class _Lowering:
         self._log_clutter = np.asarray(np.logaddexp.reduce(log_clutter, axis=-1))
         with np.errstate(invalid="ignore"):
             shares = np.nan_to_num(np.exp(log_clutter - self._log_clutter[..., None]))
-        self.selector = Selector(node, states, shares)
+        self.selector = Selector(node, states, shares, [self._forecast(part) for part in self._asked])
 
     def _is_open(self, expr: Expr) -> bool:
         return reads_any(expr, self._unknowns)
@@ -139,14 +148,24 @@ class _Lowering:
                 continue
             body = inliner(node.expr)
             read = OneCell({self._node.name}).read(body)
-            is_observed = name in self._problem.evidence.values and is_complete(self._problem.evidence.values[name])
+            is_observed = name in self._problem.evidence.values
             is_plain = node.role == "random" and node.defined is ir.TRUE and not node.ordered and node.event_rank < 2
             if read is None or not is_observed or not is_plain or mixes_measures(graph, body):
                 raise NoSources
             if name in self._problem.evidence.bounds or any(map(self._is_open, read.args)):
                 raise NoSources
-            observations.append(_Observation(node, read, with_value(body, read, self._value)))
+            observations.append(_Observation(node, read, with_value(body, read, self._value), self._is_seen(node)))
         return observations
+
+    def _is_seen(self, node: Node) -> Expr:
+        """Nothing may read a missing cell, and a vector must be missing whole."""
+        observed = self._problem.evidence.values[node.name]
+        if is_complete(observed):
+            return ir.TRUE
+        is_missing = np.isnan(observed).reshape(*[index.size for index in node.plates], -1)
+        if node.name in self._joint.read or np.any(is_missing.any(axis=-1) != is_missing.all(axis=-1)):
+            raise NoSources
+        return ir.lookup(~is_missing[..., 0], *node.plates)
 
     def _find_sources(self) -> tuple[Index, np.ndarray]:
         """The plate of the sources, and the source that each of the selector's values picks, or -1."""
@@ -199,13 +218,13 @@ class _Lowering:
 
     def _log_likelihoods_of_clutter(self) -> np.ndarray:
         totals = np.zeros((math.prod(self._node.shape), self._state.size))
-        for node, read, body in self._observations:
+        for node, read, body, is_seen in self._observations:
             scope = Scope(self._arrays).over([*node.plates, self._state])
             cells = scope.full(ir.flat_position(read.args, self._node.shape))
             if np.isnan(cells).any():
                 raise NoSources
             if np.any(self._positions < 0):
-                logs = scope.full(cell_density(node, self._without_sources(node, body), node.cell))
+                logs = scope.full(select(is_seen, cell_density(node, self._without_sources(node, body), node.cell), 0))
                 np.add.at(totals, (cells.astype(np.intp), scope.full(self._state)), logs)
         return totals.reshape(*self._node.shape, -1)
 
@@ -216,11 +235,12 @@ class _Lowering:
 
     def problem(self) -> Problem:
         graph, evidence, *_ = self._problem
-        observed = {observation.node.name: evidence.values[observation.node.name] for observation in self._observations}
+        observed = {observation.node.name: self._arrays[observation.node.name] for observation in self._observations}
         graph = with_inputs(graph, observed)
         kept = (self._joint.nodes.keys() - self._below) | graph.constants.keys()
         copies = [self._copy(observation) for observation in self._observations]
-        added = {node.name: node for node in (*self._chain_nodes(), *copies)}
+        forecasts = chain.from_iterable(map(self._forecast_nodes, self._asked, self.selector.forecasts))
+        added = {node.name: node for node in (*self._chain_nodes(), *copies, *forecasts)}
         nodes = {name: node for name, node in graph.nodes.items() if name in kept}
         steps = [step for step in (restricted(step, kept.__contains__) for step in graph.steps) if step]
 
@@ -266,7 +286,8 @@ class _Lowering:
         """Whether a source has picked an observation, and the distribution of that if it has."""
         body = _with_subscripts(observation.body, dict.fromkeys(self._subscripts, self._source))
         body = ir.substitute(body, {self._state: ir.Lookup(np.maximum(self.selector.states, 0), [self._source])})
-        return ir.Read(self.selector.picked, [self._source, *observation.read.args], self._span), body
+        picked = ir.Read(self.selector.picked, [self._source, *observation.read.args], self._span)
+        return picked & observation.is_seen, body
 
     def _copy(self, observation: _Observation) -> Node:
         """It has only the branches that read unknowns, so that clutter of any family leaves a closed form."""
@@ -284,6 +305,28 @@ class _Lowering:
             return []
         log_weight = select(picked, cell_density(node, self._without_sources(node, body), node.cell), 0.0)
         return [Event(log_weight, (self._source, *node.plates), ir.TRUE, self._span, soft=True)]
+
+    def _forecast(self, observation: _Observation) -> Forecast:
+        node = observation.node
+        if not all(isinstance(branch, ir.Dist) for branch in branches(observation.body)):
+            raise NoSources
+        cells = Scope(self._arrays).over(node.axes).full(ir.flat_position(observation.read.args, self._node.shape))
+        observed = np.asarray(self._problem.evidence.values[node.name])
+        return Forecast(node, observed, self._node.name, cells.astype(np.intp), self._positions < 0)
+
+    def _forecast_nodes(self, observation: _Observation, forecast: Forecast) -> list[Node]:
+        node = replace(observation.node, layout=None)
+        sure: Expr = ir.Const(some_value(node))
+        if node.event_rank:
+            sure = ir.Array(node.axes[-1:], sure)
+        picked, body = self._at_source(observation._replace(is_seen=~observation.is_seen))
+        by_source = replace(node, name=forecast.by_source, axes=(self._source, *node.axes))
+        by_clutter = replace(node, name=forecast.by_clutter, axes=(self._state, *node.axes))
+        nodes = [
+            replace(by_source, body=select(picked, body, sure)),
+            replace(by_clutter, body=self._without_sources(node, observation.body)),
+        ]
+        return nodes[: len(forecast.names)]
 
     def _unit(self, node: Node) -> Expr:
         """A distribution whose density, or probability, is 1 at a node's observed value."""

@@ -11,6 +11,7 @@ import numpy as np
 
 from ppl.errors import ImpossibleEvidence, Unsupported
 from ppl.infer.association.lowering import NoSources, Selector, by_sources
+from ppl.infer.association.missing import Forecast
 from ppl.infer.elimination.answers import known_marginal
 from ppl.infer.elimination.completion import Completion
 from ppl.infer.elimination.conflict import explain_conflict
@@ -60,13 +61,18 @@ class _BySources(NamedTuple):
     problem: Problem
     selectors: dict[str, Selector]
 
+    @property
+    def forecasts(self) -> dict[str, Forecast]:
+        """By the name of the observed node."""
+        return {part.node.name: part for selector in self.selectors.values() for part in selector.forecasts}
+
     def in_place_of(self, names: Sequence[str], new_names: Callable[[Selector], Sequence[str]]) -> tuple[str, ...]:
         """Some names as the new problem has them. Those that have become inputs are left out."""
         replaced: list[str] = []
         for name in names:
             if name in self.selectors:
                 replaced += new_names(self.selectors[name])
-            elif is_unknown(self.original, name):
+            elif is_unknown(self.problem, name):
                 replaced.append(name)
         return tuple(replaced)
 
@@ -109,13 +115,14 @@ def _by_sources(problem: Problem, asked: Collection[str]) -> _BySources | None:
             with contextlib.suppress(NoSources):
                 rewritten, found[name] = by_sources(rewritten, name, names)
                 names = [*[other for other in names if other != name], found[name].clutter]
+                names += [new for forecast in found[name].forecasts for new in forecast.names]
     return _BySources(problem, rewritten, found) if found else None
 
 
 def _plan_unchanged(problem: Problem, query: Query, context: Context) -> Plan | None:
-    """The plan for a query that reads no selector."""
+    """The plan for a query that reads no selector, and no observation that may be missing."""
     model = _by_sources(problem, query.names)
-    if model is None or not model.selectors.keys().isdisjoint(query.names):
+    if model is None or model.forecasts or not model.selectors.keys().isdisjoint(query.names):
         return None
     return model.plan(query, context, lambda result: result)
 
@@ -148,6 +155,9 @@ def _plan_marginals(problem: Problem, query: MarginalsQuery, context: Context) -
         def marginal(name: str) -> Marginal:
             if name in model.selectors:
                 return _selector_marginal(model.selectors[name], result)
+            if name in model.forecasts:
+                forecast = model.forecasts[name]
+                return forecast.marginal(result.marginal, marginal(forecast.selector))
             if not is_unknown(problem, name):
                 return known_marginal(problem, name)
             own = result.marginal(name)
@@ -162,8 +172,10 @@ def _plan_marginals(problem: Problem, query: MarginalsQuery, context: Context) -
 
         return result._replace(marginal=marginal, moments=moments)
 
-    names = model.in_place_of(query.names, lambda selector: [selector.picked, *_clutter_of(selector)])
-    return model.plan(MarginalsQuery(names), context, finish)
+    wanted = dict.fromkeys([*query.names, *[forecast.selector for forecast in model.forecasts.values()]])
+    names = model.in_place_of(list(wanted), lambda selector: [selector.picked, *_clutter_of(selector)])
+    forecasts = [new for forecast in model.forecasts.values() for new in forecast.names]
+    return model.plan(MarginalsQuery((*names, *forecasts)), context, finish)
 
 
 def _covariance(
@@ -229,7 +241,7 @@ def _plan_mode(problem: Problem, query: ModeQuery, context: Context) -> Plan | N
     """The clutter of a selector has been summed out, so one that has any cannot be maximised over."""
     wanted = query.names or unknowns(problem)
     model = _by_sources(problem, wanted)
-    if model is None or not all(is_unknown(problem, name) for name in wanted):
+    if model is None or model.forecasts or not all(is_unknown(problem, name) for name in wanted):
         return None
     if any(selector.has_clutter for name, selector in model.selectors.items() if name in wanted):
         return None
