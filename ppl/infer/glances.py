@@ -21,12 +21,13 @@ def may_have_findings(graph: Graph) -> bool:
     key = "may have findings"
     if key not in graph.probes:
         nodes = [graph.nodes[name] for name in graph.variables]
-        has_gate = any(node.domain and node.domain.size == 2 and _has_several_causes(graph, node) for node in nodes)
+        has_gate = any(node.domain and node.domain.size == 2 and has_several_causes(graph, node) for node in nodes)
         graph.probes[key] = has_gate and sum(math.prod(node.shape) for node in nodes) >= FEWEST_CELLS
     return graph.probes[key]
 
 
-def _has_several_causes(graph: Graph, node: Node) -> bool:
+def has_several_causes(graph: Graph, node: Node) -> bool:
+    """Whether a cell of a node may read several unknown cells, other than through a table."""
     if isinstance(node.body, ir.Dist) and node.body.family is CATEGORICAL:
         return False
     parents = [graph.nodes[name] for name in node.parents if name not in graph.constants]

@@ -18,6 +18,7 @@ from ppl.api.state import State
 from ppl.elaborate.text.lines import cell_of
 from ppl.elaborate.text.measures import Part, parts_of
 from ppl.errors import ImpossibleEvidence, ModelError, TooLarge
+from ppl.infer.elimination.conflict import conflicts_untraced
 from ppl.infer.notices import ImpossibleRows
 from ppl.infer.problem import is_unknown
 from ppl.infer.result import ValueResult, from_several
@@ -104,15 +105,15 @@ class _Table:
     def rows(self) -> list[ValueResult | None]:
         """The rows in C order, with None for each whose condition is impossible. That cannot be all of them."""
         rows: list[ValueResult | None] = []
-        failure = None
-        for labels in itertools.product(*[axis.domain.labels for axis in self.row_axes]):
+        assignments = list(itertools.product(*[axis.domain.labels for axis in self.row_axes]))
+        for labels in assignments:
             try:
-                rows.append(self.row(labels))
-            except ImpossibleEvidence as error:
-                failure = error
+                with conflicts_untraced():
+                    rows.append(self.row(labels))
+            except ImpossibleEvidence:
                 rows.append(None)
-        if failure is not None and all(row is None for row in rows):
-            raise failure
+        if all(row is None for row in rows):
+            self.row(assignments[-1])  # which raises again, and this time names the conflict
         return rows
 
     def row(self, labels: Sequence[Label]) -> ValueResult:

@@ -9,10 +9,12 @@ from typing import NamedTuple
 from ppl.errors import TooLarge, Unsupported
 from ppl.infer.conditioning.choosing import MOST_FACTORS, Budget, choose_solver, first_solution
 from ppl.infer.ground.answering import WORK_PER_LINE, is_finite, plan_query
+from ppl.infer.ground.solution import Solver
+from ppl.infer.ground.tables import FactorTables
 from ppl.infer.log_joint import relevant
 from ppl.infer.notices import advice_on_toulbar2, may_not_be_best
 from ppl.infer.plan import Context, Declined, Method, Plan, tried
-from ppl.infer.problem import MOST_WORK, Problem, count_cells, is_unknown
+from ppl.infer.problem import MOST_WORK, Problem, count_cells, is_unknown, unknowns
 from ppl.infer.query import ModeQuery, PartitionQuery, Query
 
 #: In multiply-adds, which take about a second. It is this many times more where no estimate would do.
@@ -70,17 +72,34 @@ class Backtracking(Method):
         if not isinstance(query, ModeQuery) or not isinstance(refusal, TooLarge) or not is_finite(problem, query):
             return None
         budget = Budget(problem.memory, 0, _INSISTING * _SEARCH_WORK, only_memory_lacks=False)
+        searched = []
+
+        def make_solver(tables: FactorTables, cases: int) -> Solver:
+            searched.append(tables.case)
+            return first_solution(budget, tables, cases)
+
         try:
-            plan = plan_query(problem._replace(limits_work=True), query, context, partial(first_solution, budget))
+            plan = plan_query(problem._replace(limits_work=True), query, context, make_solver)
         except Unsupported as error:  # the user is better told that the exact mode is past the budget
             return Declined(error.message)
         except TooLarge:
+            if not searched:  # toulbar2 would need the same tables
+                raise TooLarge(f"its tables are too large for any search{_advice_on_names(problem, query)}") from None
             advice = advice_on_toulbar2() or "give toulbar2 a longer `time_limit`"
             raise TooLarge(f"the search for any values that are possible passes its budget too; {advice}") from None
         assert plan is not None
         notice = may_not_be_best(str(plan.method), refusal)
         mode = plan.run()
         return tried(mode._replace(warnings=[notice, *mode.warnings]), plan.describe)
+
+
+def _advice_on_names(problem: Problem, query: ModeQuery) -> str:
+    """The missing cells of an observed variable are decoded too, which is seldom meant, and can be far harder."""
+    names = [name for name in query.names or unknowns(problem) if problem.graph.nodes[name].role == "random"]
+    hidden = [name for name in names if name not in problem.evidence.values]
+    if not hidden or hidden == names:
+        return ""
+    return f'; to sum the missing observations out, name what to decode, as in `map("{hidden[0]}")`'
 
 
 def _size(problem: Problem, query: Query) -> _Size:

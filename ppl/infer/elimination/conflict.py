@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 
 import numpy as np
 
@@ -10,6 +12,17 @@ from ppl.errors import Error, ImpossibleEvidence, listing
 from ppl.ir.graph import Evidence, Graph
 
 _MOST_CELLS_NAMED = 1000  # of one variable
+_is_traced = ContextVar("is_traced", default=True)
+
+
+@contextmanager
+def conflicts_untraced() -> Iterator[None]:
+    """For a caller that expects impossible evidence, and shows no error for it. The search can take many runs."""
+    token = _is_traced.set(False)
+    try:
+        yield
+    finally:
+        _is_traced.reset(token)
 
 
 def explain_conflict(
@@ -20,6 +33,8 @@ def explain_conflict(
     This is delta debugging. It asks `is_impossible` at most `tries` times, and the error names what is left.
     """
     facts = _Facts(graph, evidence)
+    if not _is_traced.get():
+        tries = 0
 
     def conflicts(numbers: np.ndarray) -> bool:
         try:

@@ -10,11 +10,13 @@ links. Quickscore (Heckerman, 1989) writes that as a difference, whose alternati
 summed out one by one, with a table over the subsets of the positive findings that have fired so far. All its terms
 are positive.
 
-    lowering/    finds the findings in the model's expressions, and computes their links
-    kernels/     the sweep over the causes
-    solver.py    that sweep, as a solver of a ground factor graph
-    prepared.py  a solver for each case of a problem
-    answers.py   marginals and draws, by the model's names
-    modes.py     a smaller problem with the same mode
-    method.py    the method as the planner sees it
+    lowering/        finds the findings in the model's expressions, and computes their links
+    kernels/         the sweep over the causes
+    solver.py        that sweep, as a solver of a ground factor graph
+    prepared.py      a solver for each case of a problem
+    answers.py       marginals and draws, by the model's names
+    named_values.py  marginals of the real numbers that have names on the way to a finding
+    pinning.py       questions about a few findings that were not observed
+    modes.py         a smaller problem with the same mode
+    method.py        the method as the planner sees it
 """

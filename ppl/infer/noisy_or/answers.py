@@ -32,6 +32,11 @@ def marginals(prepared: Prepared, exactly: Exactly) -> MarginalsResult:
     return of_rest._replace(method=NOISY_OR, marginal=_Marginals(prepared, solution, of_rest.marginal))
 
 
+def chance_of(prepared: Prepared, finding: str) -> float:
+    """The posterior probability that a single finding is 1."""
+    return float(marginals(prepared, lambda *_: None).marginal(finding).probs[1])
+
+
 class _Marginals:
     """A function from a name to its marginal."""
 

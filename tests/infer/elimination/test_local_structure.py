@@ -4,9 +4,11 @@ import itertools
 
 import numpy as np
 import pytest
+from local_paths import condition_on_switches
 from scipy import special, stats
 
 import ppl
+from ppl.infer.elimination import conflict
 
 PRIOR = "x[d] ~ Bernoulli(prior[d])\n"
 #: Each line, with P(y[f] = 1) where its one weight is `w` and its one parent is `x`.
@@ -140,3 +142,19 @@ def test_a_switch_between_the_edges_of_a_field(switch):
     weights = np.array([0.7, 0.3]) * (1 + np.tanh(0.7) ** distances)
     assert post.exact
     assert post["s"].probs == pytest.approx(weights / weights.sum())
+
+
+def test_a_joint_and_a_table_over_a_switch_with_an_impossible_value(monkeypatch):
+    condition_on_switches(monkeypatch)
+    text = "s ~ Categorical([0.2, 0.3, 0.5]); x[d] ~ Bernoulli(p[d]); y[f] ~ Bernoulli(W[s, f] . x)"
+    weights = np.array([np.roll(np.eye(3), shift, axis=1) for shift in range(3)])
+    model = ppl.model(text).given(W=weights, p=[0, 0.4, 0.8], y=[1, 0, 0])
+    joint = np.array([[0, 0, 0.5 * 0.6 * 0.8], [0, 0.3 * 0.4 * 0.2, 0]])
+    assert model.infer().joint("x[1]", "s").probs == pytest.approx(joint / joint.sum())
+
+    monkeypatch.undo()
+    tried = []
+    evidence = conflict._Facts.evidence
+    monkeypatch.setattr(conflict._Facts, "evidence", lambda *args: tried.append(args) or evidence(*args))
+    assert model.query("P(x[1] = _ | s)").probs[:, 1] == pytest.approx([np.nan, 1, 0], nan_ok=True)
+    assert len(tried) == 1  # the impossible row is not searched for its conflict

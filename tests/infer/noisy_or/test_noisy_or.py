@@ -275,4 +275,6 @@ def test_the_cost_is_in_the_positive_findings_and_is_held_to_the_budget():
     with pytest.raises(ppl.TooLarge):
         model.given(y=np.arange(300) < 40).infer(method="exact")
     named = written("named", network(12, diseases=40, density=1))
-    assert "reads too many causes" in named.explain().declined["noisy-or elimination"]
+    assert named.explain().method == "noisy-or elimination"
+    with pytest.raises(ppl.TooLarge):
+        named.infer(method="exact")

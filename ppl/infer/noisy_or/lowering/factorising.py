@@ -23,8 +23,8 @@ from ppl.distributions.discrete import BERNOULLI
 from ppl.infer.elimination.lowering.sure import OneCell, with_value
 from ppl.infer.noisy_or.lowering.terms import Coin, Place, Term
 from ppl.ir import expr as ir
-from ppl.ir.branching import guarded_branches
-from ppl.ir.domain import BOOL
+from ppl.ir.branching import branches, guarded_branches
+from ppl.ir.domain import BOOL, Domain
 from ppl.ir.evaluate import Scope
 from ppl.ir.expr import Expr, select
 from ppl.ir.graph import Graph, Node
@@ -63,6 +63,10 @@ class Factorisation:
         self._known = known
         self._heads_of = heads_of
         self._one_cell = OneCell(unknowns)
+        assert node.domain is not None
+        #: The positions of failure and of success among the variable's values.
+        self._places = _places_of_outcomes(node, node.domain)
+        self._success = ir.value_at(node.domain, ir.Const(self._places[1]))
         self._negatives: set[int] = set()
         #: The branches whose probabilities are known, and so suit either value as the negative one.
         self._known_branches: list[tuple[Expr, Place]] = []
@@ -82,9 +86,10 @@ class Factorisation:
                     stack.append(part)
         if len(self._negatives) != 1:
             raise NotNoisyOr
+        (outcome,) = self._negatives
         #: The position of the value whose probability is the product.
-        (self.negative,) = self._negatives
-        log_negative = formulas.log if self.negative else formulas.log_complement
+        self.negative = self._places[outcome]
+        log_negative = formulas.log if outcome else formulas.log_complement
         self.terms += [Term(place, log_negative(p), None) for p, place in self._known_branches]
 
     def _is_known(self, expr: Expr) -> bool:
@@ -139,9 +144,14 @@ class Factorisation:
 
     def _distribution(self, expr: Expr, place: Place) -> Iterator[_Part | Term]:
         for guard, branch in guarded_branches(expr):
-            if not is_bernoulli(branch) or not self._is_known(guard):
+            if not self._is_known(guard):
                 raise NotNoisyOr
-            yield _Part(self._probability, branch.args[0], place.where(guard))
+            if is_bernoulli(branch):
+                yield _Part(self._probability, branch.args[0], place.where(guard))
+            elif not isinstance(branch, ir.Dist) and self._is_known(branch):  # a sure value, such as `do` sets
+                self._known_branches.append((select(ir.equal(branch, self._success), 1.0, 0.0), place.where(guard)))
+            else:
+                raise NotNoisyOr
 
     def _probability(self, p: Expr, place: Place) -> Iterator[_Part | Term]:
         """Peel off the layers of p = offset + sign * (known factors) * rest, until it is 1 less a product."""
@@ -224,7 +234,7 @@ class Factorisation:
             *added, subtracted = expr.args
             yield from (_Part(self._sum, arg, place) for arg in added)
             yield _Part(self._sum, subtracted, place.times(-1))
-        elif op == "mul" and isinstance(expr, ir.Apply) and len(unknown) == 1:
+        elif op in ("mul", "times") and isinstance(expr, ir.Apply) and len(unknown) == 1:
             yield _Part(self._sum, unknown[0], place.times(ir.apply("mul", *filter(self._is_known, expr.args))))
         elif op == "div" and self._is_known(expr.args[1]):
             yield _Part(self._sum, expr.args[0], place.times(1 / expr.args[1]))
@@ -298,7 +308,7 @@ class Factorisation:
             case ir.Const():
                 return expr.value in (0, 1)
             case ir.Read() if expr.name in self._unknowns:
-                return self._graph.nodes[expr.name].domain == BOOL
+                return _are_truth_values(self._graph.nodes[expr.name].domain)
             case ir.Select():
                 return all(map(self._is_boolean, expr.values))
             case ir.Apply() if OPS[expr.op].result == "bool":
@@ -308,6 +318,21 @@ class Factorisation:
             case ir.Apply(op="mul"):
                 return all(map(self._is_boolean, expr.args))
         return False
+
+
+def _are_truth_values(domain: Domain | None) -> bool:
+    return domain is not None and domain.size == 2 and set(domain.labels) == {0, 1}
+
+
+def _places_of_outcomes(node: Node, domain: Domain) -> list[int]:
+    """Where a two-valued variable has failure and success. In the type `{true, false}`, success comes first."""
+    distributions = [branch for branch in branches(node.expr) if isinstance(branch, ir.Dist)]
+    orders = {tuple((branch.outcomes or BOOL).labels) for branch in distributions} or {(0, 1)}
+    outcomes = orders.pop()
+    labels = list(domain.labels)
+    if orders or set(outcomes) != set(labels):
+        raise NotNoisyOr
+    return [labels.index(outcome) for outcome in outcomes]
 
 
 def _branches(choice: Expr, place: Place) -> Iterator[tuple[Expr, Place]]:

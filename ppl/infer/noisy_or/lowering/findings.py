@@ -119,8 +119,6 @@ class _Finder:
 
     def finding(self, node: Node) -> Finding | None:
         """The node as a finding, if it factorises and has more than one link in a cell."""
-        if node.domain != BOOL and not _has_own_labels(node):
-            return None
         for inliner in self._inliners:
             heads_of = partial(self._heads, node.name, inliner)
             try:
@@ -169,11 +167,6 @@ class _Finder:
         cells = scope.full(ir.flat_position(read.args, self._graph.nodes[read.name].shape))
         counted = cells[scope.full(place.guard) == 1]
         return len(np.unique(counted)) == len(counted)
-
-
-def _has_own_labels(node: Node) -> bool:
-    """Whether a node is one Bernoulli whose two outcomes have been given labels."""
-    return isinstance(node.body, ir.Dist) and node.body.outcomes == node.domain
 
 
 def _has_private_coins(finding: Finding) -> bool:

@@ -57,6 +57,8 @@ class FindingCells:
         self.log_no_leak = np.zeros(count)
         #: For each cause, by name: what the negative findings add to the log weight of each cell and value.
         self.negative_logs: dict[str, np.ndarray] = {}
+        #: How many links each has that listen to an unknown cause.
+        self.link_counts = np.zeros(count, np.intp)
         self._links: dict[str, list[Links]] = {}
         self._coins_read: Counter[str] = Counter()
 
@@ -156,6 +158,7 @@ class FindingCells:
         log_most = logs.max(axis=1)
         self._add_leaks(finding, findings, log_most)
         is_live = logs.min(axis=1) < log_most
+        np.add.at(self.link_counts, findings[is_live], 1)
         status = self.status[findings]
         logs -= np.where(is_live, log_most, 0.0)[:, None]
 
