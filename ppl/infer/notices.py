@@ -28,6 +28,10 @@ class FromIndependentDraws(Caveat):
     """An answer is estimated from draws, though those are exact."""
 
 
+class MassMayBeMissed(str):
+    """The draws may leave out a part of the posterior. They still describe the rest, but give no evidence."""
+
+
 class Failure(str):
     """The checks reject the answer. The text gives the cause and, after a semicolon, what to try."""
 

@@ -231,11 +231,37 @@ def test_samplers_with_estimates_of_their_own(method):
 
 
 @pytest.mark.slow
-@pytest.mark.filterwarnings("ignore:the posterior has 2 peaks")
-@pytest.mark.parametrize("kind", ["truncation", "two peaks"])
-def test_after_laplace(kind):
-    text, exact = (UNSOLVED | UNSOLVED_SLOWLY)[kind]
+def test_after_laplace():
+    text, exact = UNSOLVED["truncation"]
     assert_estimates(ppl.model(text).given(y=Y).infer(method="laplace", seed=0), exact())
+
+
+def test_no_evidence_is_vouched_for_where_there_may_be_more_peaks(tmp_path):
+    text, exact = (UNSOLVED | UNSOLVED_SLOWLY)["two peaks"]
+    with pytest.warns(ppl.ModelWarning, match="there may be more"):
+        post = ppl.model(text).given(y=Y).infer(method="laplace", seed=0)
+    post.save(tmp_path / "post.npz")
+    for each in (post, pickle.loads(pickle.dumps(post)), ppl.load_posterior(tmp_path / "post.npz")):
+        with pytest.raises(ppl.Unreliable, match="2 peaks") as caught:
+            each.estimate_evidence(seed=0)
+        assert caught.value.result.log_evidence == pytest.approx(exact(), abs=0.05)
+
+
+def test_weights_that_all_agree_are_not_called_exact():
+    model = ppl.model("z ~ Bernoulli(0.5); y ~ Normal(2 * z - 1, 1)").given(y=0)
+    estimate = model.infer(method="importance", seed=0).estimate_evidence()
+    assert estimate.log_evidence == pytest.approx(stats.norm.logpdf(1))
+    assert estimate.se > 0 and "exact" not in str(estimate)
+
+
+@pytest.mark.slow
+def test_one_chain_does_not_give_the_evidence_of_its_own_optimum():
+    """Two classes share out three kinds of row in six ways. The value is the sum over how many of each go to each."""
+    model = ppl.model("""
+        plate k in 2; w: simplex[k] ~ Dirichlet(1); p[k, j] ~ Beta(1, 1)
+        z[i] ~ Categorical(w); x[i, j] ~ Bernoulli(p[z[i], j])
+    """).given(x=np.repeat(np.kron(np.eye(3, dtype=int), [1, 1, 1]), 101, axis=0))
+    assert_estimates(model.infer(method="gibbs", chains=1, seed=0), -1106.015)
 
 
 @pytest.mark.slow
@@ -285,7 +311,7 @@ def test_an_improper_prior_is_named(prior):
 def test_too_few_draws_are_refused():
     model = ppl.model("r ~ Gamma(3, 1); n[i] ~ Poisson(r); y[i] ~ Normal(n[i], r)").given(y=np.ones(50))
     with pytest.raises(ppl.TooLarge, match="100 draws are too few for bridge sampling over the 51 numbers"):
-        model.infer(method="gibbs", chains=1, warmup=20, draws=100, seed=0).estimate_evidence()
+        model.infer(method="gibbs", chains=2, warmup=20, draws=50, seed=0).estimate_evidence()
 
 
 @pytest.mark.slow

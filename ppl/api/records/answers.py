@@ -31,6 +31,7 @@ _KINDS_OF_WARNING: dict[str, type[str]] = {
     "impossible rows": notices.ImpossibleRows,
     "independent draws": notices.FromIndependentDraws,
     "caveat": notices.Caveat,
+    "mass may be missed": notices.MassMayBeMissed,
     "chains disagree": notices.ChainsDisagree,
     "weights collapsed": notices.WeightsCollapsed,
     "failure": notices.Failure,

@@ -23,14 +23,14 @@ from ppl.infer.estimates import slabbed
 from ppl.infer.mcmc.method import directed_for_gradients
 from ppl.infer.mcmc.nuts.sampler import sample_target, sampled_names
 from ppl.infer.mcmc.options import ChainOptions
-from ppl.infer.notices import Failure, alarms
+from ppl.infer.notices import Failure, MassMayBeMissed, alarms
 from ppl.infer.options import INDEPENDENT_DRAWS, Options
 from ppl.infer.plan import shown
 from ppl.infer.problem import Problem, real_fields
 from ppl.infer.query import DrawsQuery
 from ppl.infer.real_fields.directing import with_vectors
 from ppl.infer.relabelling.matching import Copy, Relabelling
-from ppl.infer.result import DrawsResult
+from ppl.infer.result import DrawsResult, MarginalsResult
 
 #: A proposal is fitted to half the draws, and there must be so many of those for each number, and in each chain.
 _DRAWS_PER_NUMBER = 2
@@ -136,7 +136,7 @@ def _points(density: Density, sample: Sample | None, rng: np.random.Generator) -
     positions = density.positions(copy.moved_in(values), np.arange(count) % length < length // 2, rng)
     if positions is None:
         return _points_from_new_chains(density, copy, rng)
-    return _Points(positions.reshape(result.chains, length, -1), copy, _doubts(result))
+    return _Points(positions.reshape(result.chains, length, -1), copy, doubts_about(result))
 
 
 def _values(sample: Sample, names: Sequence[str]) -> dict[str, np.ndarray] | None:
@@ -161,8 +161,8 @@ def _points_from_new_chains(density: Density, copy: Copy, rng: np.random.Generat
     return _Points(positions.reshape(options.chains, sample.length, -1), copy, alarms(sample.warnings))
 
 
-def _doubts(result: DrawsResult) -> list[str]:
-    """What the checks said of some draws. Those of one optimum among several show only its share of the evidence."""
+def doubts_about(result: DrawsResult | MarginalsResult) -> list[str]:
+    """What the checks said of some draws. Those of a part of the posterior show only its share of the evidence."""
     if result.diagnostics.get("starts_elsewhere") or "drift" in result.diagnostics:
         return [Failure("the draws are of one local optimum among several, so this is only that one's evidence")]
-    return alarms(result.warnings)
+    return [Failure(each) if isinstance(each, MassMayBeMissed) else each for each in alarms(result.warnings)]

@@ -12,7 +12,7 @@ from scipy.special import logsumexp
 
 from ppl.errors import TooLarge, Unsupported
 from ppl.infer import planner
-from ppl.infer.bridge.bridging import Bridged, Sample, bridged
+from ppl.infer.bridge.bridging import Bridged, Sample, bridged, doubts_about
 from ppl.infer.bridge.cases import names_in_cases, one_case
 from ppl.infer.bridge.iteration import Estimate
 from ppl.infer.bridge.priors import require_proper_priors
@@ -33,9 +33,12 @@ from ppl.infer.simplify.parts import few_parts, independent_parts, merged, merge
 
 #: A greater standard error rests on so few draws that it cannot be trusted itself.
 _GREATEST_ERROR = 0.3
+#: Only an exact value has the error 0. Weights that all agree cannot show a region that no draw reached.
+_LEAST_ERROR = 1e-4
 #: A particle filter shows nothing of its own error, so it is run this many times more.
 _FILTER_RUNS = 16
-_CHAINS = {*NUTS.algorithms, *GIBBS.algorithms, *COLLAPSED.algorithms}
+_GIBBS_CHAINS = {*GIBBS.algorithms, *COLLAPSED.algorithms}
+_CHAINS = {*NUTS.algorithms, *_GIBBS_CHAINS}
 
 
 class Evidence(NamedTuple):
@@ -67,7 +70,8 @@ def _has_own_estimate(result: MarginalsResult) -> bool:
 
 
 def _own_estimate(result: MarginalsResult | DrawsResult) -> Evidence:
-    return Evidence(result.log_evidence, result.diagnostics["log_evidence_se"], alarms(result.warnings))
+    error = np.maximum(result.diagnostics["log_evidence_se"], _LEAST_ERROR)
+    return Evidence(result.log_evidence, error, doubts_about(result))
 
 
 def _may_be_split(problem: Problem) -> bool:
@@ -77,8 +81,13 @@ def _may_be_split(problem: Problem) -> bool:
 
 
 def _sample_of(problem: Problem, sampled: DrawsResult | None) -> Sample | None:
-    """Only Markov chains will do. The two halves of some resampled or stratified draws depend on each other."""
+    """Only Markov chains will do. The two halves of some resampled or stratified draws depend on each other.
+
+    One chain of a Gibbs sampler will not do either, since it has no other to show that it is stuck in one optimum.
+    """
     if sampled is None or _CHAINS.isdisjoint(sampled.method.algorithms):
+        return None
+    if sampled.chains == 1 and not _GIBBS_CHAINS.isdisjoint(sampled.method.algorithms):
         return None
     nodes = getattr(sampled.draws, "problem", problem).graph.nodes  # a sampler's own model may have more
 
@@ -168,6 +177,7 @@ class _Estimator:
                 raise
             return _as_one(exact)
 
+        estimate = estimate._replace(se=max(estimate.se, _LEAST_ERROR))
         warnings = [*warnings, *_if_too_rough(estimate.se, "the draws and the proposals of the bridge hardly overlap")]
         exact = _exactly(problem) if failures(warnings) and not prefers_exact else None
         return Bridged(estimate, warnings) if exact is None else _as_one(exact)
@@ -191,7 +201,7 @@ class _Estimator:
             if runs[0] is not None:
                 log_mean = logsumexp(runs, axis=0) - math.log(_FILTER_RUNS)
                 ratios = np.exp(runs - np.where(log_mean > -np.inf, log_mean, 0))
-                errors = ratios.std(axis=0, ddof=1) / math.sqrt(_FILTER_RUNS)
+                errors = np.maximum(ratios.std(axis=0, ddof=1) / math.sqrt(_FILTER_RUNS), _LEAST_ERROR)
                 return Evidence(log_mean, errors, _if_too_rough(np.max(errors), "the runs of the particles disagree"))
         return None
 

@@ -10,7 +10,7 @@ import numpy as np
 from ppl.errors import Unsupported
 from ppl.infer.laplace.peaks import ADVICE
 from ppl.infer.monte_carlo.resampling import systematic_resample
-from ppl.infer.notices import FAILING_ESS
+from ppl.infer.notices import FAILING_ESS, MassMayBeMissed
 from ppl.infer.pareto_smoothing import SmoothedWeights
 
 _PASSING_SHARE = 0.25
@@ -36,7 +36,7 @@ def verdict_on(weights: SmoothedWeights) -> list[str]:
     if warnings or share >= _PASSING_SHARE:
         return warnings
     cause = f"its draws are worth only {share:.0%} of their number, and may have missed a region"
-    return [f"the approximation fits the posterior loosely: {cause}; {ADVICE}"]
+    return [MassMayBeMissed(f"the approximation fits the posterior loosely: {cause}; {ADVICE}")]
 
 
 def resampled(weights: SmoothedWeights, is_possible: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:

@@ -15,6 +15,7 @@ import numpy as np
 from ppl.distributions.saddle import LOG_ROOT_2PI
 from ppl.errors import Unsupported, as_written
 from ppl.infer.mode_search.search import highest, peak_of
+from ppl.infer.notices import MassMayBeMissed
 from ppl.infer.plan import shown
 from ppl.ir.graph import Node
 from ppl.optimise.ascent import Ascent
@@ -103,7 +104,8 @@ def peaks_of(
         raise without_peak(_culprit(owners, highest(strays)))
     if strays and highest(strays).history[-1] > peaks[0].height + _LEAST_EXCESS:
         along = shown([_culprit(owners, highest(strays)).name])
-        warnings.append(f"away from its peak the density rises higher along {along}, and that is left out; {ADVICE}")
+        cause = f"away from its peak the density rises higher along {along}, and that is left out"
+        warnings.append(MassMayBeMissed(f"{cause}; {ADVICE}"))
     peaks.sort(key=lambda peak: -peak.log_mass)
     peaks = [peak for peak in peaks if peak.log_mass > peaks[0].log_mass - _NEGLIGIBLE]
     if len(peaks) > 1:
@@ -141,7 +143,7 @@ def _several_peaks(owners: Sequence[Node], peaks: Sequence[Peak]) -> str:
     first, second, *_ = peaks
     name = as_written(owners[(np.abs(second.position - first.position) / first.sds).argmax()].name)
     share = 1 / sum(math.exp(peak.log_mass - first.log_mass) for peak in peaks)
-    return (
+    return MassMayBeMissed(
         f"the posterior has {len(peaks)} peaks that differ in `{name}`, of which the heaviest has about {share:.0%} of "
         f"the mass; each has a normal of its own, but there may be more; {ADVICE}"
     )

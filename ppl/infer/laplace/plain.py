@@ -17,6 +17,7 @@ from ppl.infer.laplace.proposal import BentNormal, adaptive_importance_sample
 from ppl.infer.laplace.slices import slice_along
 from ppl.infer.mcmc.nuts.peaks.copies import Copies
 from ppl.infer.mode_search.search import ascents
+from ppl.infer.notices import MassMayBeMissed
 from ppl.infer.options import INDEPENDENT_DRAWS
 from ppl.infer.starts.init import Init
 from ppl.infer.starts.inverse import plain_coordinates
@@ -63,5 +64,6 @@ def _find_peaks(target: Target, density: Evaluator, init: Init) -> Peaks:
     searches += [climbed(density, peak.position, plain) for peak in survey.peaks[:_MOST_PEAKS]]
     peaks, warnings = peaks_of(target.owners(), searches, Copies(target).near)
     if survey.is_doubtful:
-        warnings.append(f"the search reached its highest peak only once, so there may be a higher one; {ADVICE}")
+        cause = "the search reached its highest peak only once, so there may be a higher one"
+        warnings.append(MassMayBeMissed(f"{cause}; {ADVICE}"))
     return Peaks(peaks, warnings)
