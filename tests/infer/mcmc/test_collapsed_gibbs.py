@@ -9,6 +9,8 @@ import pytest
 from scipy import special
 
 import ppl
+from ppl.infer.diagnostics import diagnose
+from ppl.infer.mcmc.collapsed.census import take_census
 from ppl.infer.mcmc.collapsed.kernels.urns import NOT_PLAIN
 from ppl.infer.mcmc.collapsed.optima import drifting
 from ppl.infer.mcmc.collapsed.sampler import collapsed_for
@@ -184,16 +186,49 @@ def test_impossible_evidence_names_its_cell():
         model.given(y=[0, 1], x=[0, 0]).infer(**SHORT)
 
 
-def test_tempering_weighs_optima_that_no_sweep_leaves():
-    data = {
-        "doc": [0] * 5 + [1] * 5,
-        "word": [0] * 5 + [1] * 5,
-        "alpha": [2e-3, 1e-3],
-        "beta": [[1e-3, 3e-3], [2e-3, 1e-3]],
-    }
-    post = ppl.model(TOPICS).given(data).infer(**SHORT | {"chains": 4, "draws": 1000})
+FROZEN = {
+    "doc": [0] * 5 + [1] * 5,
+    "word": [0] * 5 + [1] * 5,
+    "alpha": [2e-3, 1e-3],
+    "beta": [[1e-3, 3e-3], [2e-3, 1e-3]],
+}
+CLASSES = "plate k in 2; w: simplex[k] ~ Dirichlet(alpha); p[k, j] ~ Beta(1, 1); z[i] ~ Categorical(w)\n"
+CLASSES += "x[i, j] ~ Bernoulli(p[z[i], j])"
+
+
+def test_tempering_weighs_optima_that_no_census_lists(monkeypatch):
+    def fruitless(model, rng):
+        return take_census(model, rng)._replace(has_relabellings=False, is_complete=False)
+
+    monkeypatch.setattr("ppl.infer.mcmc.collapsed.sampler.take_census", fruitless)
+    post = ppl.model(TOPICS).given(FROZEN).infer(**SHORT | {"chains": 4})
     assert post.diagnostics["temperatures"] > 1
-    assert_agrees(post["z"], enumerated(**data)["z"])
+    assert_agrees(post["z"], enumerated(**FROZEN)["z"])
+
+
+def test_jumps_weigh_the_two_orders_of_a_wide_table():
+    """No row ever changes its class, and the orders differ only in the chance of their sizes under the prior."""
+    x = np.repeat(np.kron(np.eye(2, dtype=int), [1] * 20), [25, 15], axis=0)
+    post = ppl.model(CLASSES).given(x=x, alpha=[5, 1]).infer(**SHORT | {"chains": 1})
+    assert "temperatures" not in post.diagnostics
+    assert_agrees(post["w"], np.array([[30, 20], [16, 26]]) / 46 @ special.softmax(special.betaln([30, 20], [16, 26])))
+
+
+def test_jumps_weigh_the_ways_to_share_three_kinds_of_row_between_two_classes():
+    sizes = np.array([12, 12, 13])
+    kinds = np.kron(np.eye(3, dtype=int), [1] * 5)
+    post = ppl.model(CLASSES).given(x=np.repeat(kinds, sizes, axis=0), alpha=[1, 1]).infer(**SHORT)
+    assert "temperatures" not in post.diagnostics
+
+    # The sum is over how many rows of each kind are in the first class.
+    firsts = np.array(list(np.ndindex(*sizes + 1)))
+    logs = np.log(special.comb(sizes, firsts)).sum(axis=1) + special.betaln(1 + firsts.sum(1), 38 - firsts.sum(1))
+    for rows in (firsts, sizes - firsts):
+        logs += special.betaln(1 + rows @ kinds, 1 + rows @ (1 - kinds)).sum(axis=1)
+    shares = firsts / sizes
+    chance = special.softmax(logs) @ (shares[:, 0] * shares[:, 1] + (1 - shares[:, 0]) * (1 - shares[:, 1]))
+    are_together = post["z"].draws[..., 0] == post["z"].draws[..., 12]
+    assert abs(are_together.mean() - chance) < 5 * diagnose(are_together[..., None] * 1.0).mcse[0]
 
 
 def corpus_of_themes(themes, topics):

@@ -8,6 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ppl.infer.mcmc.collapsed.census import Census
+from ppl.infer.mcmc.collapsed.jumps import Jumper
 from ppl.infer.mcmc.collapsed.lowering.collapsing import Collapsed
 from ppl.infer.mcmc.collapsed.tempering import Ladder
 from ppl.infer.mcmc.keeping import Keeper
@@ -37,7 +39,7 @@ class Record(NamedTuple):
 
 
 class CollapsedChain:
-    """A chain that runs a little at a time. With some `floors`, it is tempered."""
+    """A chain that runs a little at a time. With some `floors`, it is tempered. With a `census`, it jumps."""
 
     def __init__(
         self,
@@ -47,11 +49,14 @@ class CollapsedChain:
         thin: int,
         room: int,
         floors: Sequence[float] = (),
+        census: Census | None = None,
     ) -> None:
         """There is `room` for so many draws in all the chains together, if they are lengthened."""
         self.options = options
         self.done = 0
-        self._ladder = Ladder(model, np.random.Generator(np.random.SFC64(origin.seed)), origin.start, list(floors))
+        rng = np.random.Generator(np.random.SFC64(origin.seed))
+        self._ladder = Ladder(model, rng, origin.start, list(floors))
+        self._jumper = Jumper(model, census, rng) if census else None
         state = self._ladder.coldest
         narrow_positions = state.positions.astype(np.min_scalar_type(model.sites.sizes.max()))
         self._keeper = Keeper({"positions": narrow_positions, "counts": state.counts}, options, thin, room)
@@ -70,6 +75,8 @@ class CollapsedChain:
         while not is_finished(self) and time.perf_counter() < deadline:
             self._ladder.sweep()
             state = self._ladder.coldest
+            if self._jumper is not None:
+                self._jumper.jump(state)
             self._keeper.keep(
                 {"positions": state.positions, "counts": state.counts}, self.done + 1 - self.options.warmup
             )

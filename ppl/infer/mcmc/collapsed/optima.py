@@ -22,11 +22,12 @@ from ppl.infer.mcmc.collapsed.state import log_probability
 from ppl.infer.mcmc.options import ChainOptions
 from ppl.infer.mcmc.peak_notes import Findings
 from ppl.infer.mcmc.running import Chains
+from ppl.infer.options import USUAL_CHAINS
 from ppl.infer.plan import shown
 from ppl.infer.relabelling.matching import Relabelling
 from ppl.runtime.threads import seed_for
 
-SCOUTS_PER_CHAIN = 2
+_SCOUTS_PER_CHAIN = 2
 #: Each scout is judged by this many draws, from the last quarter of its sweeps.
 _DRAWS = 8
 #: The least warm-up whose half has room for those.
@@ -46,6 +47,11 @@ class Scout(NamedTuple):
     counts: np.ndarray
 
 
+def count_scouts(options: ChainOptions) -> int:
+    """Fewer chains than usual have no fewer scouts, which might then all end in one of several optima."""
+    return _SCOUTS_PER_CHAIN * max(options.chains, USUAL_CHAINS)
+
+
 def sweeps_of_scouts(options: ChainOptions) -> int:
     """How much of the warm-up is spent on the search. One chain by itself is taken as it comes."""
     if options.chains == 1 or options.warmup < _LEAST_WARMUP:
@@ -58,7 +64,7 @@ def scouted(model: Collapsed, recipe: Any, options: ChainOptions, seed: np.rando
     sweeps = sweeps_of_scouts(options)
     thin = sweeps // (4 * _DRAWS)
     own = options._replace(warmup=sweeps - thin * _DRAWS, draws=thin * _DRAWS)
-    origins = [Origin(seed_for(seed, number)) for number in range(SCOUTS_PER_CHAIN * options.chains)]
+    origins = [Origin(seed_for(seed, number)) for number in range(count_scouts(options))]
     new_chain = partial(CollapsedChain, options=own, thin=thin, room=0)
     records = Chains("Searching", new_chain, model, recipe, origins).run_to(own.draws)
     if any(record.done < sweeps for record in records):

@@ -5,7 +5,7 @@ from __future__ import annotations
 from functools import partial
 
 from ppl.errors import TooLarge, Unsupported, plural
-from ppl.infer.mcmc.collapsed.optima import SCOUTS_PER_CHAIN, sweeps_of_scouts
+from ppl.infer.mcmc.collapsed.optima import count_scouts, sweeps_of_scouts
 from ppl.infer.mcmc.collapsed.sampler import COLLAPSED, CollapsedSampler, collapsed_for
 from ppl.infer.mcmc.extending import describe_rounds
 from ppl.infer.options import Options
@@ -35,9 +35,9 @@ def _describe(sampler: CollapsedSampler) -> Description:
     reason = f"with {tables} integrated out, each sweep draws the {sites} given the counts of the others"
     steps = [Relabelling(sampler.labelled).explained(f"{reason}; the tables are then drawn back by conjugacy")]
     if sampler.is_small:
-        steps.append("chains that do not mix are tempered")
+        steps.append("the chains jump between any optima that a search finds, and are tempered if they do not mix")
     elif sweeps_of_scouts(options):
-        steps.append(f"the chains begin in the best optimum found from {SCOUTS_PER_CHAIN * options.chains} starts")
+        steps.append(f"the chains begin in the best optimum found from {count_scouts(options)} starts")
     steps.append(describe_rounds(options))
     kept = options.chains * (options.draws // sampler.thin)
     return Description("; ".join(steps), BYTES_PER_DRAWN_CELL * kept * sampler.cells)

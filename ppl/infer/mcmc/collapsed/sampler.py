@@ -10,11 +10,12 @@ from typing import NamedTuple
 import numpy as np
 
 from ppl.infer.draws import Draws
+from ppl.infer.mcmc.collapsed.census import Census, take_census
 from ppl.infer.mcmc.collapsed.chain import CollapsedChain, Origin, Record
 from ppl.infer.mcmc.collapsed.lowering.collapsing import Collapsed
 from ppl.infer.mcmc.collapsed.lowering.tables import Table, require_tables
 from ppl.infer.mcmc.collapsed.lowering.tokens import with_tokens
-from ppl.infer.mcmc.collapsed.optima import Scout, drifting, other_optima, scouted, sweeps_of_scouts
+from ppl.infer.mcmc.collapsed.optima import drifting, other_optima, scouted, sweeps_of_scouts
 from ppl.infer.mcmc.collapsed.tempering import floors_for
 from ppl.infer.mcmc.convergence import require_some_draws
 from ppl.infer.mcmc.extending import Costs, Extender
@@ -33,7 +34,7 @@ from ppl.runtime.threads import in_parallel, seed_for
 
 COLLAPSED = approximate_method("collapsed Gibbs sampling")
 
-#: Up to this many sites, tempering can weigh the optima. With more, the best is searched for.
+#: Up to this many sites, jumps or tempering can weigh the optima. With more, the best is searched for.
 _MOST_TEMPERED = 300
 #: The cells in all the draws, past which they are thinned.
 _MOST_KEPT = 1 << 25
@@ -43,6 +44,13 @@ _CELLS_AT_ONCE = 1 << 18
 #: The work of a sweep, in the cells of a gradient that take as long: for any model, and for each value of each item.
 _WORK_PER_SWEEP = 5000
 _WORK_PER_VALUE = 1
+#: Likewise for the offer of a swap between two rungs: for any model, and for each slot.
+_WORK_PER_SWAP = 10_000
+_WORK_PER_SLOT = 20
+#: Chains are not tempered if a first round of the usual length would take more work than this.
+_MOST_TEMPERING_WORK = 5e9
+
+_JUMPS = "the posterior has separate optima; the chains jump between them, and a mean may lie between optima"
 
 
 def collapsed_for(problem: Problem) -> tuple[Problem, Collapsed]:
@@ -94,24 +102,8 @@ class CollapsedSampler:
     def run(self, wanted: Sequence[str]) -> DrawsResult:
         """Sample the hidden nodes. All others are drawn forwards from those, when they are asked for."""
         relabelling = Relabelling(self.labelled)
-        scouts: list[Scout] = []
-        if not self.is_small and sweeps_of_scouts(self.options):
-            scouts = scouted(self.model, Recipe(_model_of, self._problem), self.options, seed_for(self._seed, 0))
-
-        sample, warnings = self._until_mixed(relabelling, scouts, floors=[])
-        findings = Findings()
-        if self.is_small and failures(warnings):
-            floors = floors_for(self.model, sample.counts[0][0])
-            sample, warnings = self._until_mixed(relabelling, scouts, floors)
-            note = f"the first chains did not mix, so each was run again beside {len(floors)} hotter ones"
-            findings = Findings([note], {"temperatures": 1 + len(floors)})
-        elif scouts:
-            rng = np.random.default_rng(seed_for(self._seed, 1))
-            findings = other_optima(self.model, scouts, sample.values, relabelling, rng)
-            drift = drifting(self._judged, sample.values, self.options.chains) if failures(warnings) else None
-            if drift is not None:
-                warnings = drift.warnings
-                findings = findings._replace(diagnostics={**findings.diagnostics, **drift.diagnostics})
+        explore = self._among_optima if self.is_small else self._in_best_optimum
+        sample, findings = explore(relabelling)
 
         others = [table for table in self.model.tables if table not in self._judged]
         values = sample.values | sample.matched_likewise(self._tables_given(sample.counts, others))
@@ -120,25 +112,74 @@ class CollapsedSampler:
         return DrawsResult(
             COLLAPSED,
             Draws(self._problem, values, count, seed_for(self._seed, 2), wanted),
-            [*findings.warnings, *warnings],
+            findings.warnings,
             chains=self.options.chains,
             stats={},
             diagnostics={"sweeps": sample.length, "thin": sample.thin, **findings.diagnostics},
             notes=[*relabelling.notes, *findings.notes],
         )
 
+    def _among_optima(self, relabelling: Relabelling) -> tuple[_Sample, Findings]:
+        """Sample a small model. The chains begin in different optima, so that they disagree unless they can cross."""
+        census = take_census(self.model, np.random.default_rng(seed_for(self._seed, 0)))
+        starts: list[np.ndarray | None] = [optimum.last for optimum in census.optima]
+        if not census.is_complete:  # chains that kept to the listed optima could agree, and yet miss the others
+            census = census._replace(optima=census.optima[:1])
+            starts = [starts[0], *[None] * self.options.chains]
+        has_unlike_copies = census.has_relabellings and not relabelling
+        jumps = census if has_unlike_copies or len(census.optima) > 1 else None
+
+        sample, warnings = self._until_mixed(relabelling, self.options, starts, census=jumps)
+        if not failures(warnings):
+            return sample, Findings(notes=[_JUMPS] if jumps else [], warnings=warnings)
+
+        floors = floors_for(self.model, sample.counts[0][0])
+        usual = ChainOptions()
+        if usual.chains * usual.iterations * self._work_per_sweep(floors) > _MOST_TEMPERING_WORK:
+            return sample, Findings(warnings=warnings)
+        sample, warnings = self._until_mixed(relabelling, self.options, starts, floors)
+        note = f"the first chains did not mix, so each was run again beside {len(floors)} hotter ones"
+        return sample, Findings([note], {"temperatures": 1 + len(floors)}, warnings)
+
+    def _in_best_optimum(self, relabelling: Relabelling) -> tuple[_Sample, Findings]:
+        """Sample a large model. The chains go on from the best scout, if there are any."""
+        sweeps = sweeps_of_scouts(self.options)
+        if not sweeps:
+            sample, warnings = self._until_mixed(relabelling, self.options, [None])
+            return sample, Findings(warnings=warnings)
+
+        scouts = scouted(self.model, Recipe(_model_of, self._problem), self.options, seed_for(self._seed, 0))
+        options = self.options._replace(warmup=self.options.warmup - sweeps)
+        sample, warnings = self._until_mixed(relabelling, options, [scouts[0].last])
+        rng = np.random.default_rng(seed_for(self._seed, 1))
+        others = other_optima(self.model, scouts, sample.values, relabelling, rng)
+        drift = drifting(self._judged, sample.values, self.options.chains) if failures(warnings) else None
+        of_chains = drift or Findings(warnings=warnings)
+        diagnostics = {**others.diagnostics, **of_chains.diagnostics}
+        return sample, Findings(diagnostics=diagnostics, warnings=[*others.warnings, *of_chains.warnings])
+
+    def _work_per_sweep(self, floors: Sequence[float]) -> float:
+        """The work of one chain's sweep, with that of its hotter rungs and their swaps."""
+        sites = self.model.sites
+        of_sweep = _WORK_PER_SWEEP + _WORK_PER_VALUE * float(np.diff(sites.starts) @ sites.sizes)
+        of_swap = _WORK_PER_SWAP + _WORK_PER_SLOT * len(self.model.rows)
+        return of_sweep + len(floors) * (of_sweep + of_swap)
+
     def _until_mixed(
-        self, relabelling: Relabelling, scouts: Sequence[Scout], floors: Sequence[float]
+        self,
+        relabelling: Relabelling,
+        options: ChainOptions,
+        starts: Sequence[np.ndarray | None],
+        floors: Sequence[float] = (),
+        census: Census | None = None,
     ) -> tuple[_Sample, Sequence[str]]:
-        """Sample until the checks pass or the budget is spent. The chains go on from the best scout, if any."""
-        start = scouts[0].last if scouts else None
-        origins = [Origin(seed_for(self._seed, 3, number), start) for number in range(self.options.chains)]
-        options = self.options
-        if scouts:
-            options = options._replace(warmup=options.warmup - sweeps_of_scouts(options))
+        """Sample until the checks pass or the budget is spent. The chains take the `starts` in turn."""
+        origins = [Origin(seed_for(self._seed, 3, n), starts[n % len(starts)]) for n in range(options.chains)]
 
         def start_chains(options: ChainOptions) -> Callable[[int], _Sample]:
-            new_chain = partial(CollapsedChain, options=options, thin=self.thin, room=self._room, floors=floors)
+            new_chain = partial(
+                CollapsedChain, options=options, thin=self.thin, room=self._room, floors=floors, census=census
+            )
             chains = Chains("Gibbs", new_chain, self.model, Recipe(_model_of, self._problem), origins)
 
             def sample_to(sweeps: int) -> _Sample:
@@ -149,9 +190,7 @@ class CollapsedSampler:
 
             return sample_to
 
-        sites = self.model.sites
-        per_sweep = _WORK_PER_SWEEP + _WORK_PER_VALUE * float(np.diff(sites.starts) @ sites.sizes)
-        costs = Costs(per_sweep * (1 + len(floors)), 0, longest=np.iinfo(np.int32).max)
+        costs = Costs(self._work_per_sweep(floors), 0, longest=np.iinfo(np.int32).max)
         extender = Extender(self.labelled.graph, start_chains, costs, meets_wall=lambda _: False)
         return extender.run(options, "try more `warmup` and `draws`, fewer components, or greater priors")
 

@@ -21,8 +21,7 @@ class State:
         self._rng = rng
         self.positions = np.array(rng.integers(sizes) if start is None else start, dtype=np.int32)
 
-        entries, slots = model.slots_at(self.positions)
-        self.counts = np.bincount(slots, model.entries.times[entries], len(model.rows)).astype(np.int32)
+        self.counts = counts_at(model, self.positions)
         most_values = int(sizes.max())
         self._urns = Urns(
             rows=model.rows,
@@ -48,6 +47,14 @@ class State:
         urns.masses[: len(priors)] = priors + urns.counts
         urns.shares[: len(urns.row_priors)] = 1 / (urns.row_priors + urns.row_counts)
 
+    def move_to(self, positions: np.ndarray, counts: np.ndarray) -> None:
+        """Go on from other positions, which have these counts."""
+        urns = self._urns
+        self.positions[:] = positions
+        urns.counts[:] = counts
+        urns.row_counts[:] = np.bincount(urns.rows, counts)
+        self.set_priors(urns.priors)
+
     def sweep(self) -> None:
         """Update each site once, given all the others."""
         model = self._model
@@ -59,6 +66,12 @@ class State:
             raise ImpossibleEvidence(
                 f"the evidence is impossible: no value of `{node.show_cell(cell)}` fits", node.span
             )
+
+
+def counts_at(model: Collapsed, positions: np.ndarray) -> np.ndarray:
+    """How many outcomes fall in each slot, when the sites have some positions."""
+    entries, slots = model.slots_at(positions)
+    return np.bincount(slots, model.entries.times[entries], len(model.rows)).astype(np.int32)
 
 
 def log_probability(model: Collapsed, positions: np.ndarray, counts: np.ndarray) -> float:
