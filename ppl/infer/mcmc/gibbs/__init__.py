@@ -7,6 +7,7 @@
 - `state.py` says which node takes which update, and holds a chain's present values.
 - `start.py` searches for a first state that is possible.
 - `placing.py` moves that state to the user's `init`, or to where a survey of the density suggests.
-- `peaks.py` finds the peaks in which chains are stuck, and `jumps.py` moves a chain between them.
+- `peaks.py` finds the peaks in which chains are stuck, and `hybrids.py` crosses those to find more.
+- `jumps.py` moves a chain between them.
 - `sampler.py` runs the chains on a model, and warns where their draws cannot be trusted. `planning.py` offers that.
 """

@@ -6,13 +6,15 @@ many peaks, or jumps between them fail, the first chains are kept. They disagree
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+import itertools
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from ppl.errors import as_written
 from ppl.infer.mcmc.gibbs.chain import GibbsChain, Origin
+from ppl.infer.mcmc.gibbs.hybrids import are_separate, hybrids
 from ppl.infer.mcmc.gibbs.jumps import Jumper, Peak, Point
 from ppl.infer.mcmc.gibbs.state import Scheme, Snapshot, State
 from ppl.infer.mcmc.options import ChainOptions
@@ -27,11 +29,9 @@ _SCOUT_WARMUP = 200
 _SCOUT_DRAWS = 100
 #: The search ends when so many scouts in a row find no new peak.
 _QUIET_SCOUTS = 12
+_QUIET_HYBRIDS = 4
 _MOST_SCOUTS = 48
 _MOST_PEAKS = 8
-#: Two peaks are separate if some cell's shares differ by this much, or its median by so many standard deviations.
-_LEAST_VARIATION = 0.7
-_LEAST_DISTANCE = 4
 _TRIALS = 25
 
 
@@ -45,6 +45,14 @@ class Place(NamedTuple):
     height: float
     #: How many scouts have settled there.
     scouts: int = 1
+
+
+class Found(NamedTuple):
+    """What a search has found."""
+
+    #: There are none if jumps cannot help.
+    places: list[Place]
+    are_too_many: bool = False
 
 
 def are_apart(values: Mapping[str, np.ndarray], chains: int) -> bool:
@@ -63,33 +71,68 @@ def are_apart(values: Mapping[str, np.ndarray], chains: int) -> bool:
 
 def find_places(
     scheme: Scheme, ends: Sequence[Snapshot], options: ChainOptions, seed: np.random.SeedSequence, agree: bool
-) -> list[Place]:
-    """Give the peaks that are of some account, or none if jumps cannot help. The first chains stopped at the `ends`.
+) -> Found:
+    """Search for the peaks that are of some account. The first chains stopped at the `ends`.
 
     If those chains `agree`, and every scout settles where they are, there is no need for new ones.
     """
     corners = range(min(_MOST_PEAKS, scheme.sites.sizes.max(initial=0)))
     starts = [*ends, *corners, *[None] * _MOST_SCOUTS]
+    numbers = itertools.count()
+
+    def scout_from(start: Snapshot | int | None) -> Place:
+        return _scout(scheme, Origin(seed_for(seed, next(numbers)), start), options)
+
     seen: list[Place] = []
     places: list[Place] = []
     quiet = 0
-    for number, start in enumerate(starts):
-        _admit(_scout(scheme, Origin(seed_for(seed, number), start), options), seen)
+    for start in starts:
+        _admit(scout_from(start), seen)
         known = {id(place.peak) for place in places}
         places = _worth_trying(seen)
         quiet = quiet + 1 if known.issuperset(id(place.peak) for place in places) else 0
         if len(places) > _MOST_PEAKS:
-            break
+            return Found([], are_too_many=True)
         if quiet >= _QUIET_SCOUTS and start is None:
             if agree and len(seen) == 1:
-                return []
-            return _passable(places, Jumper(State(scheme, np.random.default_rng(0))))
-    return []
+                return Found([])
+            return _with_hybrids(seen, State(scheme, np.random.default_rng(0)), scout_from)
+    return Found([])
+
+
+def _with_hybrids(seen: list[Place], state: State, scout_from: Callable[[Snapshot], Place]) -> Found:
+    """Send scouts to the hybrids that may be new peaks, the highest first, until those turn up no more."""
+    jumper = Jumper(state)
+    tried: list[Peak] = []
+    quiet = 0
+    for _ in range(_MOST_SCOUTS):
+        places = _worth_trying(seen)
+        if len(places) > _MOST_PEAKS:
+            break
+        peaks = [place.peak for place in seen]
+        floor = max(place.height for place in places) - NEGLIGIBLE
+        promising = []
+        for place in places:
+            jumper.restore(place.last)
+            for hybrid in hybrids(place.peak, peaks):
+                if all(are_separate(hybrid, known) for known in (*peaks, *tried)):
+                    point, _ = jumper.mapped(place.points[-1], place.peak, hybrid)
+                    fall = jumper.move_to(place.points[-1]) - jumper.move_to(point)
+                    if place.height - fall > floor:
+                        promising.append((place.height - fall, hybrid, state.snapshot()))
+        if not promising or quiet == _QUIET_HYBRIDS:
+            return Found(_passable(places, jumper))
+
+        _, hybrid, start = max(promising, key=lambda each: each[0])
+        tried.append(hybrid)
+        _admit(scout_from(start), seen)
+        quiet = quiet + 1 if len(seen) == len(peaks) else 0
+    return Found([], are_too_many=True)
 
 
 def _admit(new: Place, seen: list[Place]) -> None:
     """Count a scout in its place, or add one for it. A scout that was on its way between places is like several."""
-    homes = [number for number, place in enumerate(seen) if not _are_separate(new.peak, place.peak)]
+    homes = [number for number, place in enumerate(seen) if not are_separate(new.peak, place.peak)]
     if not homes:
         seen.append(new)
     elif len(homes) == 1:
@@ -113,12 +156,6 @@ def _scout(scheme: Scheme, origin: Origin, options: ChainOptions) -> Place:
     some = points[:: _SCOUT_DRAWS // _TRIALS]
     height = np.mean([jumper.move_to(point) for point in some])
     return Place(jumper.peak_of(points), some, last, float(height))
-
-
-def _are_separate(first: Peak, second: Peak) -> bool:
-    variations = np.abs(first.shares - second.shares).sum(axis=1) / 2
-    distances = 2 * np.abs(first.centre.numbers - second.centre.numbers) / (first.spreads + second.spreads)
-    return bool(np.any(variations > _LEAST_VARIATION) or np.any(distances > _LEAST_DISTANCE))
 
 
 def _worth_trying(places: Sequence[Place]) -> list[Place]:

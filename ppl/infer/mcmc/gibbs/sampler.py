@@ -21,14 +21,16 @@ from ppl.infer.mcmc.gibbs.peaks import Place, are_apart, find_places, telling_na
 from ppl.infer.mcmc.gibbs.placing import placements_for
 from ppl.infer.mcmc.gibbs.state import Scheme
 from ppl.infer.mcmc.keeping import thinning
-from ppl.infer.mcmc.nuts.sampler import stats_by_name
+from ppl.infer.mcmc.nuts.sampler import run_nuts, stats_by_name
 from ppl.infer.mcmc.options import ChainOptions, chain_options
-from ppl.infer.mcmc.peak_notes import Findings, describe_peaks
+from ppl.infer.mcmc.peak_notes import Findings, describe_peaks, unfinished_warning
 from ppl.infer.mcmc.running import Chains
+from ppl.infer.notices import MassMayBeMissed
 from ppl.infer.options import Options
 from ppl.infer.problem import BYTES_PER_DRAWN_CELL, Problem, count_cells, require_room
 from ppl.infer.relabelling.matching import Relabelling
 from ppl.infer.result import DrawsResult, approximate_method
+from ppl.infer.starts.concavity import is_tame
 from ppl.runtime.shipping import Recipe
 from ppl.runtime.threads import seed_for
 
@@ -94,6 +96,8 @@ def run_gibbs(problem: Problem, names: Sequence[str], options: Options) -> Draws
     """Sample the hidden nodes. All others are drawn forwards from those, when they are asked for."""
     scheme = scheme_for(problem, names)
     chain = chain_options(options)
+    if _is_one_rugged_block(problem, scheme):
+        return run_nuts(problem, names, chain, options.seed)._replace(method=GIBBS)
     thin = thinning_for(problem, scheme, options)
     room = int(_room_for_draws(problem, scheme))
     completion_seed, *seeds = np.random.SeedSequence(options.seed).spawn(1 + chain.chains)
@@ -103,6 +107,7 @@ def run_gibbs(problem: Problem, names: Sequence[str], options: Options) -> Draws
     relabelling = Relabelling(problem)
     #: The separate peaks, once they have been searched for.
     places: list[Place] | None = [] if relabelling or _has_constraint(problem) else None
+    missed_peaks: list[str] = []
 
     def new_chains(tuned: ChainOptions) -> Chains:
         peaks = [place.peak for place in places or ()]
@@ -121,7 +126,9 @@ def run_gibbs(problem: Problem, names: Sequence[str], options: Options) -> Draws
             if places is None and sample.length == sweeps and _may_be_in_peaks(sample, scheme, chain):
                 ends = [record.last for record in records]
                 agree = not are_apart(sample.values, chain.chains)
-                places = find_places(scheme, ends, chain, seed_for(completion_seed, 5), agree)
+                places, are_too_many = find_places(scheme, ends, chain, seed_for(completion_seed, 5), agree)
+                if are_too_many and agree:
+                    missed_peaks.append(unfinished_warning())
                 if places:
                     chains = new_chains(tuned)
                     return sample_to(sweeps)
@@ -145,12 +152,19 @@ def run_gibbs(problem: Problem, names: Sequence[str], options: Options) -> Draws
     return DrawsResult(
         GIBBS,
         draws,
-        sample.warnings,
+        [*sample.warnings, *missed_peaks],
         chains=chain.chains,
         stats=stats,
         diagnostics=diagnostics,
         notes=[*relabelling.notes, *sample.of_peaks.notes],
     )
+
+
+def _is_one_rugged_block(problem: Problem, scheme: Scheme) -> bool:
+    """Whether a sweep is just a transition of NUTS, on a density that may have peaks. NUTS weighs those far better."""
+    if scheme.sites.names or scheme.conjugate_updates or not scheme.nuts_names:
+        return False
+    return not is_tame(problem, scheme.nuts_names)
 
 
 def _has_constraint(problem: Problem) -> bool:
@@ -229,7 +243,8 @@ def _sticking_warnings(scheme: Scheme, records: Sequence[GibbsRecord]) -> list[s
     spans = [factors.span(factor) for factor in suspects]
     lines = dict.fromkeys(f"line {span.line}" for span in spans if span)
     where = listing(lines, 4) if lines else "the tables"
-    return [
+    warning = MassMayBeMissed(
         f"the chains may be stuck: the zeros in {where} tie together more unknowns than Gibbs sampling can draw at "
         'once, so some possible values may be out of its reach; compare with the method "importance" or "bp"'
-    ]
+    )
+    return [warning]
