@@ -84,7 +84,7 @@ def test_gibbs_thins_its_draws_when_longer_chains_would_not_fit(monkeypatch):
 
 def test_the_budget_of_work_leaves_a_mild_shortfall_as_a_warning(monkeypatch):
     monkeypatch.setattr(extending, "_MOST_WORK", 0)
-    monkeypatch.setattr(extending, "_MOST_TIMES_FIRST", 1)
+    monkeypatch.setattr(extending, "MOST_TIMES_FIRST", 1)
     with pytest.warns(ppl.ModelWarning) as caught:
         post = NARROW.infer(method="gibbs", warmup=50, seed=0)
     assert post["a"].draws.shape == (4, 1000) and not any("do not trust" in str(each.message) for each in caught)
