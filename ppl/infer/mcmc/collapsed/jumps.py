@@ -42,6 +42,7 @@ class Jumper:
         #: Each site's usual value, over (optimum, site).
         self._centres = np.array([optimum.shares.argmax(axis=1) for optimum in census.optima], np.int32)
         self._weighed = lru_cache(_REMEMBERED)(partial(_weighed, model))
+        self._home_of = lru_cache(_REMEMBERED)(self._nearest_home)
 
     def jump(self, state: State) -> None:
         """Try a jump of each kind. Either may try to stay, or two like states would alternate."""
@@ -55,14 +56,16 @@ class Jumper:
 
     def _jump_to(self, state: State, number: int) -> None:
         positions = state.positions
-        home = self._home_of(positions)
+        home = self._home_of(positions.tobytes())
         if number == home.number:
             return
         start = self._relabelled(self._centres[home.number], np.array(home.labels))
         end = self._relabelled(self._centres[number], np.array(home.labels))
         proposal = np.where(positions == end, start, positions)
         proposal = np.where(positions == start, end, proposal)
-        if self._home_of(proposal) == _Home(number, home.labels):  # or else the jump back would not be proposed
+        if self._home_of(proposal.tobytes()) == _Home(
+            number, home.labels
+        ):  # or else the jump back would not be proposed
             self._offer(state, proposal)
 
     def _offer(self, state: State, proposal: np.ndarray) -> None:
@@ -76,8 +79,9 @@ class Jumper:
         relabelled[self._sites] = labels[positions[self._sites]]
         return relabelled
 
-    def _home_of(self, positions: np.ndarray) -> _Home:
-        """Find the optimum, and the labels for it, that agree with a state at the most sites."""
+    def _nearest_home(self, key: bytes) -> _Home:
+        """Find the optimum, and the labels for it, that agree at the most sites with the positions in some bytes."""
+        positions = np.frombuffer(key, np.int32)
         agreements = {}
         for number, centre in enumerate(self._centres):
             pairs = (self._size * centre + positions)[self._sites]
