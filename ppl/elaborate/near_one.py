@@ -44,7 +44,7 @@ def one_minus(context: Context, value: Expr) -> Expr:
 
 def as_probability(context: Context, value: Expr) -> Expr:
     """A distribution's argument, in a form whose complement keeps its digits."""
-    if getattr(value, "op", None) == "sub":  # which the densities take apart by themselves
+    if getattr(value, "op", None) in ("sub", "exp"):  # which the densities take apart by themselves
         return value
     log_value = _log_if_near_one(context, value)
     if log_value is None:
@@ -53,7 +53,7 @@ def as_probability(context: Context, value: Expr) -> Expr:
 
 
 def _log_if_near_one(context: Context, value: Expr) -> Expr | None:
-    if value.depth > ir.SHALLOW or getattr(value, "op", None) == "exp":
+    if value.depth > ir.SHALLOW:
         return None
     product = _Product(context)
     log_value = product.log(value, _MOST_NAMES)

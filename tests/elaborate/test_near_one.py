@@ -14,6 +14,7 @@ LEAKS = {
     "exponential": "y ~ Bernoulli(1 - (1 - 1e-20) * exp(log(1 - q) . x))\nobserve y",
     "named": "leak = 1e-20\nkeep = 1 - leak\nnone = keep * prod(1 - q * x)\np = 1 - none\ny ~ Bernoulli(p)\nobserve y",
     "computed": "half = q / sum(q) * 1.5\ny ~ Bernoulli(1 - (1 - 1e-20) * prod(1 - half * x))\nobserve y",
+    "hazard": "data b = 1e-20\nleak = 1 - exp(-b)\ny ~ Bernoulli(1 - (1 - leak) * prod(1 - q * x))\nobserve y",
     "and": "y ~ Bernoulli((1 - 1e-20) * prod(1 - q * x))\nobserve not y",
     "binomial": "y ~ Binomial(1, 1 - (1 - 1e-20) * prod(1 - q * x))\nobserve y == 1",
 }
