@@ -260,21 +260,22 @@ class Correlation:
         return Change(value, select(ir.equal(i, j), on_diagonal, 0.0))
 
     def __init__(self, value: np.ndarray) -> None:
+        """The triangle has the sinh of each number, so that with two rows the number is Fisher's z."""
         size = value.shape[-1]
         self._is_diagonal = np.eye(size, dtype=bool)
         self._free = self.free_elements(size)
         factor = _start_factor(value / _gram(np.sqrt(_diagonal(value))))
-        self.start = (factor / _diagonal(factor))[..., self._free]
+        self.start = np.arcsinh(factor / _diagonal(factor))[..., self._free]
 
     def constrain(self, numbers: np.ndarray) -> Constrained:
-        unscaled = _lower_triangle(numbers, self._free)
+        unscaled = _lower_triangle(np.sinh(numbers), self._free)
         scales = 1 / np.linalg.norm(unscaled, axis=-1, keepdims=True)
         factor = unscaled * scales
 
         def pull_back(gradient: np.ndarray) -> np.ndarray:
             by_factor = _by_factor(gradient, factor)
             along_rows = factor * (by_factor * factor).sum(axis=-1, keepdims=True)  # a row's length does not matter
-            return ((by_factor - along_rows) * scales)[..., self._free]
+            return ((by_factor - along_rows) * scales)[..., self._free] * np.cosh(numbers)
 
         return Constrained(np.where(self._is_diagonal, 1.0, _gram(factor)), pull_back)
 
@@ -313,6 +314,6 @@ def _lower_triangle(numbers: np.ndarray, free: np.ndarray) -> np.ndarray:
     """Put numbers in the `free` elements of matrices that are otherwise 0, and exponentiate the diagonals."""
     matrices = np.zeros((*numbers.shape[:-1], *free.shape))
     matrices[..., free] = numbers
-    diagonals = _diagonal(matrices)  # a view
+    diagonals = matrices.reshape(-1, free.size)[:, :: len(free) + 1]  # a view
     np.exp(diagonals, out=diagonals)
     return matrices

@@ -12,6 +12,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 
@@ -28,7 +29,20 @@ _MOST_TRIALS = 60
 _MOST_MEASUREMENTS = 6
 #: The curvatures of a step over which to take a difference: the least, the best, and the greatest.
 _LEAST_BEND, _BEST_BEND, _MOST_BEND = 1e-12, 1e-7, 1e-3
+_NOISY = 3e-3  # an asymmetry of the measured Hessian which shows that rounding in the gradient has spoilt it
+_LONG_STEP = 0.03  # of a width, for a central difference that such rounding does not spoil
+_TIED = 0.01  # an eigenvalue of the logarithms' correlations below which they may lie on a ridge
 _MOST_STRETCH = 1e5  # a coordinate that is this much wider than its axis is nearly collinear with others
+
+
+class _Measurement(NamedTuple):
+    """What a measurement of the Hessian has shown."""
+
+    #: Whether the function curves down in all directions, well enough to trust that.
+    is_curved: bool
+    is_noisy: bool
+    #: How far each coordinate goes in the widest of the measured directions that move it.
+    widths: np.ndarray
 
 
 class BFGS:
@@ -78,7 +92,7 @@ class BFGS:
         others = self.basis[:, self._is_bounded]
         self.basis = self.basis[:, ~self._is_bounded]
         if self.basis.size:
-            _, widths = self._measure()
+            widths = self._measure(self._difference).widths
             self._axis_widths[~self._is_bounded] = widths[~self._is_bounded]
             self._step()
         slopes = np.abs(self._gradient @ others)  # a logarithm's curvature is about as large as its slope, or larger
@@ -143,19 +157,17 @@ class BFGS:
 
     # The Hessian
 
-    def _measure(self) -> tuple[bool, np.ndarray]:
-        """Measure the Hessian along the basis, and change to a basis that fits it.
-
-        This tells whether the function curves down in all directions, well enough to trust that. It also gives how far
-        each coordinate goes in the widest of the old directions that move it.
-        """
-        pairs = [self._difference(direction) for direction in self.basis.T]
+    def _measure(self, difference: Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]) -> _Measurement:
+        """Measure the Hessian along the basis, and change to a basis that fits it."""
+        pairs = [difference(direction) for direction in self.basis.T]
         steps, falls = (np.array(columns).T for columns in zip(*pairs, strict=True))
         curvatures = steps.T @ falls
         units = np.sqrt(np.maximum(np.abs(curvatures.diagonal()), _LEAST_BEND))
-        eigenvalues, vectors = np.linalg.eigh((curvatures + curvatures.T) / 2 / np.outer(units, units))
+        curvatures /= np.outer(units, units)
+        eigenvalues, vectors = np.linalg.eigh((curvatures + curvatures.T) / 2)
         self.basis = (steps / units) @ vectors / np.sqrt(np.maximum(np.abs(eigenvalues), 1e-8))
-        return bool(eigenvalues[0] > 0.02), np.abs(steps / units).max(axis=1)
+        is_noisy = np.abs(curvatures - curvatures.T).max() > _NOISY
+        return _Measurement(bool(eigenvalues[0] > 0.02), bool(is_noisy), np.abs(steps / units).max(axis=1))
 
     def _difference(self, direction: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Give a short step along a direction, and the gradient's fall over it, or zero if rounding hides that."""
@@ -173,6 +185,12 @@ class BFGS:
             length = min(length * min(max(factor, 1e-4), 1e4), longest)
         return step, np.zeros(len(step))
 
+    def _central_difference(self, direction: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Give the same for a longer step, along a direction that is about as long as it is wide."""
+        step = _LONG_STEP * direction / max(1.0, (self._is_bounded * np.abs(direction)).max())
+        fall = (self._function(self.point - step)[1] - self._function(self.point + step)[1]) / 2
+        return step, fall if np.isfinite(fall).all() else np.zeros(len(step))
+
     # The end
 
     @np.errstate(all="ignore")
@@ -181,6 +199,7 @@ class BFGS:
 
         If so, the basis has been measured there. `height` gives the function's value alone.
         """
+        is_noisy = False
         for _ in range(_MOST_MEASUREMENTS):
             self.run(max_iterations, tolerance)
             if len(self.history) > max_iterations:
@@ -189,10 +208,17 @@ class BFGS:
                 continue
             if not self.basis.size:
                 return True
-            is_curved, _ = self._measure()
-            if is_curved and self.expected_gain < 2 * max(_NEAR, tolerance * abs(self.value)):
+            measurement = self._measure(self._central_difference if is_noisy else self._difference)
+            if measurement.is_noisy and not is_noisy:
+                is_noisy = True
+                measurement = self._measure(self._central_difference)
+            if measurement.is_curved and self._leaves_level_ground(height):  # its width may only now have shown
+                continue
+            if not self.basis.size:
+                return True
+            if measurement.is_curved and self.expected_gain < 2 * max(_NEAR, tolerance * abs(self.value)):
                 self._take_last_step(height)
-                return self._falls_as_it_should(height)
+                return self._falls_as_it_should(height) and not self._is_on_ridge(height)
         return False
 
     def _leaves_level_ground(self, height: Callable[[np.ndarray], float]) -> bool:
@@ -241,6 +267,24 @@ class BFGS:
         widest = stretches.argmax() if stretches.any() else widths.argmax()
         if 0 < stretches[widest] < _WIDEST_INSIDE:
             return True
-        move = self.basis @ rows[widest] / widths[widest] / 10
+        return self._is_quadratic(height, rows[widest] / widths[widest])
+
+    def _is_on_ridge(self, height: Callable[[np.ndarray], float]) -> bool:
+        """Just beside a bent ridge, such as that of two variances with a fixed sum, there seems to be some curvature.
+
+        The logarithms then seem closely correlated, and the function falls far too fast where a line leaves the ridge.
+        """
+        rows = self.basis[self._is_bounded & self.basis.any(axis=1)]
+        if len(rows) < 2:
+            return False
+        rows = rows / np.linalg.norm(rows, axis=1, keepdims=True)
+        _, sizes, directions = np.linalg.svd(rows, full_matrices=False)
+        if sizes[-1] ** 2 > _TIED:
+            return False
+        return not all(self._is_quadratic(height, direction) for direction in directions[sizes > 1])
+
+    def _is_quadratic(self, height: Callable[[np.ndarray], float], direction: np.ndarray) -> bool:
+        """Tell whether the function falls as measured over a tenth of a width, along a unit vector in the basis."""
+        move = self.basis @ direction / 10
         fall = 2 * self.value - height(self.point + move) - height(self.point - move)
         return bool(0.005 < fall < 0.02)

@@ -29,7 +29,7 @@ from ppl.infer.laplace.normals import as_student, with_exact_moments
 from ppl.infer.laplace.scale_density import ScaleDensity
 from ppl.infer.latent_gaussian.integral import Integral
 from ppl.infer.latent_gaussian.model import LatentGaussian
-from ppl.infer.latent_gaussian.quadrature import Quadrature, groups_of, points_for
+from ppl.infer.latent_gaussian.quadrature import Quadrature, Rule, groups_of, points_for
 from ppl.optimise.objective import Function
 
 #: The draws from which an expansion finds the variance of a log weight have about this many cells in all.
@@ -59,7 +59,7 @@ class Correction(NamedTuple):
 
 
 def has_quadrature(model: LatentGaussian) -> bool:
-    return points_for(model, groups_of(model))[0] > 0
+    return points_for(model, groups_of(model)) > 0
 
 
 def of_nested(density: ScaleDensity, integral: DenseIntegral) -> list[Correction]:
@@ -84,12 +84,12 @@ def _of_block(density: ScaleDensity, near: Integral) -> Correction:
 def _by_quadrature(model: LatentGaussian) -> tuple[Callable[[Integral], np.ndarray], float]:
     """The doubt is how far a rule with fewer points differs."""
     groups = groups_of(model)
-    _, most = points_for(model, groups)
+    most = points_for(model, groups)
     points = min(most, max(_FEWEST_POINTS, int(_USUAL_TERMS / model.rows.count)))
 
     def terms(integral: Integral) -> np.ndarray:
-        fine = Quadrature(integral, groups, points).log_value(integral.block)
-        coarse = Quadrature(integral, groups, math.ceil(2 * points / 3)).log_value(integral.block)
+        fine = Quadrature(integral, groups, Rule(points)).log_value(integral.block)
+        coarse = Quadrature(integral, groups, Rule(math.ceil(2 * points / 3))).log_value(integral.block)
         return np.array([fine - integral.log_value, fine - coarse, 0.0])
 
     return terms, points**groups.dimension * model.rows.count

@@ -27,6 +27,7 @@ from ppl.optimise.newton import Step, newton
 
 _MOST_STEPS = 200
 _LAST_GAIN = 1e-10  # the step that is expected to gain this little doubles the correct digits, and is the last
+_STIFF_SITE = 1e5  # a precision times a squared predictor, past which rounding shows in a site's slope
 _LEAST_NOISE = 1e-10  # as a share of the variance of an equation's terms. With less, its gradient has lost its digits
 #: Pseudo-observations from which to start, as (precision, mean). The last suit a mean that has no link.
 _STARTS = ((0.0, 0.0), (1.0, 0.0), (1e6, 0.5), (1e6, 10.0))
@@ -185,10 +186,11 @@ class Integral:
         sites = slice(rows.first_site, None)
         spreads = self._spreads
         weights = self._trusted_weights()
-        errors = self._refined_errors() if solution.is_stiff else solution.errors
+        refinement = self._refinement()
+        errors = solution.errors + refinement[equations]
 
         # The derivative in each row's error, and in each equation's variance, first with the mode held still.
-        slopes = np.concatenate([-weights * errors, self.mode.slopes])
+        slopes = np.concatenate([-weights * errors, self.mode.slopes - self.mode.precision * refinement[sites]])
         by_error = slopes
         squares = np.square(errors) + spreads.rows[equations]
         by_coefficient: Any = 0.0
@@ -202,21 +204,27 @@ class Integral:
             squares += 2 * errors * changes[equations]
             by_coefficient = slopes[rows.row] * movement[rows.cell]
             if any(len(list(tape.names)) > 1 for tape, _ in self.mode.expansions):
-                direct += self._through_sites(np.ones(len(self.mode.slopes)), changes[sites])[1]
+                direct += self._through_sites(np.ones(len(self.mode.slopes)), (changes + refinement)[sites])[1]
 
         by_coefficient = by_coefficient + by_error[rows.row] * solution.means[rows.cell]
         by_variance = (squares * weights - 1) * weights / 2
         by_number = spreads.gradient + rows.by_number(len(numbers), by_coefficient, -by_error, by_variance)
         return self.block.pull_back(by_number, direct)
 
-    def _refined_errors(self) -> np.ndarray:
-        """Give the equations' errors to all their digits, by a Newton step that is too small to add to the mode."""
+    def _refinement(self) -> np.ndarray:
+        """Give the change in each row's error by a Newton step that is too small to add to the mode.
+
+        A stiff row, such as one with next to no noise or a count of billions, has a slope that is mostly rounding
+        without it. If there is no such row, the step is not worth its cost.
+        """
         solution = self.solution
+        mode = self.mode
         rows = self.block.model.rows
+        if not solution.is_stiff and mode.precision @ (1 + np.square(mode.predictors)) < _STIFF_SITE * rows.count:
+            return np.zeros(rows.count)
         numbers = self.block.numbers
-        slopes = np.concatenate([-solution.weights * solution.errors, self.mode.slopes])
-        step = solution.covariance_times(rows.transposed_times(numbers, slopes))
-        return solution.errors + rows.times(numbers, step)[: rows.first_site]
+        slopes = np.concatenate([-solution.weights * solution.errors, mode.slopes])
+        return rows.times(numbers, solution.covariance_times(rows.transposed_times(numbers, slopes)))
 
     def _trusted_weights(self) -> np.ndarray:
         """Give the equations' weights, with NaN for any with so little noise that rounding swamps its error."""

@@ -34,6 +34,7 @@ Values = Mapping[str, Any]
 
 _BYTES_PER_ENTRY = 70  # of the rows' matrix, while its pattern is worked out
 _BYTES_PER_SITE = 500  # for its likelihood's tape, at two of Newton's iterates
+_ROUNDING = 1e-12  # of a mean, which is all the spread that equal numbers may seem to have
 _SOLUTIONS = 10  # about how many a tree serves, which says how long a search for its order is worth
 
 
@@ -124,6 +125,41 @@ class LatentGaussian:
             arrays[name] = np.moveaxis(cells[span], 0, -1).reshape(shape)
         return arrays
 
+    @property
+    def is_read_by_data(self) -> np.ndarray:
+        """For each entry of the rows, whether its row is an observation's or a site's."""
+        is_data = self.layout.by_factor(
+            [branch.node.name not in self.layout.hidden for branch, _ in self.layout.blocks]
+        )
+        return is_data.repeat(self.system.factors[:, ROWS])[self.rows.row]
+
+    @property
+    def has_slopes(self) -> bool:
+        """Whether the data reads some unknown by a coefficient that differs from row to row."""
+        of_data = [branch for branch, _ in self.layout.blocks if branch.node.name not in self.layout.hidden]
+        plates = {index for branch in of_data for index in branch.node.plates}
+        return any(term.coefficient.free & plates for branch in of_data for term in branch.terms)
+
+    def design(self, name: str) -> np.ndarray:
+        """Give the coefficients with which other lines read a node of vectors, with the axes (reading, element).
+
+        A reading whose coefficients change with the hyperparameters is left out.
+        """
+        rows = self.rows
+        span = self.layout.spans[name]
+        size = self.layout.hidden[name].shape[-1]
+        numbers = self.system.numbers.copy()
+        for places in self.places:
+            numbers[places] = np.nan
+        is_other = self.layout.by_factor([branch.node.name != name for branch, _ in self.layout.blocks])
+        is_read = is_other.repeat(self.system.factors[:, ROWS])[rows.row]
+        is_read &= (span.start <= rows.cell) & (rows.cell < span.stop)
+        vector, element = np.divmod(rows.cell[is_read] - span.start, size)
+        readings, reading = np.unique(rows.row[is_read] * np.int64(span.stop) + vector, return_inverse=True)
+        entries = np.bincount(reading * size + element, numbers[rows.coefficients[is_read]], len(readings) * size)
+        design = entries.reshape(-1, size)
+        return design[np.isfinite(design).all(axis=1)]
+
     def fault(self, values: Values) -> Error | None:
         """Find why the density is not finite, by evaluating the lines as written with a zero in each unknown cell."""
         nodes = self.problem.graph.nodes
@@ -209,18 +245,27 @@ class Block:
         rows = model.rows
         node = model.layout.hidden[name]
         span = model.layout.spans[name]
-        is_data = model.layout.by_factor(
-            [branch.node.name not in model.layout.hidden for branch, _ in model.layout.blocks]
-        )
-        is_read = (
-            is_data.repeat(model.system.factors[:, ROWS])[rows.row]
-            & (span.start <= rows.cell)
-            & (rows.cell < span.stop)
-        )
+        is_read = model.is_read_by_data & (span.start <= rows.cell) & (rows.cell < span.stop)
         size = node.shape[-1] if node.event_rank else 1
         element = (rows.cell[is_read] - span.start) % size
         squares = np.bincount(element, np.square(self.numbers[rows.coefficients[is_read]]), size)
         return np.sqrt(np.where(squares > 0, squares / np.maximum(np.bincount(element, minlength=size), 1), 1.0))
+
+    def remoteness(self) -> float:
+        """Give how many of its standard deviations the input of a typical random slope lies from 0, or 0 with none."""
+        rows = self.model.rows
+        is_effect = np.zeros(rows.cell_count, bool)
+        for name, span in self.model.layout.spans.items():
+            is_effect[span] = bool(self.model.layout.hidden[name].plates)
+        is_effect[self.model.layout.flat(self.model.system)] = False
+        is_read = self.model.is_read_by_data & is_effect[rows.cell]
+        cells = rows.cell[is_read]
+        inputs = self.numbers[rows.coefficients[is_read]]
+        counts = np.maximum(np.bincount(cells), 1)
+        means = np.bincount(cells, inputs) / counts
+        sds = np.sqrt(np.bincount(cells, np.square(inputs - means[cells])) / counts)
+        varies = sds > _ROUNDING * np.abs(means)
+        return float(np.quantile(np.abs(means[varies]) / sds[varies], 0.75)) if varies.any() else 0.0
 
     def log_likelihoods(self, predictors: np.ndarray) -> np.ndarray:
         """Give each site's log likelihood at predictors with the axes (..., site)."""

@@ -1,8 +1,11 @@
-"""Adaptive Gauss-Hermite quadrature, for a block that falls into independent groups of a few cells each.
+"""Adaptive quadrature, for a block that falls into independent groups of a few cells each.
 
 Each group's integral is a weighted sum over some nodes, which are laid about its mode and scaled to its width. With one
 node that is the Laplace integral, and with many it is exact. The nodes then stay where they are as the hyperparameters
 change, so the gradient is the mean of the log joint's gradient over the nodes, each weighed by its share of its group.
+
+The Gauss-Hermite rule suits an integrand that is nearly normal. It converges very slowly for one with a long tail or a
+cliff, such as the logarithm of a gamma variable with a small shape. The trapezoid rule in asinh x suits those.
 
 See Rabe-Hesketh, Skrondal and Pickles (2005), "Maximum likelihood estimation of limited and discrete dependent variable
 models with nested random effects".
@@ -21,10 +24,12 @@ from ppl.infer.latent_gaussian.integral import Integral
 from ppl.infer.latent_gaussian.lowering.predictors import PREDICTOR
 from ppl.infer.latent_gaussian.model import Block, LatentGaussian, Values
 
-#: By the number of cells in a group: the points along each that a check needs, and those that an answer can use.
+#: By the number of cells in a group: the fewest Gauss-Hermite points along each that serve, and the most worth having.
 _POINTS = {1: (9, 41), 2: (5, 13), 3: (4, 7)}
 _MOST_TERMS = 6e6  # nodes times rows, in one quadrature
 _BYTES_PER_TERM = 150
+_REACH = 1.2  # a stretched rule with n points goes out to about n ^ this / 2 standard deviations
+_NO_SHARE = 1e-20
 
 
 class Groups(NamedTuple):
@@ -57,26 +62,66 @@ def groups_of(model: LatentGaussian) -> Groups:
     return Groups(int(is_root.sum()), of_rows, of_cells)
 
 
-def points_for(model: LatentGaussian, groups: Groups) -> tuple[int, int]:
-    """Give the points for each cell in a check and in an answer, or zeros if quadrature would cost too much."""
-    if groups.dimension not in _POINTS:
-        return 0, 0
-    fewest, most = _POINTS[groups.dimension]
+def affordable_points(model: LatentGaussian, groups: Groups) -> int:
+    """Give the most points for each cell that a quadrature has room for."""
     terms = min(_MOST_TERMS, model.problem.memory / _BYTES_PER_TERM)
-    affordable = int((terms / model.rows.count) ** (1 / groups.dimension))
-    return (fewest, min(most, affordable)) if affordable >= fewest else (0, 0)
+    return int((terms / model.rows.count) ** (1 / groups.dimension))
+
+
+def points_for(model: LatentGaussian, groups: Groups) -> int:
+    """Give the Gauss-Hermite points for each cell in an answer, or zero if quadrature would cost too much."""
+    if groups.dimension not in _POINTS:
+        return 0
+    fewest, most = _POINTS[groups.dimension]
+    affordable = affordable_points(model, groups)
+    return min(most, affordable) if affordable >= fewest else 0
+
+
+class Rule(NamedTuple):
+    """A rule for the mean of a function of one standard normal."""
+
+    points: int
+    #: Whether it is the trapezoid rule in asinh x, and not Gauss-Hermite.
+    is_stretched: bool = False
+
+    def coarser(self) -> Rule:
+        return self._replace(points=self.points * 3 // 4)
+
+    def nodes(self) -> tuple[np.ndarray, np.ndarray]:
+        """Give the abscissas, and the logs of their weights. With more points, they lie both closer and further out."""
+        if self.is_stretched:
+            steps = np.linspace(-1, 1, self.points) * _REACH * math.log(self.points)
+            abscissas = np.sinh(steps)
+            log_weights = np.log(np.cosh(steps)) - np.square(abscissas) / 2
+        else:
+            abscissas, weights = np.polynomial.hermite_e.hermegauss(self.points)
+            log_weights = np.log(weights)
+        return abscissas, log_weights - np.logaddexp.reduce(log_weights)
+
+
+class _Sum(NamedTuple):
+    """The log of an integral, and what its gradient needs."""
+
+    value: float
+    #: The variance of each equation.
+    noise: np.ndarray
+    #: With the axes (node, row).
+    errors: np.ndarray
+    #: Each node's share of each group's integral, with the axes (node, group).
+    shares: np.ndarray
 
 
 class Quadrature:
     """The integral over a block that has no identities, by nodes that are laid where a Laplace integral is."""
 
-    def __init__(self, near: Integral, groups: Groups, points: int) -> None:
-        """Each cell has so many `points`, and each group has all the combinations of its own cells' points."""
-        self._model = near.block.model
+    def __init__(self, near: Integral, groups: Groups, rule: Rule) -> None:
+        """Each cell has the rule's points, and each group has all the combinations of its own cells' points."""
+        self.model = near.block.model
         self._groups = groups
-        abscissas, weights = np.polynomial.hermite_e.hermegauss(points)
-        grid = np.array(list(itertools.product(range(points), repeat=groups.dimension)))
-        log_weights = np.log(weights / weights.sum())[grid].sum(axis=1)
+        self._at_mode = np.concatenate([near.solution.errors, near.solution.predictors])
+        abscissas, log_weights = rule.nodes()
+        grid = np.array(list(itertools.product(range(rule.points), repeat=groups.dimension)))
+        log_weights = log_weights[grid].sum(axis=1)
 
         axis = np.empty(len(groups.of_cells), np.intp)  # each cell's place in its group
         axis[np.argsort(groups.of_cells, kind="stable")] = runs(np.bincount(groups.of_cells))[1]
@@ -88,20 +133,20 @@ class Quadrature:
         self._log_weights = log_weights[:, None] + squares / 2
         self._log_volume = near.solution.log_volume
 
+    def log_value(self, block: Block) -> float:
+        """Give the log of the joint density of the data and the hyperparameters."""
+        return self._summed(block).value
+
     @np.errstate(all="ignore")
     def __call__(self, values: Values) -> tuple[float, dict[str, np.ndarray]]:
-        """Give the log of the joint density of the data and the hyperparameters, and its gradient."""
-        block = self._model.at(values)
+        """Give that with its gradient."""
+        block = self.model.at(values)
         value, noise, errors, shares = self._summed(block)
         return value, self._gradient(block, noise, errors, shares)
 
     @np.errstate(all="ignore")
-    def log_value(self, block: Block) -> float:
-        return self._summed(block)[0]
-
-    def _summed(self, block: Block) -> tuple[float, np.ndarray, np.ndarray, np.ndarray]:
-        """Give the log integral, the equations' variances, and at each node the rows' errors and the groups' shares."""
-        rows = self._model.rows
+    def _summed(self, block: Block) -> _Sum:
+        rows = self.model.rows
         noise = block.numbers[rows.variances[: rows.first_site]]
         errors = np.array([rows.times(block.numbers, node) for node in self._nodes]) - block.numbers[rows.targets]
         log_equations = -(np.square(errors[:, : rows.first_site]) / noise + np.log(2 * math.pi * noise)) / 2
@@ -109,26 +154,30 @@ class Quadrature:
 
         groups = self._groups
         log_terms = self._log_weights + [np.bincount(groups.of_rows, at_node, groups.size) for at_node in log_rows]
+        log_terms[~(log_terms < np.inf)] = -np.inf  # far out, a density's formula may overflow
         log_integrals = np.logaddexp.reduce(log_terms, axis=0)
         shares = np.exp(log_terms - log_integrals)
         value = float(log_integrals.sum()) + self._log_volume + block.log_rest
-        return value, noise, errors, shares
+        return _Sum(value, noise, errors, shares)
 
     def _gradient(
         self, block: Block, noise: np.ndarray, errors: np.ndarray, shares: np.ndarray
     ) -> dict[str, np.ndarray]:
         """Add up the gradient of each row's log density at each node, times that node's share of the row's group."""
-        rows = self._model.rows
+        rows = self.model.rows
         equations = slice(rows.first_site)
         by_coefficient = np.zeros(len(rows.row))
         by_target = np.zeros(rows.count)
         by_variance = np.zeros(rows.first_site)
         direct: list[dict[str, Any]] = []
-        for node, error, of_groups in zip(self._nodes, errors, shares, strict=True):
+        for node, at_node, of_groups in zip(self._nodes, errors, shares, strict=True):
+            if of_groups.max() < _NO_SHARE:
+                continue
             share = of_groups[self._groups.of_rows]
+            error = np.where(share < _NO_SHARE, self._at_mode, at_node)  # so that no slope overflows
             by_error = np.empty(rows.count)
             by_error[equations] = -share[equations] * error[equations] / noise
-            for sites in self._model.sites:
+            for sites in self.model.sites:
                 part = slice(rows.first_site + sites.part.start, rows.first_site + sites.part.stop)
                 tape, run = sites.expanded(error[part], block.values)
                 direct.append(tape.gradient(run, [share[part]]))

@@ -18,5 +18,6 @@ column_labels.py  Counts the entries of tables that are for another column's lab
 design.py         Turns a linear predictor into a design matrix.
 likelihood.py     Compiles a group's likelihood and its gradient, and finds standard errors from them.
 coordinates.py    Maps unconstrained numbers to the parameters' values.
+frames.py         Whitens a covariance of random effects by their inputs, for those numbers.
 records.py        Has what every method is given, and what it gives back.
 """

@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping
 import numpy as np
 
 from ppl.distributions.bijectors import INSIDE, Bijector, Correlation, Covariance, Interval, Ordered, Simplex
+from ppl.learning.parameters.frames import FramedCovariance
 from ppl.learning.parameters.records import Parameter, Values
 
 
@@ -63,6 +64,8 @@ def _bijector(parameter: Parameter, start: np.ndarray) -> Bijector:
         return Simplex(np.maximum(start, least))
     if parameter.kind == "correlation":
         return Correlation(start)
+    if parameter.frame is not None:
+        return FramedCovariance(start, parameter.frame)
     if parameter.kind == "covariance":
         return Covariance(start, parameter.spread.floor if parameter.spread else 0.0)
     if parameter.kind == "ordered":

@@ -12,6 +12,7 @@ import numpy as np
 
 from ppl.errors import listing
 from ppl.ir.graph import Node
+from ppl.learning.parameters.frames import Frame
 
 #: An array for each parameter, by its name.
 Values = dict[str, np.ndarray]
@@ -54,6 +55,8 @@ class Parameter:
     l2: float = 0
     #: The cells of its value that came from `init`, with NaN in the others.
     init: np.ndarray | None = None
+    #: For a covariance of random effects, the frame in which a search sees it.
+    frame: Frame | None = None
 
     @cached_property
     def name(self) -> str:

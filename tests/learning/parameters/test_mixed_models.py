@@ -10,6 +10,7 @@ from scipy import optimize, special, stats
 
 import ppl
 from ppl.cli import main
+from ppl.learning.parameters.latent import accuracy
 from ppl.learning.parameters.latent.likelihoods import LaplaceLikelihood
 
 RNG = np.random.default_rng(0)
@@ -139,7 +140,7 @@ def test_binary_pairs_are_mended_by_quadrature():
 
 
 def test_without_quadrature_the_shift_is_estimated_and_warned_of(monkeypatch):
-    monkeypatch.setattr("ppl.infer.latent_gaussian.quadrature._POINTS", {})
+    monkeypatch.setattr(accuracy, "_RULES", {})
     with pytest.warns(ppl.ModelWarning, match="poor here, and moves `sd` by about") as caught:
         fit = ppl.model(LOGISTIC).given(group=PAIRS, y=BITS).fit()
     a, sd = fit.params.values()

@@ -68,5 +68,8 @@ class QuadratureLikelihood(BlockLikelihood):
         self.group = group
         self._quadrature = quadrature
 
+    def value(self, values: Values) -> float:
+        return self._quadrature.log_value(self._quadrature.model.at(values))
+
     def __call__(self, values: Values) -> tuple[float, Values]:
         return self._quadrature(values)

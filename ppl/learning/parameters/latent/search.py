@@ -12,6 +12,7 @@ from ppl.errors import ModelError
 from ppl.infer.latent_gaussian.model import LatentGaussian
 from ppl.learning.parameters.coordinates import Coordinates
 from ppl.learning.parameters.groups import Group
+from ppl.learning.parameters.latent.edges import off_the_edge
 from ppl.learning.parameters.latent.likelihoods import LaplaceLikelihood
 from ppl.learning.parameters.latent.starts import in_units_of_inputs, on_unit_scale, with_small_coefficients
 from ppl.learning.parameters.likelihood import flatten, unflatten
@@ -20,7 +21,10 @@ from ppl.learning.parameters.search.starts import Start
 from ppl.optimise.bfgs import BFGS
 
 _TRIES = 12  # to find a start with a finite likelihood
+_MOST_RESTARTS = 5
 _CLEARLY_HIGHER = 1e-3
+#: A loss in the log likelihood that is far more than a rough search leaves to gain.
+PLAIN_FALL = 0.05
 _EQUAL = 1e-8
 _STEP = 1e-5  # of a width, for the delta method
 
@@ -96,21 +100,41 @@ class Search:
     def settle(self, options: Options) -> bool:
         """Finish the search, and tell whether it has ended at a plain peak.
 
-        A scale may have a peak at 0 and a higher one further out. So one that ends on an edge is tried again from afar.
+        An edge may hide a direction of ascent, and a scale may have a peak at 0 and a higher one further out. So a
+        search that ends on an edge looks for the first, and is tried again from afar.
         """
         if not self._is_tame:
             self._drop_idle_signs()
-        is_peak = self.bfgs.settle(options.max_iterations, options.tolerance, self._height)
-        if not self.bfgs.on_edge.any():
-            return is_peak
+        is_peak = self._settle(options)
+        for _ in range(_MOST_RESTARTS):
+            if not self.bfgs.on_edge.any():
+                break
+            if higher := off_the_edge(self.likelihood, self.values):
+                self.coordinates = Coordinates(self.likelihood.group.parameters, higher)
+                self.bfgs = self._bfgs_from(self.coordinates.start)
+            elif (again := self._from_afar(options)).value > self.bfgs.value + _CLEARLY_HIGHER:
+                self.bfgs = again
+            else:
+                return is_peak and not self._is_ridge_to(again)
+            is_peak = self._settle(options)
+        return is_peak
+
+    def _settle(self, options: Options) -> bool:
+        return self.bfgs.settle(options.max_iterations, options.tolerance, self._height)
+
+    def _from_afar(self, options: Options) -> BFGS:
+        """Search roughly again, with each coordinate that is on an edge well inside."""
         afar = np.maximum(self.coordinates.start + 1, 0)
         again = self._bfgs_from(np.where(self.bfgs.on_edge, afar, self.bfgs.point))
         if again.is_finite:
             again.run(options.max_iterations, max(options.tolerance, _CLEARLY_HIGHER / max(1, abs(again.value))))
-        if not again.value > self.bfgs.value + _CLEARLY_HIGHER:
-            return is_peak
-        self.bfgs = again
-        return again.settle(options.max_iterations, options.tolerance, self._height)
+        return again
+
+    def _is_ridge_to(self, other: BFGS) -> bool:
+        """Tell whether another search has come about as high, and yet needs what this one has put on an edge."""
+        if not other.value > self.bfgs.value - 10 * _CLEARLY_HIGHER:
+            return False
+        return self._height(np.where(self.bfgs.on_edge, self.bfgs.point, other.point)) < other.value - PLAIN_FALL
 
     def _drop_idle_signs(self) -> None:
         """Make a parameter positive if its sign does not matter, as that of `s` does not in `s * z[g]`."""

@@ -14,6 +14,8 @@ from ppl.learning.parameters.records import Parameter, Values
 from ppl.learning.parameters.search.starts import Start, any_start
 from ppl.learning.parameters.uses import uses
 
+_SHARE = 1 / 3
+_WIDER = 100.0
 _GUESSES = 40
 _MOST_GUESSED_STARTS = 2
 
@@ -31,27 +33,51 @@ def on_unit_scale(group: Group, start: Start) -> Values:
         if parameter.value is not None or name in start.guessed:
             continue
         if parameter.kind == "covariance":
-            values[name] = np.full(parameter.shape, np.eye(parameter.shape[-1]))
+            identity = np.full(parameter.shape, np.eye(parameter.shape[-1]))
+            values[name] = parameter.frame.restored(identity) if parameter.frame else identity
         elif parameter.is_positive or parameter.is_unbounded:
             values[name] = np.full(parameter.shape, float(parameter.is_positive))
     return values
 
 
 def in_units_of_inputs(group: Group, model: LatentGaussian, values: Values) -> Values:
-    """The width of a random slope starts at that of an intercept, over the size of the input that it multiplies."""
+    """The width of a random slope starts at that of an intercept, over the size of the input that it multiplies.
+
+    A frame sees to that. Its first effect then gets a share of the data's variance, and each other a share of that.
+    """
     values = dict(values)
-    block = model.at(values)
-    widths = {use.read.name: use for use in uses(group) if use.power and use.term.node.name in model.hidden}
+    widths = {use.read.name: use for use in uses(group) if use.power and group.parameters[use.read.name].value is None}
+    has_frames = any(group.parameters[name].frame for name in widths)
     for name, use in widths.items():
         parameter = group.parameters[name]
-        loadings = block.loadings(use.term.node.name)
-        if parameter.value is not None or not np.isfinite(loadings).all():
+        if parameter.frame:
+            shares = np.sqrt(_SHARE ** np.arange(1, parameter.shape[-1] + 1))
+            values[name] = parameter.frame.restored(parameter.frame.whitened(values[name]) * np.outer(shares, shares))
+            continue
+        if use.term.node.name not in model.hidden:
+            if has_frames and parameter.is_positive:  # the noise gets a share too
+                values[name] = values[name] * _SHARE ** (1 / use.power)
+            continue
+        loadings = model.at(values).loadings(use.term.node.name)
+        if not np.isfinite(loadings).all():
             continue
         if parameter.kind == "covariance":
             values[name] = values[name] / np.outer(loadings, loadings)
         elif parameter.is_positive and len(loadings) == 1:
             values[name] = values[name] / loadings[0] ** (2 / use.power)
     return values
+
+
+def wide_start(group: Group, remoteness: float) -> Values:
+    """Give a start at which every effect is left free, for a slope whose input is far from 0.
+
+    The intercepts must then vary hugely, to let the slopes vary at all. From narrow ones, no gradient shows that.
+    """
+    start = any_start(group)
+    for name, parameter in group.parameters.items():
+        if parameter.is_positive and parameter.spread is None:
+            start[name] = start[name] * remoteness * _WIDER
+    return start
 
 
 def guessed_starts(group: Group, model: LatentGaussian) -> list[Values]:

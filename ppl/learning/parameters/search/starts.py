@@ -140,7 +140,8 @@ class RandomStarts:
         variances = np.ones(length)
         if parameter.name in self._uses and parameter.kind == "covariance":
             variances = self._samples[parameter.name].variance * self._unevenness((*plates, 1), rng)
-        return np.full(parameter.shape, np.eye(length) * variances[..., None])
+        matrices = np.full(parameter.shape, np.eye(length) * variances[..., None])
+        return parameter.frame.restored(matrices) if parameter.frame else matrices
 
     def _from_data(self, parameter: Parameter, rng: np.random.Generator) -> np.ndarray:
         """Give values that suit the role of a parameter. They may break its bounds."""
