@@ -260,24 +260,35 @@ class Correlation:
         return Change(value, select(ir.equal(i, j), on_diagonal, 0.0))
 
     def __init__(self, value: np.ndarray) -> None:
-        """The triangle has the sinh of each number, so that with two rows the number is Fisher's z."""
         size = value.shape[-1]
         self._is_diagonal = np.eye(size, dtype=bool)
         self._free = self.free_elements(size)
         factor = _start_factor(value / _gram(np.sqrt(_diagonal(value))))
-        self.start = np.arcsinh(factor / _diagonal(factor))[..., self._free]
+        self.start = (factor / _diagonal(factor))[..., self._free]
 
     def constrain(self, numbers: np.ndarray) -> Constrained:
-        unscaled = _lower_triangle(np.sinh(numbers), self._free)
+        unscaled = _lower_triangle(numbers, self._free)
         scales = 1 / np.linalg.norm(unscaled, axis=-1, keepdims=True)
         factor = unscaled * scales
 
         def pull_back(gradient: np.ndarray) -> np.ndarray:
             by_factor = _by_factor(gradient, factor)
             along_rows = factor * (by_factor * factor).sum(axis=-1, keepdims=True)  # a row's length does not matter
-            return ((by_factor - along_rows) * scales)[..., self._free] * np.cosh(numbers)
+            return ((by_factor - along_rows) * scales)[..., self._free]
 
         return Constrained(np.where(self._is_diagonal, 1.0, _gram(factor)), pull_back)
+
+
+class FisherCorrelation:
+    """The same map of the sinh of each number. With two rows the number is Fisher's z, in which a fit soon nears 1."""
+
+    def __init__(self, value: np.ndarray) -> None:
+        self._plain = Correlation(value)
+        self.start = np.arcsinh(self._plain.start)
+
+    def constrain(self, numbers: np.ndarray) -> Constrained:
+        value, pull_back = self._plain.constrain(np.sinh(numbers))
+        return Constrained(value, lambda gradient: pull_back(gradient) * np.cosh(numbers))
 
 
 #: The types whose elements are constrained together, along the last `rank` axes.

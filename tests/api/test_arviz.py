@@ -28,6 +28,7 @@ def assert_standard_normal(z):
     assert abs(z.mean()) < 4.5 / np.sqrt(z.size) and abs(z.std() - 1) < 4.5 / np.sqrt(2 * z.size)
 
 
+@pytest.mark.slow
 def test_zero_inflation_does_not_beat_the_negative_binomial_that_made_the_counts():
     y = np.random.default_rng(0).negative_binomial(2, 0.4, 300)
     inflated = ppl.model("psi ~ Beta(1, 1); m ~ Gamma(2, 0.5); z[i] ~ Bernoulli(psi); y[i] ~ Poisson(z[i] * m)")

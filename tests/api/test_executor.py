@@ -133,6 +133,7 @@ def test_em_sends_its_data_only_until_each_worker_has_it(threads):
     assert len(pool.sizes) - len(small) <= len(small) / 9 + 1 and max(small) < 2000
 
 
+@pytest.mark.slow
 def test_dask_survives_the_death_of_a_worker():
     distributed = pytest.importorskip("distributed")
     local = {"host": "127.0.0.1", "dashboard_address": None, "scheduler_kwargs": {"dashboard_address": "127.0.0.1:0"}}

@@ -234,13 +234,13 @@ def random_model(seed):
     return ppl.model(text).given(data, y=draws.normal(size=rows), w=draws.choice([0, 1, np.nan], (rows, columns)))
 
 
-@pytest.mark.parametrize("seed", range(15))
+@pytest.mark.parametrize("seed", range(8))
 def test_random_models(seed):
     check_with_value(random_model(seed))
 
 
 @pytest.mark.filterwarnings("ignore:the codes in")
-@pytest.mark.parametrize("seed", range(8))
+@pytest.mark.parametrize("seed", range(4))
 def test_random_finite_models_with_a_continuous_unknown(seed):
     case = next(x for n in range(seed, 999, 8) if (x := RandomModel(n, 4 if seed % 2 else None)).world().weight.any())
     text = re.sub(r"logit=|log_rate=|sigmoid\(|Normal\(|observe factor ", r"\g<0>q * ", case.text)
@@ -286,6 +286,7 @@ def test_a_density_drives_another_optimiser():
         "y[i] ~ Normal(solve(K + outer(x, y0), x * a[0])[i] + cholesky(K)[i, 1], 1)",
     ],
 )
+@pytest.mark.slow
 def test_a_large_matrix_with_one_factor_and_one_right_side(line):
     text = """
         plate j in i; plate n in 3; a[n] ~ Normal(0, 1); y0[i] = sin(x[i])

@@ -297,6 +297,7 @@ def test_a_mode_from_messages_that_never_settle_is_not_returned(monkeypatch):
     assert caught.value.result["s"].shape == (30,)
 
 
+@pytest.mark.slow
 def test_an_export_that_has_to_run_a_sampler_raises_with_the_export():
     pytest.importorskip("arviz")
     post = ppl.model(RIDGE + "; u ~ Normal(0, 1); v ~ Normal(u, 1); observe v = 1").infer("u")

@@ -67,6 +67,7 @@ def test_the_sampler_runs_if_the_check_fails_or_falls_short(guessing, small, kin
     assert post.method == "NUTS" and post.warnings == ["guessing was tried first, but it is a wild guess"]
 
 
+@pytest.mark.slow
 def test_whoever_sets_up_chains_gets_them(guessing, small):
     assert small.explain(chains=2).method == "NUTS"
 
@@ -88,6 +89,7 @@ def test_slice_sampling_counts_each_evaluation_and_its_later_rounds(guessing):
         assert games.given(w=np.arange(count) % 100, l=np.arange(1, count + 1) % 100).explain().method == method
 
 
+@pytest.mark.slow
 def test_a_row_counts_for_more_if_it_has_a_special_function(guessing):
     for link, method in (("sigmoid", "NUTS"), ("normal_cdf", "guessing")):
         model = ppl.model(f"m ~ Normal(0, 1); y[i] ~ Bernoulli({link}(m * x[i]))")

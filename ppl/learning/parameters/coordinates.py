@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 
 import numpy as np
 
-from ppl.distributions.bijectors import INSIDE, Bijector, Correlation, Covariance, Interval, Ordered, Simplex
+from ppl.distributions.bijectors import INSIDE, Bijector, Covariance, FisherCorrelation, Interval, Ordered, Simplex
 from ppl.learning.parameters.frames import FramedCovariance
 from ppl.learning.parameters.records import Parameter, Values
 
@@ -63,7 +63,7 @@ def _bijector(parameter: Parameter, start: np.ndarray) -> Bijector:
         least = INSIDE if parameter.pseudocount else 0.0  # its penalty is infinite at a zero
         return Simplex(np.maximum(start, least))
     if parameter.kind == "correlation":
-        return Correlation(start)
+        return FisherCorrelation(start)
     if parameter.frame is not None:
         return FramedCovariance(start, parameter.frame)
     if parameter.kind == "covariance":

@@ -291,6 +291,7 @@ def test_the_command_line(tmp_path, capsys):
 
 @pytest.mark.filterwarnings("ignore:.*did not converge")
 @pytest.mark.parametrize("run", [0, 1, pytest.param(2, marks=pytest.mark.slow), 3])
+@pytest.mark.slow
 def test_frame_error_rates_of_ldpc_codes(reference, run):
     expected = json.loads((reference / "tables" / "answers.json").read_text())["ldpc_bsc"]["runs"][run]
     check, bit = np.loadtxt(reference / "tables" / expected["file"], int, delimiter=",", skiprows=1).T

@@ -71,6 +71,7 @@ def test_left_to_right_chain_contradicted_for_a_stretch(compiled, monkeypatch):
     assert list(model.map("z")["z"]) == expected.path
 
 
+@pytest.mark.slow
 def test_each_pattern_of_evidence_on_three_slices():
     model = ppl.model("""
         plate t in 3

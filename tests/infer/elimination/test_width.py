@@ -94,6 +94,7 @@ def test_a_minor_is_never_wider_than_its_graph(seed):
     assert minor.sizes.mean() < sizes.mean()
 
 
+@pytest.mark.slow
 def test_a_corner_has_only_tables_that_the_whole_has(monkeypatch):
     blocks, smaller = unrolling.Unrolling.blocks, []
 

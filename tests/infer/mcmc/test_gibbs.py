@@ -57,6 +57,7 @@ def test_gibbs_chains_disagree_aloud_in_many_frozen_magnets():
         assert "the chains disagree" in str(caught[0].message)
 
 
+@pytest.mark.slow
 def test_gibbs_on_a_topic_model():
     """Against the sum over all topic assignments of the Dirichlet integrals. Uneven priors tell the topics apart."""
     doc, word = np.array([0, 0, 0, 1, 1, 1, 1]), np.array([0, 0, 1, 2, 2, 1, 0])

@@ -153,6 +153,7 @@ def test_cells_with_two_peaks_in_a_hierarchy():
     assert_mean(post["x"].draws > 0, weights @ (priors * (x > 0) @ likelihoods / evidence), widest=0.03)
 
 
+@pytest.mark.slow
 def test_two_peaks_of_an_angle():
     post = clean(ppl.model("a ~ VonMises(0.5, 0.5); y ~ Normal(cos(2 * a), 0.02)").given(y=1), draws=4000)
     a = np.linspace(-np.pi, np.pi, 5000, endpoint=False)
@@ -218,20 +219,20 @@ def test_gibbs_with_a_finite_unknown_that_picks_the_peak():
     agrees(post["z"], 0.3)  # the evidence is as likely at either peak, to four digits
 
 
-SQUARES = "x[i] ~ Normal(3, 1.8); y[i] ~ Normal(x[i]^2, 0.5)"
+LOPSIDED = "x[i] ~ Normal(3, 1.8); y[i] ~ Normal(x[i]^2, 0.5)"
 #: The mass of each cell's negative peak where y is 9, by quadrature.
 NEGATIVE_ROOT = 0.00392
 
 
 def test_gibbs_weighs_the_peaks_of_independent_cells():
-    post = ppl.model(SQUARES).given(y=[9] * 10).infer(method="gibbs", warmup=300, seed=1)
+    post = ppl.model(LOPSIDED).given(y=[9] * 10).infer(method="gibbs", warmup=300, seed=1)
     assert_mean((post["x"].draws < 0).mean(axis=-1), NEGATIVE_ROOT)
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("seed", range(3))
 def test_gibbs_beside_a_finite_unknown_weighs_a_few_such_cells_and_fails_on_many(seed):
-    model = ppl.model(f"z ~ Bernoulli(0.5); {SQUARES.replace('^2', '^2 + 1e-6 * z')}")
+    model = ppl.model(f"z ~ Bernoulli(0.5); {LOPSIDED.replace('^2', '^2 + 1e-6 * z')}")
     post = model.given(y=[9] * 3).infer(method="gibbs", seed=seed)
     assert_mean((post["x"].draws < 0).mean(axis=-1), NEGATIVE_ROOT)
     with pytest.warns(ppl.ModelWarning) as caught:

@@ -149,6 +149,7 @@ def test_spelling_over_letter_triples(eliminated, tmp_path):
 
 
 @pytest.mark.parametrize("words", [["baba", "abba", "abab"], pytest.param(WORDS, marks=pytest.mark.slow)])
+@pytest.mark.slow
 def test_triples_that_never_occur_leave_no_peak(words, eliminated):
     with pytest.warns(ppl.ModelWarning, match="no peak"):
         assert not spelling(words).fit().converged
@@ -243,6 +244,7 @@ def test_the_emotions_of_music(reference):
     assert fit.predict("y", x=x[400:])["y"].prob(1) == pytest.approx(label_gradient(fit, x[400:], y[400:])[1])
 
 
+@pytest.mark.slow
 def test_a_field_with_a_hidden_parent_has_a_normaliser_for_each_setting():
     rng, every = np.random.default_rng(4), states([-1, 1], 3)
     pairs, z = (every[:, 1:] * every[:, :-1]).sum(axis=1), rng.random(300) < 0.3
