@@ -79,7 +79,7 @@ WORKS = (
 
 
 def growth() -> Iterator[str]:
-    return scale.table("mean field", WORKS)
+    return scale.table("mean-field-growth", WORKS)
 
 
 def beside_scikit_learn(data: Path, threads: int, only: Sequence[str]) -> Iterator[Row]:
