@@ -20,7 +20,7 @@ from ppl.errors import Unsupported, as_written
 from ppl.ir import expr as ir
 from ppl.ir.branching import branches, conjuncts, guarded_branches, map_branches
 from ppl.ir.expr import Expr, Index, select
-from ppl.ir.graph import Graph, Node
+from ppl.ir.graph import Evidence, Graph, Node
 from ppl.ir.inlining import Inliner, signature
 from ppl.ir.traversal import replace_reads, walk
 
@@ -36,6 +36,12 @@ def mixes_measures(graph: Graph, distribution: Expr) -> bool:
         return any(mixes_measures(graph, branch) for branch in distribution.values)
     kinds = {is_continuous(branch) for branch in branches(distribution)}
     return len(kinds) > 1
+
+
+def observed_with_atoms(graph: Graph, evidence: Evidence) -> list[Node]:
+    """List the observed variables that have a point mass in one branch, and a density in another."""
+    observed = [graph.nodes[name] for name in evidence.values]
+    return [node for node in observed if mixes_measures(graph, node.body or ir.FAULT)]
 
 
 def log_mass_or_density(distribution: Expr, value: Expr, is_atom: Expr) -> Expr:

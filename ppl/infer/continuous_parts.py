@@ -8,7 +8,7 @@ the switches that it reads itself: n rows that each read one class of K cost n K
 from __future__ import annotations
 
 from collections import ChainMap
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -73,18 +73,6 @@ def observations(name: str) -> str:
 def is_blank(observed: np.ndarray) -> bool:
     """Tell whether no cell has a value."""
     return bool(np.isnan(observed).all())
-
-
-def with_descendants(graph: Graph, names: Iterable[str], relevant: Collection[str]) -> set[str]:
-    """Give some names, and the deterministic nodes that depend on them through no random one."""
-    reached = set(names)
-    for step in graph.steps:
-        nodes = [graph.nodes[name] for name in names_in(step) if name in relevant]
-        computed = [node for node in nodes if node.role != "random"]
-        # The nodes of a recurrence read each other, so it may take several rounds to reach them all.
-        while children := {node.name for node in computed if node.parents & reached} - reached:
-            reached |= children
-    return reached
 
 
 def time_of(graph: Graph, names: Collection[str]) -> Index | None:

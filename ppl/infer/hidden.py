@@ -34,6 +34,7 @@ class Hidden:
 
     def __init__(self, graph: Graph, evidence: Evidence, wanted: Collection[str] = ()) -> None:
         """The `wanted` names are hidden too, if they are unknown."""
+        #: The whole model, as it was given.
         self.model = graph
         self.evidence = evidence
         pruned = log_joint(graph, evidence, wanted)

@@ -23,7 +23,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ppl.data.arrays import least
-from ppl.distributions.atoms import Atoms, log_mass_or_density, mixes_measures
+from ppl.distributions.atoms import Atoms, log_mass_or_density, mixes_measures, observed_with_atoms
 from ppl.distributions.densities import log_density, log_probability
 from ppl.errors import Span, Unsupported
 from ppl.infer.links import unrounded
@@ -171,10 +171,8 @@ class LogJoint:
     def require_likelihoods(self) -> None:
         """Refuse an observed variable that is a function of continuous unknowns, or is so in one of its branches."""
         refuse_computed_values(self.graph, self.evidence)
-        for name in self.evidence.values:
-            node = self.graph.nodes[name]
-            if mixes_measures(self.graph, node.body or ir.FAULT):
-                self._at_observation(node, self.distribution(name), node.cell)
+        for node in observed_with_atoms(self.graph, self.evidence):
+            self._at_observation(node, self.distribution(node.name), node.cell)  # which refuses such a branch
 
     def event_terms(self) -> list[Term]:
         """Give a term for each soft factor, and for each condition the log of its indicator."""

@@ -20,13 +20,14 @@ from contextlib import contextmanager
 from functools import cache, partial
 from typing import Any, NamedTuple
 
+from ppl.distributions.atoms import observed_with_atoms
 from ppl.errors import Error, TooLarge, Unsupported
 from ppl.infer.asking import Round, ask_in_turn, ask_to_do_better
 from ppl.infer.glances import may_have_findings, selectors
 from ppl.infer.log_joint import log_joint
 from ppl.infer.options import EXACT, Options
 from ppl.infer.plan import Context, Declined, Description, Method, Plan, declined_by, unless_refused
-from ppl.infer.problem import Problem, has_observed_atoms, real_fields
+from ppl.infer.problem import Problem, real_fields
 from ppl.infer.query import (
     DrawsQuery,
     EvidenceQuery,
@@ -124,7 +125,7 @@ def prepared(problem: Problem, query: Query) -> Problem:
     """The problem with its evidence as the methods take it."""
     if problem.graph.computed_reals:
         problem = problem._replace(evidence=with_equalities(problem.graph, problem.evidence))
-    if problem.graph.has_continuous and has_observed_atoms(problem):
+    if problem.graph.has_continuous and observed_with_atoms(problem.graph, problem.evidence):
         problem = _with_possible_atoms(problem, query)
     return problem
 

@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ppl.distributions.atoms import mixes_measures
 from ppl.errors import TooLarge, plural, show_bytes
 from ppl.infer.log_joint import is_complete
 from ppl.ir import expr as ir
@@ -62,12 +61,6 @@ def is_unknown(problem: Problem, name: str) -> bool:
 
 def _lacks_a_defined_cell(graph: Graph, node: Node, observed: np.ndarray) -> bool:
     return bool(np.any(np.isnan(observed) & defined_cells(graph, node)))
-
-
-def has_observed_atoms(problem: Problem) -> bool:
-    """Whether some observed variable has a point mass in one branch, and a density in another."""
-    graph = problem.graph
-    return any(mixes_measures(graph, graph.nodes[name].body or ir.FAULT) for name in problem.evidence.values)
 
 
 def unknowns(problem: Problem) -> list[str]:

@@ -15,7 +15,7 @@ from ppl.errors import Span, Unsupported, as_written
 from ppl.ir import expr as ir
 from ppl.ir.evidence import open_cells
 from ppl.ir.expr import Expr
-from ppl.ir.graph import Event, Evidence, Graph, Node, names_in
+from ppl.ir.graph import Event, Evidence, Graph, Node, with_descendants
 from ppl.ir.traversal import memoised, reads_any, walk
 
 _ROUNDING = 1e-13
@@ -63,21 +63,13 @@ def _having_values(graph: Graph, evidence: Evidence, node: Node, values: np.ndar
     return Event(holds, node.axes, has_value, node.span)
 
 
-def real_unknowns(graph: Graph, evidence: Evidence, names: Iterable[str]) -> list[str]:
-    """List the unknown real variables that some names rest on, and those computed from them, each after its parents."""
-    ancestors = graph.ancestors(names)
-    reals = []
-    for step in graph.steps:
-        for name in names_in(step):
-            node = graph.nodes[name]
-            if name in ancestors and not node.discrete and node.domain is None:
-                reals.append(node)
-    unknown = {node.name for node in reals if node.role == "random" and open_cells(graph, evidence, node).any()}
-    computed = [node for node in reals if node.role != "random"]
-    # The nodes of a recurrence read each other, so it may take several rounds to reach them all.
-    while children := {node.name for node in computed if node.parents & unknown} - unknown:
-        unknown |= children
-    return [node.name for node in reals if node.name in unknown]
+def real_unknowns(graph: Graph, evidence: Evidence, names: Iterable[str]) -> set[str]:
+    """Find the unknown real variables that some names rest on, and the real numbers that are computed from them."""
+    ancestors = [graph.nodes[name] for name in graph.ancestors(names)]
+    reals = {node.name: node for node in ancestors if not node.discrete and node.domain is None}
+    random = [node for node in reals.values() if node.role == "random"]
+    unknown = [node.name for node in random if open_cells(graph, evidence, node).any()]
+    return with_descendants(graph, unknown, reals)
 
 
 def is_real_equality(graph: Graph, evidence: Evidence, condition: Expr) -> bool:
@@ -99,8 +91,7 @@ def never_holds(graph: Graph, evidence: Evidence, condition: Expr) -> bool:
     """Tell whether a condition is an equality that the text shows to have probability zero."""
     if not is_equality(condition) or not graph.has_continuous:
         return False
-    reals = real_unknowns(graph, evidence, condition.names)
-    with_density = set(reals)
+    with_density = real_unknowns(graph, evidence, condition.names)
     while without := [name for name in with_density if not _has_density(graph, graph.nodes[name].expr, with_density)]:
         with_density.difference_update(without)
     return any(_has_density(graph, side, with_density) for side in condition.args)

@@ -13,7 +13,7 @@ What has been observed is kept apart, as `Evidence`, so that one graph serves ma
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Literal, NamedTuple, TypeVar
@@ -332,3 +332,15 @@ class Graph(AlwaysCopied):
                 first = node.field.names[0]
                 stack.extend(node.field.names if name == first else [first])
         return reached
+
+
+def with_descendants(graph: Graph, names: Iterable[str], relevant: Collection[str]) -> set[str]:
+    """Give some names, and the deterministic nodes that depend on them through no random one."""
+    reached = set(names)
+    for step in graph.steps:
+        nodes = [graph.nodes[name] for name in names_in(step) if name in relevant]
+        computed = [node for node in nodes if node.role != "random"]
+        # The nodes of a recurrence read each other, so it may take several rounds to reach them all.
+        while children := {node.name for node in computed if node.parents & reached} - reached:
+            reached |= children
+    return reached

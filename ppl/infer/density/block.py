@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from ppl.errors import Span, TooLarge, listing
-from ppl.infer.continuous_parts import time_of, with_descendants
+from ppl.infer.continuous_parts import time_of
 from ppl.infer.density.two_level.integral import TwoLevel, two_level
 from ppl.infer.gaussian.kernels.ordering import junction_tree
 from ppl.infer.gaussian.kernels.system import ROWS, WIDTH
@@ -29,7 +29,7 @@ from ppl.infer.rewriting.conditioning import smooth_names, with_implied_bounds
 from ppl.ir import expr as ir
 from ppl.ir.evaluate import Scope
 from ppl.ir.faults import checked
-from ppl.ir.graph import Node
+from ppl.ir.graph import Node, with_descendants
 from ppl.ir.inlining import Inliner
 from ppl.ir.traversal import replace_reads
 from ppl.native.gradient import Differentiable, Objective

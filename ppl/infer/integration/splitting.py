@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ppl.errors import Intractable, TooLarge, Unsupported, listing
-from ppl.infer.continuous_parts import Part, observations, with_descendants
+from ppl.infer.continuous_parts import Part, observations
 from ppl.infer.forward.ancestral import in_draws
 from ppl.infer.gaussian.lowering.equations import equations, is_gaussian
 from ppl.infer.log_joint import LogJoint, is_complete, log_joint
@@ -21,7 +21,7 @@ from ppl.ir.evaluate import Scope
 from ppl.ir.evidence import open_cells
 from ppl.ir.expr import Expr, Index, select
 from ppl.ir.faults import not_finite
-from ppl.ir.graph import Event, Evidence, Graph, Node, names_in, restricted
+from ppl.ir.graph import Event, Evidence, Graph, Node, names_in, restricted, with_descendants
 from ppl.ir.inlining import Inliner, signature
 from ppl.ir.order import linked
 from ppl.ir.placeholders import derive

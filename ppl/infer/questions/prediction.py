@@ -20,7 +20,6 @@ from ppl.infer.conjugate.locations import match_all
 from ppl.infer.conjugate.posterior import Conjugates
 from ppl.infer.conjugate.predictive import LocationPosterior, Posteriors
 from ppl.infer.continuous import integrated_names
-from ppl.infer.continuous_parts import with_descendants
 from ppl.infer.options import EXACT, Options
 from ppl.infer.problem import Problem, defined_cells, is_unknown
 from ppl.infer.query import MarginalsQuery
@@ -28,7 +27,7 @@ from ppl.infer.result import MarginalsResult, exact_method, together
 from ppl.infer.rewriting.conditioning import as_observed
 from ppl.ir import expr as ir
 from ppl.ir.domain import Domain
-from ppl.ir.graph import Evidence, Graph, Loop, Node, Step, Waves, restricted
+from ppl.ir.graph import Evidence, Graph, Loop, Node, Step, Waves, restricted, with_descendants
 from ppl.ir.inlining import Inliner
 from ppl.ir.traversal import replace_reads, walk
 

@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from ppl.distributions.atoms import Atoms, mixes_measures, takes_atom
+from ppl.distributions.atoms import Atoms, observed_with_atoms, takes_atom
 from ppl.distributions.densities import log_density
 from ppl.errors import ImpossibleEvidence, TooLarge, Unsupported
 from ppl.infer.log_joint import whole_value
@@ -31,9 +31,8 @@ Cells = Mapping[str, np.ndarray]
 
 def with_possible_atoms(problem: Problem, log_evidence: LogEvidence | None) -> Problem:
     """Observed parents rule some atoms out at a glance. To find any others takes exact inference."""
-    graph = problem.graph
     observed = problem.evidence.values
-    mixed = [graph.nodes[name] for name in observed if mixes_measures(graph, graph.nodes[name].body or ir.FAULT)]
+    mixed = observed_with_atoms(problem.graph, problem.evidence)
     try:
         on_atoms = {node.name: _cells_on_atoms(problem, node, {}) for node in mixed}
     except Unsupported:  # a branch is a function of real unknowns, which only the closed forms can take

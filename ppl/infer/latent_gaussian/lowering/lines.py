@@ -17,7 +17,6 @@ import numpy as np
 
 from ppl.errors import Span, Unsupported, quoted
 from ppl.infer.continuous import continuous_unknowns, names_read
-from ppl.infer.continuous_parts import with_descendants
 from ppl.infer.gaussian.lowering.equations import Equations, NotGaussian, equations, fixed_cells, is_gaussian
 from ppl.infer.latent_gaussian.lowering.definitions import observing_inliner, written_out
 from ppl.infer.latent_gaussian.lowering.predictors import SeveralPredictors, through_predictor
@@ -30,7 +29,7 @@ from ppl.ir.evaluate import Scope
 from ppl.ir.evidence import bound_arrays, bound_reads
 from ppl.ir.expr import Expr, Index
 from ppl.ir.faults import checked
-from ppl.ir.graph import Event, Node
+from ppl.ir.graph import Event, Node, with_descendants
 from ppl.ir.traversal import reads_any, rewrite
 
 

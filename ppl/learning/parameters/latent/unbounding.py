@@ -18,13 +18,12 @@ from ppl.distributions.constraints import ANY
 from ppl.distributions.densities import dist, log_density
 from ppl.distributions.family import Parameter as Argument
 from ppl.distributions.own import OwnFamily
-from ppl.infer.continuous_parts import with_descendants
 from ppl.infer.gaussian.lowering.equations import is_gaussian
 from ppl.infer.problem import Problem
 from ppl.infer.rewriting.conditioning import as_observed
 from ppl.ir import expr as ir
 from ppl.ir.expr import Dist, Expr
-from ppl.ir.graph import Evidence, Graph, Node
+from ppl.ir.graph import Evidence, Graph, Node, with_descendants
 from ppl.ir.traversal import replace_reads
 from ppl.learning.parameters.groups import Group
 
